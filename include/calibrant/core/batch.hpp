@@ -1,0 +1,151 @@
+// A batch: named columns over the same rollouts, and the groups that they fall into.
+#pragma once
+
+#include <type_traits>
+
+#include <calibrant/core/columns.hpp>
+#include <calibrant/core/group_index.hpp>
+
+namespace calibrant {
+namespace detail {
+
+struct ungrouped {};
+
+template <class Name>
+inline constexpr bool is_per_rollout = std::is_same_v<typename Name::extent, per_rollout>;
+
+template <class Name, class Element>
+constexpr void check_column_type() {
+  static_assert(Name::kind != keyword_kind::output,
+                "calibrant: an output belongs in the call, not in the batch");
+  if constexpr (Name::kind == keyword_kind::offsets || Name::kind == keyword_kind::mask) {
+    static_assert(std::is_integral_v<Element>, "calibrant: offsets and masks must hold integers");
+  } else if constexpr (is_per_rollout<Name>) {
+    static_assert(std::is_arithmetic_v<Element>, "calibrant: a rollout column must hold numbers");
+  } else {
+    static_assert(std::is_same_v<Element, float> || std::is_same_v<Element, double>,
+                  "calibrant: a token column must hold float or double");
+  }
+}
+
+/// Holds a set of arrays to one number of rollouts and, for each axis, one number of tokens.
+/// The first array that shows a size fixes it. Inputs is the batch's named_arguments.
+template <class Inputs>
+class shape_agreement {
+ public:
+  template <class Axis>
+  static constexpr bool packed = Inputs::template has<typename axis_columns<Axis>::offsets>;
+
+  [[nodiscard]] index_t rollouts() const { return rollouts_.value; }
+
+  /// A padded row's length, or all the tokens of a packed axis.
+  template <class Axis>
+  [[nodiscard]] index_t width() const {
+    return widths_[position_in<Axis, axes>].value;
+  }
+
+  void add_groups(index_t rollouts) { agree(rollouts_, rollouts, "the group index", "rollouts"); }
+
+  template <class Name>
+  void add(const dimensions& shape) {
+    using axis = typename Name::extent;
+    if constexpr (is_per_rollout<Name>) {
+      check_rank(Name::text, shape, 1, "one value for each rollout");
+      agree(rollouts_, shape[0], Name::text, "rollouts");
+    } else if constexpr (Name::kind == keyword_kind::offsets) {
+      check_rank(Name::text, shape, 1, "one value for each rollout, and one more");
+      if (shape[0] == 0) fail(Name::text, " is empty; expected at least its first value, 0");
+      agree(rollouts_, shape[0] - 1, Name::text, "rollouts (its size less one)");
+    } else if constexpr (packed<axis>) {
+      check_rank(Name::text, shape, 1, "[all tokens], since the batch has offsets");
+      agree(widths_[position_in<axis, axes>], shape[0], Name::text, "tokens");
+    } else {
+      check_rank(Name::text, shape, 2, "[rollouts, tokens], since the batch has no offsets");
+      agree(rollouts_, shape[0], Name::text, "rollouts");
+      agree(widths_[position_in<axis, axes>], shape[1], Name::text, "tokens a rollout");
+    }
+  }
+
+  template <class Arguments>
+  void add_all(const Arguments& arguments) {
+    arguments.each([this]<class Name>(Name, const auto& array) { this->add<Name>(array.shape()); });
+  }
+
+ private:
+  using axes = list<per_token, per_reference_token>;
+
+  struct size_and_source {
+    index_t value = 0;
+    const char* source = nullptr;
+  };
+
+  static void check_rank(const char* name, const dimensions& shape, int rank, const char* layout) {
+    if (shape.rank() != rank) fail(name, " has shape ", to_text(shape), "; expected ", layout);
+  }
+
+  static void agree(size_and_source& known, index_t size, const char* name, const char* unit) {
+    if (known.source == nullptr) known = {size, name};
+    if (known.value != size) {
+      fail(name, " has ", size, " ", unit, ", but ", known.source, " has ", known.value);
+    }
+  }
+
+  size_and_source rollouts_;
+  size_and_source widths_[axes::size];
+};
+
+}  // namespace detail
+
+/// `batch(groups, column::reward = rewards, ...)`, or without `groups` where no stage needs them.
+/// It copies nothing: the arrays and the index must outlive the work on it.
+/// Throws `error` if the shapes disagree.
+template <class GroupSpace, class... Columns>
+class batch {
+ public:
+  using inputs_type = detail::named_arguments<Columns...>;
+  using group_space = GroupSpace;
+
+  explicit batch(Columns... named) : inputs_{named...} { check(); }
+
+  template <class Backend>
+  explicit batch(const group_index<Backend>& groups, Columns... named)
+      : groups_(&groups.table()), inputs_{named...} {
+    check();
+  }
+
+  template <class Backend>
+  batch(const group_index<Backend>&&, Columns...) = delete;  // the index would dangle
+
+  [[nodiscard]] index_t rollouts() const { return shapes().rollouts(); }
+
+  /// These three are for the library's engines.
+  [[nodiscard]] const inputs_type& inputs() const { return inputs_; }
+  [[nodiscard]] const detail::group_table* groups() const { return groups_; }
+  [[nodiscard]] detail::shape_agreement<inputs_type> shapes() const {
+    detail::shape_agreement<inputs_type> sizes;
+    if (groups_ != nullptr) sizes.add_groups(groups_->rollouts);
+    sizes.add_all(inputs_);
+    return sizes;
+  }
+
+ private:
+  void check() const {
+    (detail::check_column_type<typename Columns::name,
+                               detail::element_of<typename Columns::view_type>>(),
+     ...);
+    static_cast<void>(shapes());
+  }
+
+  const detail::group_table* groups_ = nullptr;
+  inputs_type inputs_;
+};
+
+template <class... Names, class... Views>
+batch(detail::binding<Names, Views>...)
+    -> batch<detail::ungrouped, detail::binding<Names, Views>...>;
+
+template <class Backend, class... Names, class... Views>
+batch(const group_index<Backend>&, detail::binding<Names, Views>...)
+    -> batch<typename Backend::space, detail::binding<Names, Views>...>;
+
+}  // namespace calibrant

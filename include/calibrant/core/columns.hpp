@@ -1,0 +1,98 @@
+// The columns that a batch can hold, and the further outputs that a call can write.
+#pragma once
+
+#include <limits>
+
+#include <calibrant/core/keyword.hpp>
+
+namespace calibrant {
+namespace detail {
+
+/// How far float32 rounding elsewhere may have pushed a log-prob above 0 or an entropy below it.
+inline constexpr double rounding_slack = 1e-3;
+
+inline constexpr domain teacher_logprob_domain{
+    .lowest = -std::numeric_limits<double>::infinity(),
+    .may_be_missing = true,
+    .description = "a log-probability, -inf for probability 0, or NaN for missing"};
+inline constexpr domain reference_logprob_domain{
+    .lowest = -std::numeric_limits<double>::infinity(),
+    .highest = rounding_slack,
+    .description = "a log-probability: 0 or below, or -inf for probability 0"};
+inline constexpr domain entropy_domain{.lowest = -rounding_slack,
+                                       .description = "a finite entropy, 0 or above"};
+
+}  // namespace detail
+
+namespace column {
+
+/// Integers, one more than the rollouts. With them token columns are packed; without, padded.
+CALIBRANT_DETAIL_KEYWORD(offsets, offsets, per_token, "the batch lacks the column", {});
+/// Integers or booleans. A token with 0 is ignored, whatever it holds, and its output is 0.
+CALIBRANT_DETAIL_KEYWORD(mask, mask, per_token, "the batch lacks the column", {});
+/// The same two for the tokens of the reference answers.
+CALIBRANT_DETAIL_KEYWORD(reference_offsets, offsets, per_reference_token,
+                         "the batch lacks the column", {});
+CALIBRANT_DETAIL_KEYWORD(reference_mask, mask, per_reference_token, "the batch lacks the column",
+                         {});
+
+CALIBRANT_COLUMN(reward, per_rollout, accepts::finite_or_missing);
+CALIBRANT_COLUMN(token_rewards, per_token, accepts::finite_or_missing);
+
+/// The policy's log-probability of each sampled token.
+CALIBRANT_COLUMN(logprobs, per_token, accepts::finite);
+CALIBRANT_COLUMN(teacher_logprobs, per_token, detail::teacher_logprob_domain);
+CALIBRANT_COLUMN(teacher_entropy, per_token, detail::entropy_domain);
+/// The share of the teacher's own attempts at the rollout's prompt that passed.
+CALIBRANT_COLUMN(teacher_pass_rate, per_rollout, accepts::probability);
+
+/// The reference answer scored after the rollout's reasoning, and with no reasoning.
+CALIBRANT_COLUMN(reference_logprobs, per_reference_token, detail::reference_logprob_domain);
+CALIBRANT_COLUMN(baseline_logprobs, per_reference_token, detail::reference_logprob_domain);
+CALIBRANT_COLUMN(format_ok, per_rollout, accepts::probability);
+
+/// A critic's value of each token, and of the state after the last: 0 unless the row was cut short.
+CALIBRANT_COLUMN(values, per_token, accepts::finite);
+CALIBRANT_COLUMN(bootstrap_value, per_rollout, accepts::finite);
+
+/// What the objective reads.
+CALIBRANT_COLUMN(advantage, per_rollout, accepts::finite);
+CALIBRANT_COLUMN(token_advantages, per_token, accepts::finite);
+CALIBRANT_COLUMN(old_logprobs, per_token, accepts::finite);
+CALIBRANT_COLUMN(sampler_logprobs, per_token, accepts::finite);
+CALIBRANT_COLUMN(ref_policy_logprobs, per_token, accepts::finite);
+CALIBRANT_COLUMN(entropy, per_token, accepts::finite);
+
+}  // namespace column
+
+namespace output {
+
+/// Each rollout's reward, after the source and the calibrators.
+CALIBRANT_DETAIL_OUTPUT(reward, per_rollout);
+/// 1 for each rollout whose group passed the filter, else 0.
+CALIBRANT_DETAIL_OUTPUT(kept, per_rollout);
+/// The critic's targets: advantage plus value.
+CALIBRANT_DETAIL_OUTPUT(returns, per_token);
+/// The loss's gradient with respect to `column::entropy`.
+CALIBRANT_DETAIL_OUTPUT(entropy_gradient, per_token);
+
+}  // namespace output
+
+namespace detail {
+
+/// The two columns that lay out an axis of tokens.
+template <class Axis>
+struct axis_columns;
+template <>
+struct axis_columns<per_token> {
+  using offsets = name_of<column::offsets>;
+  using mask = name_of<column::mask>;
+};
+template <>
+struct axis_columns<per_reference_token> {
+  using offsets = name_of<column::reference_offsets>;
+  using mask = name_of<column::reference_mask>;
+};
+
+}  // namespace detail
+}  // namespace calibrant

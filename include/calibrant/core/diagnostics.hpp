@@ -1,0 +1,55 @@
+// The named figures that a call reports about its batch.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <calibrant/core/error.hpp>
+
+namespace calibrant {
+
+struct diagnostic {
+  std::string_view name;
+  /// A mean or a share over `count` items, and 0 if there were none. A loss is a total.
+  double value = 0;
+  double count = 0;
+};
+
+/// A short list, in the order of the stages. Iterate over it to log it.
+class diagnostics {
+ public:
+  static constexpr int capacity = 24;
+
+  [[nodiscard]] const diagnostic* begin() const { return entries_; }
+  [[nodiscard]] const diagnostic* end() const { return entries_ + size_; }
+
+  [[nodiscard]] bool contains(std::string_view name) const { return find(name) != end(); }
+
+  /// Throws `error` if no stage of the call reports `name`.
+  [[nodiscard]] const diagnostic& at(std::string_view name) const {
+    const diagnostic* found = find(name);
+    if (found != end()) return *found;
+    std::string known;
+    for (const diagnostic& entry : *this) known += detail::message(" ", entry.name);
+    detail::fail("no diagnostic is named ", name, "; this call reports:", known);
+  }
+
+  double operator[](std::string_view name) const { return at(name).value; }
+
+  void push_back(const diagnostic& entry) {
+    if (size_ == capacity) detail::fail("a call reports at most ", capacity, " diagnostics");
+    entries_[size_++] = entry;
+  }
+
+ private:
+  [[nodiscard]] const diagnostic* find(std::string_view name) const {
+    const diagnostic* entry = begin();
+    while (entry != end() && entry->name != name) ++entry;
+    return entry;
+  }
+
+  diagnostic entries_[capacity];
+  int size_ = 0;
+};
+
+}  // namespace calibrant

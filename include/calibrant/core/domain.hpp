@@ -1,0 +1,73 @@
+// The values that a column or a setting accepts.
+#pragma once
+
+#include <limits>
+
+#include <calibrant/core/error.hpp>
+#include <calibrant/core/math.hpp>
+
+namespace calibrant {
+
+/// A closed range, and whether NaN may stand for a missing value.
+struct domain {
+  double lowest = std::numeric_limits<double>::lowest();
+  double highest = std::numeric_limits<double>::max();
+  bool may_be_missing = false;
+  /// Completes "expected ..." in an error message.
+  const char* description = "a finite number";
+};
+
+namespace accepts {
+
+inline constexpr domain finite{};
+inline constexpr domain finite_or_missing{.may_be_missing = true,
+                                          .description = "a finite number, or NaN for missing"};
+inline constexpr domain non_negative{.lowest = 0, .description = "a finite number, 0 or above"};
+inline constexpr domain positive{.lowest = std::numeric_limits<double>::min(),
+                                 .description = "a finite number above 0"};
+inline constexpr domain probability{
+    .lowest = 0, .highest = 1, .description = "a number from 0 to 1"};
+
+}  // namespace accepts
+
+/// Throws `error` unless the setting is in range. For a policy's `validate()`.
+inline void check_setting(const char* name, double value, const domain& range) {
+  if (!(value >= range.lowest && value <= range.highest)) {
+    detail::fail(name, " is ", value, "; expected ", range.description);
+  }
+}
+
+namespace detail {
+
+/// A bound in Real. A finite one stays finite, or infinities would pass.
+template <class Real>
+constexpr Real narrow_bound(double bound) {
+  constexpr double most = std::numeric_limits<Real>::max();
+  constexpr double widest = std::numeric_limits<double>::max();
+  const bool overflows = (bound > most && bound <= widest) || (bound < -most && bound >= -widest);
+  return static_cast<Real>(!overflows ? bound : bound > 0 ? most : -most);
+}
+
+template <class Owner, class Real>
+inline constexpr Real lowest_of = narrow_bound<Real>(Owner::accepted.lowest);
+template <class Owner, class Real>
+inline constexpr Real highest_of = narrow_bound<Real>(Owner::accepted.highest);
+template <class Owner>
+inline constexpr bool allows_missing = Owner::accepted.may_be_missing;
+
+/// Whether `value` is outside the domain `Owner::accepted`.
+template <class Owner, class Real>
+CALIBRANT_INLINE bool rejects(Real value) {
+  constexpr Real lowest = lowest_of<Owner, Real>;
+  constexpr Real highest = highest_of<Owner, Real>;
+  if constexpr (lowest == -highest) {
+    return allows_missing<Owner> ? math::abs(value) > highest : !(math::abs(value) <= highest);
+  } else if constexpr (allows_missing<Owner>) {
+    return math::either(value<lowest, value> highest);
+  } else {
+    return !math::both(value >= lowest, value <= highest);
+  }
+}
+
+}  // namespace detail
+}  // namespace calibrant

@@ -1,0 +1,75 @@
+// The exceptions that the library throws.
+#pragma once
+
+#include <cstdio>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include <calibrant/core/config.hpp>
+
+namespace calibrant {
+
+/// A wrong shape or setting. Thrown by the call itself, before any output is written.
+class error : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
+/// A bad value in the data. Thrown by `result::get`; the call's outputs are then unspecified.
+class data_error : public error {
+ public:
+  data_error(const std::string& place, const std::string& cause, const char* argument, index_t row,
+             index_t position)
+      : error(place + ": " + cause),
+        argument_(argument),
+        row_(row),
+        position_(position),
+        cause_start_(place.size() + 2) {}
+
+  /// The column or argument that holds the value.
+  [[nodiscard]] std::string_view argument() const noexcept { return argument_; }
+  /// Its rollout or its row of logits, or -1 if the fault is the whole batch's.
+  [[nodiscard]] index_t row() const noexcept { return row_; }
+  /// Its token or vocabulary entry within that row, or -1 if the row has one value.
+  [[nodiscard]] index_t position() const noexcept { return position_; }
+  /// What is wrong with it.
+  [[nodiscard]] std::string_view cause() const noexcept { return what() + cause_start_; }
+
+ private:
+  const char* argument_;
+  index_t row_;
+  index_t position_;
+  std::size_t cause_start_;
+};
+
+namespace detail {
+
+template <class Part>
+void append(std::string& text, const Part& part) {
+  if constexpr (std::is_floating_point_v<Part>) {
+    char digits[32];
+    static_cast<void>(std::snprintf(digits, sizeof digits, "%.9g", static_cast<double>(part)));
+    text += digits;
+  } else if constexpr (std::is_integral_v<Part>) {
+    text += std::to_string(part);
+  } else {
+    text += part;
+  }
+}
+
+template <class... Parts>
+std::string message(Parts... parts) {
+  std::string text;
+  (append(text, parts), ...);
+  return text;
+}
+
+template <class... Parts>
+[[noreturn]] __attribute__((cold, noinline)) void fail(Parts... parts) {
+  throw error(message(parts...));
+}
+
+}  // namespace detail
+}  // namespace calibrant

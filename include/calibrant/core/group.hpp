@@ -1,0 +1,59 @@
+// What a policy sees of one group.
+#pragma once
+
+#include <calibrant/core/moments.hpp>
+
+namespace calibrant {
+
+/// The rollouts of a group that have a reward. An episode in several rows appears once.
+template <class Member>
+class group {
+ public:
+  group() = default;
+  CALIBRANT_HOST_DEVICE group(const Member* members, index_t size)
+      : members_(members), size_(size) {}
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE index_t size() const { return size_; }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE const Member* begin() const { return members_; }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE const Member* end() const { return members_ + size_; }
+  CALIBRANT_HOST_DEVICE const Member& operator[](index_t i) const { return members_[i]; }
+
+ private:
+  const Member* members_ = nullptr;
+  index_t size_ = 0;
+};
+
+/// A group's rewards, with their statistics computed once, in double.
+class reward_group : public group<double> {
+ public:
+  reward_group() = default;
+  CALIBRANT_HOST_DEVICE explicit reward_group(group<double> rewards) : group(rewards) {
+    for (const double reward : rewards) {
+      moments_.add(reward);
+      flat_ = flat_ && reward == rewards[0];
+    }
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double mean() const { return moments_.mean; }
+  /// With divisor G - 1, and 0 for a group of one.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double stddev() const {
+    return math::sqrt(moments_.sample_variance());
+  }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE const moments& statistics() const { return moments_; }
+  /// Whether no two rewards differ.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool flat() const { return flat_; }
+
+ private:
+  moments moments_;
+  bool flat_ = true;
+};
+
+/// A rollout as a group factor sees it: the verifier's verdict beside the token rewards' verdict.
+struct scored_rollout {
+  double reward;
+  double mean_token_reward;
+  /// How many tokens that mean is over; at least 1.
+  double tokens;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,134 @@
+// Named arguments: `column::reward = rewards` binds an array to a name at compile time.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include <calibrant/core/adapter.hpp>
+#include <calibrant/core/domain.hpp>
+#include <calibrant/detail/meta.hpp>
+#include <calibrant/detail/overlap.hpp>
+
+namespace calibrant {
+
+/// What a column has one value for.
+struct per_rollout {};
+struct per_token {
+  static constexpr const char* unit = "token";
+};
+struct per_reference_token {
+  static constexpr const char* unit = "reference token";
+};
+
+namespace detail {
+
+enum class keyword_kind { values, mask, offsets, output };
+
+template <class Name, class View>
+struct binding {
+  using name = Name;
+  using view_type = View;
+  View array;
+};
+
+template <class Name>
+struct keyword {
+  using name = Name;
+
+  template <class Array>
+  auto operator=(Array&& array) const {  // NOLINT(misc-unconventional-assign-operator)
+    if constexpr (Name::kind == keyword_kind::output) {
+      const auto bound = as_output(std::forward<Array>(array));
+      return binding<Name, std::remove_const_t<decltype(bound)>>{bound};
+    } else {
+      const auto bound = as_input(std::forward<Array>(array));
+      return binding<Name, std::remove_const_t<decltype(bound)>>{bound};
+    }
+  }
+};
+
+template <class T>
+inline constexpr bool is_binding = false;
+template <class Name, class View>
+inline constexpr bool is_binding<binding<Name, View>> = true;
+
+template <class Name, class... Bindings>
+inline constexpr int times_bound = (0 + ... + int{std::is_same_v<Name, typename Bindings::name>});
+
+template <class Name, class View>
+const View& bound_to(const binding<Name, View>& bound) {
+  return bound.array;
+}
+
+/// A set of named arguments, looked up by name.
+template <class... Bindings>
+struct named_arguments : Bindings... {
+  static_assert(((times_bound<typename Bindings::name, Bindings...> == 1) && ...),
+                "calibrant: the same name is given twice");
+
+  using names = list<typename Bindings::name...>;
+
+  template <class Name>
+  static constexpr bool has = contains<Name, names>;
+
+  template <class Space>
+  static constexpr bool all_in = (std::is_same_v<typename Bindings::view_type::space, Space> &&
+                                  ...);
+
+  template <class Name>
+  [[nodiscard]] const auto& get() const {
+    return bound_to<Name>(*this);
+  }
+
+  /// Calls `visit(name, array)` for each, in the order given.
+  template <class Visitor>
+  void each([[maybe_unused]] Visitor visit) const {
+    (visit(typename Bindings::name{}, get<typename Bindings::name>()), ...);
+  }
+};
+
+template <class... Bindings>
+void check_no_overlap(const Bindings&... arguments) {
+  check_footprints({footprint(Bindings::name::text, arguments.array)...});
+}
+
+/// Fails to compile, naming the first of Wanted that Given lacks.
+template <class Given, class... Wanted>
+constexpr bool require_all(list<Wanted...> /*wanted*/) {
+  return (Wanted::template require<contains<Wanted, Given>>() && ...);
+}
+
+template <const auto& Keyword>
+using name_of = typename std::remove_cvref_t<decltype(Keyword)>::name;
+
+}  // namespace detail
+
+/// The columns that a policy takes, in the order of its parameters:
+/// `using reads = calibrant::columns<column::logprobs, column::teacher_logprobs>;`
+template <const auto&... Columns>
+using columns = detail::list<detail::name_of<Columns>...>;
+
+}  // namespace calibrant
+
+// A macro, because only a literal can put the name into a compiler's message.
+#define CALIBRANT_DETAIL_KEYWORD(NAME, KIND, EXTENT, ABSENT, ...)         \
+  struct NAME##_keyword {                                                 \
+    using extent = EXTENT;                                                \
+    static constexpr auto kind = ::calibrant::detail::keyword_kind::KIND; \
+    static constexpr const char* text = #NAME;                            \
+    static constexpr ::calibrant::domain accepted = __VA_ARGS__;          \
+    template <bool Present>                                               \
+    static constexpr bool require() {                                     \
+      static_assert(Present, "calibrant: " ABSENT " `" #NAME "`");        \
+      return Present;                                                     \
+    }                                                                     \
+  };                                                                      \
+  inline constexpr ::calibrant::detail::keyword<NAME##_keyword> NAME {}
+
+/// Declares a column of your own, at namespace scope:
+/// `CALIBRANT_COLUMN(difficulty, calibrant::per_rollout, calibrant::accepts::probability);`
+#define CALIBRANT_COLUMN(NAME, EXTENT, ...) \
+  CALIBRANT_DETAIL_KEYWORD(NAME, values, EXTENT, "the batch lacks the column", __VA_ARGS__)
+
+#define CALIBRANT_DETAIL_OUTPUT(NAME, EXTENT) \
+  CALIBRANT_DETAIL_KEYWORD(NAME, output, EXTENT, "nothing in this call writes the output", {})

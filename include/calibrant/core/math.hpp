@@ -1,0 +1,123 @@
+// Arithmetic for policies: callable on a GPU, and free of branches so that CPU loops vectorise.
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+
+#include <calibrant/detail/meta.hpp>
+
+namespace calibrant::math {
+
+/// NaN, which marks a missing reward.
+template <std::floating_point Real = double>
+CALIBRANT_INLINE Real missing() {
+  return static_cast<Real>(__builtin_nanf(""));
+}
+
+template <std::floating_point Real = double>
+CALIBRANT_INLINE Real infinity() {
+  return static_cast<Real>(__builtin_huge_valf());
+}
+
+template <std::floating_point Real>
+CALIBRANT_INLINE bool is_missing(Real value) {
+  return value != value;  // NOLINT(misc-redundant-expression): true of NaN alone
+}
+
+/// `a && b` and `a || b`, without the branch.
+CALIBRANT_INLINE bool both(bool a, bool b) {
+  return a & b;
+}
+
+CALIBRANT_INLINE bool either(bool a, bool b) {
+  return a | b;
+}
+
+/// `condition ? if_true : if_false`. GCC will not vectorise the operator around arithmetic.
+template <class T>
+CALIBRANT_INLINE T select(bool condition, T if_true, T if_false) {
+#ifndef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, float> || std::is_same_v<T, double>) {
+    using bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+    const bits mask = bits{0} - static_cast<bits>(condition);
+    return detail::bit_cast<T>((detail::bit_cast<bits>(if_true) & mask) |
+                               (detail::bit_cast<bits>(if_false) & ~mask));
+  }
+#endif
+  return condition ? if_true : if_false;
+}
+
+/// min, max and clamp pass a missing `value` through.
+template <class T>
+CALIBRANT_INLINE T min(T value, T highest) {
+  return select(highest < value, highest, value);
+}
+
+template <class T>
+CALIBRANT_INLINE T max(T value, T lowest) {
+  return select(value < lowest, lowest, value);
+}
+
+template <class T>
+CALIBRANT_INLINE T clamp(T value, T lowest, T highest) {
+  return min(max(value, lowest), highest);
+}
+
+template <std::floating_point Real>
+CALIBRANT_INLINE Real abs(Real value) {
+  return std::fabs(value);
+}
+
+template <std::floating_point Real>
+CALIBRANT_INLINE bool is_finite(Real value) {
+  return math::abs(value) < infinity<Real>();
+}
+
+template <std::floating_point Real>
+CALIBRANT_INLINE Real sqrt(Real value) {
+  return std::sqrt(value);
+}
+
+template <std::floating_point Real>
+CALIBRANT_INLINE Real log(Real value) {
+  return std::log(value);
+}
+
+CALIBRANT_INLINE double exp(double value) {
+  return std::exp(value);
+}
+
+/// Within 2 ulp. The C library's expf is a call, and a call keeps the loop around it scalar.
+CALIBRANT_INLINE float exp(float value) {
+#ifdef __CUDA_ARCH__
+  return expf(value);
+#else
+  constexpr float round_shift = 0x1.8p23F;
+  constexpr float ln2_head = 0x1.62e4p-1F;  // few bits, so that power * ln2_head is exact
+  constexpr float ln2_tail = 0x1.7f7d1cp-20F;
+  // Clamps to [-104, 89] on the bits, in one instruction a side. NaN is put back at the end.
+  const auto given = detail::bit_cast<std::uint32_t>(value);
+  const auto above = static_cast<std::int32_t>(given < 0xc2d00000U ? given : 0xc2d00000U);
+  const auto x = detail::bit_cast<float>(above < 0x42b20000 ? above : 0x42b20000);
+  const float shifted = x * 1.44269504F + round_shift;
+  const float power = shifted - round_shift;
+  const float r = (x - power * ln2_head) - power * ln2_tail;
+
+  // Estrin's order: a short chain of dependent operations matters more here than their number.
+  const float r2 = r * r;
+  const float tail = (0.49999994F + 0.166665211F * r) +
+                     r2 * ((0.041668389F + 0.00836871006F * r) + r2 * 0.00138146128F);
+  const float series = 1.0F + (r + r2 * tail);
+
+  // 2^power in two factors, which reach the subnormals and overflow without a special case.
+  const std::uint32_t biased =
+      detail::bit_cast<std::uint32_t>(shifted) - detail::bit_cast<std::uint32_t>(round_shift) + 254;
+  const std::uint32_t half = biased / 2;
+  const std::uint32_t nan_bits = 0U - static_cast<std::uint32_t>(is_missing(value));
+  return series * detail::bit_cast<float>(half << 23U | nan_bits) *
+         detail::bit_cast<float>((biased - half) << 23U);
+#endif
+}
+
+}  // namespace calibrant::math

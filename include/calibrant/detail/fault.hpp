@@ -1,0 +1,91 @@
+// How kernels report bad data: an atomic minimum on one word, so the first fault wins on any
+// back end and in any order of execution. From the top, the word holds check, position and cause.
+#pragma once
+
+#include <cstdint>
+
+#include <calibrant/core/error.hpp>
+#include <calibrant/core/math.hpp>
+
+namespace calibrant::detail {
+
+using status_word = unsigned long long;  // NOLINT(google-runtime-int): the type of CUDA's atomicMin
+
+inline constexpr status_word no_fault = ~status_word{0};
+inline constexpr unsigned cause_bits = 3;
+inline constexpr unsigned position_bits = 54;
+inline constexpr unsigned check_shift = cause_bits + position_bits;
+inline constexpr int max_checks = 127;
+
+enum class cause : unsigned { nan, plus_infinity, minus_infinity, out_of_range, broken_rule };
+
+CALIBRANT_HOST_DEVICE inline cause cause_of(double rejected) {
+  if (math::is_missing(rejected)) return cause::nan;
+  if (math::is_finite(rejected)) return cause::out_of_range;
+  return rejected > 0 ? cause::plus_infinity : cause::minus_infinity;
+}
+
+/// The host's half of a check: the words for its error.
+struct check_text {
+  const char* argument;
+  /// The accepted values or, for `cause::broken_rule`, the whole complaint.
+  const char* expectation;
+  /// Null if the fault belongs to the batch as a whole.
+  const char* row_unit = "rollout";
+  /// Null if a row has one value.
+  const char* position_unit = nullptr;
+  index_t width = 1;
+};
+
+/// The kernel's half of a check. Each belongs to one launch.
+struct check {
+  status_word* status;
+  status_word id;
+  index_t width;
+
+  /// The check that was declared `steps` after this one, with the same width.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE check next(int steps) const {
+    return {status, id + static_cast<status_word>(steps), width};
+  }
+
+  CALIBRANT_HOST_DEVICE void report(index_t row, index_t position = 0,
+                                    cause why = cause::broken_rule) const {
+    const status_word word = id << check_shift |
+                             static_cast<status_word>(row * width + position) << cause_bits |
+                             static_cast<status_word>(why);
+#ifdef __CUDA_ARCH__
+    atomicMin(status, word);
+#else
+    status_word seen = __atomic_load_n(status, __ATOMIC_RELAXED);
+    while (word < seen && !__atomic_compare_exchange_n(status, &seen, word, true, __ATOMIC_RELAXED,
+                                                       __ATOMIC_RELAXED)) {
+    }
+#endif
+  }
+};
+
+/// Skips a launch after a fault in an earlier one, so no kernel runs on data known to be bad.
+/// Faults of the launch itself have later checks, and so cannot close it halfway.
+struct gate {
+  const status_word* status;
+  status_word first_own_word;
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool open() const { return *status >= first_own_word; }
+};
+
+[[noreturn]] inline void throw_fault(status_word word, const check_text* checks) {
+  const check_text& text = checks[word >> check_shift];
+  const auto flat = static_cast<index_t>((word >> cause_bits) & ((1ULL << position_bits) - 1));
+  const auto why = static_cast<unsigned>(word & ((1U << cause_bits) - 1));
+  const index_t row = text.row_unit != nullptr ? flat / text.width : -1;
+  const index_t position = text.position_unit != nullptr ? flat % text.width : -1;
+
+  std::string place = text.argument;
+  if (row >= 0) place += message(", ", text.row_unit, " ", row);
+  if (position >= 0) place += message(", ", text.position_unit, " ", position);
+  constexpr const char* found[] = {"is NaN; expected ", "is +inf; expected ", "is -inf; expected ",
+                                   "is out of range; expected ", ""};
+  throw data_error(place, message(found[why], text.expectation), text.argument, row, position);
+}
+
+}  // namespace calibrant::detail

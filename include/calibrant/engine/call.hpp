@@ -1,0 +1,180 @@
+// One call on a back end: its scratch memory, launches, checks and diagnostics.
+//
+// A back end's runtime supplies only these; every engine is written once on top of them.
+//   begin_call(), end_call()         a cleared report, and a receipt for it
+//   scratch(bytes), make_buffer()    memory for this call, and memory to keep
+//   launch(n, work, gate, f)         f(i) for each i below n
+//   launch_teams(n, work, gate, f)   f(team, i), where a team is a CPU core's lanes or a warp
+//   sort(rows, n, less)
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+
+#include <calibrant/core/result.hpp>
+
+namespace calibrant::detail {
+
+template <class Backend>
+concept backend_type = requires(Backend& on) {
+  typename Backend::space;
+  on.runtime().begin_call();
+};
+
+/// Where a diagnostic's terms lie: `count` records of `stride` doubles.
+struct figure_terms {
+  const double* records;
+  index_t count;
+  int stride;
+  int sum_at;
+  int count_at;
+};
+
+/// Where a kernel leaves each item's part of a diagnostic. It must set every item.
+struct tally {
+  double* records;
+
+  CALIBRANT_HOST_DEVICE void set(index_t item, double value, bool counted = true) const {
+    records[2 * item] = counted ? value : 0;
+    records[2 * item + 1] = counted ? 1 : 0;
+  }
+};
+
+struct load_figure_term {
+  array<figure_terms, diagnostics::capacity> figures;
+
+  CALIBRANT_HOST_DEVICE ratio operator()(index_t figure, index_t item) const {
+    const figure_terms& terms = figures[static_cast<int>(figure)];
+    if (item >= terms.count) return {};
+    const double* record = terms.records + item * terms.stride;
+    return {record[terms.sum_at], record[terms.count_at]};
+  }
+};
+
+template <class T>
+struct load_partial {
+  const T* partials;
+  index_t per_list;
+
+  CALIBRANT_HOST_DEVICE T operator()(index_t which, index_t item) const {
+    return partials[which * per_list + item];
+  }
+};
+
+template <class T, class Load>
+struct merge_chunk {
+  Load load;
+  index_t items;
+  index_t chunks;
+  T* merged;
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t task) const {
+    const index_t step = divide_up(items, chunks);
+    const index_t begin = task % chunks * step;
+    const T total = team.template merge_range<T>(begin, math::min(begin + step, items),
+                                                 [&](index_t i) { return load(task / chunks, i); });
+    team.once([&] { merged[task] = total; });
+  }
+};
+
+template <class Backend>
+class call {
+ public:
+  explicit call(Backend& on) : runtime_(on.runtime()), report_(runtime_.begin_call()) {}
+
+  /// Uninitialised, and valid until the next call on this back end.
+  template <class T>
+  T* scratch(index_t count) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    return static_cast<T*>(runtime_.scratch(static_cast<std::size_t>(count) * sizeof(T)));
+  }
+
+  /// Declares a check for the next launch. Of two faults, the earlier check's is reported.
+  check add_check(check_text text, index_t rows = 1) {
+    text.width = math::max<index_t>(text.width, 1);
+    if (ledger_.check_count == max_checks) fail("a call has at most ", max_checks, " checks");
+    if (rows > (index_t{1} << position_bits) / text.width) {
+      fail(text.argument, " is too large: ", rows, " rows of up to ", text.width, " values");
+    }
+    ledger_.checks[ledger_.check_count] = text;
+    return {&report_->status, static_cast<status_word>(ledger_.check_count++), text.width};
+  }
+
+  void add_figure(const char* name, figure_terms terms, figure_kind kind = figure_kind::mean) {
+    const int figure = ledger_.figure_count;
+    if (figure == diagnostics::capacity) fail("a call reports at most ", figure, " diagnostics");
+    ledger_.figure_names[figure] = name;
+    ledger_.figure_kinds[figure] = kind;
+    terms_.figures[figure] = terms;
+    longest_figure_ = math::max(longest_figure_, terms.count);
+    ++ledger_.figure_count;
+  }
+
+  tally add_tally(const char* name, index_t items, figure_kind kind = figure_kind::mean) {
+    double* const records = scratch<double>(2 * items);
+    add_figure(name, {records, items, 2, 0, 1}, kind);
+    return {records};
+  }
+
+  /// `work` is the rough cost of one item, in elements touched: it decides when threads pay.
+  template <class Kernel>
+  void for_each(index_t count, const Kernel& kernel, index_t work = 8) {
+    const gate entry = next_gate();
+    if (count > 0) runtime_.launch(count, work, entry, kernel);
+  }
+
+  template <class Kernel>
+  void for_each_team(index_t count, const Kernel& kernel, index_t work) {
+    const gate entry = next_gate();
+    if (count > 0) runtime_.launch_teams(count, work, entry, kernel);
+  }
+
+  /// merged[k] = the merge of load(k, 0) ... load(k, items - 1), in an order fixed by `items`.
+  template <class T, class Load>
+  void merge_lists(index_t lists, index_t items, const Load& load, T* merged) {
+    constexpr index_t chunk = 1024;
+    const index_t chunks = math::clamp<index_t>(divide_up(items, chunk), 1, chunk);
+    T* const partials = chunks == 1 ? merged : scratch<T>(lists * chunks);
+    for_each_team(lists * chunks, merge_chunk<T, Load>{load, items, chunks, partials},
+                  items / chunks);
+    if (chunks == 1) return;
+    for_each_team(lists, merge_chunk<T, load_partial<T>>{{partials, chunks}, chunks, 1, merged},
+                  chunks);
+  }
+
+  result<Backend> finish() {
+    merge_lists(ledger_.figure_count, longest_figure_, terms_, &report_->figures[0]);
+    return {ledger_, runtime_.end_call()};
+  }
+
+ private:
+  gate next_gate() {
+    const gate entry{&report_->status, static_cast<status_word>(checks_launched_) << check_shift};
+    checks_launched_ = ledger_.check_count;
+    return entry;
+  }
+
+  typename Backend::runtime_type& runtime_;
+  report* report_;
+  ledger ledger_{};
+  load_figure_term terms_{};
+  index_t longest_figure_ = 0;
+  int checks_launched_ = 0;
+};
+
+/// A one-dimensional view as a kernel holds it.
+template <class T>
+struct strided {
+  T* data;
+  index_t stride;
+
+  CALIBRANT_HOST_DEVICE T& operator[](index_t i) const { return data[i * stride]; }
+};
+
+template <class View>
+strided<typename View::element_type> as_strided(const View& array) {
+  return {array.data(), array.strides()[0]};
+}
+
+}  // namespace calibrant::detail

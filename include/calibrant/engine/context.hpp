@@ -1,0 +1,132 @@
+// A call together with its arguments: what a stage runs in.
+#pragma once
+
+#include <type_traits>
+
+#include <calibrant/core/batch.hpp>
+#include <calibrant/engine/token_layout.hpp>
+
+namespace calibrant::detail {
+
+/// Names the call's first output where a stage reads back what an earlier one stored there.
+struct stored_signal {
+  static constexpr const char* text = "the estimator's result";
+  static constexpr domain accepted = accepts::finite;
+};
+
+template <class Real, class Name, class View>
+constexpr bool has_precision(const binding<Name, View>* /*bound*/) {
+  constexpr bool typed = Name::kind == keyword_kind::values || Name::kind == keyword_kind::output;
+  return !typed || is_per_rollout<Name> || std::is_same_v<element_of<View>, Real>;
+}
+
+template <class Backend, class Batch, class Main, class... Outputs>
+class context;
+
+/// Main is the binding of the call's first output, whose element type is the call's precision.
+template <class Backend, class GroupSpace, class... Columns, class Main, class... Outputs>
+class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public call<Backend> {
+  using space = typename Backend::space;
+  using inputs_type = named_arguments<Columns...>;
+  using outputs_type = named_arguments<Main, Outputs...>;
+
+ public:
+  using real = element_of<typename Main::view_type>;
+
+  static_assert(inputs_type::template all_in<space> && outputs_type::template all_in<space> &&
+                    contains<GroupSpace, list<ungrouped, space>>,
+                "calibrant: an array or the group index is not in this back end's memory space");
+  static_assert(std::is_same_v<real, float> || std::is_same_v<real, double>,
+                "calibrant: the output must hold float or double");
+  static_assert((has_precision<real>(static_cast<Columns*>(nullptr)) && ...) &&
+                    (has_precision<real>(static_cast<Outputs*>(nullptr)) && ...),
+                "calibrant: token columns and outputs must all hold float, or all double");
+
+  template <class Name>
+  static constexpr bool has = inputs_type::template has<Name>;
+  template <class Name>
+  static constexpr bool wants = outputs_type::template has<Name>;
+
+  context(Backend& on, const batch<GroupSpace, Columns...>& data, Main main, Outputs... further)
+      : call<Backend>(on),
+        inputs_(data.inputs()),
+        outputs_{main, further...},
+        groups_(data.groups()),
+        shapes_(data.shapes()) {
+    shapes_.add_all(outputs_);
+    check_no_overlap(main, further..., static_cast<const Columns&>(inputs_)...);
+  }
+
+  [[nodiscard]] index_t rollouts() const { return shapes_.rollouts(); }
+  [[nodiscard]] const group_table& groups() const { return *groups_; }
+
+  template <class Name>
+  [[nodiscard]] const auto& input() const {
+    if constexpr (std::is_same_v<Name, stored_signal>) {
+      return main_output();
+    } else {
+      return inputs_.template get<Name>();
+    }
+  }
+
+  template <class Name>
+  [[nodiscard]] const auto& output() const {
+    return outputs_.template get<Name>();
+  }
+
+  [[nodiscard]] const auto& main_output() const { return output<typename Main::name>(); }
+
+  /// A token output, or a null stream if the caller did not ask for it.
+  template <class Name>
+  [[nodiscard]] token_stream<real> optional_stream() const {
+    if constexpr (wants<Name>) {
+      return as_stream(output<Name>());
+    } else {
+      return {};
+    }
+  }
+
+  /// The first use of a packed axis launches the check of its offsets.
+  template <class Axis>
+  token_layout layout() {
+    using offsets = typename axis_columns<Axis>::offsets;
+    const index_t width = shapes_.template width<Axis>();
+    if constexpr (has<offsets>) {
+      token_layout& known = packed_[std::is_same_v<Axis, per_token> ? 0 : 1];
+      if (known.offsets == nullptr) {
+        known =
+            packed_layout(*this, offsets::text, as_strided(input<offsets>()), rollouts(), width);
+      }
+      return known;
+    } else {
+      return {rollouts(), width, nullptr};
+    }
+  }
+
+  /// Byte masks of every type, and no mask at all, share one instantiation of each kernel.
+  template <class Axis>
+  [[nodiscard]] auto mask() const {
+    using name = typename axis_columns<Axis>::mask;
+    if constexpr (!has<name>) {
+      return token_stream<const unsigned char>{};
+    } else if constexpr (sizeof(*input<name>().data()) == 1) {
+      const auto given = as_stream(input<name>());
+      return token_stream<const unsigned char>{reinterpret_cast<const unsigned char*>(given.data),
+                                               given.row_stride, given.stride};
+    } else {
+      return as_stream(input<name>());
+    }
+  }
+
+ private:
+  const inputs_type& inputs_;
+  outputs_type outputs_;
+  const group_table* groups_;
+  shape_agreement<inputs_type> shapes_;
+  token_layout packed_[2];
+};
+
+template <class Backend, class Batch, class Main, class... Outputs>
+context(Backend&, const Batch&, Main, Outputs...) -> context<Backend, Batch, Main, Outputs...>;
+
+}  // namespace calibrant::detail

@@ -1,0 +1,120 @@
+// The engine for groups: gathers each group's members side by side, and summarises them once.
+#pragma once
+
+#include <calibrant/core/group.hpp>
+#include <calibrant/engine/rollouts.hpp>
+
+namespace calibrant::detail {
+
+template <class Summary>
+struct group_summaries {
+  group_table table;
+  /// By seat; only a group's first seat is filled.
+  const Summary* summaries;
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE const Summary& of(index_t row) const {
+    return summaries[table.first_seat[row]];
+  }
+
+  /// True for one row of each group.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool leads(index_t row) const {
+    return table.row_at[table.first_seat[row]] == row;
+  }
+};
+
+/// A Plan has the types `member` and `summary`, and:
+///   load(row)                  the row's member
+///   absorb(member, later)      joins a later row of its episode; false if the two disagree
+///   counts(member)             whether it enters the group
+///   summarize(group<member>)
+template <class Plan>
+struct gather_group {
+  Plan plan;
+  group_table table;
+  typename Plan::member* members;
+  typename Plan::summary* summaries;
+  check episode_agrees;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
+    const index_t end = table.group_end[first];
+    if (end == 0) return;
+    index_t size = 0;
+    for (index_t seat = first; seat < end;) {
+      auto member = plan.load(table.row_at[seat]);
+      for (++seat; seat < end && table.continues[seat]; ++seat) {
+        const index_t row = table.row_at[seat];
+        if (!plan.absorb(member, plan.load(row))) episode_agrees.report(row);
+      }
+      if (plan.counts(member)) members[first + size++] = member;
+    }
+    summaries[first] = plan.summarize(group<typename Plan::member>(members + first, size));
+  }
+};
+
+template <class Context, class Plan>
+group_summaries<typename Plan::summary> summarize_groups(Context& work, const Plan& plan) {
+  const index_t seats = work.rollouts();
+  auto* const members = work.template scratch<typename Plan::member>(seats);
+  auto* const summaries = work.template scratch<typename Plan::summary>(seats);
+  work.for_each(
+      seats,
+      gather_group<Plan>{plan, work.groups(), members, summaries,
+                         work.add_check({"reward", "differs from an earlier row of its episode"})});
+  return {work.groups(), summaries};
+}
+
+CALIBRANT_HOST_DEVICE inline bool same_reward(double a, double b) {
+  return a == b || (math::is_missing(a) && math::is_missing(b));
+}
+
+struct reward_plan {
+  using member = double;
+  using summary = reward_group;
+
+  const double* rewards;
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double load(index_t row) const { return rewards[row]; }
+  CALIBRANT_HOST_DEVICE static bool absorb(double first, double later) {
+    return same_reward(first, later);
+  }
+  CALIBRANT_HOST_DEVICE static bool counts(double reward) { return !math::is_missing(reward); }
+  CALIBRANT_HOST_DEVICE static reward_group summarize(group<double> members) {
+    return reward_group(members);
+  }
+};
+
+inline constexpr check_text variance_overflow{"reward",
+                                              "is in a group whose variance overflows a double"};
+
+template <class Estimator>
+struct estimate_in_group {
+  Estimator estimator;
+  const double* rewards;
+  group_summaries<reward_group> groups;
+  tally flat;
+  check variance_fits;
+  check finite;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    const reward_group& peers = groups.of(row);
+    flat.set(row, peers.flat() ? 1 : 0, groups.leads(row) && peers.size() > 0);
+    if (math::is_missing(rewards[row])) return 0;
+    if (!math::is_finite(peers.statistics().squares)) variance_fits.report(row);
+    const double advantage = estimator.advantage(rewards[row], peers);
+    if (!math::is_finite(advantage)) finite.report(row, 0, cause_of(advantage));
+    return advantage;
+  }
+};
+
+/// Runs a group estimator. A rollout without a reward gets 0.
+template <class Context, class Estimator>
+rollout_signal estimate_in_groups(Context& work, const Estimator& estimator, rollout_signal rewards,
+                                  const group_summaries<reward_group>& groups) {
+  return {map_rollouts(
+      work, estimate_in_group<Estimator>{
+                estimator, rewards.values, groups, work.add_tally("flat_groups", work.rollouts()),
+                work.add_check(variance_overflow),
+                work.add_check({"the estimator's advantage", accepts::finite.description})})};
+}
+
+}  // namespace calibrant::detail

@@ -1,0 +1,83 @@
+// Statistics of a token signal, over each row or over the batch. Missing tokens stay out.
+#pragma once
+
+#include <calibrant/core/moments.hpp>
+#include <calibrant/engine/token_signal.hpp>
+
+namespace calibrant::detail {
+
+/// Sums 1 and the signal; or, about a centre, 1, the distance from it and that distance's square.
+template <class Signal, class Real, bool Centred>
+struct power_sums_body : signal_body<Signal, Real, double, 0, Centred ? 3 : 2, false> {
+  using signal_body<Signal, Real, double, 0, Centred ? 3 : 2, false>::signal_body;
+
+  double centre = 0;
+
+  template <class Inputs, class Sink>
+  CALIBRANT_INLINE void operator()(const Inputs& inputs, Real carried, Sink& sink) const {
+    const Real value = this->advance(inputs, carried, sink);
+    const bool present = !math::is_missing(value);
+    sink.count(0, present);
+    if constexpr (Centred) {
+      const double distance = math::select(present, value - centre, 0.0);
+      sink.add(1, distance);
+      sink.add(2, distance * distance);
+    } else {
+      sink.add(1, math::select(present, value, Real{0}));
+    }
+  }
+};
+
+/// For each row: how many tokens have a value, and their sum.
+template <class Context, class Signal>
+row_sums<2> count_and_sum_rows(Context& work, const Signal& signal) {
+  return walk_tokens(work, power_sums_body<Signal, typename Context::real, false>(signal));
+}
+
+/// Walks a segment twice, the second time from cache: squares about 0 would cancel.
+template <class Pass, class Signal>
+struct segment_moments {
+  using real = typename Pass::real;
+
+  Pass pass;
+  power_sums_body<Signal, real, false> plain;
+  power_sums_body<Signal, real, true> centred;
+  moments* by_slot;
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t slot) const {
+    const segment part = pass.layout.at_slot(slot);
+    auto first = plain;
+    first.enter(part.row);
+    const auto rough = team.walk(pass, part, first);
+    const double count = math::max(rough[0], 1.0);
+
+    auto second = centred;
+    second.enter(part.row);
+    second.centre = rough[1] / count;
+    const auto fine = team.walk(pass, part, second);
+    const double correction = fine[1] / count;
+    team.once([&] {
+      by_slot[slot] = {rough[0], second.centre + correction,
+                       math::max(fine[2] - correction * fine[1], 0.0)};
+    });
+  }
+};
+
+template <class Context, class Signal>
+const moments* token_moments(Context& work, const Signal& signal) {
+  using real = typename Context::real;
+  const power_sums_body<Signal, real, false> plain(signal);
+  const auto pass = prepare_pass<per_token>(work, plain, {}, typename Signal::reads{});
+  const index_t slots = pass.layout.slots();
+  auto* const by_slot = work.template scratch<moments>(slots);
+  work.for_each_team(slots,
+                     segment_moments<std::remove_const_t<decltype(pass)>, Signal>{
+                         pass, plain, power_sums_body<Signal, real, true>(signal), by_slot},
+                     pass.layout.tokens_per(slots));
+  auto* const total = work.template scratch<moments>(1);
+  work.merge_lists(1, slots, load_partial<moments>{by_slot, slots}, total);
+  return total;
+}
+
+}  // namespace calibrant::detail

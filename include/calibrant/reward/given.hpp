@@ -1,0 +1,25 @@
+// Rewards that are already in the batch.
+#pragma once
+
+#include <calibrant/core/columns.hpp>
+
+namespace calibrant::reward {
+
+/// The verifier's reward for each rollout: `column::reward`.
+struct outcome {
+  using reads = columns<column::reward>;
+
+  CALIBRANT_HOST_DEVICE static double reward(double given) { return given; }
+};
+
+/// A reward for each token: `column::token_rewards`.
+struct given_tokens {
+  using reads = columns<column::token_rewards>;
+
+  template <class Real>
+  CALIBRANT_HOST_DEVICE static Real token_reward(Real given) {
+    return given;
+  }
+};
+
+}  // namespace calibrant::reward
