@@ -1,0 +1,29 @@
+// Group Relative Policy Optimization's advantage.
+#pragma once
+
+#include <calibrant/core/domain.hpp>
+#include <calibrant/core/group.hpp>
+
+namespace calibrant::advantage {
+
+/// A = (r − mean) / (std + ε), with divisor G − 1. Equal rewards get exactly 0.
+/// Published (Shao et al., arXiv 2402.03300).
+struct grpo {
+  double epsilon = 1e-6;
+  /// Gives a group of one r / (1 + ε) in place of 0.
+  bool keep_lone_reward = false;
+
+  /// As these trainers compute it.
+  static constexpr grpo verl() { return {.keep_lone_reward = true}; }
+  static constexpr grpo trl() { return {.epsilon = 1e-4}; }
+
+  void validate() const { check_setting("grpo::epsilon", epsilon, accepts::non_negative); }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double advantage(double reward,
+                                                       const reward_group& rewards) const {
+    if (keep_lone_reward && rewards.size() == 1) return reward / (1 + epsilon);
+    return rewards.flat() ? 0 : (reward - rewards.mean()) / (rewards.stddev() + epsilon);
+  }
+};
+
+}  // namespace calibrant::advantage

@@ -1,0 +1,42 @@
+// Trust a teacher as far as it is sure of the token. The factor is TRAC's; both formulas are ours.
+#pragma once
+
+#include <cmath>
+
+#include <calibrant/core/columns.hpp>
+
+namespace calibrant::calibrate {
+
+/// c = exp(−H), where H is the teacher's entropy: one over the number of tokens it wavers between.
+struct confidence {
+  static constexpr const char* name = "confidence";
+  using reads = columns<column::teacher_entropy>;
+
+  template <class Real>
+  CALIBRANT_INLINE static Real token_weight(Real entropy) {
+    return math::exp(-math::max(entropy, Real{0}));
+  }
+};
+
+/// c = 1 − H / log(vocabulary), clipped to [0, 1].
+class linear_confidence {
+ public:
+  static constexpr const char* name = "confidence";
+  using reads = columns<column::teacher_entropy>;
+
+  explicit linear_confidence(index_t vocabulary)
+      : per_nat_(1 / std::log(static_cast<double>(vocabulary))) {
+    check_setting("linear_confidence's vocabulary", static_cast<double>(vocabulary),
+                  {.lowest = 2, .description = "2 or more"});
+  }
+
+  template <class Real>
+  CALIBRANT_INLINE Real token_weight(Real entropy) const {
+    return math::clamp(1 - entropy * static_cast<Real>(per_nat_), Real{0}, Real{1});
+  }
+
+ private:
+  double per_nat_;
+};
+
+}  // namespace calibrant::calibrate

@@ -1,0 +1,91 @@
+// RLPR's filter: drops groups whose rewards vary much less than groups' rewards usually do.
+// Published (Yu et al., arXiv 2506.18254, and its released training settings).
+#pragma once
+
+#include <calibrant/core/diagnostics.hpp>
+#include <calibrant/core/domain.hpp>
+#include <calibrant/core/group.hpp>
+
+namespace calibrant::filter {
+
+/// Keeps a group if the std of its rewards, with divisor G − 1, reaches the threshold.
+struct spread {
+  double threshold = 0;
+
+  void validate() const { check_setting("spread::threshold", threshold, accepts::non_negative); }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool keep(const reward_group& rewards) const {
+    return rewards.stddev() >= threshold;
+  }
+};
+
+/// What the filter remembers between steps. A checkpoint must hold it.
+struct spread_state {
+  index_t finished_steps = 0;
+  /// The running average of the steps' mean spreads, and how many steps have entered it.
+  double average = 0;
+  index_t averaged_steps = 0;
+  /// The open step's spreads so far: their sum, and the number of groups.
+  double step_sum = 0;
+  double step_groups = 0;
+
+  /// Adds one batch to the open step, from the diagnostics of a pipeline with a filter.
+  void record(const diagnostics& figures) {
+    const diagnostic& batch = figures.at("reward_spread");
+    step_sum += batch.value * batch.count;
+    step_groups += batch.count;
+  }
+
+  /// Adds what another rank recorded in the same open step.
+  void merge(const spread_state& other) {
+    if (other.finished_steps != finished_steps) {
+      detail::fail("cannot merge a spread_state at step ", other.finished_steps + 1,
+                   " into one at step ", finished_steps + 1);
+    }
+    step_sum += other.step_sum;
+    step_groups += other.step_groups;
+  }
+
+  friend bool operator==(const spread_state&, const spread_state&) = default;
+};
+
+/// How the threshold follows the run. The first steps are ignored; the next are averaged to start
+/// m; after them, threshold = factor · m, and each step ends with m ← decay·m + (1 − decay)·s̄.
+struct spread_schedule {
+  index_t ignored_steps = 5;
+  index_t starting_steps = 5;
+  double decay = 0.99;
+  double factor = 0.5;
+
+  void validate() const {
+    check_setting("spread_schedule::ignored_steps", static_cast<double>(ignored_steps),
+                  accepts::non_negative);
+    check_setting("spread_schedule::starting_steps", static_cast<double>(starting_steps),
+                  accepts::positive);
+    check_setting("spread_schedule::decay", decay, accepts::probability);
+    check_setting("spread_schedule::factor", factor, accepts::non_negative);
+  }
+
+  /// The filter for every batch of the open step.
+  [[nodiscard]] spread filter(const spread_state& state) const {
+    validate();
+    return {state.averaged_steps >= starting_steps ? factor * state.average : 0};
+  }
+
+  /// A step that recorded no group leaves the average as it is.
+  void finish_step(spread_state& state) const {
+    validate();
+    if (state.finished_steps >= ignored_steps && state.step_groups > 0) {
+      ++state.averaged_steps;
+      const double share = state.averaged_steps <= starting_steps
+                               ? 1 / static_cast<double>(state.averaged_steps)
+                               : 1 - decay;
+      state.average += share * (state.step_sum / state.step_groups - state.average);
+    }
+    ++state.finished_steps;
+    state.step_sum = 0;
+    state.step_groups = 0;
+  }
+};
+
+}  // namespace calibrant::filter

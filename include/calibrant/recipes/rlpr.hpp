@@ -1,0 +1,28 @@
+// RLPR (Yu et al., arXiv 2506.18254): GRPO on the reference answer's probability. Published.
+#pragma once
+
+#include <calibrant/advantage/grpo.hpp>
+#include <calibrant/filter/spread.hpp>
+#include <calibrant/objective/clipped.hpp>
+#include <calibrant/pipeline.hpp>
+#include <calibrant/reward/reference_probability.hpp>
+
+namespace calibrant::recipes {
+
+struct rlpr_settings {
+  calibrant::reward::reference_probability reward{};
+  /// Take it from a `spread_schedule` at each step. The default keeps every group.
+  calibrant::filter::spread filter{};
+  advantage::grpo grpo{};
+};
+
+inline auto rlpr(const rlpr_settings& settings = {}) {
+  return pipeline(settings.reward, settings.filter, settings.grpo);
+}
+
+/// The objective of RLPR's released training settings.
+constexpr objective::clipped rlpr_objective() {
+  return {.clip_low = 0.2, .clip_high = 0.27, .entropy_bonus = 0.001};
+}
+
+}  // namespace calibrant::recipes
