@@ -1,0 +1,141 @@
+// The logits loops, for any vector width. Each instruction set includes this file in a struct that
+// defines `floats`, `words`, `larger`, `multiply_add`, and `load` and `store` for float16, with
+// CALIBRANT_TARGET set to its attribute. So no vector passes between functions of different
+// targets, which GCC gets wrong where it does not inline.
+
+static constexpr index_t width = sizeof(floats) / sizeof(float);
+
+CALIBRANT_TARGET static floats splat(float value) {
+  return value - floats{};
+}
+
+template <class Vector>
+CALIBRANT_TARGET static Vector load_bytes(const void* source) {
+  Vector loaded;
+  std::memcpy(&loaded, source, sizeof loaded);
+  return loaded;
+}
+
+// Logits move two vectors at a time, in whichever order is cheapest; a store undoes the order.
+CALIBRANT_TARGET static void load_pair(const float* logits, floats& first, floats& second) {
+  first = load_bytes<floats>(logits);
+  second = load_bytes<floats>(logits + width);
+}
+
+CALIBRANT_TARGET static void load_pair(const float16* logits, floats& first, floats& second) {
+  first = load(logits);
+  second = load(logits + width);
+}
+
+CALIBRANT_TARGET static void load_pair(const bfloat16* logits, floats& first, floats& second) {
+  const auto both = load_bytes<words>(logits);
+  first = (floats)(both << 16U);
+  second = (floats)(both & 0xffff0000U);
+}
+
+CALIBRANT_TARGET static void store_pair(float* target, floats first, floats second) {
+  std::memcpy(target, &first, sizeof first);
+  std::memcpy(target + width, &second, sizeof second);
+}
+
+CALIBRANT_TARGET static void store_pair(float16* target, floats first, floats second) {
+  store(target, first);
+  store(target + width, second);
+}
+
+CALIBRANT_TARGET static words round_to_upper_half(floats values) {
+  const auto bits = (words)values;
+  return bits + 0x7fffU + ((bits >> 16U) & 1U);
+}
+
+CALIBRANT_TARGET static void store_pair(bfloat16* target, floats first, floats second) {
+  const words both =
+      round_to_upper_half(first) >> 16U | (round_to_upper_half(second) & 0xffff0000U);
+  std::memcpy(static_cast<void*>(target), &both, sizeof both);
+}
+
+/// 2^(distance · to_exponent), for exponents from -127, which gives exactly 0, up to 0.
+/// The polynomial is a minimax fit to 2^f on [-0.5, 0.5]: exact at 0, and within 1e-7.
+CALIBRANT_TARGET static floats exponential(floats distance, floats to_exponent) {
+  const floats round_shift = splat(0x1.8p23F + 127);  // leaves the biased exponent in the low bits
+  const floats shifted = multiply_add(distance, to_exponent, round_shift);
+  const floats f = multiply_add(distance, to_exponent, round_shift - shifted);
+  floats series = multiply_add(splat(0.00132647273F), f, splat(0.00967151299F));
+  series = multiply_add(series, f, splat(0.0555073358F));
+  series = multiply_add(series, f, splat(0.240222424F));
+  series = multiply_add(series, f, splat(0.693147004F));
+  series = multiply_add(series, f, splat(1));
+  return series * (floats)((words)shifted << 23U);
+}
+
+/// `count` is a multiple of `logit_step` here and below.
+template <class T>
+CALIBRANT_TARGET static float maximum(const T* logits, index_t count, float so_far) {
+  floats best[4] = {splat(so_far), splat(so_far), splat(so_far), splat(so_far)};
+  for (index_t i = 0; i < count; i += 4 * width) {
+    floats next[4];
+    load_pair(logits + i, next[0], next[1]);
+    load_pair(logits + i + 2 * width, next[2], next[3]);
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) best[k] = larger(best[k], next[k]);
+  }
+  const floats all = larger(larger(best[0], best[1]), larger(best[2], best[3]));
+  for (index_t lane = 0; lane < width; ++lane) so_far = all[lane] > so_far ? all[lane] : so_far;
+  return so_far;
+}
+
+/// Two passes over a block that stays in the first-level cache, while the next block is fetched.
+template <class T>
+CALIBRANT_TARGET static block_sums summarize(const T* logits, index_t count, float maximum_so_far,
+                                             const softmax_scale& scale) {
+  const float peak = maximum(logits, count, maximum_so_far);
+  const floats peaks = splat(peak);
+  const floats least = splat(scale.least_distance);
+  const floats to_exponent = splat(scale.to_exponent);
+  floats sum{};
+  floats weighted{};
+  for (index_t i = 0; i < count; i += 4 * width) {
+    prefetch_logits<4 * width>(logits + i);
+    floats d[4];
+    floats e[4];
+    load_pair(logits + i, d[0], d[1]);
+    load_pair(logits + i + 2 * width, d[2], d[3]);
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) {
+      d[k] = larger(least, d[k] - peaks);
+      e[k] = exponential(d[k], to_exponent);
+    }
+    sum += (e[0] + e[1]) + (e[2] + e[3]);
+    weighted = multiply_add(e[0], d[0], weighted);
+    weighted += multiply_add(e[1], d[1], multiply_add(e[2], d[2], e[3] * d[3]));
+  }
+  block_sums total{peak, 0, 0};
+  for (index_t lane = 0; lane < width; ++lane) {
+    total.sum += sum[lane];
+    total.weighted += weighted[lane];
+  }
+  return total;
+}
+
+template <class T>
+CALIBRANT_TARGET static void differentiate(const T* logits, T* gradient, index_t count,
+                                           gradient_line line, const softmax_scale& scale) {
+  const floats peaks = splat(line.maximum);
+  const floats least = splat(scale.least_distance);
+  const floats to_exponent = splat(scale.to_exponent);
+  for (index_t i = 0; i < count; i += 2 * width) {
+    prefetch_logits<2 * width>(logits + i);
+    prefetch_logits<2 * width>(gradient + i);
+    floats values[2];
+    load_pair(logits + i, values[0], values[1]);
+#pragma GCC unroll 2
+    for (floats& value : values) {
+      const floats d = larger(least, value - peaks);
+      value =
+          exponential(d, to_exponent) * multiply_add(splat(line.slope), d, splat(line.constant));
+    }
+    store_pair(gradient + i, values[0], values[1]);
+  }
+}
+
+#undef CALIBRANT_TARGET
