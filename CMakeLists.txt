@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+project(calibrant VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Calibrated advantages for reinforcement learning")
+
+option(CALIBRANT_TESTS "Build the tests" OFF)
+option(CALIBRANT_EXAMPLES "Build the examples and the advantages program" OFF)
+option(CALIBRANT_BENCHMARKS "Build the benchmarks" OFF)
+option(CALIBRANT_CONFORMANCE "Build the conformance suite, which needs no package" ${CALIBRANT_TESTS})
+option(CALIBRANT_CUDA "Build the project's own CUDA programs" OFF)
+option(CALIBRANT_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
+
+find_package(Threads REQUIRED)
+
+add_library(calibrant INTERFACE)
+add_library(calibrant::calibrant ALIAS calibrant)
+target_include_directories(calibrant INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(calibrant INTERFACE cxx_std_20)
+target_link_libraries(calibrant INTERFACE Threads::Threads)
+
+if(CALIBRANT_INSTALL)
+  include(cmake/install.cmake)
+endif()
+
+if(CALIBRANT_TESTS OR CALIBRANT_CONFORMANCE OR CALIBRANT_EXAMPLES OR CALIBRANT_BENCHMARKS)
+  include(cmake/development.cmake)
+endif()
+if(CALIBRANT_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(CALIBRANT_CONFORMANCE)
+  add_subdirectory(test/conformance)
+endif()
+if(CALIBRANT_TESTS)
+  add_subdirectory(test)
+endif()
+if(CALIBRANT_BENCHMARKS)
+  add_subdirectory(benchmark)
+endif()

@@ -1,0 +1,147 @@
+// A sample in a back end's memory, as a batch with every column.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include <calibrant/core/batch.hpp>
+
+#include "harness.hpp"
+#include "sample.hpp"
+
+namespace conformance {
+
+enum class arrangement { padded, column_major, packed };
+
+/// Lays out one axis of tokens.
+class token_axis {
+ public:
+  token_axis(const rollouts& rows, rollout::list rollout::*mask, arrangement how) : how_(how) {
+    for (const rollout& row : rows) {
+      const auto length = static_cast<index_t>((row.*mask).size());
+      offsets_.push_back(offsets_.back() + length);
+      width_ = std::max(width_, length);
+    }
+  }
+
+  [[nodiscard]] const std::vector<index_t>& offsets() const { return offsets_; }
+
+  template <class T>
+  array_of<T> put(test_rig& rig, const rollouts& rows, rollout::list rollout::*column,
+                  double padding = nan) const {
+    numbers flat(size(), padding);
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      for (std::size_t t = 0; t < (rows[i].*column).size(); ++t)
+        flat[at(i, t)] = (rows[i].*column)[t];
+    }
+    return shaped(rig.put<T>(flat).data());
+  }
+
+  template <class T>
+  array_of<T> blank(test_rig& rig) const {
+    return shaped(rig.blank<T>({size()}).data());
+  }
+
+  /// Each row's own tokens. The padding must be 0.
+  template <class T>
+  table get(test_rig& rig, const array_of<T>& array) const {
+    numbers flat = rig.get(array);
+    table rows(offsets_.size() - 1);
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      rows[i].resize(static_cast<std::size_t>(offsets_[i + 1] - offsets_[i]));
+      for (std::size_t t = 0; t < rows[i].size(); ++t) std::swap(rows[i][t], flat[at(i, t)]);
+    }
+    expect_equal(flat, numbers(flat.size()));
+    return rows;
+  }
+
+ private:
+  [[nodiscard]] index_t rows() const { return static_cast<index_t>(offsets_.size()) - 1; }
+
+  [[nodiscard]] std::size_t size() const {
+    return static_cast<std::size_t>(how_ == arrangement::packed ? offsets_.back()
+                                                                : rows() * width_);
+  }
+
+  [[nodiscard]] std::size_t at(std::size_t row, std::size_t token) const {
+    if (how_ == arrangement::packed) return static_cast<std::size_t>(offsets_[row]) + token;
+    if (how_ == arrangement::padded) return row * static_cast<std::size_t>(width_) + token;
+    return token * static_cast<std::size_t>(rows()) + row;
+  }
+
+  template <class T>
+  array_of<T> shaped(T* data) const {
+    if (how_ == arrangement::packed) return {data, {size()}};
+    if (how_ == arrangement::padded) return {data, {rows(), width_}};
+    return {data, {rows(), width_}, {1, rows()}};
+  }
+
+  arrangement how_;
+  std::vector<index_t> offsets_{0};
+  index_t width_ = 0;
+};
+
+template <class Real>
+class arranged {
+ public:
+  token_axis tokens;
+  token_axis references;
+
+  arranged(test_rig& rig, const rollouts& rows, arrangement how)
+      : tokens(rows, &rollout::mask, how),
+        references(rows, &rollout::reference_mask, how),
+        rig_(rig),
+        rows_(rows),
+        groups_(rig.on, by_rollout<std::int64_t>(&rollout::group)) {}
+
+  template <class T = Real>
+  array_of<T> by_rollout(double rollout::*column) {
+    numbers values;
+    for (const rollout& row : rows_) values.push_back(row.*column);
+    return rig_.put<T>(values);
+  }
+
+  array_of<Real> by_token(rollout::list rollout::*column) {
+    return tokens.put<Real>(rig_, rows_, column);
+  }
+
+  auto mask() { return tokens.put<std::uint8_t>(rig_, rows_, &rollout::mask, 0); }
+  auto offsets() { return rig_.put<std::int32_t>(tokens.offsets()); }
+
+  template <class... More>
+  auto padded_batch(More... more) {
+    return batch(
+        groups_, more..., column::mask = mask(), column::reward = by_rollout(&rollout::reward),
+        column::teacher_pass_rate = by_rollout(&rollout::pass_rate),
+        column::format_ok = by_rollout<std::uint8_t>(&rollout::format_ok),
+        column::bootstrap_value = by_rollout(&rollout::bootstrap),
+        column::logprobs = by_token(&rollout::logprobs),
+        column::teacher_logprobs = by_token(&rollout::teacher_logprobs),
+        column::teacher_entropy = by_token(&rollout::teacher_entropy),
+        column::token_rewards = by_token(&rollout::token_rewards),
+        column::values = by_token(&rollout::values),
+        column::reference_mask =
+            references.put<std::int64_t>(rig_, rows_, &rollout::reference_mask, 0),
+        column::reference_logprobs =
+            references.put<Real>(rig_, rows_, &rollout::reference_logprobs),
+        column::baseline_logprobs = references.put<Real>(rig_, rows_, &rollout::baseline_logprobs));
+  }
+
+  auto packed_batch() {
+    return padded_batch(column::offsets = offsets(),
+                        column::reference_offsets = rig_.put<std::uint64_t>(references.offsets()));
+  }
+
+ private:
+  test_rig& rig_;
+  const rollouts& rows_;
+  group_index<backend_type> groups_;
+};
+
+inline numbers flattened(const table& rows) {
+  numbers flat;
+  for (const numbers& row : rows) flat.insert(flat.end(), row.begin(), row.end());
+  return flat;
+}
+
+}  // namespace conformance

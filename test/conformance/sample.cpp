@@ -1,0 +1,88 @@
+#include "sample.hpp"
+
+#include <cmath>
+#include <limits>
+#include <random>
+
+namespace conformance {
+namespace {
+
+constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+constexpr double inf = std::numeric_limits<double>::infinity();
+
+/// The engine's output is the same in every standard library; the distributions' is not.
+class dice {
+ public:
+  explicit dice(unsigned seed) : engine_(seed) {}
+
+  int below(int limit) { return static_cast<int>(engine_() % static_cast<unsigned>(limit)); }
+  bool one_in(int many) { return below(many) == 0; }
+  double between(double low, double high) {
+    return static_cast<float>(low + (high - low) * below(1 << 20) / (1 << 20));
+  }
+
+ private:
+  std::mt19937 engine_;
+};
+
+void add_token(rollout& row, dice& roll, bool masked) {
+  const auto add = [&](rollout::list& column, double value) {
+    column.push_back(masked ? nan : value);
+  };
+  const double logprob = roll.between(-6, 0);
+  const bool unscored = roll.one_in(12);
+  row.mask.push_back(masked ? 0 : 1);
+  add(row.logprobs, logprob);
+  add(row.teacher_logprobs, unscored ? nan : roll.one_in(40) ? -inf : roll.between(-9, 0));
+  add(row.teacher_entropy, unscored ? nan : roll.between(0, 5));
+  add(row.token_rewards, roll.one_in(20) ? nan : roll.between(-1, 1));
+  add(row.values, roll.between(-2, 2));
+  add(row.old_logprobs, roll.between(logprob - 0.5, logprob + 0.5));
+  add(row.sampler_logprobs, roll.between(logprob - 1, logprob + 1));
+  add(row.ref_policy_logprobs, roll.between(logprob - 1.5, logprob + 1.5));
+  add(row.entropy, roll.between(0, 3));
+  add(row.token_advantages, roll.between(-2, 2));
+}
+
+void add_reference(rollout& row, dice& roll) {
+  for (int t = 0, length = 1 + roll.below(5); t < length; ++t) {
+    const bool masked = t > 0 && roll.one_in(4);
+    row.reference_mask.push_back(masked ? 0 : 1);
+    row.reference_logprobs.push_back(masked ? nan : roll.one_in(15) ? -inf : roll.between(-2, 0));
+    row.baseline_logprobs.push_back(masked ? nan : roll.between(-4, 0));
+  }
+}
+
+double make_reward(int group, dice& roll) {
+  if (roll.one_in(10)) return nan;
+  if (group % 3 == 0) return roll.below(2);
+  return group == 1 ? static_cast<double>(0.7F) : roll.between(-1, 2);
+}
+
+}  // namespace
+
+rollouts make_sample(unsigned seed, int count, int longest) {
+  dice roll(seed);
+  rollouts rows;
+  for (int i = 0; i < count; ++i) {
+    const int group = i == 2 ? -5 : roll.below(1 + count / 5);
+    rollout row{};
+    row.group = group * 1000;
+    row.reward = make_reward(group, roll);
+    row.pass_rate = (group + 8) % 5 / 4.0;
+    row.format_ok = roll.below(2);
+    row.bootstrap = roll.one_in(3) ? roll.between(-2, 2) : 0;
+    row.advantage = roll.between(-2, 2);
+
+    int length = roll.one_in(3) ? longest - roll.below(longest / 2) : roll.below(4);
+    if (i == 0) length = longest;
+    const bool all_masked = i == 4;
+    for (int t = 0; t < length; ++t)
+      add_token(row, roll, all_masked || (i % 2 == 1 && roll.one_in(5)));
+    add_reference(row, roll);
+    rows.push_back(row);
+  }
+  return rows;
+}
+
+}  // namespace conformance

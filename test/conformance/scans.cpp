@@ -1,0 +1,101 @@
+// Returns, GAE and whitening: worked values, and inputs that trip other implementations.
+#include <calibrant/advantage/gae.hpp>
+#include <calibrant/advantage/whiten.hpp>
+#include <calibrant/pipeline.hpp>
+
+#include "harness.hpp"
+
+namespace conformance {
+namespace {
+
+template <class T>
+array_of<T> one_row(test_rig& rig, const numbers& values) {
+  return rig.put<T>(values, {1, values.size()});
+}
+
+template <class Real = float>
+numbers whitened(test_rig& rig, const numbers& values, const numbers& mask, double left_alone) {
+  const auto output = rig.blank<Real>({1, values.size()});
+  const batch data(column::token_rewards = one_row<Real>(rig, values),
+                   column::mask = one_row<char>(rig, mask));
+  const diagnostics figures = pipeline(advantage::whiten{})(rig.on, data, output).get();
+  expect_equal({figures["unwhitened_tokens"]}, {left_alone});
+  return rig.get(output);
+}
+
+}  // namespace
+
+CASE("masked tokens use up no discount step") {
+  const auto returns = rig.blank<float>({1, 6});
+  const batch data(column::mask = one_row<char>(rig, {1, 1, 0, 0, 1, 1}),
+                   column::token_rewards = one_row<float>(rig, {0, 0, nan, inf, 0, 1}),
+                   column::reward = rig.put<float>({1}));
+  const advantage::discounted_return halved{.gamma = 0.5};
+  pipeline{halved}(rig.on, data, returns).get();
+  expect_equal(rig.get(returns), {0.125, 0.25, 0, 0, 0.5, 1});
+  const auto of_outcome = rig.blank<float>({1, 6});
+  pipeline(reward::outcome{}, halved)(rig.on, data, of_outcome).get();
+  expect_equal(rig.get(of_outcome), {0.125, 0.25, 0, 0, 0.5, 1});
+}
+
+CASE("GAE bootstraps a truncated row, and gives the critic its targets") {
+  const auto advantages = rig.blank<float>({2, 2});
+  const auto returns = rig.blank<float>({2, 2});
+  const auto values = column::values = rig.put<float>({1, 2, 1, 2}, {2, 2});
+  const advantage::gae halves{.gamma = 0.5, .lambda = 0.5};
+
+  // The deltas are [0, -1] and, with the bootstrap, [0, 3].
+  const batch by_token(values, column::token_rewards = rig.put<float>({0, 1, 0, 1}, {2, 2}),
+                       column::bootstrap_value = rig.put<float>({0, 8}));
+  pipeline{halves}(rig.on, by_token, advantages, output::returns = returns).get();
+  expect_equal(rig.get(advantages), {-0.25, -1, 0.75, 3});
+  expect_equal(rig.get(returns), {0.75, 1, 1.75, 5});
+
+  const batch by_rollout(values, column::reward = rig.put<float>({1, nan}));
+  pipeline(reward::outcome{}, halves)(rig.on, by_rollout, advantages, output::returns = returns)
+      .get();
+  expect_equal(rig.get(advantages), {-0.25, -1, 0, 0});
+  expect_equal(rig.get(returns), {0.75, 1, 1, 2});
+}
+
+CASE("GAE keeps its digits where values dwarf advantages") {
+  const std::size_t length = 300;
+  const auto advantages = rig.blank<float>({1, length});
+  const batch data(column::values = one_row<float>(rig, numbers(length, 1e6)),
+                   column::token_rewards = one_row<float>(rig, numbers(length, 0x1p-10)),
+                   column::bootstrap_value = rig.put<float>({1e6}));
+  pipeline(advantage::gae{.lambda = 0.9})(rig.on, data, advantages).get();
+  numbers wanted;
+  for (std::size_t left = length; left > 0; --left) {
+    wanted.push_back(0x1p-10 * (1 - std::pow(0.9, left)) / 0.1);
+  }
+  expect_near(rig.get(advantages), wanted, {.relative = 1e-6});
+}
+
+CASE("a scan names bad values and overflow") {
+  const auto run = [&](const numbers& rewards, const numbers& values) {
+    const batch data(column::token_rewards = one_row<float>(rig, rewards),
+                     column::values = one_row<float>(rig, values));
+    pipeline(advantage::gae{})(rig.on, data, rig.blank<float>({1, 3})).get();
+  };
+  expect_error("values, rollout 0, token 1: is NaN", [&] { run({0, nan, 0}, {0, nan, nan}); });
+  expect_error("token_rewards, rollout 0, token 2: is +inf", [&] { run({0, 0, inf}, {0, 0, 0}); });
+  expect_error("the result, rollout 0, token 0: is not finite", [&] {
+    run({0, 3e38, 3e38}, {0, 0, 0});
+  });
+}
+
+CASE("whitening gives the worked values, wherever the mean lies") {
+  const numbers wanted{-0.734847, -0.489898, 0, -0.244949, 1.469694};
+  const numbers mask{1, 1, 0, 1, 1};
+  expect_near(whitened(rig, {1, 2, nan, 3, 10}, mask, 0), wanted);
+  expect_near(whitened<double>(rig, {1e12 + 1, 1e12 + 2, 0, 1e12 + 3, 1e12 + 10}, mask, 0), wanted);
+  expect_equal(whitened<double>(rig, numbers(999, 0.1), numbers(999, 1), 0), numbers(999));
+}
+
+CASE("whitening leaves a lone token as it is, and counts it") {
+  expect_equal(whitened(rig, {9, 5, 9}, {0, 1, 0}, 1), {0, 5, 0});
+  expect_equal(whitened(rig, {9, 5, 9}, {0, 0, 0}, 0), {0, 0, 0});
+}
+
+}  // namespace conformance
