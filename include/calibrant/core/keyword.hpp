@@ -93,9 +93,18 @@ void check_no_overlap(const Bindings&... arguments) {
 }
 
 /// Fails to compile, naming the first of Wanted that Given lacks.
-template <class Given, class... Wanted>
-constexpr bool require_all(list<Wanted...> /*wanted*/) {
-  return (Wanted::template require<contains<Wanted, Given>>() && ...);
+template <class Given>
+constexpr bool require_all(list<> /*wanted*/) {
+  return true;
+}
+
+template <class Given, class First, class... Rest>
+constexpr bool require_all(list<First, Rest...> /*wanted*/) {
+  if constexpr (contains<First, Given>) {
+    return require_all<Given>(list<Rest...>{});
+  } else {
+    return First::template require<false>();
+  }
 }
 
 template <const auto& Keyword>

@@ -58,7 +58,9 @@ struct clipped {
 
 namespace detail {
 
+namespace of_loss {
 CALIBRANT_DETAIL_OUTPUT(gradient, per_token);
+}  // namespace of_loss
 
 template <class Real>
 struct count_body : token_body<Real, Real, 0, 1> {
@@ -229,7 +231,8 @@ result<Backend> objective::clipped::operator()(Backend& on, const Batch& data, G
           detail::list<typename Outputs::name...>{});
 
   validate();
-  detail::context work(on, data, detail::gradient = std::forward<Gradient>(gradient), outputs...);
+  detail::context work(on, data, detail::of_loss::gradient = std::forward<Gradient>(gradient),
+                       outputs...);
   if constexpr (complete) detail::run_objective(work, *this);
   return work.finish();
 }
