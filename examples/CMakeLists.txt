@@ -1,0 +1,34 @@
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(CLI11 2 REQUIRED)
+
+add_library(rollout_recipes STATIC
+  advantages/json_text.cpp advantages/logits_file.cpp advantages/outcome_recipes.cpp
+  advantages/recipe.cpp advantages/record.cpp advantages/rlpr_recipe.cpp
+  advantages/rollout_file.cpp advantages/trac_recipe.cpp)
+target_link_libraries(rollout_recipes PRIVATE calibrant_development nlohmann_json::nlohmann_json)
+
+calibrant_program(advantages advantages/main.cpp
+                  LINKS rollout_recipes nlohmann_json::nlohmann_json CLI11::CLI11)
+calibrant_program(demo demo.cpp LINKS rollout_recipes)
+
+# A short example is also a test: it must print what its last comment says.
+function(calibrant_example source)
+  cmake_path(GET source STEM name)
+  calibrant_program(${name} ${source} LINKS ${ARGN})
+  add_test(NAME example.${name}
+           COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:${name}>
+                   -DSOURCE=${CMAKE_CURRENT_SOURCE_DIR}/${source}
+                   -P ${PROJECT_SOURCE_DIR}/cmake/check_example.cmake)
+endfunction()
+
+calibrant_example(first_pipeline.cpp)
+calibrant_example(own_policy.cpp)
+
+find_package(Eigen3 NO_MODULE)
+if(Eigen3_FOUND)
+  calibrant_example(with_eigen.cpp Eigen3::Eigen)
+endif()
+find_package(xtensor)
+if(xtensor_FOUND)
+  calibrant_example(with_xtensor.cpp xtensor)
+endif()

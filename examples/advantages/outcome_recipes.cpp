@@ -1,0 +1,51 @@
+// The recipes that need only each rollout's reward.
+#include <calibrant/advantage/dr_grpo.hpp>
+#include <calibrant/advantage/grpo.hpp>
+#include <calibrant/advantage/rloo.hpp>
+#include <calibrant/backend/cpu.hpp>
+#include <calibrant/pipeline.hpp>
+
+#include "recipe.hpp"
+
+namespace advantages {
+namespace {
+
+using namespace calibrant;
+
+template <class Estimator>
+answer estimate(const rollout_file& file, const Estimator& estimator) {
+  backend::cpu on;
+  const group_index groups(on, file.groups());
+  const std::vector<double> rewards = file.numbers_or_missing("reward");
+  std::vector<double> advantages(file.size());
+  const diagnostics figures =
+      pipeline(estimator)(on, batch(groups, column::reward = rewards), advantages).get();
+  return {{{"advantage", std::move(advantages)}}, figures};
+}
+
+}  // namespace
+
+recipe grpo_recipe() {
+  return {"grpo",
+          "(reward - group mean) / (group std + epsilon)",
+          "reward",
+          "advantage",
+          {{"epsilon", advantage::grpo{}.epsilon, "added to the std"}},
+          [](const job& work) {
+            return estimate(work.file, advantage::grpo{.epsilon = work.settings.at("epsilon")});
+          }};
+}
+
+recipe dr_grpo_recipe() {
+  return {"dr_grpo", "reward - group mean",
+          "reward",  "advantage",
+          {},        [](const job& work) { return estimate(work.file, advantage::dr_grpo{}); }};
+}
+
+recipe rloo_recipe() {
+  return {"rloo",   "reward - mean of the others in the group",
+          "reward", "advantage",
+          {},       [](const job& work) { return estimate(work.file, advantage::rloo{}); }};
+}
+
+}  // namespace advantages

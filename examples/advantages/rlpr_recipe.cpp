@@ -1,0 +1,52 @@
+#include <calibrant/backend/cpu.hpp>
+#include <calibrant/recipes/rlpr.hpp>
+
+#include "recipe.hpp"
+
+namespace advantages {
+namespace {
+
+using namespace calibrant;
+
+answer compute(const job& work) {
+  const auto rlpr = recipes::rlpr({.reward = {.format_weight = work.settings.at("format_weight")},
+                                   .filter = {.threshold = work.settings.at("threshold")}});
+  const rollout_file& file = work.file;
+  backend::cpu on;
+  const group_index groups(on, file.groups());
+  const lists<double> reference = file.number_lists("reference_logprobs");
+  const lists<double> baseline = file.number_lists("baseline_logprobs", "reference_logprobs");
+
+  std::vector<double> rewards(file.size());
+  std::vector<double> advantages(file.size());
+  std::vector<std::uint8_t> kept(file.size());
+  const auto run_with = [&](auto... optional) {
+    const batch data(groups, column::reference_offsets = reference.offsets,
+                     column::reference_logprobs = reference.values,
+                     column::baseline_logprobs = baseline.values, optional...);
+    return rlpr(on, data, advantages, output::reward = rewards, output::kept = kept).get();
+  };
+  const auto format_ok = file.has("format_ok") ? file.flags("format_ok") : std::vector<double>{};
+  const diagnostics figures =
+      format_ok.empty() ? run_with() : run_with(column::format_ok = format_ok);
+  return {{{"reward", std::move(rewards)},
+           {"advantage", std::move(advantages)},
+           {"kept", std::vector<bool>(kept.begin(), kept.end())}},
+          figures};
+}
+
+}  // namespace
+
+recipe rlpr_recipe() {
+  return {
+      "rlpr",
+      "GRPO on how much the reasoning raises the reference answer's probability",
+      "lists reference_logprobs and baseline_logprobs; optional format_ok",
+      "reward, advantage, kept",
+      {{"format_weight", reward::reference_probability{}.format_weight,
+        "the share of format_ok in the reward"},
+       {"threshold", filter::spread{}.threshold, "the least std of rewards that keeps a group"}},
+      compute};
+}
+
+}  // namespace advantages

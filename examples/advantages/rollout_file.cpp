@@ -1,0 +1,228 @@
+#include "rollout_file.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cmath>
+#include <cstdio>
+#include <map>
+#include <memory>
+#include <system_error>
+#include <utility>
+
+#include "input_error.hpp"
+#include "json_text.hpp"
+
+namespace advantages {
+namespace {
+
+using kind = field::kind;
+
+std::string read_all(std::FILE* stream, const std::string& name) {
+  std::string text;
+  std::array<char, 65536> buffer{};
+  while (stream != nullptr && std::feof(stream) == 0 && std::ferror(stream) == 0) {
+    text.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), stream));
+  }
+  if (stream == nullptr || std::ferror(stream) != 0) {
+    refuse("cannot read ", name, ": ", std::generic_category().message(errno));
+  }
+  return text;
+}
+
+bool is_flag(double value) {
+  return value == 0 || value == 1;
+}
+
+template <class T, class Convert>
+void append(lists<T>& packed, const std::vector<double>& items, const Convert& convert) {
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    packed.values.push_back(convert(items[i], static_cast<std::int64_t>(i)));
+  }
+  packed.offsets.push_back(static_cast<std::int64_t>(packed.values.size()));
+}
+
+}  // namespace
+
+rollout_file rollout_file::read(const std::string& path) {
+  if (path == "-") return {"standard input", read_all(stdin, "standard input")};
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "rb"),
+                                                               std::fclose);
+  return {path, read_all(stream.get(), path)};
+}
+
+rollout_file::rollout_file(std::string name, std::string_view text) : name_(std::move(name)) {
+  try {
+    split_records(text, [this](std::string_view json, std::string place) {
+      records_.push_back(parse_record(json, std::move(place)));
+    });
+  } catch (const input_error& fault) {
+    refuse(name_, ", ", fault.what());
+  }
+  if (records_.empty()) refuse(name_, " holds no rollouts");
+}
+
+rollout_file rollout_file::select(const std::vector<std::size_t>& rows) const {
+  rollout_file part;
+  part.name_ = name_;
+  for (const std::size_t row : rows) part.records_.push_back(records_[row]);
+  return part;
+}
+
+void rollout_file::refuse_at(std::size_t row, std::string_view name, std::int64_t item,
+                             std::string_view cause) const {
+  refuse(name_, ", ", records_[row].place, ", ", name, item >= 0 ? join("[", item, "]") : "", ": ",
+         cause);
+}
+
+const field* rollout_file::find(std::size_t row, std::string_view name) const {
+  const auto entry = records_[row].fields.find(name);
+  if (entry == records_[row].fields.end()) return nullptr;
+  if (entry->second.repeated) refuse_at(row, name, -1, "appears twice");
+  return &entry->second;
+}
+
+const field& rollout_file::get(std::size_t row, std::string_view name, kind type) const {
+  const field* found = find(row, name);
+  if (found == nullptr) refuse_at(row, name, -1, join("is absent; expected ", describe(type)));
+  if (found->type != type && !(found->type == kind::boolean && type == kind::number)) {
+    refuse_at(row, name, -1, join("is ", describe(found->type), "; expected ", describe(type)));
+  }
+  return *found;
+}
+
+bool rollout_file::has(std::string_view name) const {
+  for (std::size_t row = 0; row < size(); ++row) {
+    const field* found = find(row, name);
+    if (found != nullptr && found->type != kind::null) return true;
+  }
+  return false;
+}
+
+std::vector<std::int64_t> rollout_file::groups() const {
+  struct known_group {
+    std::int64_t number;
+    std::size_t first_row;
+    kind type;
+  };
+  std::map<std::string_view, known_group> known;
+  std::vector<std::int64_t> ids;
+  for (std::size_t row = 0; row < size(); ++row) {
+    const field* id = find(row, "group");
+    if (id == nullptr || (id->type != kind::text && id->type != kind::number)) {
+      refuse_at(row, "group", -1,
+                join("is ", id == nullptr ? "absent" : describe(id->type),
+                     "; expected a string or an integer"));
+    }
+    if (id->type == kind::number && id->text.empty()) {
+      refuse_at(row, "group", -1, "is not exactly an integer; write it as an integer or a string");
+    }
+    const known_group next{static_cast<std::int64_t>(known.size()), row, id->type};
+    const known_group& group = known.try_emplace(id->text, next).first->second;
+    if (group.type != id->type) {
+      refuse_at(
+          row, "group", -1,
+          join(id->text, " is ", describe(id->type), " here but ", describe(group.type), " on ",
+               records_[group.first_row].place, ", so they may or may not be one group"));
+    }
+    ids.push_back(group.number);
+  }
+  return ids;
+}
+
+double rollout_file::number(std::size_t row, std::string_view name) const {
+  return get(row, name, kind::number).number;
+}
+
+std::vector<double> rollout_file::numbers(std::string_view name) const {
+  std::vector<double> values(size());
+  for (std::size_t row = 0; row < size(); ++row) values[row] = number(row, name);
+  return values;
+}
+
+std::vector<double> rollout_file::numbers_or_missing(std::string_view name) const {
+  std::vector<double> values(size(), std::nan(""));
+  bool appears = false;
+  for (std::size_t row = 0; row < size(); ++row) {
+    const field* found = find(row, name);
+    appears = appears || found != nullptr;
+    if (found != nullptr && found->type != kind::null) values[row] = number(row, name);
+  }
+  if (!appears) refuse_at(0, name, -1, "is absent, here and on every other line");
+  return values;
+}
+
+std::vector<double> rollout_file::flags(std::string_view name) const {
+  std::vector<double> values = numbers(name);
+  for (std::size_t row = 0; row < size(); ++row) {
+    if (!is_flag(values[row])) refuse_at(row, name, -1, "is not 0, 1, true or false");
+  }
+  return values;
+}
+
+std::vector<double> rollout_file::group_numbers(std::string_view name) const {
+  std::vector<double> values = numbers(name);
+  std::map<std::int64_t, std::size_t> first_rows;
+  const std::vector<std::int64_t> ids = groups();
+  for (std::size_t row = 0; row < size(); ++row) {
+    const std::size_t first = first_rows.try_emplace(ids[row], row).first->second;
+    if (values[row] == values[first]) continue;
+    refuse_at(row, name, -1, join("differs from ", records_[first].place, ", in the same group"));
+  }
+  return values;
+}
+
+const std::vector<double>& rollout_file::list(std::size_t row, std::string_view name,
+                                              std::string_view like) const {
+  const field& found = get(row, name, kind::list);
+  if (found.first_other >= 0) {
+    refuse_at(row, name, found.first_other,
+              join("is ", describe(found.other_type), "; expected a number"));
+  }
+  const std::size_t length =
+      like.empty() ? found.numbers.size() : get(row, like, kind::list).numbers.size();
+  if (found.numbers.size() != length) {
+    refuse_at(row, name, -1,
+              join("has ", found.numbers.size(), " values, but ", like, " has ", length));
+  }
+  return found.numbers;
+}
+
+lists<double> rollout_file::number_lists(std::string_view name, std::string_view like) const {
+  lists<double> packed;
+  for (std::size_t row = 0; row < size(); ++row) {
+    append(packed, list(row, name, like), [](double value, std::int64_t) { return value; });
+  }
+  return packed;
+}
+
+lists<std::uint8_t> rollout_file::mask(std::string_view like) const {
+  lists<std::uint8_t> packed;
+  for (std::size_t row = 0; row < size(); ++row) {
+    const field* found = find(row, "mask");
+    const bool given = found != nullptr && found->type != kind::null;
+    append(packed, given ? list(row, "mask", like) : list(row, like, {}),
+           [&](double value, std::int64_t item) {
+             if (given && !is_flag(value))
+               refuse_at(row, "mask", item, "is not 0, 1, true or false");
+             return static_cast<std::uint8_t>(!given || value == 1);
+           });
+  }
+  return packed;
+}
+
+lists<std::int64_t> rollout_file::integer_lists(std::string_view name) const {
+  lists<std::int64_t> packed;
+  for (std::size_t row = 0; row < size(); ++row) {
+    append(packed, list(row, name, {}), [&](double value, std::int64_t item) -> std::int64_t {
+      if (std::isnan(value)) return -1;
+      if (value != std::trunc(value) || std::abs(value) >= 0x1p53) {
+        refuse_at(row, name, item, "is not an integer");
+      }
+      return static_cast<std::int64_t>(value);
+    });
+  }
+  return packed;
+}
+
+}  // namespace advantages

@@ -1,0 +1,67 @@
+// A file of rollouts, read a field at a time into the columns of a batch.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "record.hpp"
+
+namespace advantages {
+
+/// One list from each line, packed.
+template <class T>
+struct lists {
+  std::vector<T> values;
+  std::vector<std::int64_t> offsets{0};
+};
+
+/// Every reader throws `input_error`, naming the line, the field and the cause.
+class rollout_file {
+ public:
+  /// "-" is standard input.
+  static rollout_file read(const std::string& path);
+  rollout_file(std::string name, std::string_view text);
+
+  [[nodiscard]] std::size_t size() const { return records_.size(); }
+  [[nodiscard]] rollout_file select(const std::vector<std::size_t>& rows) const;
+
+  /// Whether any line has a value for the field, other than null.
+  [[nodiscard]] bool has(std::string_view name) const;
+
+  /// Groups numbered in order of first appearance.
+  [[nodiscard]] std::vector<std::int64_t> groups() const;
+  [[nodiscard]] std::vector<double> numbers(std::string_view name) const;
+  /// NaN where it is null or absent. It must appear on some line.
+  [[nodiscard]] std::vector<double> numbers_or_missing(std::string_view name) const;
+  [[nodiscard]] std::vector<double> flags(std::string_view name) const;
+  /// A number that the lines of a group must agree on.
+  [[nodiscard]] std::vector<double> group_numbers(std::string_view name) const;
+
+  /// A null item is NaN. If `like` is given, each list must be as long as that field's.
+  [[nodiscard]] lists<double> number_lists(std::string_view name, std::string_view like = {}) const;
+  /// All ones on a line that has none.
+  [[nodiscard]] lists<std::uint8_t> mask(std::string_view like) const;
+  /// A null item is -1, which is valid only under a mask.
+  [[nodiscard]] lists<std::int64_t> integer_lists(std::string_view name) const;
+
+  [[nodiscard]] const field& get(std::size_t row, std::string_view name, field::kind type) const;
+
+  /// `item` is a position in a list, or -1.
+  [[noreturn]] void refuse_at(std::size_t row, std::string_view name, std::int64_t item,
+                              std::string_view cause) const;
+
+ private:
+  [[nodiscard]] const field* find(std::size_t row, std::string_view name) const;
+  [[nodiscard]] double number(std::size_t row, std::string_view name) const;
+  [[nodiscard]] const std::vector<double>& list(std::size_t row, std::string_view name,
+                                                std::string_view like) const;
+
+  rollout_file() = default;
+
+  std::string name_;
+  std::vector<record> records_;
+};
+
+}  // namespace advantages
