@@ -1,0 +1,43 @@
+option(CALIBRANT_BUILD_CHECKS "Test what must and must not compile, and the package" ON)
+
+find_package(Catch2 REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(xtensor REQUIRED)
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+
+if(Catch2_VERSION VERSION_LESS 3)
+  add_library(catch_main STATIC unit/catch2_main.cpp)
+  target_link_libraries(catch_main PUBLIC Catch2::Catch2)
+  target_compile_options(catch_main PRIVATE -O0 -fno-sanitize=all) # quick to build
+  target_compile_features(catch_main PRIVATE cxx_std_20)
+else()
+  add_library(catch_main INTERFACE)
+  target_link_libraries(catch_main INTERFACE Catch2::Catch2WithMain)
+endif()
+target_compile_definitions(catch_main INTERFACE CATCH_MAJOR_VERSION=${Catch2_VERSION_MAJOR})
+
+add_library(workload STATIC unit/workload.cpp)
+target_link_libraries(workload PRIVATE calibrant_development)
+
+function(calibrant_test name)
+  calibrant_program(test_${name} ${ARGN})
+  add_test(NAME unit.${name} COMMAND test_${name})
+endfunction()
+
+calibrant_test(core unit/arguments.cpp unit/arithmetic.cpp unit/spread_schedule.cpp LINKS catch_main)
+calibrant_test(threads unit/threads.cpp LINKS catch_main workload)
+calibrant_test(adapters unit/eigen.cpp unit/mdspan.cpp unit/xtensor.cpp
+               LINKS catch_main Eigen3::Eigen xtensor)
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize") # the sanitizers replace operator new themselves
+  calibrant_test(allocation unit/allocation.cpp LINKS catch_main workload)
+endif()
+
+if(CALIBRANT_EXAMPLES)
+  add_test(NAME program COMMAND Python3::Interpreter -B -m unittest discover
+                                -s ${CMAKE_CURRENT_SOURCE_DIR}/program)
+  set_tests_properties(program PROPERTIES ENVIRONMENT PROGRAMS=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endif()
+
+if(CALIBRANT_BUILD_CHECKS)
+  include(build_checks.cmake)
+endif()

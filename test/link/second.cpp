@@ -1,0 +1,5 @@
+#include "centred.hpp"
+
+float centred_in_second_unit() {
+  return centred();
+}

@@ -1,0 +1,80 @@
+// The half floats, the vectorisable exponential and mergeable moments.
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <initializer_list>
+
+#include <calibrant/core/half.hpp>
+#include <calibrant/core/moments.hpp>
+
+#include "catch.hpp"
+
+using namespace calibrant;
+
+namespace {
+
+/// The format's definition, for a positive finite pattern or the one after the largest.
+double value_of(unsigned bits, unsigned fraction_bits, int bias) {
+  const int exponent = static_cast<int>(bits >> fraction_bits);
+  const double fraction =
+      std::ldexp(bits & ((1U << fraction_bits) - 1), -static_cast<int>(fraction_bits));
+  return exponent == 0 ? std::ldexp(fraction, 1 - bias) : std::ldexp(1 + fraction, exponent - bias);
+}
+
+template <class Half>
+int conversion_faults(unsigned fraction_bits, int bias, unsigned infinity) {
+  int faults = 0;
+  for (unsigned bits = 0; bits < infinity; ++bits) {
+    const double exact = value_of(bits, fraction_bits, bias);
+    const auto tie = static_cast<float>((exact + value_of(bits + 1, fraction_bits, bias)) / 2);
+    faults += static_cast<float>(std::bit_cast<Half>(static_cast<std::uint16_t>(bits))) != exact;
+    faults += Half(static_cast<float>(-exact)).bits != (bits | 0x8000U);
+    faults += Half(std::nextafter(tie, 0.0F)).bits != bits;
+    faults += Half(tie).bits != bits + bits % 2;
+    faults += Half(std::nextafter(tie, HUGE_VALF)).bits != bits + 1;
+  }
+  faults += static_cast<float>(Half(-HUGE_VALF)) != -HUGE_VALF;
+  faults += !std::isnan(static_cast<float>(Half(std::bit_cast<float>(0x7f800001U))));
+  return faults;
+}
+
+moments moments_of(std::initializer_list<double> values) {
+  moments total;
+  for (const double value : values) total.add(value);
+  return total;
+}
+
+}  // namespace
+
+TEST_CASE("every half float converts exactly, and every tie rounds to even") {
+  CHECK(conversion_faults<float16>(10, 15, 0x7c00) == 0);
+  CHECK(conversion_faults<bfloat16>(7, 127, 0x7f80) == 0);
+}
+
+TEST_CASE("exp is within 2 ulp over the whole range of float") {
+  std::int64_t worst = 0;
+  for (std::uint64_t bits = 0; bits <= 0xffffffffU; bits += 4099) {
+    const auto x = std::bit_cast<float>(static_cast<std::uint32_t>(bits));
+    if (std::isnan(x)) continue;
+    const auto exact = static_cast<float>(std::exp(static_cast<double>(x)));
+    worst = std::max(worst, std::abs(std::int64_t{std::bit_cast<std::int32_t>(math::exp(x))} -
+                                     std::bit_cast<std::int32_t>(exact)));
+  }
+  CHECK(worst <= 2);
+  CHECK(math::exp(0.0F) == 1);
+  CHECK(math::exp(-HUGE_VALF) == 0);
+  CHECK(math::exp(HUGE_VALF) == HUGE_VALF);
+  CHECK(std::isnan(math::exp(NAN)));
+  CHECK(std::isnan(math::exp(-NAN)));
+}
+
+TEST_CASE("moments merge across ranks, one of them empty") {
+  moments total = moments_of({1, 2});
+  total.merge(moments_of({}));
+  total.merge(moments_of({3, 10}));
+  CHECK(total.count == 4);
+  CHECK(total.mean == 4);
+  CHECK_THAT(total.sample_variance(), WithinULP(50.0 / 3, 2));
+  CHECK_THAT((10 - total.mean) / std::sqrt(total.sample_variance() + 1e-8),
+             WithinAbs(1.469694, 1e-6));
+}
