@@ -42,7 +42,9 @@ void measure(const std::string& type, const std::vector<float>& drawn) {
   std::vector<contender> contenders{{"plain read", [&] { for_each_row(rows, read); }},
                                     {"calibrant", forward, &entropy}};
   const auto add_rival = [&](const char* name, auto of_row) {
-    const auto one = [&, of_row](index_t row) { entropy.data()[row] = of_row(row_of(row)).entropy; };
+    const auto one = [&, of_row](index_t row) {
+      entropy.data()[row] = of_row(row_of(row)).entropy;
+    };
     contenders.push_back({name, [one] { for_each_row(rows, one); }, &entropy});
   };
   if constexpr (std::is_same_v<T, float>) {
@@ -77,7 +79,8 @@ void report_scratch(const std::vector<float>& logits) {
   backend::cpu fresh;
   const std::vector<int> tokens(rows);
   std::vector<float> entropy(rows);
-  token_stats{}(fresh, reshape(logits, {rows, vocabulary}), tokens, output::entropy = entropy).get();
+  token_stats{}(fresh, reshape(logits, {rows, vocabulary}), tokens, output::entropy = entropy)
+      .get();
   remark("Token statistics took " + std::to_string(fresh.scratch_bytes() / 1024) +
          " KiB of scratch memory.");
 }

@@ -48,7 +48,9 @@ void warm_up_and_cross_check(const std::string& job, const std::vector<contender
     each.run();
     if (each.answer == nullptr) continue;
     if (first.empty()) first = *each.answer;
-    const auto agree = [](float a, float b) { return std::abs(a - b) <= 2e-3F * (1 + std::abs(a)); };
+    const auto agree = [](float a, float b) {
+      return std::abs(a - b) <= 2e-3F * (1 + std::abs(a));
+    };
     if (!std::equal(first.begin(), first.end(), each.answer->begin(), agree)) {
       throw std::runtime_error(job + ": " + each.name + " gives another answer");
     }

@@ -1,4 +1,4 @@
-// Token-level pipelines on padded rows, each masked after three quarters to all of its length.
+// Token-level pipelines on padded rows, with so little padding that none of it is skipped.
 #include <cstdint>
 #include <vector>
 
@@ -23,7 +23,7 @@ auto matrix(auto& values) {
 
 std::vector<std::uint8_t> make_mask() {
   std::vector<std::uint8_t> mask;
-  for (const float length : uniform(rows, 0.75F * tokens, tokens, 2)) {
+  for (const float length : uniform(rows, tokens - 63, tokens, 2)) {
     mask.resize(mask.size() + static_cast<std::size_t>(length), 1);
     mask.resize(mask.size() + tokens - static_cast<std::size_t>(length), 0);
   }

@@ -68,6 +68,20 @@ TEST_CASE("exp is within 2 ulp over the whole range of float") {
   CHECK(std::isnan(math::exp(-NAN)));
 }
 
+TEST_CASE("the exponential for weights is within 2e-7, and never leaves 0 to 1") {
+  double worst = 0;
+  bool in_range = true;
+  for (std::uint64_t bits = 0; bits <= 0xffffffffU; bits += 1021) {
+    const auto x = std::bit_cast<float>(static_cast<std::uint32_t>(bits));
+    if (std::isnan(x)) continue;
+    const double weight = detail::exp_of_minus(x);
+    worst = std::max(worst, std::abs(weight - std::exp(-std::max<double>(x, 0))));
+    in_range = in_range && weight >= 0 && weight <= 1;
+  }
+  CHECK(worst <= 2e-7);
+  CHECK(in_range);
+}
+
 TEST_CASE("moments merge across ranks, one of them empty") {
   moments total = moments_of({1, 2});
   total.merge(moments_of({}));

@@ -31,24 +31,26 @@ struct gae_body : consuming_body<Signal, Real, HasValues ? 2 : 1> {
     weight = math::is_missing(final_reward.value) ? 0 : 1;
   }
 
+  [[nodiscard]] CALIBRANT_INLINE double decay() const { return gamma * lambda; }
+
   [[nodiscard]] CALIBRANT_INLINE double last_carry() const {
     return weight == 0 ? 0 : final_reward.value + gamma * bootstrap.value;
   }
 
   template <class Inputs, class Sink>
-  CALIBRANT_INLINE void operator()(const Inputs& inputs, Real carried, Sink& sink) const {
-    const Real given = this->advance(inputs, carried, sink);
+  CALIBRANT_INLINE void operator()(const Inputs& inputs, Sink& sink) const {
+    const Real given = this->value_of(inputs, sink);
     const double reward = math::select(math::is_missing(given), Real{0}, given);
     if constexpr (HasValues) {
       check_inputs<own_reads, Signal::reads::size>(inputs, sink);
       const double value = inputs[Signal::reads::size];
       // Only a rollout's reward, which comes with no token signal, can leave a row without weight.
       const double used = Signal::length > 0 ? value : weight * value;
-      sink.pass_left(gamma * lambda, gamma * lambda * reward + gamma * (1 - lambda) * used);
+      sink.pass_left(gamma * lambda * reward + gamma * (1 - lambda) * used);
       sink.write(0, reward - used);
       sink.write(1, Signal::length > 0 ? reward : value - used);
     } else {
-      sink.pass_left(gamma, gamma * reward);
+      sink.pass_left(gamma * reward);
       sink.write(0, reward);
     }
   }

@@ -20,7 +20,6 @@ template <class Factor>
 struct token_weight_step : token_step {
   using reads = typename Factor::reads;
   static constexpr bool observes = true;
-  static constexpr bool stands_alone = true;
 
   Factor factor;
 
@@ -56,18 +55,18 @@ struct rollout_weights {
 };
 
 /// A rollout enters its group if it has both a reward and a token reward.
-template <class Factor>
+template <class Factor, class Totals>
 struct scored_plan {
   using member = scored_rollout;
   using summary = double;
 
   Factor factor;
   const double* rewards;
-  row_sums<2> token_rewards;
+  Totals token_rewards;
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE scored_rollout load(index_t row) const {
-    const array<double, 2> total = token_rewards.of(row);
-    return {rewards[row], total[1] / math::max(total[0], 1.0), total[0]};
+    const ratio total = token_rewards.of(row);
+    return {rewards[row], total.sum / math::max(total.count, 1.0), total.count};
   }
   CALIBRANT_HOST_DEVICE static bool absorb(scored_rollout& first, const scored_rollout& later) {
     first.tokens += later.tokens;
@@ -131,18 +130,27 @@ class reliability_product {
 
   template <class Context, class Signal>
   auto run(Context& work, const Signal& rewards) const {
-    detail::row_weight_step<typename Context::real> rows{{}, {nullptr, 1}};
-    std::apply(
-        [&](const auto&... factors) {
-          (weigh_rows(work, rewards, factors, rows.weight.by_row), ...);
-        },
-        factors_);
-    return weigh_tokens(detail::then(rewards, rows));
+    if constexpr (traits.needs_groups) {
+      return weigh(work, detail::stored_tokens{}, detail::store_and_sum_rows(work, rewards));
+    } else {
+      return weigh(work, rewards, detail::no_signal{});
+    }
   }
 
  private:
-  template <class Context, class Signal, class Factor>
-  static void weigh_rows(Context& work, const Signal& rewards, const Factor& factor,
+  template <class Context, class Signal, class Totals>
+  auto weigh(Context& work, const Signal& rewards, const Totals& totals) const {
+    detail::row_weight_step<typename Context::real> rows{{}, {nullptr, 1}};
+    std::apply(
+        [&](const auto&... factors) {
+          (weigh_rows(work, totals, factors, rows.weight.by_row), ...);
+        },
+        factors_);
+    return detail::then(weigh_tokens(rewards), rows);
+  }
+
+  template <class Context, class Totals, class Factor>
+  static void weigh_rows(Context& work, const Totals& totals, const Factor& factor,
                          const double*& product) {
     const auto multiply = [&]<class Weights>(const Weights& weights) {
       product = detail::map_rollouts(
@@ -152,9 +160,9 @@ class reliability_product {
     };
     if constexpr (group_factor<Factor>) {
       multiply(detail::summarize_groups(
-          work, detail::scored_plan<Factor>{
-                    factor, detail::rollout_column<detail::name_of<column::reward>>(work),
-                    detail::count_and_sum_rows(work, rewards)}));
+          work,
+          detail::scored_plan<Factor, Totals>{
+              factor, detail::rollout_column<detail::name_of<column::reward>>(work), totals}));
     } else if constexpr (rollout_factor<Factor>) {
       multiply(detail::rollout_weights<Factor>{
           factor, detail::load_columns(work, typename Factor::reads{})});

@@ -39,6 +39,10 @@ inline void check_setting(const char* name, double value, const domain& range) {
 
 namespace detail {
 
+inline constexpr domain anything{.lowest = -std::numeric_limits<double>::infinity(),
+                                 .highest = std::numeric_limits<double>::infinity(),
+                                 .may_be_missing = true};
+
 /// A bound in Real. A finite one stays finite, or infinities would pass.
 template <class Real>
 constexpr Real narrow_bound(double bound) {
@@ -52,6 +56,10 @@ template <class Owner, class Real>
 inline constexpr Real lowest_of = narrow_bound<Real>(Owner::accepted.lowest);
 template <class Owner, class Real>
 inline constexpr Real highest_of = narrow_bound<Real>(Owner::accepted.highest);
+template <class Real>
+inline constexpr Real infinite = std::numeric_limits<Real>::infinity();
+template <class Real>
+inline constexpr Real largest = std::numeric_limits<Real>::max();
 template <class Owner>
 inline constexpr bool allows_missing = Owner::accepted.may_be_missing;
 
@@ -60,10 +68,12 @@ template <class Owner, class Real>
 CALIBRANT_INLINE bool rejects(Real value) {
   constexpr Real lowest = lowest_of<Owner, Real>;
   constexpr Real highest = highest_of<Owner, Real>;
-  if constexpr (lowest == -highest) {
-    return allows_missing<Owner> ? math::abs(value) > highest : !(math::abs(value) <= highest);
+  if constexpr (allows_missing<Owner> && lowest == -infinite<Real>) {
+    return highest != infinite<Real> && value > highest;
+  } else if constexpr (lowest == -highest && highest == largest<Real>) {
+    return allows_missing<Owner> ? math::abs(value) > highest : !math::is_finite(value);
   } else if constexpr (allows_missing<Owner>) {
-    return math::either(value<lowest, value> highest);
+    return math::either(lowest > value, value > highest);
   } else {
     return !math::both(value >= lowest, value <= highest);
   }

@@ -11,7 +11,8 @@ namespace calibrant::detail {
 /// Names the call's first output where a stage reads back what an earlier one stored there.
 struct stored_signal {
   static constexpr const char* text = "the estimator's result";
-  static constexpr domain accepted = accepts::finite;
+  /// It was checked when it was written.
+  static constexpr domain accepted = anything;
 };
 
 template <class Real, class Name, class View>

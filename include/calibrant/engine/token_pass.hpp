@@ -9,13 +9,14 @@
 namespace calibrant::detail {
 
 /// A token body is the arithmetic of one pass. It derives from this, and adds `reads`, its
-/// columns, and `operator()(inputs, carried, sink)`, which gets one value of each and calls:
+/// columns, and `operator()(inputs, sink)`, which gets one value of each and calls:
 ///   sink.flag_input(i, bad), sink.flag_rule(i, broken)
 ///   sink.count(i, yes), sink.add(i, value)      for sum i
 ///   sink.write(i, value)                        for output i
-///   sink.pass_left(decay, gain)                 in a scan only
+///   sink.pass_left(gain)                        in a scan only
 /// A scan adds the carry from the token's right to each written value, and hands
-/// `decay * carry + gain` on. A masked token arrives as zeros, and its calls have no effect.
+/// `body.decay() * carry + gain` on; it starts from `body.last_carry()`.
+/// A masked token arrives as zeros, and its calls have no effect.
 template <class Real, class Sum, int Outputs, int Sums, int Rules = 0>
 struct token_body {
   using real = Real;
@@ -24,9 +25,6 @@ struct token_body {
   static constexpr int sum_count = Sums;
   static constexpr int rule_count = Rules;
   static constexpr bool may_write_missing = false;
-  /// `carried = advance<Phase>(inputs, carried, sink)` runs for each of these before the call.
-  /// A CPU gives each phase a loop of its own: one long chain of operations would stall it.
-  static constexpr int early_phases = 0;
 
   /// Called on a copy before each segment, to load what belongs to the row.
   CALIBRANT_INLINE void enter(index_t /*row*/) {}
@@ -53,17 +51,6 @@ template <class Body, class Real>
 CALIBRANT_INLINE bool is_bad_output(Real output) {
   return Body::may_write_missing ? math::abs(output) == math::infinity<Real>()
                                  : !math::is_finite(output);
-}
-
-/// All of a body's phases on one token.
-template <int Phase = 0, class Body, class Inputs, class Sink>
-CALIBRANT_INLINE void run_phases(const Body& body, const Inputs& inputs, Sink& sink,
-                                 typename Body::real carried = 0) {
-  if constexpr (Phase < Body::early_phases) {
-    run_phases<Phase + 1>(body, inputs, sink, body.template advance<Phase>(inputs, carried, sink));
-  } else {
-    body(inputs, carried, sink);
-  }
 }
 
 template <class Real, class Mask, int Inputs, int Outputs, int Rules>
@@ -97,7 +84,7 @@ struct token_pass {
                                           const Body& body) const {
     if (!is_active(part, token)) return;
     reporting_sink sink{first_check, part.row, token, load(part, token)};
-    run_phases(body, sink.values, sink);
+    body(sink.values, sink);
   }
 
   CALIBRANT_HOST_DEVICE void report_output(const segment& part, index_t token) const {
@@ -120,7 +107,7 @@ struct token_pass {
     CALIBRANT_INLINE void count(int /*sum*/, bool /*yes*/) const {}
     CALIBRANT_INLINE void add(int /*sum*/, double /*value*/) const {}
     CALIBRANT_INLINE void write(int /*output*/, double /*value*/) const {}
-    CALIBRANT_INLINE void pass_left(double /*decay*/, double /*gain*/) const {}
+    CALIBRANT_INLINE void pass_left(double /*gain*/) const {}
   };
 };
 

@@ -23,8 +23,6 @@ struct step_result {
 struct token_step {
   using reads = list<>;
   static constexpr bool observes = false;
-  /// Whether it is long enough to be worth a phase of its own.
-  static constexpr bool stands_alone = false;
 
   CALIBRANT_INLINE void enter(index_t /*row*/) {}
   [[nodiscard]] static check_text rule() { return {}; }
@@ -47,13 +45,11 @@ struct no_tokens {
   using reads = list<>;
   static constexpr int length = 0;
   static constexpr int sum_count = 0;
-  static constexpr int last_phase = 0;
-  static constexpr int next_phase = 0;
 
   CALIBRANT_INLINE void enter(index_t /*row*/) {}
-  template <int Phase, bool Observes, class Inputs, class Real, class Sink>
-  CALIBRANT_INLINE Real evaluate(const Inputs& /*inputs*/, Real carried, Sink& /*sink*/) const {
-    return carried;
+  template <class Real, bool Observes, class Inputs, class Sink>
+  CALIBRANT_INLINE Real evaluate(const Inputs& /*inputs*/, Sink& /*sink*/) const {
+    return 0;
   }
   void describe_rules(check_text* /*rules*/) const {}
   void add_figures(auto& /*work*/, const auto& /*sums*/) const {}
@@ -64,9 +60,6 @@ struct token_signal {
   using reads = join<typename Earlier::reads, typename Step::reads>;
   static constexpr int length = Earlier::length + 1;
   static constexpr int sum_count = Earlier::sum_count + (Step::observes ? 2 : 0);
-  static constexpr int last_phase =
-      Step::stands_alone ? Earlier::last_phase + 1 : Earlier::next_phase;
-  static constexpr int next_phase = last_phase + (Step::stands_alone ? 1 : 0);
 
   Earlier earlier;
   Step step;
@@ -76,23 +69,18 @@ struct token_signal {
     step.enter(row);
   }
 
-  /// Runs the steps of one phase on what the phase before it carried over. A pass that only looks
-  /// at the signal leaves the diagnostics to the one that Observes it.
-  template <int Phase, bool Observes, class Inputs, class Real, class Sink>
-  CALIBRANT_INLINE Real evaluate(const Inputs& inputs, Real carried, Sink& sink) const {
-    const Real signal = earlier.template evaluate<Phase, Observes>(inputs, carried, sink);
-    if constexpr (Phase == last_phase) {
-      // Not const: GCC 12 keeps a const struct in memory, and then cannot vectorise.
-      auto after = apply(signal, inputs, std::make_integer_sequence<int, Step::reads::size>{});
-      // Where the signal is missing, the columns of later steps may hold anything.
-      const bool present = !math::is_missing(signal);
-      check_inputs<typename Step::reads, Earlier::reads::size>(inputs, sink, present);
-      sink.flag_rule(Earlier::length, math::both(present, after.breaks_rule));
-      if constexpr (Observes && Step::observes) observe(after.observed, after.counted, sink);
-      return after.value;
-    } else {
-      return signal;
-    }
+  /// A pass that only looks at the signal leaves the diagnostics to the one that Observes it.
+  template <class Real, bool Observes, class Inputs, class Sink>
+  CALIBRANT_INLINE Real evaluate(const Inputs& inputs, Sink& sink) const {
+    const Real signal = earlier.template evaluate<Real, Observes>(inputs, sink);
+    // Not const: GCC 12 keeps a const struct in memory, and then cannot vectorise.
+    auto after = apply(signal, inputs, std::make_integer_sequence<int, Step::reads::size>{});
+    // Where the signal is missing, the columns of later steps may hold anything.
+    const bool present = !math::is_missing(signal);
+    check_inputs<typename Step::reads, Earlier::reads::size>(inputs, sink, present);
+    sink.flag_rule(Earlier::length, math::both(present, after.breaks_rule));
+    if constexpr (Observes && Step::observes) observe(after.observed, after.counted, sink);
+    return after.value;
   }
 
   void describe_rules(check_text* rules) const {
@@ -147,7 +135,6 @@ using stored_tokens = token_signal<no_tokens, stored_step>;
 template <class Signal, class Real, class Sum, int Outputs, int Sums, bool Observes>
 struct signal_body : token_body<Real, Sum, Outputs, Sums, Signal::length> {
   using reads = typename Signal::reads;
-  static constexpr int early_phases = Signal::last_phase;
 
   Signal signal;
 
@@ -155,10 +142,9 @@ struct signal_body : token_body<Real, Sum, Outputs, Sums, Signal::length> {
   CALIBRANT_INLINE void enter(index_t row) { signal.enter(row); }
   void describe_rules(check_text* rules) const { signal.describe_rules(rules); }
 
-  /// The last phase gives the signal's value.
-  template <int Phase = early_phases, class Inputs, class Sink>
-  CALIBRANT_INLINE Real advance(const Inputs& inputs, Real carried, Sink& sink) const {
-    return signal.template evaluate<Phase, Observes>(inputs, carried, sink);
+  template <class Inputs, class Sink>
+  CALIBRANT_INLINE Real value_of(const Inputs& inputs, Sink& sink) const {
+    return signal.template evaluate<Real, Observes>(inputs, sink);
   }
 };
 
@@ -172,8 +158,8 @@ struct store_body : consuming_body<Signal, Real, 1> {
   explicit store_body(const Signal& tokens) : consuming_body<Signal, Real, 1>(tokens) {}
 
   template <class Inputs, class Sink>
-  CALIBRANT_INLINE void operator()(const Inputs& inputs, Real carried, Sink& sink) const {
-    sink.write(0, this->advance(inputs, carried, sink));
+  CALIBRANT_INLINE void operator()(const Inputs& inputs, Sink& sink) const {
+    sink.write(0, this->value_of(inputs, sink));
   }
 };
 

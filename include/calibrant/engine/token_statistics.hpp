@@ -14,8 +14,8 @@ struct power_sums_body : signal_body<Signal, Real, double, 0, Centred ? 3 : 2, f
   double centre = 0;
 
   template <class Inputs, class Sink>
-  CALIBRANT_INLINE void operator()(const Inputs& inputs, Real carried, Sink& sink) const {
-    const Real value = this->advance(inputs, carried, sink);
+  CALIBRANT_INLINE void operator()(const Inputs& inputs, Sink& sink) const {
+    const Real value = this->value_of(inputs, sink);
     const bool present = !math::is_missing(value);
     sink.count(0, present);
     if constexpr (Centred) {
@@ -28,10 +28,41 @@ struct power_sums_body : signal_body<Signal, Real, double, 0, Centred ? 3 : 2, f
   }
 };
 
-/// For each row: how many tokens have a value, and their sum.
+/// Stores a signal, with its diagnostics, and adds two sums after theirs.
+template <class Signal, class Real>
+struct store_and_sum_body : signal_body<Signal, Real, double, 1, Signal::sum_count + 2, true> {
+  using signal_body<Signal, Real, double, 1, Signal::sum_count + 2, true>::signal_body;
+  static constexpr bool may_write_missing = true;
+
+  template <class Inputs, class Sink>
+  CALIBRANT_INLINE void operator()(const Inputs& inputs, Sink& sink) const {
+    const Real value = this->value_of(inputs, sink);
+    const bool present = !math::is_missing(value);
+    sink.write(0, value);
+    sink.count(Signal::sum_count, present);
+    sink.add(Signal::sum_count + 1, math::select(present, value, Real{0}));
+  }
+};
+
+/// For each row: the sum of its tokens that have a value, and their count.
+template <int Sums>
+struct row_totals {
+  row_sums<Sums> sums;
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE ratio of(index_t row) const {
+    const array<double, Sums> total = sums.of(row);
+    return {total[Sums - 1], total[Sums - 2]};
+  }
+};
+
+/// For a stage that needs row totals before it can go on. The signal continues as `stored_tokens`:
+/// that moves no more bytes than working it out again.
 template <class Context, class Signal>
-row_sums<2> count_and_sum_rows(Context& work, const Signal& signal) {
-  return walk_tokens(work, power_sums_body<Signal, typename Context::real, false>(signal));
+row_totals<Signal::sum_count + 2> store_and_sum_rows(Context& work, const Signal& signal) {
+  const auto sums = walk_tokens(work, store_and_sum_body<Signal, typename Context::real>(signal),
+                                {{as_stream(work.main_output())}});
+  signal.add_figures(work, sums);
+  return {sums};
 }
 
 /// Walks a segment twice, the second time from cache: squares about 0 would cancel.

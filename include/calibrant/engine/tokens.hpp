@@ -118,7 +118,7 @@ struct scan_row {
     const index_t row = pass.layout.rows - 1 - task;  // so that memory is read in one direction
     Body entered = body;
     entered.enter(row);
-    const auto total = team.scan(pass, pass.layout.whole_row(row), entered, entered.last_carry());
+    const auto total = team.scan(pass, pass.layout.whole_row(row), entered);
     team.once([&] { sums.store(row, total); });
   }
 };

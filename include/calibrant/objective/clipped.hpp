@@ -67,7 +67,7 @@ struct count_body : token_body<Real, Real, 0, 1> {
   using reads = list<>;
 
   template <class Inputs, class Sink>
-  CALIBRANT_INLINE void operator()(const Inputs& /*inputs*/, Real /*carried*/, Sink& sink) const {
+  CALIBRANT_INLINE void operator()(const Inputs& /*inputs*/, Sink& sink) const {
     sink.count(0, true);
   }
 };
@@ -138,7 +138,7 @@ struct loss_body : token_body<Real, double, 2, loss_sum::count> {
   }
 
   template <class Inputs, class Sink>
-  CALIBRANT_INLINE void operator()(const Inputs& inputs, Real /*carried*/, Sink& sink) const {
+  CALIBRANT_INLINE void operator()(const Inputs& inputs, Sink& sink) const {
     check_inputs<Reads>(inputs, sink);
     const Real logprob = inputs[0];
     const Real old_logprob = inputs[1];

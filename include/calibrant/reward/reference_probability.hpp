@@ -22,8 +22,7 @@ struct reference_body : token_body<Real, double, 0, 3> {
   bool sums_logarithms;
 
   template <class Sink>
-  CALIBRANT_INLINE void operator()(const array<Real, 2>& logprobs, Real /*carried*/,
-                                   Sink& sink) const {
+  CALIBRANT_INLINE void operator()(const array<Real, 2>& logprobs, Sink& sink) const {
     check_inputs<reads>(logprobs, sink);
     sink.count(0, true);
     unroll<2>([&](int i) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <calibrant/backend/cpu/isa.hpp>
-#include <calibrant/backend/cpu/token_loops.hpp>
+#include <calibrant/backend/cpu/token_scan.hpp>
 
 namespace calibrant::detail {
 
@@ -50,9 +50,9 @@ struct cpu_team {
   }
 
   template <class Pass, class Body>
-  [[nodiscard]] CALIBRANT_HOST_DEVICE auto scan(const Pass& pass, segment part, const Body& body,
-                                                double carry) const {
-    return dispatch<scan_blocks, Body::sum_count>(pass, part, body, carry);
+  [[nodiscard]] CALIBRANT_HOST_DEVICE auto scan(const Pass& pass, segment part,
+                                                const Body& body) const {
+    return dispatch<scan_blocks, Body::sum_count>(pass, part, body);
   }
 
  private:

@@ -1,0 +1,102 @@
+// The backward scan along a row, a block at a time.
+#pragma once
+
+#include <calibrant/backend/cpu/token_loops.hpp>
+
+namespace calibrant::detail {
+
+/// Solves carry[t] = gain[t] + decay · carry[t + 1] over a block.
+class block_recurrence {
+  static constexpr int step = 4;
+
+ public:
+  /// The entries past the block stay 0.
+  alignas(64) array<double, block_length + step> gain{};
+  /// Entry t leaves token t; the last comes in from the right.
+  alignas(64) array<double, block_length + 1> carry;
+
+  CALIBRANT_INLINE explicit block_recurrence(double decay)
+      : d1_(decay), d2_(d1_ * d1_), d3_(d2_ * d1_), d4_(d2_ * d2_) {}
+
+  /// Each carry follows from the one four tokens on, so four of them fill a vector.
+  __attribute__((always_inline)) void solve(all_lanes /*active*/, double incoming) {
+    using quad = double __attribute__((vector_size(step * sizeof(double))));
+    carry[block_length] = incoming;
+    quad later{incoming, incoming, incoming, incoming};
+    quad reach{d4_, d3_, d2_, d1_};
+#pragma GCC unroll 16
+    for (int t = block_length - step; t >= 0; t -= step) {
+      quad gains[step];
+      unroll<step>([&](int k) { std::memcpy(&gains[k], &gain[t + k], sizeof(quad)); });
+      later = (gains[0] + d1_ * gains[1] + d2_ * gains[2] + d3_ * gains[3]) + reach * later;
+      reach = quad{d4_, d4_, d4_, d4_};
+      std::memcpy(&carry[t], &later, sizeof later);
+    }
+  }
+
+  CALIBRANT_INLINE void solve(const block<lane_mask>& active, double incoming) {
+    carry[block_length] = incoming;
+    for (int t = block_length - 1; t >= 0; --t) {
+      incoming = math::select(active[t] != 0, d1_, 1.0) * incoming + kept_if(active[t], gain[t]);
+      carry[t] = incoming;
+    }
+  }
+
+ private:
+  double d1_, d2_, d3_, d4_;
+};
+
+template <class Body>
+struct scan_sink : lane_sink<Body> {
+  block_recurrence& recurrence;
+  array<block<double>, Body::output_count>& offsets;
+
+  CALIBRANT_INLINE void write(int i, double offset) { offsets[i][this->lane] = offset; }
+  CALIBRANT_INLINE void pass_left(double gain) { recurrence.gain[this->lane] = gain; }
+};
+
+struct scan_blocks {
+  template <class Pass, class Body>
+  CALIBRANT_INLINE static auto run(const Pass& pass, segment part, Body body) {
+    using real = typename Pass::real;
+    using loop = block_loop<Pass, Body, -1>;
+    array<double, Body::sum_count> totals{};
+    lane_sums<Body> sums{};
+    block_buffers<Pass> buffers;
+    block_recurrence recurrence(body.decay());
+    double carry = body.last_carry();
+    for (index_t number = divide_up(part.end, block_length) - 1; number >= 0; --number) {
+      typename loop::block_type tokens(pass, part, number * block_length, buffers);
+      if (buffers.active_count == 0) {
+        loop::clear(tokens);
+        continue;
+      }
+      block_counts<Body> integers;
+      block_outputs<Body> outputs;
+      array<block<double>, Body::output_count> offsets;
+      const auto scan_block = [&](const auto& active) __attribute__((always_inline)) {
+        loop::evaluate(tokens, body, active, sums, integers, [&](lane_sink<Body> sink) {
+          return scan_sink<Body>{sink, recurrence, offsets};
+        });
+        recurrence.solve(active, carry);
+        for (int lane = 0; lane < block_length; ++lane) {
+          walk_sink<Body> sink{{sums, integers, lane, active[lane]}, outputs};
+          unroll<Pass::output_count>([&](int i) {
+            sink.write(i, static_cast<real>(offsets[i][lane] + recurrence.carry[lane + 1]));
+          });
+        }
+      };
+      if (buffers.active_count == block_length) {
+        scan_block(all_lanes{});
+      } else {
+        scan_block(buffers.active);
+      }
+      carry = recurrence.carry[0];
+      loop::finish(tokens, body, outputs, integers, totals);
+    }
+    loop::add_lanes(sums, totals);
+    return totals;
+  }
+};
+
+}  // namespace calibrant::detail
