@@ -1,3 +1,7 @@
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
-include("${CMAKE_CURRENT_LIST_DIR}/calibrant-targets.cmake")
+if(NOT TARGET calibrant::calibrant)
+  include("${CMAKE_CURRENT_LIST_DIR}/calibrant-targets.cmake")
+  include("${CMAKE_CURRENT_LIST_DIR}/cuda-standard.cmake")
+  calibrant_require_cuda_20(calibrant::calibrant)
+endif()

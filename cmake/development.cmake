@@ -1,5 +1,6 @@
 # Settings for the project's own programs. None of them reaches a consumer.
 option(CALIBRANT_WERROR "Treat warnings in the project's own programs as errors" OFF)
+option(CALIBRANT_BUILD_CHECKS "Test what must and must not compile, and the package" ON)
 
 enable_testing()
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -10,11 +11,35 @@ add_library(calibrant_development INTERFACE)
 target_link_libraries(calibrant_development INTERFACE calibrant::calibrant)
 target_compile_options(calibrant_development INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wconversion>"
-  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${CALIBRANT_WERROR}>>:-Werror>")
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${CALIBRANT_WERROR}>>:-Werror>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=cross-execution-space-call>"
+  # This makes a register spill an error too.
+  "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${CALIBRANT_WERROR}>>:--Werror=all-warnings;-Xptxas=--warn-on-spills,--warning-as-error>")
 
 # calibrant_program(NAME SOURCES... [LINKS LIBRARIES...])
 function(calibrant_program name)
   cmake_parse_arguments(PARSE_ARGV 1 program "" "" LINKS)
   add_executable(${name} ${program_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE calibrant_development ${program_LINKS})
+endfunction()
+
+# A test that COMPILER, given FLAGS, refuses SOURCE with a first error that contains WORDS.
+function(must_not_compile name compiler source flags words)
+  add_test(NAME misuse.${name}
+           COMMAND ${CMAKE_COMMAND} -DCOMPILER=${compiler} -DINCLUDE=${PROJECT_SOURCE_DIR}/include
+                   "-DFLAGS=${flags}" -DSOURCE=${CMAKE_CURRENT_SOURCE_DIR}/${source}
+                   "-DWORDS=${words}" -P ${PROJECT_SOURCE_DIR}/test/misuse/check.cmake)
+endfunction()
+
+# One such test for each line "MISUSE == N  // WORDS" of SOURCE, which must otherwise compile.
+function(add_misuse_tests name compiler source flags)
+  add_library(no_misuse_${name} OBJECT ${source})
+  target_link_libraries(no_misuse_${name} PRIVATE calibrant_development)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  file(STRINGS ${source} misuses REGEX "MISUSE == ")
+  foreach(line IN LISTS misuses)
+    string(REGEX MATCH "== ([0-9]+) +// (.*)" parts "${line}")
+    must_not_compile(${name}.${CMAKE_MATCH_1} ${compiler} ${source}
+                     "${flags};-DMISUSE=${CMAKE_MATCH_1}" "${CMAKE_MATCH_2}")
+  endforeach()
 endfunction()

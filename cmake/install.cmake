@@ -12,5 +12,6 @@ install(EXPORT calibrant-targets NAMESPACE calibrant:: DESTINATION ${package_dir
 # A later release keeps every program of an earlier one working.
 write_basic_package_version_file(calibrant-config-version.cmake
                                  COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
-install(FILES cmake/calibrant-config.cmake ${PROJECT_BINARY_DIR}/calibrant-config-version.cmake
+install(FILES cmake/calibrant-config.cmake cmake/cuda-standard.cmake
+              ${PROJECT_BINARY_DIR}/calibrant-config-version.cmake
         DESTINATION ${package_directory})

@@ -1,5 +1,3 @@
-option(CALIBRANT_BUILD_CHECKS "Test what must and must not compile, and the package" ON)
-
 find_package(Catch2 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(xtensor REQUIRED)

@@ -12,24 +12,9 @@ calibrant_program(two_units link/first.cpp link/second.cpp)
 set_source_files_properties(link/second.cpp PROPERTIES COMPILE_OPTIONS "-O0;-UNDEBUG")
 add_test(NAME build.two_units COMMAND two_units)
 
-set(misuse ${CMAKE_CURRENT_SOURCE_DIR}/misuse/misuse.cpp)
-add_library(no_misuse OBJECT ${misuse})
-target_link_libraries(no_misuse PRIVATE calibrant_development)
-
-function(must_not_compile name flag words)
-  add_test(NAME misuse.${name}
-           COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DINCLUDE=${include}
-                   "-DFLAGS=-fsyntax-only;${flag}" -DSOURCE=${misuse} "-DWORDS=${words}"
-                   -P ${CMAKE_CURRENT_SOURCE_DIR}/misuse/check.cmake)
-endfunction()
-
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${misuse})
-file(STRINGS ${misuse} misuses REGEX "MISUSE == ")
-foreach(line IN LISTS misuses)
-  string(REGEX MATCH "== ([0-9]+) +// (.*)" parts "${line}")
-  must_not_compile(${CMAKE_MATCH_1} -DMISUSE=${CMAKE_MATCH_1} "${CMAKE_MATCH_2}")
-endforeach()
-must_not_compile(fast_math -ffast-math "without -ffast-math")
+add_misuse_tests(cpp ${CMAKE_CXX_COMPILER} misuse/misuse.cpp -fsyntax-only)
+must_not_compile(fast_math ${CMAKE_CXX_COMPILER} misuse/misuse.cpp "-fsyntax-only;-ffast-math"
+                 "without -ffast-math")
 
 foreach(how find_package add_subdirectory FetchContent)
   add_test(NAME package.${how}

@@ -142,9 +142,11 @@ struct token_stats {
                        detail::summarize_slice<logit, flag>{
                            logits, mask, detail::softmax_scale(temperature), by_slice, valid},
                        math::min(logits.length, logits.slice_length));
-    work.for_each(given.rows(), detail::merge_slices<logit, token, flag>{
-                                    logits, tokens, mask, part, temperature, by_slice, states,
-                                    work.add_check(detail::token_check)});
+    work.for_each_team(
+        given.rows(),
+        detail::merge_slices<logit, token, flag>{logits, tokens, mask, part, temperature, by_slice,
+                                                 states, work.add_check(detail::token_check)},
+        8 * logits.slices());
   }
 
   template <class Given>

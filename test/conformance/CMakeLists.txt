@@ -1,6 +1,9 @@
 set(cases
   groups.cpp logits_accuracy.cpp logits_edges.cpp main.cpp objective.cpp own_policies.cpp
   rollout_policies.cpp scans.cpp teacher_policies.cpp token_policies.cpp trac.cpp)
+set(conformance_cases ${cases} PARENT_SCOPE)
+
+option(CALIBRANT_EMULATED_WARP "Run the suite on the GPU's algorithms, on an emulated warp" OFF)
 
 add_library(conformance_reference STATIC reference.cpp sample.cpp)
 target_link_libraries(conformance_reference PRIVATE calibrant_development)
@@ -16,4 +19,9 @@ function(conformance_suite backend rig)
   endforeach()
 endfunction()
 
-conformance_suite(cpu cpu.hpp SOURCES ${cases} VARIANTS portable neon avx2 avx512)
+if(NOT CALIBRANT_CUDA)
+  conformance_suite(cpu cpu.hpp SOURCES ${cases} VARIANTS portable neon avx2 avx512)
+endif()
+if(CALIBRANT_EMULATED_WARP)
+  conformance_suite(warp emulated.hpp SOURCES ${cases} VARIANTS warp-forwards warp-backwards)
+endif()

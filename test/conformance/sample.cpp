@@ -76,9 +76,10 @@ rollouts make_sample(unsigned seed, int count, int longest) {
 
     int length = roll.one_in(3) ? longest - roll.below(longest / 2) : roll.below(4);
     if (i == 0) length = longest;
-    const bool all_masked = i == 4;
-    for (int t = 0; t < length; ++t)
-      add_token(row, roll, all_masked || (i % 2 == 1 && roll.one_in(5)));
+    for (int t = 0; t < length; ++t) {
+      const bool in_long_gap = i % 4 == 0 && (i == 4 || t / 200 % 3 == 1);
+      add_token(row, roll, in_long_gap || (i % 2 == 1 && roll.one_in(5)));
+    }
     add_reference(row, roll);
     rows.push_back(row);
   }

@@ -90,9 +90,9 @@ class cpu_runtime {
     launch(count, work, entry, [&, team = cpu_team{settings_.isa}](index_t i) { kernel(team, i); });
   }
 
-  template <class Less>
-  static void sort(index_t* rows, index_t count, const Less& less) {
-    if (!std::is_sorted(rows, rows + count, less)) std::sort(rows, rows + count, less);
+  template <class Key, class Less>
+  static void sort(Key* keys, index_t count, const Less& less) {
+    if (!std::is_sorted(keys, keys + count, less)) std::sort(keys, keys + count, less);
   }
 
  private:

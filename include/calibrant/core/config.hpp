@@ -11,6 +11,7 @@
 /// Marks a function that runs on the CPU and, under nvcc, on the GPU. Every policy needs it.
 #ifdef __CUDACC__
 #define CALIBRANT_HOST_DEVICE __host__ __device__
+#pragma nv_diag_suppress 1675  // nvcc passes `#pragma GCC unroll` on to the host, but warns of it
 #else
 #define CALIBRANT_HOST_DEVICE
 #endif

@@ -38,35 +38,42 @@ struct row_number_over {
   CALIBRANT_HOST_DEVICE index_t operator[](index_t row) const { return row / divisor; }
 };
 
-template <class Groups, class Episodes>
-struct seat_order {
-  Groups groups;
-  Episodes episodes;
+struct seat_key {
+  index_t group;
+  index_t episode;
+  index_t row;
+};
 
-  CALIBRANT_HOST_DEVICE bool operator()(index_t a, index_t b) const {
-    if (groups[a] != groups[b]) return groups[a] < groups[b];
-    return episodes[a] != episodes[b] ? episodes[a] < episodes[b] : a < b;
+struct seat_order {
+  CALIBRANT_HOST_DEVICE bool operator()(const seat_key& a, const seat_key& b) const {
+    if (a.group != b.group) return a.group < b.group;
+    return a.episode != b.episode ? a.episode < b.episode : a.row < b.row;
   }
 };
 
-struct seat_in_row_order {
-  index_t* row_at;
-  CALIBRANT_HOST_DEVICE void operator()(index_t seat) const { row_at[seat] = seat; }
+template <class Groups, class Episodes>
+struct make_seat_key {
+  Groups groups;
+  Episodes episodes;
+  seat_key* keys;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
+    keys[row] = {static_cast<index_t>(groups[row]), static_cast<index_t>(episodes[row]), row};
+  }
 };
 
-template <class Groups, class Episodes>
 struct mark_groups {
-  seat_order<Groups, Episodes> ids;
+  const seat_key* keys;
   group_table table;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t seat) const {
-    const index_t row = table.row_at[seat];
-    const bool leads = seat == 0 || ids.groups[table.row_at[seat - 1]] != ids.groups[row];
-    table.continues[seat] = !leads && ids.episodes[table.row_at[seat - 1]] == ids.episodes[row];
+    const seat_key own = keys[seat];
+    const bool leads = seat == 0 || keys[seat - 1].group != own.group;
+    table.row_at[seat] = own.row;
+    table.continues[seat] = !leads && keys[seat - 1].episode == own.episode;
     index_t end = leads ? seat : 0;
-    for (; leads && end < table.rollouts && ids.groups[table.row_at[end]] == ids.groups[row];
-         ++end) {
-      table.first_seat[table.row_at[end]] = seat;
+    for (; leads && end < table.rollouts && keys[end].group == own.group; ++end) {
+      table.first_seat[keys[end].row] = seat;
     }
     table.group_end[seat] = end;
   }
@@ -151,13 +158,13 @@ class group_index {
     table_ = {rollouts, words, words + rollouts, words + 2 * rollouts,
               reinterpret_cast<bool*>(words + 3 * rollouts)};
 
-    const detail::seat_order<Groups, Episodes> order{groups, episodes};
     detail::call<Backend> work(on);
-    work.for_each(rollouts, detail::seat_in_row_order{table_.row_at});
+    auto* const keys = work.template scratch<detail::seat_key>(rollouts);
+    work.for_each(rollouts, detail::make_seat_key<Groups, Episodes>{groups, episodes, keys});
     if constexpr (!std::is_same_v<Groups, detail::row_number_over>) {
-      if (rollouts > 1) on.runtime().sort(table_.row_at, rollouts, order);
+      if (rollouts > 1) on.runtime().sort(keys, rollouts, detail::seat_order{});
     }
-    work.for_each(rollouts, detail::mark_groups<Groups, Episodes>{order, table_});
+    work.for_each(rollouts, detail::mark_groups{keys, table_});
   }
 
   typename Backend::runtime_type::buffer memory_;

@@ -5,7 +5,7 @@
 //   scratch(bytes), make_buffer()    memory for this call, and memory to keep
 //   launch(n, work, gate, f)         f(i) for each i below n
 //   launch_teams(n, work, gate, f)   f(team, i), where a team is a CPU core's lanes or a warp
-//   sort(rows, n, less)
+//   sort(keys, n, less)
 #pragma once
 
 #include <cstddef>

@@ -110,7 +110,7 @@ struct estimate_in_group {
 template <class Context, class Estimator>
 rollout_signal estimate_in_groups(Context& work, const Estimator& estimator, rollout_signal rewards,
                                   const group_summaries<reward_group>& groups) {
-  return {map_rollouts(
+  return rollout_signal{map_rollouts(
       work, estimate_in_group<Estimator>{
                 estimator, rewards.values, groups, work.add_tally("flat_groups", work.rollouts()),
                 work.add_check(variance_overflow),

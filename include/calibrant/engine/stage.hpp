@@ -104,7 +104,7 @@ struct rollout_calibrator_stage {
   Policy policy;
 
   rollout_signal run(auto& work, rollout_signal rewards) const {
-    return {map_rollouts(
+    return rollout_signal{map_rollouts(
         work, compute{policy, rewards.values, load_columns(work, reads{}),
                       work.add_check({"the calibrated reward", accepts::finite.description})})};
   }

@@ -64,21 +64,27 @@ struct merge_slices {
   by_row<softmax_state> states;
   check known_token;
 
-  CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
-    softmax_state state;
-    state.masked = is_masked(mask, row);
-    if (!state.masked) {
-      const index_t slices = logits.slices();
-      for (index_t i = 0; i < slices; ++i) state.merge(by_slice[row * slices + i]);
-      state.entries = logits.length;
-      const auto token = static_cast<index_t>(tokens[row]);
-      if (!part.knows(token)) {
-        known_token.report(row, 0, cause::out_of_range);
-      } else if (token >= part.first && token - part.first < logits.length) {
-        state.chosen = static_cast<float>(logits.row(row)[token - part.first]) / temperature;
-      }
+  template <class Team>
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t row) const {
+    const bool masked = is_masked(mask, row);
+    const index_t first = row * logits.slices();
+    softmax_state state = team.template merge_range<softmax_state>(
+        first, masked ? first : first + logits.slices(), [&](index_t i) { return by_slice[i]; });
+    state.masked = masked;
+    team.once([&] {
+      if (!masked) add_token(row, state);
+      states[row] = state;
+    });
+  }
+
+  CALIBRANT_HOST_DEVICE void add_token(index_t row, softmax_state& state) const {
+    state.entries = logits.length;
+    const auto token = static_cast<index_t>(tokens[row]);
+    if (!part.knows(token)) {
+      known_token.report(row, 0, cause::out_of_range);
+    } else if (token >= part.first && token - part.first < logits.length) {
+      state.chosen = static_cast<float>(logits.row(row)[token - part.first]) / temperature;
     }
-    states[row] = state;
   }
 };
 

@@ -27,7 +27,8 @@ class block_recurrence {
 #pragma GCC unroll 16
     for (int t = block_length - step; t >= 0; t -= step) {
       quad gains[step];
-      unroll<step>([&](int k) { std::memcpy(&gains[k], &gain[t + k], sizeof(quad)); });
+#pragma GCC unroll 4
+      for (int k = 0; k < step; ++k) std::memcpy(&gains[k], &gain[t + k], sizeof(quad));
       later = (gains[0] + d1_ * gains[1] + d2_ * gains[2] + d3_ * gains[3]) + reach * later;
       reach = quad{d4_, d4_, d4_, d4_};
       std::memcpy(&carry[t], &later, sizeof later);

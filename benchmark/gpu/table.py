@@ -1,0 +1,134 @@
+"""Times the CUDA back end beside a copy, torch.compile and TRL's kernel: table.py GPU_JOBS.so
+
+TRL's row appears if its package is on the Python path; an unpacked wheel is enough.
+"""
+
+import ctypes
+import importlib.util
+import runpy
+import statistics
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+VOCABULARY = 151_936
+Job = Callable[[], object]
+
+
+class Library:
+    def __init__(self, path: str) -> None:
+        self.jobs = ctypes.CDLL(path)
+        self.jobs.state_bytes.restype = ctypes.c_int64
+
+    def bind(self, name: str, *arguments: int | torch.Tensor) -> Job:
+        """Runs the job once, and returns a function that runs it again."""
+
+        def run() -> None:
+            words = [x if isinstance(x, int) else x.data_ptr() for x in arguments]
+            self.jobs[name](*map(ctypes.c_int64, words))
+
+        run()
+        self.jobs.check_last()
+        return run
+
+
+def milliseconds(job: Job, calls: int = 10) -> float:
+    start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+    job()
+    start.record()
+    for _ in range(calls):
+        job()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / calls
+
+
+def compare(title: str, moved_bytes: int, jobs: dict[str, Job]) -> None:
+    """The yardstick is a copy that reads and writes `moved_bytes` in all."""
+    source = torch.zeros(moved_bytes // 2, dtype=torch.uint8)
+    target = torch.empty_like(source)
+    jobs = {"copy": lambda: target.copy_(source), **jobs}
+    turns = [{name: milliseconds(job) for name, job in jobs.items()} for _ in range(7)]
+    times = {name: statistics.median(turn[name] for turn in turns) for name in jobs}
+    for name, taken in times.items():
+        print(
+            f"| {title if name == 'copy' else '':46} | {name:13} | {taken:7.3f} "
+            f"| {moved_bytes / taken / 1e6:6.0f} | {taken / times['copy']:5.2f} |",
+            flush=True,
+        )
+
+
+def in_pytorch(logits: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    logprobs = logits.float().log_softmax(-1)
+    return logprobs.gather(1, tokens[:, None])[:, 0], -(logprobs.exp() * logprobs).sum(-1)
+
+
+def rivals() -> dict[str, Any]:
+    found: dict[str, Any] = {"torch.compile": torch.compile(in_pytorch, dynamic=False)}
+    trl = importlib.util.find_spec("trl")
+    if trl is not None and trl.origin is not None:
+        # The one file, which needs none of TRL's own dependencies.
+        kernel = Path(trl.origin).parent / "kernels" / "logprob_entropy.py"
+        if kernel.exists():
+            found["TRL"] = runpy.run_path(str(kernel))["selective_log_softmax_and_entropy"]
+    return found
+
+
+def measure_logits(library: Library, rows: int, others: dict[str, Any]) -> None:
+    logits = torch.randn(rows, VOCABULARY, dtype=torch.bfloat16).mul_(4)
+    tokens = torch.randint(VOCABULARY, (rows,))
+    logprobs, entropy, ones = torch.empty(rows), torch.empty(rows), torch.ones(rows)
+    states = torch.empty(rows * library.jobs.state_bytes(), dtype=torch.uint8)
+    gradient = torch.empty_like(logits)
+    given = (rows, VOCABULARY, logits, tokens)
+    forward = {"calibrant": library.bind("forward", *given, logprobs, entropy, states)}
+    backward = {"calibrant": library.bind("backward", *given, states, ones, gradient)}
+
+    last = logits[-4:].float().requires_grad_()
+    wanted = in_pytorch(last, tokens[-4:])
+    torch.testing.assert_close((logprobs[-4:], entropy[-4:]), wanted, atol=1e-4, rtol=0)
+    (wanted_gradient,) = torch.autograd.grad(wanted, last, (ones[-4:], ones[-4:]))
+    torch.testing.assert_close(gradient[-4:].float(), wanted_gradient, atol=1e-5, rtol=2**-7)
+
+    leaf = logits.detach().requires_grad_()
+
+    def add_rival(name: str, rival: Any) -> None:
+        outputs = rival(leaf, tokens)
+        forward[name] = lambda: rival(logits, tokens)
+        backward[name] = lambda: torch.autograd.grad(outputs, leaf, (ones, ones), retain_graph=True)
+
+    for name, rival in others.items():
+        add_rival(name, rival)
+    compare(f"Token statistics, {rows} x {VOCABULARY} bfloat16", logits.nbytes, forward)
+    compare("Their backward pass", 2 * logits.nbytes, backward)
+
+
+def measure_trac(library: Library, rows: int, tokens: int) -> None:
+    rewards, pass_rates = torch.rand(rows).round(), torch.full((rows,), 0.75)
+    mask = torch.ones(rows, tokens, dtype=torch.bool)
+    student, teacher, entropy = (scale * torch.rand(rows, tokens) for scale in (-8, -8, 4))
+    columns = (mask, student, teacher, entropy, torch.empty(rows, tokens))
+    job = library.bind("trac", rows, tokens, rewards, pass_rates, *columns)
+    compare(f"TRAC, {rows} x {tokens}", sum(x.nbytes for x in columns), {"calibrant": job})
+
+
+def main() -> None:
+    torch.set_default_device("cuda")
+    # The compiled backward pass runs many times on one forward pass.
+    importlib.import_module("torch._functorch.config").__setattr__("donated_buffer", False)
+    library, others = Library(sys.argv[1]), rivals()
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, medians of 7 turns\n")
+    print(f"| {'Job':46} | {'Code':13} | {'ms':>7} | {'GB/s':>6} | Ratio |")
+    print(f"|{'-' * 48}|{'-' * 15}|--------:|-------:|------:|")
+    measure_trac(library, 8192, 4096)
+    measure_logits(library, 8192, others)
+    measure_logits(library, 64, others)
+    if "TRL" not in others:
+        print("\nTRL's kernel was not measured: its package is not on the Python path.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+// The CUDA back end, for files that nvcc compiles. A call enqueues its work and returns.
+// Compiled and emulated, not yet run on a GPU.
+#pragma once
+
+// A policy without CALIBRANT_HOST_DEVICE would only draw a warning, and give an empty kernel.
+#pragma nv_diag_error 20011, 20013, 20014, 20015
+
+#include <cstddef>
+#include <memory>
+
+#include <cub/device/device_merge_sort.cuh>
+
+#include <calibrant/backend/cuda/kernels.cuh>
+#include <calibrant/backend/cuda/resources.cuh>
+#include <calibrant/detail/arena.hpp>
+
+namespace calibrant {
+namespace detail {
+
+class cuda_runtime {
+ public:
+  using buffer = device_buffer;
+  static constexpr index_t logit_slice_length = warp_slice_length;
+
+  struct receipt {
+    std::shared_ptr<mailbox> box;
+    [[nodiscard]] const report& wait() const { return box->wait(); }
+  };
+
+  explicit cuda_runtime(cudaStream_t stream) : stream_(stream), device_(current_device()) {}
+
+  cuda_runtime(const cuda_runtime&) = delete;
+  cuda_runtime& operator=(const cuda_runtime&) = delete;
+
+  [[nodiscard]] cudaStream_t stream() const { return stream_; }
+  [[nodiscard]] std::size_t scratch_bytes() const { return arena_.capacity(); }
+
+  report* begin_call() {
+    if (current_device() != device_) {
+      fail("this back end was made on GPU ", device_, ", but GPU ", current_device(),
+           " is current");
+    }
+    arena_.rewind();
+    report_ = static_cast<report*>(scratch(sizeof(report)));
+    static_assert(no_fault == ~status_word{0});
+    check_cuda(cudaMemsetAsync(report_, 0xff, sizeof(report), stream_), "start a call");
+    return report_;
+  }
+
+  [[nodiscard]] receipt end_call() {
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    check_cuda(cudaStreamIsCapturing(stream_, &capture), "query the stream");
+    const receipt pending{mailboxes_.take(capture != cudaStreamCaptureStatusNone)};
+    pending.box->post(report_, stream_);
+    return pending;
+  }
+
+  static buffer make_buffer(std::size_t bytes) { return buffer(bytes); }
+  void* scratch(std::size_t bytes) { return arena_.take(bytes, make_buffer); }
+
+  template <class Kernel>
+  void launch(index_t count, index_t /*work*/, gate entry, const Kernel& kernel) {
+    enqueue<1>(count, entry, kernel);
+  }
+
+  template <class Kernel>
+  void launch_teams(index_t count, index_t /*work*/, gate entry, const Kernel& kernel) {
+    enqueue<warp_size>(count, entry, kernel);
+  }
+
+  template <class Key, class Less>
+  void sort(Key* keys, index_t count, const Less& less) {
+    std::size_t bytes = 0;
+    const auto run = [&](void* room) {
+      check_cuda(cub::DeviceMergeSort::SortKeys(room, bytes, keys, count, less, stream_), "sort");
+    };
+    run(nullptr);
+    run(scratch(bytes));
+  }
+
+ private:
+  static int current_device() {
+    int device = 0;
+    check_cuda(cudaGetDevice(&device), "find a GPU");
+    return device;
+  }
+
+  template <int Threads, class Kernel>
+  void enqueue(index_t count, gate entry, const Kernel& kernel) {
+    constexpr index_t most_blocks = 0x7fffffff;
+    cudaLaunchConfig_t shape{};
+    shape.gridDim =
+        static_cast<unsigned>(math::min(divide_up(count, block_threads / Threads), most_blocks));
+    shape.blockDim = block_threads;
+    shape.stream = stream_;
+    check_cuda(cudaLaunchKernelEx(&shape, run_items<Threads, Kernel>, count, entry, kernel),
+               "launch a kernel");
+  }
+
+  cudaStream_t stream_;
+  int device_;
+  mailbox_pool mailboxes_;
+  arena<buffer> arena_;
+  report* report_ = nullptr;
+};
+
+}  // namespace detail
+
+namespace backend {
+
+/// Works on one stream of the current device, and owns the scratch memory of its calls: a warm call
+/// allocates nothing. It must outlive any graph that captured a call. Throws `cuda_error`.
+class cuda {
+ public:
+  using space = device_memory;
+  using runtime_type = detail::cuda_runtime;
+
+  explicit cuda(cudaStream_t stream = nullptr) : runtime_(stream) {}
+
+  [[nodiscard]] cudaStream_t stream() const { return runtime_.stream(); }
+  [[nodiscard]] std::size_t scratch_bytes() const { return runtime_.scratch_bytes(); }
+
+  /// For the library's engines.
+  runtime_type& runtime() { return runtime_; }
+
+ private:
+  runtime_type runtime_;
+};
+
+}  // namespace backend
+}  // namespace calibrant

@@ -1,0 +1,96 @@
+// A team on the GPU: the 32 lanes of a warp.
+#pragma once
+
+#include <calibrant/backend/warp/token_tile.hpp>
+
+namespace calibrant::detail {
+
+/// x ↦ gain + decay·x
+struct affine_map {
+  double decay;
+  double gain;
+};
+
+template <class Warp>
+struct warp_team {
+  template <class Action>
+  CALIBRANT_INLINE void once(const Action& action) const {
+    Warp::once(action);
+  }
+
+  template <class T, class Load>
+  [[nodiscard]] CALIBRANT_INLINE T merge_range(index_t begin, index_t end, const Load& load) const {
+    lanes_of<Warp, T> totals{};
+    Warp::each([&](int lane) {
+      for (index_t i = begin + lane; i < end; i += warp_size) totals[lane].merge(load(i));
+    });
+    return reduce_lanes<Warp>(totals, [](T& total, const T& other) { total.merge(other); });
+  }
+
+  template <class Pass, class Body>
+  [[nodiscard]] CALIBRANT_INLINE auto walk(const Pass& pass, segment part, const Body& body) const {
+    lanes_of<Warp, lane_totals<Body>> totals{};
+    Warp::each([&](int lane) {
+      unsigned active = active_bits(pass, part, part.begin + lane);
+      for (index_t first = part.begin + lane; first < part.end; first += tile_length) {
+        token_tile<Pass, Body, typename Pass::real> tile{first, active};
+        // A tile early, so that no load waits for its mask.
+        active = active_bits(pass, part, first + tile_length);
+        tile.evaluate(pass, part, body, totals[lane]);
+        tile.store(pass, part, body);
+      }
+    });
+    return add_up_lanes<Warp, Body>(totals);
+  }
+
+  template <class Pass, class Body>
+  [[nodiscard]] CALIBRANT_INLINE auto scan(const Pass& pass, segment part, const Body& body) const {
+    lanes_of<Warp, lane_totals<Body>> totals{};
+    double carry = body.last_carry();
+    for (index_t number = divide_up(part.end, tile_length) - 1; number >= 0; --number) {
+      lanes_of<Warp, token_tile<Pass, Body, double>> tiles{};
+      Warp::each([&](int lane) {
+        tiles[lane].first = number * tile_length + lane;
+        tiles[lane].active = active_bits(pass, part, tiles[lane].first);
+        tiles[lane].evaluate(pass, part, body, totals[lane]);
+      });
+      unroll<tile_depth>([&](int from_end) {
+        const int k = tile_depth - 1 - from_end;
+        lanes_of<Warp, affine_map> maps;
+        Warp::each([&](int lane) {
+          maps[lane] = {tiles[lane].is_active(k) ? body.decay() : 1, tiles[lane].gains[k]};
+        });
+        const auto from_right = carry_through(maps, carry);
+        Warp::each([&](int lane) {
+          unroll<Body::output_count>([&](int i) { tiles[lane].outputs[k][i] += from_right[lane]; });
+        });
+      });
+      Warp::each([&](int lane) { tiles[lane].store(pass, part, body); });
+    }
+    return add_up_lanes<Warp, Body>(totals);
+  }
+
+ private:
+  /// Returns the carry that reaches each lane, and moves `carry` on past lane 0.
+  CALIBRANT_INLINE static lanes_of<Warp, double> carry_through(lanes_of<Warp, affine_map> maps,
+                                                               double& carry) {
+    for (int steps = 1; steps < warp_size; steps *= 2) {
+      const auto later = Warp::shuffle_down(maps, steps);
+      Warp::each([&](int lane) {
+        if (lane + steps >= warp_size) return;
+        const affine_map own = maps[lane];
+        maps[lane] = {own.decay * later[lane].decay, own.gain + own.decay * later[lane].gain};
+      });
+    }
+    lanes_of<Warp, double> leaving;
+    Warp::each([&](int lane) { leaving[lane] = maps[lane].gain + maps[lane].decay * carry; });
+    auto reaching = Warp::shuffle_down(leaving, 1);
+    Warp::each([&](int lane) {
+      if (lane == warp_size - 1) reaching[lane] = carry;
+    });
+    carry = Warp::first(leaving);
+    return reaching;
+  }
+};
+
+}  // namespace calibrant::detail

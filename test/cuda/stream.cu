@@ -1,0 +1,103 @@
+// What only a real stream can show: no waiting, no allocation, graphs, and Thrust's vectors.
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include <calibrant/adapt/thrust.cuh>
+#include <calibrant/advantage/dr_grpo.hpp>
+#include <calibrant/pipeline.hpp>
+#include <calibrant/token_stats.hpp>
+
+#include "../conformance/harness.hpp"
+
+namespace conformance {
+namespace {
+
+/// Indexes two interleaved groups, and centres their rewards.
+struct centring {
+  array_of<int> ids;
+  array_of<float> rewards;
+  array_of<float> advantages;
+  group_index<backend_type> groups;
+
+  explicit centring(test_rig& rig)
+      : ids(rig.put<int>({5, 2, 5, 2})),
+        rewards(rig.put<float>({1, 4, 0, 0})),
+        advantages(rig.blank<float>({4})),
+        groups(rig.on, ids) {
+    run(rig.on).get();
+  }
+
+  result<backend_type> run(backend_type& on) {
+    groups.assign(on, ids);
+    return pipeline(advantage::dr_grpo{})(on, batch(groups, column::reward = rewards), advantages);
+  }
+
+  void set(backend_type& on, std::vector<float> values) const {
+    copy_bytes(on, rewards.data(), values.data(), values.size() * sizeof(float));
+  }
+};
+
+/// Holds a stream up until it is released, or gives up.
+struct roadblock {
+  std::atomic<bool> released = false;
+  std::atomic<bool> gave_up = false;
+
+  static void hold(void* self) {
+    auto& block = *static_cast<roadblock*>(self);
+    for (int waits = 0; !block.released && waits < 500; ++waits) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    block.gave_up = !block.released;
+  }
+};
+
+}  // namespace
+
+CASE("stream: a warm call neither waits nor allocates") {
+  centring work(rig);
+  work.set(rig.on, {3, 0, 1, 0});
+  const std::size_t warm = rig.on.scratch_bytes();
+  roadblock block;
+  check_cuda(cudaLaunchHostFunc(rig.on.stream(), roadblock::hold, &block));
+  const auto pending = work.run(rig.on);
+  block.released = true;
+  expect_equal({pending.get()["flat_groups"]}, {0.5});
+  expect(!block.gave_up, "the call waited for the stream");
+  expect(rig.on.scratch_bytes() == warm, "the scratch memory grew");
+  expect_equal(rig.get(work.advantages), {1, 0, -1, 0});
+}
+
+CASE("stream: a captured call runs with each launch of its graph") {
+  centring work(rig);
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t runnable = nullptr;
+  check_cuda(cudaStreamBeginCapture(rig.on.stream(), cudaStreamCaptureModeGlobal));
+  const auto captured = work.run(rig.on);
+  check_cuda(cudaStreamEndCapture(rig.on.stream(), &graph));
+  check_cuda(cudaGraphInstantiate(&runnable, graph));
+  expect_error<error>("this call was captured in a graph that has not run",
+                      [&] { captured.get(); });
+
+  work.set(rig.on, {0, HUGE_VALF, 0, 0});
+  check_cuda(cudaGraphLaunch(runnable, rig.on.stream()));
+  expect_error("reward, rollout 1: is +inf", [&] { captured.get(); });
+  work.set(rig.on, {3, 0, 1, 0});
+  check_cuda(cudaGraphLaunch(runnable, rig.on.stream()));
+  expect_equal({captured.get()["flat_groups"]}, {0.5});
+  expect_equal(rig.get(work.advantages), {1, 0, -1, 0});
+  check_cuda(cudaGraphExecDestroy(runnable));
+  check_cuda(cudaGraphDestroy(graph));
+}
+
+CASE("stream: Thrust's vectors and CUDA's bfloat16 are used where they lie") {
+  const thrust::device_vector<__nv_bfloat16> logits(4, __float2bfloat16(1));
+  const thrust::device_vector<int> tokens(1, 2);
+  thrust::device_vector<float> logprobs(1);
+  check_cuda(cudaDeviceSynchronize());
+  token_stats{}(rig.on, reshape(logits, {1, 4}), tokens, output::logprobs = logprobs).get();
+  const thrust::host_vector<float> copied = logprobs;
+  expect_near({*as_view(copied).data()}, {-1.386294});
+}
+
+}  // namespace conformance
