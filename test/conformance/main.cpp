@@ -1,4 +1,5 @@
-// Runs the suite: conformance [--large] [VARIANT]. Exits 77 if every variant was skipped.
+// conformance [--large] [--except CASE] [VARIANT]
+// CASE and VARIANT are the starts of names. Exits 77 if every variant was skipped.
 #include <cstdio>
 #include <exception>
 #include <string>
@@ -36,14 +37,24 @@ struct counts {
   int skipped = 0;
 };
 
-void run_variant(const variant<backend_type>& chosen, bool large, counts& total) {
+struct selection {
+  bool large = false;
+  std::string except;
+  std::string variant;
+
+  [[nodiscard]] bool has(const test_case& each) const {
+    return (large || !each.large) && (except.empty() || !std::string(each.name).starts_with(except));
+  }
+};
+
+void run_variant(const variant<backend_type>& chosen, const selection& wanted, counts& total) {
   const bool skipped = !chosen.why_skipped.empty();
   std::printf("%s%s%s\n", chosen.name.c_str(), skipped ? ": skipped, " : "",
               chosen.why_skipped.c_str());
   // One back end for all cases, so that each meets the scratch memory that the last left behind.
   const auto backend = skipped ? nullptr : chosen.make();
   for (const test_case& each : all_cases()) {
-    if (skipped || (each.large && !large)) {
+    if (skipped || !wanted.has(each)) {
       ++total.skipped;
       continue;
     }
@@ -62,18 +73,20 @@ void run_variant(const variant<backend_type>& chosen, bool large, counts& total)
 }  // namespace conformance
 
 int main(int argc, char** argv) try {
-  bool large = false;
-  std::string only;
-  for (const std::string& argument : std::vector<std::string>(argv + 1, argv + argc)) {
+  conformance::selection wanted;
+  for (int i = 1; i < argc; ++i) {
+    const std::string argument = argv[i];
     if (argument == "--large") {
-      large = true;
+      wanted.large = true;
+    } else if (argument == "--except" && i + 1 < argc) {
+      wanted.except = argv[++i];
     } else {
-      only = argument;
+      wanted.variant = argument;
     }
   }
   conformance::counts total;
   for (const auto& variant : conformance::variants()) {
-    if (variant.name.starts_with(only)) conformance::run_variant(variant, large, total);
+    if (variant.name.starts_with(wanted.variant)) conformance::run_variant(variant, wanted, total);
   }
   std::printf("%d passed, %d failed, %d skipped\n", total.passed, total.failed, total.skipped);
   if (total.failed > 0 || total.passed + total.skipped == 0) return 1;

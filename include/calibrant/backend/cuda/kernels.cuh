@@ -74,9 +74,10 @@ struct device_warp {
 
 inline constexpr int block_threads = 128;
 
-/// Runs item i on `Threads` threads: one, or a warp.
+/// Runs item i on `Threads` threads: one, or a warp. Without the second bound, ptxas spills
+/// registers to fit more blocks.
 template <int Threads, class Kernel>
-__global__ void __launch_bounds__(block_threads)
+__global__ void __launch_bounds__(block_threads, 1)
     run_items(index_t count, gate entry, const __grid_constant__ Kernel kernel) {
   if (!entry.open()) return;
   const index_t step = index_t{gridDim.x} * (block_threads / Threads);
