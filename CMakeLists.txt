@@ -31,6 +31,7 @@ if(CALIBRANT_TESTS OR CALIBRANT_CONFORMANCE OR CALIBRANT_EXAMPLES OR CALIBRANT_B
 endif()
 if(CALIBRANT_EXAMPLES)
   add_subdirectory(examples)
+  add_subdirectory(experiments)
 endif()
 if(CALIBRANT_CONFORMANCE)
   add_subdirectory(test/conformance)

@@ -1,11 +1,14 @@
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2 REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
 
 add_library(rollout_recipes STATIC
   advantages/json_text.cpp advantages/logits_file.cpp advantages/outcome_recipes.cpp
-  advantages/recipe.cpp advantages/record.cpp advantages/rlpr_recipe.cpp
-  advantages/rollout_file.cpp advantages/trac_recipe.cpp)
-target_link_libraries(rollout_recipes PRIVATE calibrant_development nlohmann_json::nlohmann_json)
+  advantages/range_calibration.cpp advantages/range_recipe.cpp advantages/recipe.cpp
+  advantages/record.cpp advantages/rlpr_recipe.cpp advantages/rollout_file.cpp
+  advantages/state_file.cpp advantages/trac_recipe.cpp)
+target_link_libraries(rollout_recipes
+  PRIVATE calibrant_development Eigen3::Eigen nlohmann_json::nlohmann_json)
 
 calibrant_program(advantages advantages/main.cpp
                   LINKS rollout_recipes nlohmann_json::nlohmann_json CLI11::CLI11)
@@ -23,11 +26,9 @@ endfunction()
 
 calibrant_example(first_pipeline.cpp)
 calibrant_example(own_policy.cpp)
+calibrant_example(range_loop.cpp Eigen3::Eigen)
+calibrant_example(with_eigen.cpp Eigen3::Eigen)
 
-find_package(Eigen3 NO_MODULE)
-if(Eigen3_FOUND)
-  calibrant_example(with_eigen.cpp Eigen3::Eigen)
-endif()
 find_package(xtensor)
 if(xtensor_FOUND)
   calibrant_example(with_xtensor.cpp xtensor)

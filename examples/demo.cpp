@@ -15,7 +15,7 @@ using namespace advantages;
 
 answer run_recipe(const char* name, const rollout_file& file) {
   const recipe& chosen = find_recipe(name);
-  return run(chosen, {file, resolve_settings(chosen, {}), {}, {}});
+  return run(chosen, make_job(chosen, file, {}));
 }
 
 template <class Values = std::vector<double>>

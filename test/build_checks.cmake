@@ -2,9 +2,9 @@
 set(include ${PROJECT_SOURCE_DIR}/include)
 
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${include} ${include}/*.hpp)
-list(FILTER headers EXCLUDE REGEX "adapt/eigen") # the adapter's own test includes it first
+get_target_property(eigen Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
 add_test(NAME build.headers_alone
-         COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -w -I. -xc++ ${headers}
+         COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -w -I. -I${eigen} -xc++ ${headers}
          WORKING_DIRECTORY ${include})
 
 calibrant_program(two_units link/first.cpp link/second.cpp)

@@ -1,5 +1,7 @@
 // The advantages program: a file of rollouts in, one JSON object for each out.
+#include <csignal>
 #include <iostream>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,6 +10,7 @@
 
 #include "input_error.hpp"
 #include "recipe.hpp"
+#include "state_file.hpp"
 
 namespace advantages {
 namespace {
@@ -47,37 +50,55 @@ void write_results(const answer& computed, std::size_t rows) {
 void write_summary(const recipe& chosen, const answer& computed, std::size_t rows) {
   std::cerr << chosen.name << ": " << rows << " rollouts\n";
   for (const calibrant::diagnostic& figure : computed.figures) {
-    std::cerr << "  " << figure.name << ' ' << figure.value << '\n';
+    if (figure.count > 0) std::cerr << "  " << figure.name << ' ' << figure.value << '\n';
   }
+  for (const std::string& note : computed.notes) std::cerr << "  note: " << note << '\n';
 }
 
 int run_program(int argc, char** argv) {
   CLI::App app("Computes advantages for a file of rollouts.", "advantages");
   std::string name;
   std::string path;
-  std::string student_logits;
-  std::string teacher_logits;
+  std::map<std::string, std::string> paths;
   std::vector<std::string> assignments;
   app.add_option("FILE", path, "JSON Lines, one rollout a line; - is standard input")->required();
   app.add_option("--recipe", name, "One of the recipes below")->required()->type_name("NAME");
   app.add_option("--set", assignments, "Changes a setting; may be repeated")
       ->allow_extra_args(false)
       ->type_name("KEY=VALUE");
+  const auto add_file = [&](const char* flag, const char* meaning) {
+    const auto keep = [&paths, flag](const std::string& given) {
+      if (given.empty()) refuse(flag, " needs a file's name");
+      paths[flag] = given;
+    };
+    return app.add_option_function<std::string>(flag, keep, meaning)->type_name("FILE");
+  };
+  add_file("--calibration", "Labelled rollouts, for the range recipe");
+  add_file("--target", "States of separate rollouts of the current policy, for the range recipe");
+  add_file("--state", "Carries a filter or a fitted calibrator to the next call");
   auto* const student =
-      app.add_option("--student-logits", student_logits,
-                     "safetensors: a logits tensor of [all tokens, vocabulary], in line order");
-  auto* const teacher =
-      app.add_option("--teacher-logits", teacher_logits, "The same for the teacher");
-  student->needs(teacher)->type_name("FILE")->check(CLI::ExistingPath.description(""));
-  teacher->needs(student)->type_name("FILE")->check(CLI::ExistingPath.description(""));
+      add_file("--student-logits",
+               "safetensors: a logits tensor of [all tokens, vocabulary], in line order");
+  auto* const teacher = add_file("--teacher-logits", "The same for the teacher");
+  student->needs(teacher)->check(CLI::ExistingPath.description(""));
+  teacher->needs(student)->check(CLI::ExistingPath.description(""));
   app.footer(describe_recipes());
   CLI11_PARSE(app, argc, argv)
 
   const recipe& chosen = find_recipe(name);
-  const auto settings = resolve_settings(chosen, assignments);
   const rollout_file file = rollout_file::read(path);
-  const answer computed = run(chosen, {file, settings, student_logits, teacher_logits});
+  job work = make_job(chosen, file, assignments);
+  work.paths = paths;
+  const answer computed = run(chosen, work);
+
+  // A state that cannot be written stops the results, and results that cannot stop the state.
+  std::optional<replacement> state;
+  if (paths.contains("--state")) {
+    static_cast<void>(std::signal(SIGPIPE, SIG_IGN));  // so that the draft is still removed
+    state.emplace(paths.at("--state"), computed.state);
+  }
   write_results(computed, file.size());
+  if (state) state->commit();
   write_summary(chosen, computed, file.size());
   return 0;
 }

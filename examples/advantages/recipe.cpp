@@ -1,7 +1,7 @@
 #include "recipe.hpp"
 
 #include <charconv>
-#include <set>
+#include <cmath>
 
 #include "input_error.hpp"
 
@@ -19,7 +19,7 @@ std::string names_of(const std::vector<Named>& all) {
 
 const std::vector<recipe>& all_recipes() {
   static const std::vector<recipe> all{grpo_recipe(), dr_grpo_recipe(), rloo_recipe(),
-                                       trac_recipe(), rlpr_recipe()};
+                                       trac_recipe(), rlpr_recipe(),    range_recipe()};
   return all;
 }
 
@@ -30,8 +30,26 @@ const recipe& find_recipe(const std::string& name) {
   refuse("there is no recipe named ", name, "; the recipes are ", names_of(all_recipes()));
 }
 
-std::map<std::string, double> resolve_settings(const recipe& chosen,
-                                               const std::vector<std::string>& assignments) {
+std::string job::path(const std::string& flag) const {
+  return paths.contains(flag) ? paths.at(flag) : "";
+}
+
+bool job::flag(const std::string& name) const {
+  const double value = settings.at(name);
+  if (value != 0 && value != 1) refuse("--set ", name, " is ", value, "; expected 0 or 1");
+  return value == 1;
+}
+
+std::int64_t job::whole_number(const std::string& name) const {
+  const double value = settings.at(name);
+  if (!(value >= 0 && value < 0x1p53 && value == std::trunc(value))) {
+    refuse("--set ", name, " is ", value, "; expected a whole number, 0 or above");
+  }
+  return static_cast<std::int64_t>(value);
+}
+
+job make_job(const recipe& chosen, const rollout_file& file,
+             const std::vector<std::string>& assignments) {
   std::map<std::string, double> values;
   for (const setting& each : chosen.settings) values[each.name] = each.default_value;
 
@@ -50,20 +68,25 @@ std::map<std::string, double> resolve_settings(const recipe& chosen,
     if (fault != std::errc{} || stop != end)
       refuse("--set ", assignment, ": the value is not a number");
   }
-  return values;
+  return {file, values, given};
 }
 
 answer run(const recipe& chosen, const job& work) {
-  if (!chosen.takes_logits && !work.student_logits.empty()) {
-    refuse("the recipe ", chosen.name, " does not read logits");
+  for (const auto& [flag, path] : work.paths) {
+    if (!chosen.flags.contains(flag)) refuse("the recipe ", chosen.name, " does not take ", flag);
   }
-  try {
-    return chosen.compute(work);
-  } catch (const calibrant::data_error& fault) {
-    if (fault.row() < 0) throw;
-    work.file.refuse_at(static_cast<std::size_t>(fault.row()), fault.argument(), fault.position(),
-                        fault.cause());
-  }
+  return located(work.file, [&] { return chosen.compute(work); });
+}
+
+void refuse_in(const rollout_file& file, const calibrant::data_error& fault) {
+  if (fault.row() < 0) refuse(fault.what());
+  // Where the library's name for a column is not the file's.
+  static const std::map<std::string_view, std::string_view> fields{{"label", "reward"},
+                                                                   {"target state", "state"}};
+  const auto field = fields.find(fault.argument());
+  file.refuse_at(static_cast<std::size_t>(fault.row()),
+                 field == fields.end() ? fault.argument() : field->second, fault.position(),
+                 fault.cause());
 }
 
 }  // namespace advantages

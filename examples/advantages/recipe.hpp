@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -22,9 +23,16 @@ struct job {
   const rollout_file& file;
   /// Every setting of the recipe, given or default.
   std::map<std::string, double> settings;
-  /// Empty unless raw logits are given.
-  std::string student_logits;
-  std::string teacher_logits;
+  /// The settings that were given.
+  std::set<std::string> assigned{};
+  /// The further files that were given, by flag.
+  std::map<std::string, std::string> paths{};
+
+  /// Empty if the flag was not given.
+  [[nodiscard]] std::string path(const std::string& flag) const;
+  /// These refuse a setting that is not 0 or 1, or not a whole number from 0.
+  [[nodiscard]] bool flag(const std::string& name) const;
+  [[nodiscard]] std::int64_t whole_number(const std::string& name) const;
 };
 
 struct answer {
@@ -33,6 +41,9 @@ struct answer {
   /// In the order in which they are written.
   std::vector<std::pair<const char*, values>> fields;
   calibrant::diagnostics figures;
+  /// For --state, and for the summary.
+  std::string state{};
+  std::vector<std::string> notes{};
 };
 
 struct recipe {
@@ -42,7 +53,8 @@ struct recipe {
   const char* writes;
   std::vector<setting> settings;
   answer (*compute)(const job&);
-  bool takes_logits = false;
+  /// The flags of the further files that it takes.
+  std::set<std::string> flags{};
 };
 
 recipe grpo_recipe();
@@ -50,14 +62,24 @@ recipe dr_grpo_recipe();
 recipe rloo_recipe();
 recipe trac_recipe();
 recipe rlpr_recipe();
+recipe range_recipe();
 
 const std::vector<recipe>& all_recipes();
 /// These throw `input_error`.
 const recipe& find_recipe(const std::string& name);
-/// The defaults, with each KEY=VALUE applied.
-std::map<std::string, double> resolve_settings(const recipe& chosen,
-                                               const std::vector<std::string>& assignments);
-/// Computes, and turns the library's position of a bad value into the file's.
+/// A job with the recipe's defaults, and each KEY=VALUE applied.
+job make_job(const recipe& chosen, const rollout_file& file,
+             const std::vector<std::string>& assignments);
 answer run(const recipe& chosen, const job& work);
+
+[[noreturn]] void refuse_in(const rollout_file& file, const calibrant::data_error& fault);
+
+/// Runs `action`, and turns the library's position of a bad value into the file's.
+template <class Action>
+auto located(const rollout_file& file, const Action& action) try {
+  return action();
+} catch (const calibrant::data_error& fault) {
+  refuse_in(file, fault);
+}
 
 }  // namespace advantages

@@ -2,6 +2,7 @@
 #include <calibrant/recipes/rlpr.hpp>
 
 #include "recipe.hpp"
+#include "state_file.hpp"
 
 namespace advantages {
 namespace {
@@ -9,8 +10,16 @@ namespace {
 using namespace calibrant;
 
 answer compute(const job& work) {
-  const auto rlpr = recipes::rlpr({.reward = {.format_weight = work.settings.at("format_weight")},
-                                   .filter = {.threshold = work.settings.at("threshold")}});
+  const filter::spread_schedule schedule{work.whole_number("ignored_steps"),
+                                         work.whole_number("starting_steps"),
+                                         work.settings.at("decay"), work.settings.at("factor")};
+  const saved_state saved(work.path("--state"));
+  auto state = saved.exists() ? saved.as<filter::spread_state>() : filter::spread_state{};
+  const filter::spread spread = work.assigned.contains("threshold")
+                                    ? filter::spread{work.settings.at("threshold")}
+                                    : schedule.filter(state);
+  const auto rlpr = recipes::rlpr(
+      {.reward = {.format_weight = work.settings.at("format_weight")}, .filter = spread});
   const rollout_file& file = work.file;
   backend::cpu on;
   const group_index groups(on, file.groups());
@@ -29,24 +38,36 @@ answer compute(const job& work) {
   const auto format_ok = file.has("format_ok") ? file.flags("format_ok") : std::vector<double>{};
   const diagnostics figures =
       format_ok.empty() ? run_with() : run_with(column::format_ok = format_ok);
+  state.record(figures);
+  schedule.finish_step(state);
   return {{{"reward", std::move(rewards)},
            {"advantage", std::move(advantages)},
            {"kept", std::vector<bool>(kept.begin(), kept.end())}},
-          figures};
+          figures,
+          save(state),
+          {join("step ", state.finished_steps, ", with the threshold ", spread.threshold)}};
 }
 
 }  // namespace
 
 recipe rlpr_recipe() {
-  return {
-      "rlpr",
-      "GRPO on how much the reasoning raises the reference answer's probability",
-      "lists reference_logprobs and baseline_logprobs; optional format_ok",
-      "reward, advantage, kept",
-      {{"format_weight", reward::reference_probability{}.format_weight,
-        "the share of format_ok in the reward"},
-       {"threshold", filter::spread{}.threshold, "the least std of rewards that keeps a group"}},
-      compute};
+  const filter::spread_schedule schedule;
+  return {"rlpr",
+          "GRPO on how much the reasoning raises the reference answer's probability",
+          "lists reference_logprobs and baseline_logprobs; optional format_ok",
+          "reward, advantage, kept",
+          {{"format_weight", reward::reference_probability{}.format_weight,
+            "the share of format_ok in the reward"},
+           {"threshold", filter::spread{}.threshold,
+            "the least std of rewards that keeps a group; if set, it overrides --state's"},
+           {"ignored_steps", static_cast<double>(schedule.ignored_steps),
+            "calls with --state that are not recorded"},
+           {"starting_steps", static_cast<double>(schedule.starting_steps),
+            "the calls after those, whose mean std starts the average"},
+           {"decay", schedule.decay, "of that average"},
+           {"factor", schedule.factor, "the threshold over that average"}},
+          compute,
+          {"--state"}};
 }
 
 }  // namespace advantages

@@ -1,34 +1,19 @@
 #include "rollout_file.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
 #include <cmath>
 #include <cstdio>
 #include <map>
-#include <memory>
-#include <system_error>
 #include <utility>
 
 #include "input_error.hpp"
 #include "json_text.hpp"
+#include "read_file.hpp"
 
 namespace advantages {
 namespace {
 
 using kind = field::kind;
-
-std::string read_all(std::FILE* stream, const std::string& name) {
-  std::string text;
-  std::array<char, 65536> buffer{};
-  while (stream != nullptr && std::feof(stream) == 0 && std::ferror(stream) == 0) {
-    text.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), stream));
-  }
-  if (stream == nullptr || std::ferror(stream) != 0) {
-    refuse("cannot read ", name, ": ", std::generic_category().message(errno));
-  }
-  return text;
-}
 
 bool is_flag(double value) {
   return value == 0 || value == 1;
@@ -46,9 +31,7 @@ void append(lists<T>& packed, const std::vector<double>& items, const Convert& c
 
 rollout_file rollout_file::read(const std::string& path) {
   if (path == "-") return {"standard input", read_all(stdin, "standard input")};
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "rb"),
-                                                               std::fclose);
-  return {path, read_all(stream.get(), path)};
+  return {path, read_file(path)};
 }
 
 rollout_file::rollout_file(std::string name, std::string_view text) : name_(std::move(name)) {
@@ -91,10 +74,14 @@ const field& rollout_file::get(std::size_t row, std::string_view name, kind type
   return *found;
 }
 
+bool rollout_file::has(std::size_t row, std::string_view name) const {
+  const field* found = find(row, name);
+  return found != nullptr && found->type != kind::null;
+}
+
 bool rollout_file::has(std::string_view name) const {
   for (std::size_t row = 0; row < size(); ++row) {
-    const field* found = find(row, name);
-    if (found != nullptr && found->type != kind::null) return true;
+    if (has(row, name)) return true;
   }
   return false;
 }
@@ -106,7 +93,7 @@ std::vector<std::int64_t> rollout_file::groups() const {
     kind type;
   };
   std::map<std::string_view, known_group> known;
-  std::vector<std::int64_t> ids;
+  std::vector<const known_group*> groups;
   for (std::size_t row = 0; row < size(); ++row) {
     const field* id = find(row, "group");
     if (id == nullptr || (id->type != kind::text && id->type != kind::number)) {
@@ -117,16 +104,20 @@ std::vector<std::int64_t> rollout_file::groups() const {
     if (id->type == kind::number && id->text.empty()) {
       refuse_at(row, "group", -1, "is not exactly an integer; write it as an integer or a string");
     }
-    const known_group next{static_cast<std::int64_t>(known.size()), row, id->type};
-    const known_group& group = known.try_emplace(id->text, next).first->second;
+    const known_group& group =
+        known.try_emplace(id->text, known_group{0, row, id->type}).first->second;
     if (group.type != id->type) {
       refuse_at(
           row, "group", -1,
           join(id->text, " is ", describe(id->type), " here but ", describe(group.type), " on ",
                records_[group.first_row].place, ", so they may or may not be one group"));
     }
-    ids.push_back(group.number);
+    groups.push_back(&group);
   }
+  std::int64_t next = 0;
+  for (auto& entry : known) entry.second.number = next++;
+  std::vector<std::int64_t> ids(size());
+  std::ranges::transform(groups, ids.begin(), &known_group::number);
   return ids;
 }
 
@@ -140,16 +131,43 @@ std::vector<double> rollout_file::numbers(std::string_view name) const {
   return values;
 }
 
-std::vector<double> rollout_file::numbers_or_missing(std::string_view name) const {
-  std::vector<double> values(size(), std::nan(""));
-  bool appears = false;
+std::vector<double> rollout_file::numbers_or(std::string_view name, double absent) const {
+  std::vector<double> values(size(), absent);
   for (std::size_t row = 0; row < size(); ++row) {
-    const field* found = find(row, name);
-    appears = appears || found != nullptr;
-    if (found != nullptr && found->type != kind::null) values[row] = number(row, name);
+    if (find(row, name) != nullptr) values[row] = has(row, name) ? number(row, name) : std::nan("");
   }
-  if (!appears) refuse_at(0, name, -1, "is absent, here and on every other line");
   return values;
+}
+
+std::vector<double> rollout_file::numbers_or_missing(std::string_view name) const {
+  for (std::size_t row = 0; row < size(); ++row) {
+    if (find(row, name) != nullptr) return numbers_or(name, std::nan(""));
+  }
+  refuse_at(0, name, -1, "is absent, here and on every other line");
+}
+
+std::vector<std::size_t> rollout_file::rows_with(std::string_view name,
+                                                 std::string_view unless) const {
+  std::vector<std::size_t> rows;
+  for (std::size_t row = 0; row < size(); ++row) {
+    if (has(row, name)) rows.push_back(row);
+    if (find(row, name) != nullptr || (!unless.empty() && has(row, unless))) continue;
+    refuse_at(row, name, -1, "is absent; write null if it is missing");
+  }
+  return rows;
+}
+
+std::vector<double> rollout_file::numbers_unless(std::string_view name,
+                                                 std::string_view unless) const {
+  std::vector<double> values(size(), std::nan(""));
+  for (const std::size_t row : rows_with(name, unless)) values[row] = number(row, name);
+  return values;
+}
+
+std::vector<std::vector<double>> rollout_file::states() const {
+  std::vector<std::vector<double>> all(size());
+  for (std::size_t row = 0; row < size(); ++row) all[row] = list(row, "state", {});
+  return all;
 }
 
 std::vector<double> rollout_file::flags(std::string_view name) const {
@@ -199,8 +217,7 @@ lists<double> rollout_file::number_lists(std::string_view name, std::string_view
 lists<std::uint8_t> rollout_file::mask(std::string_view like) const {
   lists<std::uint8_t> packed;
   for (std::size_t row = 0; row < size(); ++row) {
-    const field* found = find(row, "mask");
-    const bool given = found != nullptr && found->type != kind::null;
+    const bool given = has(row, "mask");
     append(packed, given ? list(row, "mask", like) : list(row, like, {}),
            [&](double value, std::int64_t item) {
              if (given && !is_flag(value))

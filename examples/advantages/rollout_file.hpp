@@ -29,18 +29,28 @@ class rollout_file {
 
   /// Whether any line has a value for the field, other than null.
   [[nodiscard]] bool has(std::string_view name) const;
+  [[nodiscard]] bool has(std::size_t row, std::string_view name) const;
+  /// The lines where it is not null. It may be absent only from a line that has `unless`.
+  [[nodiscard]] std::vector<std::size_t> rows_with(std::string_view name,
+                                                   std::string_view unless) const;
 
-  /// Groups numbered in order of first appearance.
+  /// Groups numbered by their names, whatever the lines' order.
   [[nodiscard]] std::vector<std::int64_t> groups() const;
   [[nodiscard]] std::vector<double> numbers(std::string_view name) const;
   /// NaN where it is null or absent. It must appear on some line.
   [[nodiscard]] std::vector<double> numbers_or_missing(std::string_view name) const;
+  /// NaN where it is null, and `absent` where it is absent.
+  [[nodiscard]] std::vector<double> numbers_or(std::string_view name, double absent) const;
+  /// NaN outside `rows_with(name, unless)`.
+  [[nodiscard]] std::vector<double> numbers_unless(std::string_view name,
+                                                   std::string_view unless) const;
   [[nodiscard]] std::vector<double> flags(std::string_view name) const;
   /// A number that the lines of a group must agree on.
   [[nodiscard]] std::vector<double> group_numbers(std::string_view name) const;
 
   /// A null item is NaN. If `like` is given, each list must be as long as that field's.
   [[nodiscard]] lists<double> number_lists(std::string_view name, std::string_view like = {}) const;
+  [[nodiscard]] std::vector<std::vector<double>> states() const;
   /// All ones on a line that has none.
   [[nodiscard]] lists<std::uint8_t> mask(std::string_view like) const;
   /// A null item is -1, which is valid only under a mask.

@@ -60,9 +60,9 @@ token_columns from_logits(backend::cpu& on, const job& work) {
   const std::vector<double> zeros(tokens.values.size());
   token_columns scored{work.file.mask("tokens"), zeros, zeros, zeros};
   const auto mask = column::mask = scored.mask.values;
-  score(on, work, tokens, work.student_logits, mask, output::logprobs = scored.logprobs);
-  score(on, work, tokens, work.teacher_logits, mask, output::logprobs = scored.teacher_logprobs,
-        output::entropy = scored.teacher_entropy);
+  score(on, work, tokens, work.path("--student-logits"), mask, output::logprobs = scored.logprobs);
+  score(on, work, tokens, work.path("--teacher-logits"), mask,
+        output::logprobs = scored.teacher_logprobs, output::entropy = scored.teacher_entropy);
   return scored;
 }
 
@@ -73,8 +73,7 @@ answer compute(const job& work) {
   const group_index groups(on, work.file.groups());
   const std::vector<double> rewards = work.file.numbers_or_missing("reward");
   const std::vector<double> pass_rates = work.file.group_numbers("teacher_pass_rate");
-  const token_columns tokens =
-      work.student_logits.empty() ? from_lists(work) : from_logits(on, work);
+  const token_columns tokens = work.paths.empty() ? from_lists(work) : from_logits(on, work);
 
   const batch data(groups, column::offsets = tokens.mask.offsets, column::mask = tokens.mask.values,
                    column::reward = rewards, column::teacher_pass_rate = pass_rates,
@@ -99,7 +98,7 @@ recipe trac_recipe() {
            {"clip", defaults.teacher.clip, "the largest size of a token's reward"},
            {"temperature", 1, "divides both models' raw logits"}},
           compute,
-          true};
+          {"--student-logits", "--teacher-logits"}};
 }
 
 }  // namespace advantages

@@ -7,7 +7,9 @@
 #include <utility>
 
 #include <calibrant/detail/composition.hpp>
+#include <calibrant/engine/stage.hpp>
 #include <calibrant/reward/given.hpp>
+#include <calibrant/reward/judge_interval.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -39,15 +41,13 @@ struct stage_sequence {
       const auto next = std::get<Position>(stages).run(work, signal);
       using reward = name_of<output::reward>;
       if constexpr (Position == whole.reward_stage && Context::template wants<reward>) {
-        static_assert(
-            std::is_floating_point_v<
-                element_of<std::remove_cvref_t<decltype(work.template output<reward>())>>>,
-            "calibrant: output::reward must hold float or double");
-        store_rollouts(work, next.values, work.template output<reward>(), reward::text);
+        store_reals<reward>(work, next.values);
       }
       run<Position + 1>(work, next);
     } else if constexpr (whole.gives == signal_kind::tokens) {
       store_tokens<!whole.estimates>(work, signal);
+    } else if constexpr (whole.gives == signal_kind::intervals) {
+      store_point<main_output>(work, signal.values, interval_point::midpoint);
     } else {
       store_rollouts(work, signal.values, work.main_output(), main_output::text);
     }
@@ -61,6 +61,8 @@ auto with_source(const First& first, const Rest&... rest) {
     return stage_sequence<First, Rest...>{{first, rest...}};
   } else if constexpr (First::traits.takes == signal_kind::rollouts) {
     return with_source(as_stage(reward::outcome{}), first, rest...);
+  } else if constexpr (First::traits.takes == signal_kind::intervals) {
+    return with_source(as_stage(reward::judge_interval{}), first, rest...);
   } else {
     return with_source(as_stage(reward::given_tokens{}), first, rest...);
   }
@@ -69,7 +71,8 @@ auto with_source(const First& first, const Rest&... rest) {
 }  // namespace detail
 
 /// `pipeline(source, calibrators..., filter, estimator, broadcast, whiten)`. Each part may be left
-/// out, so one stage can run alone; without an estimator the output is the rewards themselves.
+/// out, so one stage can run alone; without an estimator the output is the rewards themselves, or
+/// the midpoints of their intervals.
 /// Throws `error` if a setting is out of range.
 template <class... Parts>
 class pipeline {

@@ -105,6 +105,13 @@ class arranged {
     return tokens.put<Real>(rig_, rows_, column);
   }
 
+  array_of<Real> states() {
+    numbers values;
+    for (const rollout& row : rows_)
+      values.insert(values.end(), row.state.begin(), row.state.end());
+    return rig_.put<Real>(values, {rows_.size(), 3});
+  }
+
   auto mask() { return tokens.put<std::uint8_t>(rig_, rows_, &rollout::mask, 0); }
   auto offsets() { return rig_.put<std::int32_t>(tokens.offsets()); }
 
@@ -115,7 +122,10 @@ class arranged {
         column::teacher_pass_rate = by_rollout(&rollout::pass_rate),
         column::format_ok = by_rollout<std::uint8_t>(&rollout::format_ok),
         column::bootstrap_value = by_rollout(&rollout::bootstrap),
-        column::logprobs = by_token(&rollout::logprobs),
+        column::lower = by_rollout(&rollout::lower), column::upper = by_rollout(&rollout::upper),
+        column::prediction = by_rollout(&rollout::prediction),
+        column::label = by_rollout(&rollout::label), column::weight = by_rollout(&rollout::weight),
+        column::state = states(), column::logprobs = by_token(&rollout::logprobs),
         column::teacher_logprobs = by_token(&rollout::teacher_logprobs),
         column::teacher_entropy = by_token(&rollout::teacher_entropy),
         column::token_rewards = by_token(&rollout::token_rewards),

@@ -15,7 +15,7 @@
 
 namespace conformance {
 
-using namespace calibrant;  // NOLINT(google-build-using-namespace)
+using namespace calibrant;
 
 using numbers = std::vector<double>;
 template <class T>

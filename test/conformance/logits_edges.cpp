@@ -117,7 +117,7 @@ CASE("chunks with different peaks give the whole row's result") {
 CASE("a bad logit is named wherever it lies") {
   const std::size_t length = 33001;
   for (const std::size_t column : {0U, 1U, 9U, 31U, 2047U, 2048U, 32768U, 33000U}) {
-    numbers values(2 * length, column % 2 == 0 ? 1 : -inf);
+    numbers values(2 * length, column % 2 == 0 ? 1.0 : -HUGE_VAL);
     const std::string where = "logits, row 1, column " + std::to_string(column);
     values[0] = 0;
     values.back() = inf;

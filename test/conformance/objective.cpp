@@ -32,6 +32,7 @@ outcome run(test_rig& rig, const objective::clipped& settings, const rollouts& r
   return {loss, data.tokens.get(rig, gradient), data.tokens.get(rig, of_entropy)};
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it is changed through `column`
 table finite_differences(rollouts rows, rollout::list rollout::*column,
                          const reference::loss_settings& settings) {
   constexpr double step = 1e-6;

@@ -9,7 +9,7 @@
 
 namespace conformance {
 
-using namespace reference;  // NOLINT(google-build-using-namespace)
+using namespace reference;
 
 constexpr reward::reference_probability geometric{.pooling = reward::pooling::geometric_mean};
 constexpr reward::reference_probability bare_product{reward::pooling::product, false, 0.3};

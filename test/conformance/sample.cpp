@@ -53,6 +53,17 @@ void add_reference(rollout& row, dice& roll) {
   }
 }
 
+void add_verdicts(rollout& row, dice& roll) {
+  const bool unjudged = roll.one_in(10);
+  const double centre = roll.between(0, 1);
+  row.prediction = unjudged ? nan : centre;
+  row.lower = unjudged ? nan : roll.between(0.7 * centre, centre);
+  row.upper = unjudged ? nan : roll.between(centre, 0.3 + 0.7 * centre);
+  row.label = roll.one_in(2) ? nan : roll.between(0.5 * centre, 0.5 + 0.5 * centre);
+  row.weight = roll.one_in(15) ? roll.between(0, 90) : roll.between(0, 2);
+  row.state = {roll.between(-1, 1), roll.between(0, 3), roll.between(-4, -2)};
+}
+
 double make_reward(int group, dice& roll) {
   if (roll.one_in(10)) return nan;
   if (group % 3 == 0) return roll.below(2);
@@ -81,6 +92,7 @@ rollouts make_sample(unsigned seed, int count, int longest) {
       add_token(row, roll, in_long_gap || (i % 2 == 1 && roll.one_in(5)));
     }
     add_reference(row, roll);
+    add_verdicts(row, roll);
     rows.push_back(row);
   }
   return rows;

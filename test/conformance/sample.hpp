@@ -9,6 +9,8 @@ struct rollout {
   using list = std::vector<double>;
 
   double group, reward, pass_rate, format_ok, bootstrap, advantage;
+  double lower, upper, prediction, label, weight;
+  list state;
   list mask, logprobs, teacher_logprobs, teacher_entropy, token_rewards, values;
   list old_logprobs, sampler_logprobs, ref_policy_logprobs, entropy, token_advantages;
   list reference_mask, reference_logprobs, baseline_logprobs;

@@ -7,7 +7,7 @@
 namespace conformance {
 namespace {
 
-using namespace reference;  // NOLINT(google-build-using-namespace)
+using namespace reference;
 
 constexpr reward::teacher_logprob teacher{.clip = 2};
 

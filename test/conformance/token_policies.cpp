@@ -8,7 +8,7 @@
 
 namespace conformance {
 
-using namespace reference;  // NOLINT(google-build-using-namespace)
+using namespace reference;
 
 constexpr advantage::gae usual_gae{.gamma = 0.99, .lambda = 0.95};
 

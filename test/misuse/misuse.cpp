@@ -3,6 +3,7 @@
 #include <vector>
 
 #include <calibrant/advantage/gae.hpp>
+#include <calibrant/advantage/pairwise.hpp>
 #include <calibrant/advantage/whiten.hpp>
 #include <calibrant/backend/cpu.hpp>
 #include <calibrant/recipes/trac.hpp>
@@ -43,6 +44,10 @@ auto misuse(backend::cpu& on, const group_index<backend::cpu>& groups, view<floa
   return group_index(on, floats).rollouts();
 #elif MISUSE == 15  // the same name is given twice
   return batch(column::reward = floats, column::reward = doubles);
+#elif MISUSE == 16  // a stage needs intervals
+  return pipeline(reward::outcome{}, advantage::pairwise{});
+#elif MISUSE == 17  // a stage needs plain rewards
+  return pipeline(reward::judge_interval{}, advantage::gae{});
 #else
   return grpo(on, rewards, floats);
 #endif

@@ -9,7 +9,7 @@ unset CXXFLAGS
 
 # A copy, so that the test needs no git checkout and sees uncommitted work.
 mkdir library
-cp -R "$source"/{CMakeLists.txt,LICENSE,benchmark,cmake,examples,include,test} library
+cp -R "$source"/{CMakeLists.txt,LICENSE,benchmark,cmake,examples,experiments,include,test} library
 case $how in
   find_package)
     cmake -S library -B library-build

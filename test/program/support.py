@@ -3,7 +3,9 @@
 import json
 import os
 import subprocess
+import tempfile
 import unittest
+import uuid
 from pathlib import Path
 
 PROGRAMS = Path(os.environ["PROGRAMS"])
@@ -32,6 +34,16 @@ def flattened(values):
 
 
 class ProgramTest(unittest.TestCase):
+    def setUp(self):
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        self.directory = Path(scratch.name)
+
+    def file(self, rollouts):
+        path = self.directory / f"{uuid.uuid4().hex}.jsonl"
+        path.write_text(as_lines(rollouts))
+        return path
+
     def results(self, recipe, given, *options, field="advantage"):
         done = advantages(recipe, given, *options)
         self.assertEqual(done.returncode, 0, done.stderr)

@@ -4,8 +4,6 @@ import json
 import math
 import random
 import struct
-import tempfile
-from pathlib import Path
 
 from support import ProgramTest
 
@@ -56,11 +54,6 @@ def with_lists(student, teacher, temperature):
 
 
 class RawLogits(ProgramTest):
-    def setUp(self):
-        directory = tempfile.TemporaryDirectory()
-        self.addCleanup(directory.cleanup)
-        self.directory = Path(directory.name)
-
     def files(self, student, teacher):
         options = []
         for role, content in (("student", student), ("teacher", teacher)):
@@ -104,7 +97,9 @@ class RawLogits(ProgramTest):
 
     def test_bad_tokens_and_options_are_refused(self):
         files = self.files(safetensors(random_logits(1)), safetensors(random_logits(2)))
-        self.assert_refused("line 3, tokens[0]", "trac", with_tokens([[0, 0], [], [70] * 3]), *files)
+        self.assert_refused(
+            "line 3, tokens[0]", "trac", with_tokens([[0, 0], [], [70] * 3]), *files
+        )
         self.assert_refused("tokens[1]: is not an integer", "trac", with_tokens([[0, 0.5]]), *files)
         self.assert_refused("--teacher-logits", "trac", with_tokens(), *files[:2])
-        self.assert_refused("does not read logits", "grpo", with_tokens(), *files)
+        self.assert_refused("does not take --student-logits", "grpo", with_tokens(), *files)

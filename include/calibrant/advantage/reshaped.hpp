@@ -32,6 +32,7 @@ template <class Base>
 class reshaped {
   using base_stage = detail::stage_of<Base>;
   static_assert(base_stage::traits.part == detail::role::estimator &&
+                    base_stage::traits.takes == detail::signal_kind::rollouts &&
                     base_stage::traits.gives == detail::signal_kind::rollouts,
                 "calibrant: advantage::reshaped needs an estimator for whole rollouts, like grpo");
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <memory>
 
 #include <calibrant/backend/cpu/team.hpp>
@@ -71,6 +72,9 @@ class cpu_runtime {
   [[nodiscard]] receipt end_call() const { return {report_}; }
 
   static buffer make_buffer(std::size_t bytes) { return buffer(bytes); }
+  static void upload(void* to, const void* from, std::size_t bytes) {
+    std::memcpy(to, from, bytes);
+  }
   void* scratch(std::size_t bytes) { return arena_.take(bytes, make_buffer); }
 
   template <class Kernel>

@@ -58,6 +58,12 @@ class cuda_runtime {
   static buffer make_buffer(std::size_t bytes) { return buffer(bytes); }
   void* scratch(std::size_t bytes) { return arena_.take(bytes, make_buffer); }
 
+  void upload(void* to, const void* from, std::size_t bytes) {
+    check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream_),
+               "copy to the GPU");
+    check_cuda(cudaStreamSynchronize(stream_), "copy to the GPU");
+  }
+
   template <class Kernel>
   void launch(index_t count, index_t /*work*/, gate entry, const Kernel& kernel) {
     enqueue<1>(count, entry, kernel);

@@ -14,13 +14,18 @@ struct ungrouped {};
 template <class Name>
 inline constexpr bool is_per_rollout = std::is_same_v<typename Name::extent, per_rollout>;
 
+template <class Name>
+inline constexpr bool is_on_tokens = requires {
+  Name::extent::unit;
+};
+
 template <class Name, class Element>
 constexpr void check_column_type() {
   static_assert(Name::kind != keyword_kind::output,
                 "calibrant: an output belongs in the call, not in the batch");
   if constexpr (Name::kind == keyword_kind::offsets || Name::kind == keyword_kind::mask) {
     static_assert(std::is_integral_v<Element>, "calibrant: offsets and masks must hold integers");
-  } else if constexpr (is_per_rollout<Name>) {
+  } else if constexpr (!is_on_tokens<Name>) {
     static_assert(std::is_arithmetic_v<Element>, "calibrant: a rollout column must hold numbers");
   } else {
     static_assert(std::is_same_v<Element, float> || std::is_same_v<Element, double>,
@@ -52,6 +57,11 @@ class shape_agreement {
     if constexpr (is_per_rollout<Name>) {
       check_rank(Name::text, shape, 1, "one value for each rollout");
       agree(rollouts_, shape[0], Name::text, "rollouts");
+    } else if constexpr (std::is_same_v<axis, per_feature>) {
+      check_rank(Name::text, shape, 2, "[rollouts, features]");
+      agree(rollouts_, shape[0], Name::text, "rollouts");
+    } else if constexpr (std::is_same_v<axis, any_shape>) {
+      static_cast<void>(shape);
     } else if constexpr (Name::kind == keyword_kind::offsets) {
       check_rank(Name::text, shape, 1, "one value for each rollout, and one more");
       if (shape[0] == 0) fail(Name::text, " is empty; expected at least its first value, 0");

@@ -55,6 +55,19 @@ CALIBRANT_COLUMN(format_ok, per_rollout, accepts::probability);
 CALIBRANT_COLUMN(values, per_token, accepts::finite);
 CALIBRANT_COLUMN(bootstrap_value, per_rollout, accepts::finite);
 
+/// A judge's bounds on the reward, or a scorer's prediction of it.
+CALIBRANT_COLUMN(lower, per_rollout, accepts::finite_or_missing);
+CALIBRANT_COLUMN(upper, per_rollout, accepts::finite_or_missing);
+CALIBRANT_COLUMN(prediction, per_rollout, accepts::finite_or_missing);
+/// The true reward of the rollouts that have been labelled, and NaN for the others.
+CALIBRANT_COLUMN(label, per_rollout, accepts::finite_or_missing);
+/// The density ratio of the rollout's state: the current policy's over the calibration set's.
+CALIBRANT_COLUMN(weight, per_rollout, accepts::non_negative);
+/// Your own ψ for conformal scores.
+CALIBRANT_COLUMN(normalizer, per_rollout, accepts::positive);
+/// [rollouts, features]: how a judge describes each rollout.
+CALIBRANT_COLUMN(state, per_feature, accepts::finite);
+
 /// What the objective reads.
 CALIBRANT_COLUMN(advantage, per_rollout, accepts::finite);
 CALIBRANT_COLUMN(token_advantages, per_token, accepts::finite);
@@ -69,6 +82,9 @@ namespace output {
 
 /// Each rollout's reward, after the source and the calibrators.
 CALIBRANT_DETAIL_OUTPUT(reward, per_rollout);
+/// Each rollout's interval, in the reward's own units; NaN where it has none.
+CALIBRANT_DETAIL_OUTPUT(lower, per_rollout);
+CALIBRANT_DETAIL_OUTPUT(upper, per_rollout);
 /// 1 for each rollout whose group passed the filter, else 0.
 CALIBRANT_DETAIL_OUTPUT(kept, per_rollout);
 /// The critic's targets: advantage plus value.

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include <calibrant/core/group.hpp>
+#include <calibrant/core/interval.hpp>
 #include <calibrant/core/keyword.hpp>
 
 namespace calibrant {
@@ -23,6 +24,10 @@ template <class Policy, class... Names>
 struct signature<Policy, list<Names...>> {
   static constexpr bool reward = requires(const Policy policy, one_for<double, Names>... values) {
     { policy.reward(values...) } -> std::convertible_to<double>;
+  };
+  static constexpr bool bounds = requires(const Policy policy, one_for<double, Names>... values) {
+    { policy.bounds(values...) } -> std::same_as<interval>;
+    { policy.range } -> std::convertible_to<reward_range>;
   };
   static constexpr bool token_reward =
       requires(const Policy policy, one_for<float, Names>... values) {
@@ -109,6 +114,31 @@ template <class Policy>
 concept group_estimator = detail::copyable_policy<Policy> &&
     requires(const Policy policy, const reward_group& rewards) {
   { policy.advantage(0.0, rewards) } -> std::convertible_to<double>;
+};
+
+/// `interval bounds(double... columns)`, within its member `reward_range range`.
+template <class Policy>
+concept interval_source = detail::reading_policy<Policy> && detail::signature<Policy>::bounds;
+
+/// `double reduce(interval reward)`: one reward for an interval, in the same units.
+template <class Policy>
+concept interval_reducer = detail::copyable_policy<Policy> &&
+    requires(const Policy policy, interval reward) {
+  { policy.reduce(reward) } -> std::convertible_to<double>;
+};
+
+/// `double advantage(interval own, const interval_group& peers)`, on the range mapped to [0, 1].
+template <class Policy>
+concept interval_estimator = detail::copyable_policy<Policy> &&
+    requires(const Policy policy, interval own, const interval_group& peers) {
+  { policy.advantage(own, peers) } -> std::convertible_to<double>;
+};
+
+/// `double pair_weight(double width, double other_width)`, for `advantage::pairwise`. If it is
+/// symmetric, a group's advantages sum to 0.
+template <class Policy>
+concept pair_weighting = detail::copyable_policy<Policy> && requires(const Policy policy) {
+  { policy.pair_weight(0.0, 0.0) } -> std::convertible_to<double>;
 };
 
 }  // namespace calibrant

@@ -39,6 +39,19 @@ inline void check_setting(const char* name, double value, const domain& range) {
 
 namespace detail {
 
+/// See detail/state_format.hpp.
+struct state_access;
+
+/// For an enumeration that counts from 0.
+template <class Choice>
+void check_choice(const char* name, Choice value, Choice last) {
+  if (value < Choice{} || value > last) fail(name, " is not one of its choices");
+}
+
+inline constexpr domain open_unit{.lowest = std::numeric_limits<double>::min(),
+                                  .highest = 1 - 0x1p-53,
+                                  .description = "a number above 0 and below 1"};
+
 inline constexpr domain anything{.lowest = -std::numeric_limits<double>::infinity(),
                                  .highest = std::numeric_limits<double>::infinity(),
                                  .may_be_missing = true};

@@ -162,7 +162,7 @@ class group_index {
     auto* const keys = work.template scratch<detail::seat_key>(rollouts);
     work.for_each(rollouts, detail::make_seat_key<Groups, Episodes>{groups, episodes, keys});
     if constexpr (!std::is_same_v<Groups, detail::row_number_over>) {
-      if (rollouts > 1) on.runtime().sort(keys, rollouts, detail::seat_order{});
+      work.sort(keys, rollouts, detail::seat_order{});
     }
     work.for_each(rollouts, detail::mark_groups{keys, table_});
   }

@@ -13,6 +13,7 @@ namespace calibrant {
 
 /// What a column has one value for.
 struct per_rollout {};
+struct per_feature {};
 struct per_token {
   static constexpr const char* unit = "token";
 };
@@ -21,6 +22,9 @@ struct per_reference_token {
 };
 
 namespace detail {
+
+/// The extent of an array whose shape has nothing to do with the batch.
+struct any_shape {};
 
 enum class keyword_kind { values, mask, offsets, output };
 

@@ -90,6 +90,10 @@ CALIBRANT_INLINE double exp(double value) {
   return std::exp(value);
 }
 
+CALIBRANT_INLINE double sigmoid(double log_odds) {
+  return 1 / (1 + std::exp(-log_odds));
+}
+
 /// Within 2 ulp. The C library's expf is a call, and a call keeps the loop around it scalar.
 CALIBRANT_INLINE float exp(float value) {
 #ifdef __CUDA_ARCH__

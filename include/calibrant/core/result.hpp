@@ -59,7 +59,7 @@ class [[nodiscard]] result {
       : ledger_(ledger), pending_(std::move(pending)) {}
 
   /// Waits for the work. Throws `data_error` for the first bad value, if there was one.
-  diagnostics get() const { return ledger_.read(pending_.wait()); }  // NOLINT(*-use-nodiscard)
+  diagnostics get() const { return ledger_.read(pending_.wait()); }
 
  private:
   detail::ledger ledger_;

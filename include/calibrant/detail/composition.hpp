@@ -3,7 +3,7 @@
 
 #include <initializer_list>
 
-#include <calibrant/engine/stage.hpp>
+#include <calibrant/engine/stage_traits.hpp>
 
 namespace calibrant::detail {
 
@@ -15,6 +15,8 @@ enum class composition_fault {
   two_estimators,
   needs_rollouts,
   needs_tokens,
+  needs_intervals,
+  needs_points,
 };
 
 struct composition {
@@ -33,9 +35,10 @@ constexpr composition_fault fault_between(const stage_traits& before, const stag
     if (after.part == role::filter) return composition_fault::two_filters;
     if (after.part == role::estimator) return composition_fault::two_estimators;
   }
-  if (after.takes == signal_kind::either || after.takes == before.gives) {
-    return composition_fault::none;
-  }
+  if (after.takes == before.gives) return composition_fault::none;
+  if (after.takes == signal_kind::intervals) return composition_fault::needs_intervals;
+  if (before.gives == signal_kind::intervals) return composition_fault::needs_points;
+  if (after.takes == signal_kind::either) return composition_fault::none;
   return after.takes == signal_kind::rollouts ? composition_fault::needs_rollouts
                                               : composition_fault::needs_tokens;
 }
@@ -74,6 +77,12 @@ constexpr bool require_sound() {
   static_assert(Fault != composition_fault::needs_tokens,
                 "calibrant: a stage needs one value a token, but the stage before it gives one a "
                 "rollout; advantage::broadcast spreads advantages over tokens");
+  static_assert(Fault != composition_fault::needs_intervals,
+                "calibrant: a stage needs intervals, but the stage before it gives plain rewards; "
+                "calibrate::conformal makes intervals of them");
+  static_assert(Fault != composition_fault::needs_points,
+                "calibrant: a stage needs plain rewards, but the stage before it gives intervals; "
+                "calibrate::midpoint makes rewards of them");
   return Fault == composition_fault::none;
 }
 

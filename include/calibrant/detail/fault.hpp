@@ -25,6 +25,12 @@ CALIBRANT_HOST_DEVICE inline cause cause_of(double rejected) {
   return rejected > 0 ? cause::plus_infinity : cause::minus_infinity;
 }
 
+inline const char* words_for(cause why) {
+  constexpr const char* found[] = {"is NaN; expected ", "is +inf; expected ", "is -inf; expected ",
+                                   "is out of range; expected ", ""};
+  return found[static_cast<unsigned>(why)];
+}
+
 /// The host's half of a check: the words for its error.
 struct check_text {
   const char* argument;
@@ -76,16 +82,14 @@ struct gate {
 [[noreturn]] inline void throw_fault(status_word word, const check_text* checks) {
   const check_text& text = checks[word >> check_shift];
   const auto flat = static_cast<index_t>((word >> cause_bits) & ((1ULL << position_bits) - 1));
-  const auto why = static_cast<unsigned>(word & ((1U << cause_bits) - 1));
+  const auto why = static_cast<cause>(word & ((1U << cause_bits) - 1));
   const index_t row = text.row_unit != nullptr ? flat / text.width : -1;
   const index_t position = text.position_unit != nullptr ? flat % text.width : -1;
 
   std::string place = text.argument;
   if (row >= 0) place += message(", ", text.row_unit, " ", row);
   if (position >= 0) place += message(", ", text.position_unit, " ", position);
-  constexpr const char* found[] = {"is NaN; expected ", "is +inf; expected ", "is -inf; expected ",
-                                   "is out of range; expected ", ""};
-  throw data_error(place, message(found[why], text.expectation), text.argument, row, position);
+  throw data_error(place, message(words_for(why), text.expectation), text.argument, row, position);
 }
 
 }  // namespace calibrant::detail

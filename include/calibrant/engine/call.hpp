@@ -3,6 +3,7 @@
 // A back end's runtime supplies only these; every engine is written once on top of them.
 //   begin_call(), end_call()         a cleared report, and a receipt for it
 //   scratch(bytes), make_buffer()    memory for this call, and memory to keep
+//   upload(to, from, bytes)          from the host, complete on return
 //   launch(n, work, gate, f)         f(i) for each i below n
 //   launch_teams(n, work, gate, f)   f(team, i), where a team is a CPU core's lanes or a warp
 //   sort(keys, n, less)
@@ -35,8 +36,12 @@ struct tally {
   double* records;
 
   CALIBRANT_HOST_DEVICE void set(index_t item, double value, bool counted = true) const {
-    records[2 * item] = counted ? value : 0;
-    records[2 * item + 1] = counted ? 1 : 0;
+    set_sum(item, counted ? value : 0, counted ? 1 : 0);
+  }
+
+  CALIBRANT_HOST_DEVICE void set_sum(index_t item, double sum, double count) const {
+    records[2 * item] = sum;
+    records[2 * item + 1] = count;
   }
 };
 
@@ -128,6 +133,12 @@ class call {
   void for_each_team(index_t count, const Kernel& kernel, index_t work) {
     const gate entry = next_gate();
     if (count > 0) runtime_.launch_teams(count, work, entry, kernel);
+  }
+
+  /// Runs even after a fault, when the keys may be unwritten: `less` must order any bits.
+  template <class Key, class Less>
+  void sort(Key* keys, index_t count, const Less& less) {
+    if (count > 1) runtime_.sort(keys, count, less);
   }
 
   /// merged[k] = the merge of load(k, 0) ... load(k, items - 1), in an order fixed by `items`.

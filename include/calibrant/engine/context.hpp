@@ -18,7 +18,7 @@ struct stored_signal {
 template <class Real, class Name, class View>
 constexpr bool has_precision(const binding<Name, View>* /*bound*/) {
   constexpr bool typed = Name::kind == keyword_kind::values || Name::kind == keyword_kind::output;
-  return !typed || is_per_rollout<Name> || std::is_same_v<element_of<View>, Real>;
+  return !typed || !is_on_tokens<Name> || std::is_same_v<element_of<View>, Real>;
 }
 
 template <class Backend, class Batch, class Main, class... Outputs>
@@ -27,11 +27,11 @@ class context;
 /// Main is the binding of the call's first output, whose element type is the call's precision.
 template <class Backend, class GroupSpace, class... Columns, class Main, class... Outputs>
 class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public call<Backend> {
-  using space = typename Backend::space;
   using inputs_type = named_arguments<Columns...>;
   using outputs_type = named_arguments<Main, Outputs...>;
 
  public:
+  using space = typename Backend::space;
   using real = element_of<typename Main::view_type>;
 
   static_assert(inputs_type::template all_in<space> && outputs_type::template all_in<space> &&

@@ -85,9 +85,9 @@ struct map_rollout {
 
 /// values[row] = function(row).
 template <class Context, class Function>
-const double* map_rollouts(Context& work, const Function& function) {
+const double* map_rollouts(Context& work, const Function& function, index_t cost = 8) {
   auto* const values = work.template scratch<double>(work.rollouts());
-  work.for_each(work.rollouts(), map_rollout<Function>{function, values});
+  work.for_each(work.rollouts(), map_rollout<Function>{function, values}, cost);
   return values;
 }
 
@@ -131,6 +131,15 @@ void store_rollouts(Context& work, const double* values, const View& output, con
   work.for_each(work.rollouts(), store_rollout<element_of<View>>{
                                      values, as_strided(output),
                                      work.add_check({name, "overflows the output's type"})});
+}
+
+/// Fills a named output that must hold fractions, and NaN for missing.
+template <class Name, class Context>
+void store_reals(Context& work, const double* values) {
+  const auto output = work.template output<Name>();
+  static_assert(std::is_floating_point_v<element_of<decltype(output)>>,
+                "calibrant: rewards and their bounds must be written to float or double");
+  store_rollouts(work, values, output, Name::text);
 }
 
 }  // namespace calibrant::detail

@@ -4,28 +4,10 @@
 
 #include <calibrant/core/concepts.hpp>
 #include <calibrant/engine/groups.hpp>
+#include <calibrant/engine/intervals.hpp>
 #include <calibrant/engine/token_signal.hpp>
 
 namespace calibrant::detail {
-
-/// In the order that a pipeline must keep.
-enum class role { source, calibrator, filter, estimator, finisher };
-
-enum class signal_kind { none, rollouts, tokens, either };
-
-struct stage_traits {
-  role part;
-  signal_kind takes;
-  signal_kind gives;
-  bool needs_groups = false;
-};
-
-/// A stage has `traits`, the lists `reads` and `writes` (its further outputs), and
-/// `run(context, signal)`, which returns the next signal.
-template <class Stage>
-concept stage_type = std::is_same_v<decltype(Stage::traits), const stage_traits>;
-
-struct no_signal {};
 
 template <class Policy>
 struct rollout_source_stage {
@@ -172,7 +154,8 @@ struct group_estimator_stage {
 
 template <class Policy>
 concept pipeline_part = stage_type<Policy> || rollout_source<Policy> || token_source<Policy> ||
-    rollout_calibrator<Policy> || group_filter<Policy> || group_estimator<Policy>;
+    rollout_calibrator<Policy> || group_filter<Policy> || group_estimator<Policy> ||
+    interval_source<Policy> || interval_reducer<Policy> || interval_estimator<Policy>;
 
 template <pipeline_part Policy>
 auto as_stage(const Policy& policy) {
@@ -186,8 +169,14 @@ auto as_stage(const Policy& policy) {
     return rollout_calibrator_stage<Policy>{policy};
   } else if constexpr (group_filter<Policy>) {
     return filter_stage<Policy>{policy};
-  } else {
+  } else if constexpr (group_estimator<Policy>) {
     return group_estimator_stage<Policy>{policy};
+  } else if constexpr (interval_source<Policy>) {
+    return interval_source_stage<Policy>{policy};
+  } else if constexpr (interval_reducer<Policy>) {
+    return interval_reducer_stage<Policy>{policy};
+  } else {
+    return interval_estimator_stage<Policy>{policy};
   }
 }
 

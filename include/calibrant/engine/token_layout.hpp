@@ -1,6 +1,7 @@
 // Padded and packed tokens as one thing: rows cut into segments, the unit of parallel work.
 #pragma once
 
+#include <calibrant/detail/search.hpp>
 #include <calibrant/engine/call.hpp>
 
 namespace calibrant::detail {
@@ -55,12 +56,7 @@ struct token_layout {
  private:
   [[nodiscard]] CALIBRANT_HOST_DEVICE index_t row_of(index_t slot) const {
     if (offsets == nullptr) return slot / divide_up(width, segment_length);
-    index_t low = 0;
-    for (index_t high = rows; high - low > 1;) {
-      const index_t middle = low + (high - low) / 2;
-      (first_slot(middle) <= slot ? low : high) = middle;
-    }
-    return low;
+    return first_where(1, rows, [&](index_t row) { return first_slot(row) > slot; }) - 1;
   }
 };
 

@@ -19,7 +19,7 @@ struct spread {
   }
 };
 
-/// What the filter remembers between steps. A checkpoint must hold it.
+/// What the filter remembers between steps. A checkpoint must hold it: see saved_state.hpp.
 struct spread_state {
   index_t finished_steps = 0;
   /// The running average of the steps' mean spreads, and how many steps have entered it.
@@ -47,6 +47,22 @@ struct spread_state {
   }
 
   friend bool operator==(const spread_state&, const spread_state&) = default;
+
+ private:
+  friend detail::state_access;
+  static constexpr const char* kind = "spread_state";
+  static void each_member(auto& self, auto& visit) {
+    visit(self.finished_steps, self.average, self.averaged_steps, self.step_sum, self.step_groups);
+  }
+  void check_loaded() const {
+    if (averaged_steps < 0 || averaged_steps > finished_steps ||
+        finished_steps > index_t{1} << 53) {
+      detail::fail(averaged_steps, " of its ", finished_steps, " steps cannot have been averaged");
+    }
+    for (const double value : {average, step_sum, step_groups}) {
+      check_setting("a spread or count", value, accepts::non_negative);
+    }
+  }
 };
 
 /// How the threshold follows the run. The first steps are ignored; the next are averaged to start

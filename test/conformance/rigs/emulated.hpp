@@ -68,6 +68,9 @@ class emulated_runtime {
   [[nodiscard]] receipt end_call() const { return {outcome_}; }
 
   static buffer make_buffer(std::size_t bytes) { return buffer(bytes); }
+  static void upload(void* to, const void* from, std::size_t bytes) {
+    std::memcpy(to, from, bytes);
+  }
 
   void* scratch(std::size_t bytes) {
     return scratch_.emplace_back(std::make_shared<std::vector<std::byte>>(bytes, std::byte{0xfe}))

@@ -142,7 +142,7 @@ struct token_block {
     // In the loop's own direction, which the hardware's prefetcher can then follow.
 #pragma GCC unroll 16
     for (std::intptr_t byte = 0; byte < bytes; byte += 64) prefetch(later + Direction * byte);
-    prefetch((later + Direction * 2 * page) & -page);  // starts that page's translation early
+    prefetch((later + page * Direction * 2) & -page);  // starts that page's translation early
     return start;
   }
 

@@ -1,0 +1,56 @@
+// The file behind --state: read whole, and replaced in one step.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <calibrant/saved_state.hpp>
+
+#include "input_error.hpp"
+
+namespace advantages {
+
+/// What a state file held when the program started. Its functions throw `input_error`.
+class saved_state {
+ public:
+  /// An empty path, or one with no file yet, holds nothing.
+  explicit saved_state(std::string path);
+
+  [[nodiscard]] bool exists() const { return bytes_.has_value(); }
+  [[nodiscard]] std::string kind() const { return parse(calibrant::saved_kind); }
+
+  template <class State>
+  [[nodiscard]] State as() const {
+    return parse(calibrant::load<State>);
+  }
+
+ private:
+  template <class Parsed>
+  Parsed parse(Parsed (*read)(std::string_view)) const try {
+    return read(bytes_.value());
+  } catch (const calibrant::error& fault) {
+    refuse(path_, ": ", fault.what());
+  }
+
+  std::string path_;
+  std::optional<std::string> bytes_;
+};
+
+/// New contents, on disk beside the file. Until `commit`, the file itself is untouched.
+class replacement {
+ public:
+  replacement(const std::string& path, std::string_view bytes);
+  replacement(const replacement&) = delete;
+  replacement& operator=(const replacement&) = delete;
+  ~replacement();
+
+  void commit();
+
+ private:
+  std::filesystem::path target_;
+  std::string draft_;
+};
+
+}  // namespace advantages

@@ -1,0 +1,26 @@
+#include "intervals.hpp"
+
+#include <calibrant/recipes/range_grpo.hpp>
+
+namespace studies {
+
+using namespace calibrant;
+
+table interval_table(const std::string& title) {
+  return {title, {"Coverage", "Width", "Effective size", "Capped", "Infinite"}};
+}
+
+numbers measure_intervals(const fit::calibration_set& set, const numbers& predictions,
+                          numbers weights, const numbers& rewards, double cap_quantile) {
+  weights.resize(predictions.size(), 1);
+  const pipeline intervals(reward::prediction{},
+                           calibrate::conformal(on(), set, {.cap_quantile = cap_quantile}));
+  const batch data(column::prediction = predictions, column::weight = weights,
+                   column::label = rewards);
+  numbers midpoints(predictions.size());
+  const diagnostics figures = intervals(on(), data, midpoints).get();
+  return {figures["coverage"], figures["interval_width"], figures["effective_sample_size"],
+          figures["capped_weights"], figures["infinite_cutoffs"]};
+}
+
+}  // namespace studies

@@ -1,0 +1,73 @@
+// A study prints tables for the docs, and checks the claims that the docs make of them.
+#pragma once
+
+#include <map>
+#include <numeric>
+#include <random>
+#include <string>
+#include <vector>
+
+#include <calibrant/backend/cpu.hpp>
+#include <calibrant/core/moments.hpp>
+
+#include "advantages/rollout_file.hpp"
+
+namespace studies {
+
+using numbers = std::vector<double>;
+
+struct study {
+  study(const char* name, void (*run)()) noexcept;
+};
+
+calibrant::backend::cpu& on();
+
+/// A file of the data directory. If it is absent, the study ends as skipped.
+advantages::rollout_file read_data(const std::string& name);
+
+/// One that does not hold fails the run.
+void claim(bool holds, const std::string& what);
+
+/// Rows of named means, each over trials.
+class table {
+ public:
+  /// The first column's mean is printed with its standard error.
+  table(std::string title, std::vector<std::string> columns);
+
+  void add(const std::string& row, const numbers& values);
+  [[nodiscard]] double mean(const std::string& row, std::size_t column = 0) const;
+  [[nodiscard]] double standard_error(const std::string& row, std::size_t column = 0) const;
+  void print() const;
+
+ private:
+  std::string title_;
+  std::vector<std::string> columns_;
+  std::vector<std::string> rows_;
+  std::map<std::string, std::vector<calibrant::moments>> cells_;
+};
+
+/// The same draws with every standard library.
+class dice {
+ public:
+  explicit dice(std::uint64_t seed) : engine_(seed) {}
+
+  double uniform() { return static_cast<double>(engine_() >> 11U) * 0x1p-53; }
+  double normal();
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+inline double mean(const numbers& values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+template <class T>
+std::vector<T> pick(const std::vector<T>& values, const std::vector<std::size_t>& rows) {
+  std::vector<T> picked;
+  picked.reserve(rows.size());
+  for (const std::size_t row : rows) picked.push_back(values[row]);
+  return picked;
+}
+
+}  // namespace studies

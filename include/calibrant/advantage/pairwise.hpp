@@ -1,0 +1,58 @@
+// Range-GRPO's estimator: intervals compared in pairs, each pair counting less the wider it is.
+#pragma once
+
+#include <calibrant/core/concepts.hpp>
+
+namespace calibrant::advantage {
+
+/// ω = 1 / (1 + (u_i + u_j) / λ), for widths u. The form is ours.
+struct inverse_width {
+  double reference_width = 0.2;
+
+  void validate() const { check_setting("reference_width", reference_width, accepts::positive); }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double pair_weight(double one, double other) const {
+    return reference_width / (reference_width + (one + other));
+  }
+};
+
+/// ω = 1 / (1 + (u_i² + u_j²) / λ²). The form is ours.
+struct inverse_square_width {
+  double reference_width = 0.2;
+
+  void validate() const { check_setting("reference_width", reference_width, accepts::positive); }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double pair_weight(double one, double other) const {
+    const double per_width = 1 / reference_width;
+    one *= per_width;
+    other *= per_width;
+    return 1 / (1 + (one * one + other * other));
+  }
+};
+
+/// A_i = (1/G) Σ_j ω(u_i, u_j) (m_i − m_j), for midpoints m. Zero widths give Dr. GRPO.
+/// The structure is published (Lee et al., arXiv 2610.01548).
+template <class Weight = inverse_width>
+struct pairwise {
+  static_assert(pair_weighting<Weight>,
+                "calibrant: advantage::pairwise needs a policy with "
+                "`double pair_weight(double width, double other_width)`");
+
+  Weight weight{};
+
+  void validate() const { detail::validate(weight); }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double advantage(interval own,
+                                                       const interval_group& peers) const {
+    double sum = 0;
+    for (const interval& peer : peers) {
+      sum += weight.pair_weight(own.width(), peer.width()) * (own.midpoint() - peer.midpoint());
+    }
+    return sum / static_cast<double>(peers.size());
+  }
+};
+
+template <class Weight>
+pairwise(Weight) -> pairwise<Weight>;
+
+}  // namespace calibrant::advantage

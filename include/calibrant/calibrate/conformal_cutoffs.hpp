@@ -1,0 +1,144 @@
+// The weighted conformal cutoff. Published (Tibshirani et al., arXiv 1904.06019).
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include <calibrant/fit/calibration_set.hpp>
+#include <calibrant/metrics/effective_sample_size.hpp>
+
+namespace calibrant {
+namespace detail {
+
+/// A score, and the weight of the scores up to it.
+struct cutoff_step {
+  double reached;
+  double score;
+};
+
+/// Weights are held times `unit`, a power of two that keeps their sum from overflowing.
+struct cutoff_rule {
+  /// Far above the sums' rounding, so that rounding never adds a rank.
+  static constexpr double slack = 1e-12;
+
+  double alpha;
+  double cap;
+  double unit;
+  double total;
+  index_t steps;
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double needed(double weight) const {
+    return (1 - alpha) * (total + unit * math::min(weight, cap)) * (1 - slack);
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double cutoff(const cutoff_step* table, double weight) const {
+    const double wanted = needed(weight);
+    const index_t first =
+        first_where(0, steps, [&](index_t k) { return table[k].reached >= wanted; });
+    return first < steps ? table[first].score : math::infinity();
+  }
+
+  /// By how much the calibration set must grow for this weight to get a finite cutoff.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double shortfall(double weight) const {
+    const double level = (1 - alpha) * (1 - slack);
+    return level / (1 - level) * (unit * math::min(weight, cap) / total);
+  }
+};
+
+/// Interpolates linearly between ranks.
+inline double quantile(std::vector<double> values, double level) {
+  const double rank = level * static_cast<double>(values.size() - 1);
+  const auto below = values.begin() + static_cast<index_t>(rank);
+  std::nth_element(values.begin(), below, values.end());
+  if (below + 1 == values.end()) return *below;
+  return *below + (rank - std::floor(rank)) * (*std::min_element(below + 1, values.end()) - *below);
+}
+
+}  // namespace detail
+
+namespace calibrate {
+
+struct conformal_settings {
+  /// The miscoverage to allow.
+  double alpha = 0.1;
+  /// Every weight, a query's too, is capped at this, and at this quantile of the calibration
+  /// weights unless that is 0. A cap narrows intervals, and voids their guarantee.
+  double cap = std::numeric_limits<double>::infinity();
+  double cap_quantile = 0;
+
+  void validate() const {
+    check_setting("conformal_settings::alpha", alpha, detail::open_unit);
+    check_setting("conformal_settings::cap", cap,
+                  {accepts::positive.lowest, math::infinity(), false, "a number above 0"});
+    check_setting("conformal_settings::cap_quantile", cap_quantile, accepts::probability);
+  }
+};
+
+/// Cutoffs on the host. Building takes O(n), and a query O(log n).
+class conformal_cutoffs {
+ public:
+  explicit conformal_cutoffs(const fit::calibration_set& set,
+                             const conformal_settings& settings = {}) {
+    settings.validate();
+    const std::vector<double>& weights = set.weights();
+    detail::weight_sums uncapped;
+    for (const double weight : weights) uncapped.merge(detail::weight_sums::of(weight));
+    effective_sample_size_ = uncapped.effective_size();
+
+    double cap = settings.cap;
+    if (settings.cap_quantile > 0)
+      cap = std::min(cap, detail::quantile(weights, settings.cap_quantile));
+    if (cap == 0) {
+      detail::fail("the calibration weights are all zero once capped at their ",
+                   settings.cap_quantile, " quantile");
+    }
+    const int exponent = std::max(std::ilogb(std::min(cap, uncapped.largest)), -1000);
+    rule_ = {settings.alpha, cap, std::ldexp(1.0, -exponent), 0, 0};
+
+    // No query needs less weight than one that weighs nothing, so the steps below that are dropped.
+    accumulate(set, [&](const detail::cutoff_step& step) { rule_.total = step.reached; });
+    const double least = rule_.needed(0);
+    accumulate(set, [&](const detail::cutoff_step& step) {
+      if (step.reached >= least) steps_.push_back(step);
+    });
+    rule_.steps = static_cast<index_t>(steps_.size());
+  }
+
+  /// The smallest score whose cumulative weight reaches (1 − α)(Σ w_k + weight), or else +inf.
+  [[nodiscard]] double operator()(double weight = 1) const {
+    check_setting("the query's weight", weight, accepts::non_negative);
+    return rule_.cutoff(steps_.data(), weight);
+  }
+
+  [[nodiscard]] double cap() const { return rule_.cap; }
+  /// (Σw)² / Σw², before the cap.
+  [[nodiscard]] double effective_sample_size() const { return effective_sample_size_; }
+
+ private:
+  template <class Space>
+  friend class conformal;
+
+  /// Neumaier's sum: a plain one drifts by a whole rank over a million weights.
+  void accumulate(const fit::calibration_set& set, const auto& visit) const {
+    double sum = 0;
+    double lost = 0;
+    double reached = 0;
+    for (std::size_t k = 0; k < set.size(); ++k) {
+      const double weight = rule_.unit * std::min(set.weights()[k], rule_.cap);
+      const double next = sum + weight;
+      lost += (std::max(sum, weight) - next) + std::min(sum, weight);
+      sum = next;
+      reached = std::max(reached, sum + lost);
+      visit(detail::cutoff_step{reached, set.scores()[k]});
+    }
+  }
+
+  detail::cutoff_rule rule_{};
+  std::vector<detail::cutoff_step> steps_;
+  double effective_sample_size_ = 0;
+};
+
+}  // namespace calibrate
+}  // namespace calibrant

@@ -1,0 +1,72 @@
+// Rewards that are known only within bounds.
+#pragma once
+
+#include <calibrant/core/domain.hpp>
+#include <calibrant/core/group.hpp>
+
+namespace calibrant {
+
+/// Closed. Two NaNs mean missing.
+struct interval {
+  double lower;
+  double upper;
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double width() const { return upper - lower; }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double midpoint() const { return lower + width() / 2; }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool contains(double value) const {
+    return value >= lower && value <= upper;
+  }
+};
+
+/// Where every reward lies.
+struct reward_range {
+  double lowest = 0;
+  double highest = 1;
+
+  void validate() const {
+    if (!(span() > 0 && math::is_finite(span()))) {
+      detail::fail("the reward range is ", lowest, " to ", highest,
+                   "; expected finite bounds, the lowest first");
+    }
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double span() const { return highest - lowest; }
+  /// A missing reward is not outside.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool excludes(double reward) const {
+    return reward < lowest || reward > highest;
+  }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double clamp(double reward) const {
+    return math::clamp(reward, lowest, highest);
+  }
+  /// Maps the range to [0, 1].
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double to_unit(double reward) const {
+    return (reward - lowest) / span();
+  }
+};
+
+/// A group's intervals, on the reward range mapped to [0, 1].
+class interval_group : public group<interval> {
+ public:
+  interval_group() = default;
+  CALIBRANT_HOST_DEVICE explicit interval_group(group<interval> members) : group(members) {
+    for (const interval& member : members) {
+      midpoints_.add(member.midpoint());
+      widths_.add(member.width());
+    }
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE const moments& midpoints() const { return midpoints_; }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE const moments& widths() const { return widths_; }
+
+ private:
+  moments midpoints_;
+  moments widths_;
+};
+
+namespace detail {
+
+inline constexpr const char* outside_range =
+    "is outside the reward range, which is 0 to 1 unless it is set";
+
+}  // namespace detail
+}  // namespace calibrant

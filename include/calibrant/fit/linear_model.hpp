@@ -1,0 +1,82 @@
+// What a regression leaves behind. Using and saving one needs no Eigen.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include <calibrant/core/interval.hpp>
+#include <calibrant/detail/host_data.hpp>
+
+namespace calibrant {
+namespace fit {
+
+/// What is made of the margin z: z itself, σ(z) spread over the range, or e^z.
+enum class link { identity, logistic, exponential };
+
+}  // namespace fit
+
+namespace detail {
+
+CALIBRANT_HOST_DEVICE inline double apply_link(fit::link link, reward_range range, double margin) {
+  // A density ratio stays above 0 and finite, however far a state lies from those seen.
+  if (link == fit::link::exponential) return math::exp(math::clamp(margin, -100.0, 100.0));
+  if (link == fit::link::identity) return margin;
+  return range.clamp(range.lowest + range.span() * math::sigmoid(margin));
+}
+
+inline constexpr const char* margin_overflow = "is too large for the fitted model";
+
+}  // namespace detail
+
+namespace fit {
+
+/// link(intercept + Σ coefficient · (feature − centre)). The centres keep digits where a feature's
+/// mean dwarfs its spread.
+struct linear_model {
+  std::vector<double> coefficients;
+  std::vector<double> centres;
+  double intercept = 0;
+  fit::link link = link::identity;
+  reward_range range{};
+
+  void validate() const {
+    if (coefficients.size() != centres.size()) {
+      detail::fail("a linear_model has ", coefficients.size(), " coefficients, but ",
+                   centres.size(), " centres");
+    }
+    for (const double value : coefficients) check_setting("a coefficient", value, accepts::finite);
+    for (const double value : centres) check_setting("a centre", value, accepts::finite);
+    check_setting("the intercept", intercept, accepts::finite);
+    detail::check_choice("linear_model::link", link, link::exponential);
+    range.validate();
+  }
+
+  /// One value for each of `states`, on the host. `reward::scorer` runs it on a back end.
+  template <class States>
+  [[nodiscard]] std::vector<double> operator()(const States& states) const {
+    validate();
+    const detail::state_table& table = detail::read_states("state", states);
+    table.check_width("state", coefficients.size());
+    std::vector<double> values(table.rows);
+    for (std::size_t row = 0; row < table.rows; ++row) {
+      double sum = 0;
+      for (std::size_t j = 0; j < table.width; ++j)
+        sum += coefficients[j] * (table[row][j] - centres[j]);
+      if (!math::is_finite(intercept + sum)) detail::refuse("state", row, detail::margin_overflow);
+      values[row] = detail::apply_link(link, range, intercept + sum);
+    }
+    return values;
+  }
+
+ private:
+  friend detail::state_access;
+  static constexpr const char* kind = "linear_model";
+  static void each_member(auto& self, auto& visit) {
+    visit(self.coefficients, self.centres, self.intercept, self.link, self.range.lowest,
+          self.range.highest);
+  }
+  void check_loaded() const { validate(); }
+};
+
+}  // namespace fit
+}  // namespace calibrant

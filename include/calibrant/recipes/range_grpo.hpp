@@ -1,0 +1,29 @@
+// Range-GRPO (Lee et al., arXiv 2610.01548): conformal intervals, compared in pairs.
+#pragma once
+
+#include <calibrant/advantage/pairwise.hpp>
+#include <calibrant/calibrate/conformal.hpp>
+#include <calibrant/pipeline.hpp>
+#include <calibrant/reward/judge_interval.hpp>
+
+namespace calibrant::recipes {
+
+struct range_grpo_settings {
+  double alpha = 0.1;
+  /// The published cap on density ratios; 0 for none.
+  double cap_quantile = 0.95;
+  double reference_width = 0.2;
+};
+
+/// Reads `column::prediction` and, if the batch has them, `weight` and `label`. fit/range_judge.hpp
+/// makes the set, the predictions and the weights from a judge's states.
+template <detail::backend_type Backend>
+auto range_grpo(Backend& on, const fit::calibration_set& set,
+                const range_grpo_settings& settings = {}) {
+  const calibrate::conformal_settings cutoffs{.alpha = settings.alpha,
+                                              .cap_quantile = settings.cap_quantile};
+  return pipeline(reward::prediction{}, calibrate::conformal(on, set, cutoffs),
+                  advantage::pairwise{advantage::inverse_width{settings.reference_width}});
+}
+
+}  // namespace calibrant::recipes

@@ -1,0 +1,29 @@
+// A judge's verdict: bounds on the reward, or a prediction for a calibrator to put bounds on.
+#pragma once
+
+#include <calibrant/core/columns.hpp>
+#include <calibrant/core/interval.hpp>
+
+namespace calibrant::reward {
+
+/// `column::lower` and `column::upper`, as given. A rollout with a `column::label` gets that point.
+struct judge_interval {
+  using reads = columns<column::lower, column::upper>;
+
+  reward_range range{};
+
+  void validate() const { range.validate(); }
+
+  CALIBRANT_HOST_DEVICE static interval bounds(double lower, double upper) {
+    return {lower, upper};
+  }
+};
+
+/// A scorer's expected reward: `column::prediction`.
+struct prediction {
+  using reads = columns<column::prediction>;
+
+  CALIBRANT_HOST_DEVICE static double reward(double given) { return given; }
+};
+
+}  // namespace calibrant::reward
