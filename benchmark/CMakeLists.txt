@@ -8,4 +8,5 @@ target_link_libraries(rivals PRIVATE calibrant_development Eigen3::Eigen xtensor
 target_compile_options(rivals PRIVATE -O3 -march=native -Wno-maybe-uninitialized
                                       $<$<CXX_COMPILER_ID:Clang>:-Wno-unknown-warning-option>)
 
-calibrant_program(benchmarks intervals.cpp logits.cpp table.cpp tokens.cpp LINKS rivals benchmark::benchmark)
+calibrant_program(benchmarks intervals.cpp logits.cpp table.cpp tokens.cpp turns.cpp
+                  LINKS rivals benchmark::benchmark)

@@ -3,7 +3,8 @@ find_package(CLI11 2 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 
 add_library(rollout_recipes STATIC
-  advantages/json_text.cpp advantages/logits_file.cpp advantages/outcome_recipes.cpp
+  advantages/json_text.cpp advantages/judge_recipes.cpp advantages/logits_file.cpp
+  advantages/outcome_recipes.cpp
   advantages/range_calibration.cpp advantages/range_recipe.cpp advantages/recipe.cpp
   advantages/record.cpp advantages/rlpr_recipe.cpp advantages/rollout_file.cpp
   advantages/state_file.cpp advantages/trac_recipe.cpp)

@@ -22,9 +22,9 @@ function(calibrant_test name)
   add_test(NAME unit.${name} COMMAND test_${name})
 endfunction()
 
-calibrant_test(core unit/arguments.cpp unit/arithmetic.cpp unit/saved_state.cpp
-               unit/spread_schedule.cpp LINKS catch_main)
-calibrant_test(fit unit/fit.cpp LINKS catch_main Eigen3::Eigen)
+calibrant_test(core unit/arguments.cpp unit/arithmetic.cpp unit/planning.cpp
+               unit/saved_state.cpp unit/spread_schedule.cpp LINKS catch_main)
+calibrant_test(fit unit/fit.cpp unit/learning.cpp LINKS catch_main Eigen3::Eigen)
 calibrant_test(threads unit/threads.cpp LINKS catch_main workload)
 calibrant_test(adapters unit/eigen.cpp unit/mdspan.cpp unit/xtensor.cpp
                LINKS catch_main Eigen3::Eigen xtensor)

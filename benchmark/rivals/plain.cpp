@@ -35,4 +35,16 @@ void pass(const gae_row& row) {
   }
 }
 
+void pass(std::size_t first, std::size_t count, const std::uint8_t* mask,
+          std::span<const float* const> inputs, float* __restrict output) {
+  if (inputs.empty()) {
+    for (std::size_t t = first; t < first + count; ++t) output[t] = mask[t];
+    return;
+  }
+  for (std::size_t t = first; t < first + count; ++t) {
+    output[t] = inputs[0][t] + inputs[1][t] + inputs[2][t] + inputs[3][t] + inputs[4][t] +
+                static_cast<float>(mask[t]);
+  }
+}
+
 }  // namespace bench::plain

@@ -43,6 +43,9 @@ std::uint32_t read(std::span<const std::byte> bytes);
 void copy(std::span<const std::byte> bytes, void* target);
 void pass(const trac_group& group);
 void pass(const gae_row& row);
+/// Over `count` tokens from `first`, with no inputs beside the mask or with five.
+void pass(std::size_t first, std::size_t count, const std::uint8_t* mask,
+          std::span<const float* const> inputs, float* output);
 }  // namespace plain
 
 namespace with_eigen {

@@ -18,8 +18,9 @@ std::string names_of(const std::vector<Named>& all) {
 }  // namespace
 
 const std::vector<recipe>& all_recipes() {
-  static const std::vector<recipe> all{grpo_recipe(), dr_grpo_recipe(), rloo_recipe(),
-                                       trac_recipe(), rlpr_recipe(),    range_recipe()};
+  static const std::vector<recipe> all{
+      grpo_recipe(),  dr_grpo_recipe(), rloo_recipe(),         trac_recipe(),  rlpr_recipe(),
+      range_recipe(), judge_recipe(),   label_budget_recipe(), turns_recipe(), tree_recipe()};
   return all;
 }
 

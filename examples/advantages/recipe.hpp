@@ -63,6 +63,10 @@ recipe rloo_recipe();
 recipe trac_recipe();
 recipe rlpr_recipe();
 recipe range_recipe();
+recipe judge_recipe();
+recipe label_budget_recipe();
+recipe turns_recipe();
+recipe tree_recipe();
 
 const std::vector<recipe>& all_recipes();
 /// These throw `input_error`.

@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "id_numbers.hpp"
 #include "input_error.hpp"
 #include "json_text.hpp"
 #include "read_file.hpp"
@@ -87,37 +88,11 @@ bool rollout_file::has(std::string_view name) const {
 }
 
 std::vector<std::int64_t> rollout_file::groups() const {
-  struct known_group {
-    std::int64_t number;
-    std::size_t first_row;
-    kind type;
-  };
-  std::map<std::string_view, known_group> known;
-  std::vector<const known_group*> groups;
-  for (std::size_t row = 0; row < size(); ++row) {
-    const field* id = find(row, "group");
-    if (id == nullptr || (id->type != kind::text && id->type != kind::number)) {
-      refuse_at(row, "group", -1,
-                join("is ", id == nullptr ? "absent" : describe(id->type),
-                     "; expected a string or an integer"));
-    }
-    if (id->type == kind::number && id->text.empty()) {
-      refuse_at(row, "group", -1, "is not exactly an integer; write it as an integer or a string");
-    }
-    const known_group& group =
-        known.try_emplace(id->text, known_group{0, row, id->type}).first->second;
-    if (group.type != id->type) {
-      refuse_at(
-          row, "group", -1,
-          join(id->text, " is ", describe(id->type), " here but ", describe(group.type), " on ",
-               records_[group.first_row].place, ", so they may or may not be one group"));
-    }
-    groups.push_back(&group);
-  }
-  std::int64_t next = 0;
-  for (auto& entry : known) entry.second.number = next++;
+  id_numbers names(*this);
   std::vector<std::int64_t> ids(size());
-  std::ranges::transform(groups, ids.begin(), &known_group::number);
+  for (std::size_t row = 0; row < size(); ++row) ids[row] = names(row, "group");
+  const std::vector<std::int64_t> ranks = names.ranks();
+  for (std::int64_t& id : ids) id = ranks[static_cast<std::size_t>(id)];
   return ids;
 }
 
@@ -152,7 +127,7 @@ std::vector<std::size_t> rollout_file::rows_with(std::string_view name,
   for (std::size_t row = 0; row < size(); ++row) {
     if (has(row, name)) rows.push_back(row);
     if (find(row, name) != nullptr || (!unless.empty() && has(row, unless))) continue;
-    refuse_at(row, name, -1, "is absent; write null if it is missing");
+    refuse_at(row, name, -1, "is absent; write null if there is none");
   }
   return rows;
 }

@@ -56,6 +56,9 @@ class rollout_file {
   /// A null item is -1, which is valid only under a mask.
   [[nodiscard]] lists<std::int64_t> integer_lists(std::string_view name) const;
 
+  /// Null if the line lacks the field.
+  [[nodiscard]] const field* find(std::size_t row, std::string_view name) const;
+  [[nodiscard]] const std::string& place(std::size_t row) const { return records_[row].place; }
   [[nodiscard]] const field& get(std::size_t row, std::string_view name, field::kind type) const;
 
   /// `item` is a position in a list, or -1.
@@ -63,7 +66,6 @@ class rollout_file {
                               std::string_view cause) const;
 
  private:
-  [[nodiscard]] const field* find(std::size_t row, std::string_view name) const;
   [[nodiscard]] double number(std::size_t row, std::string_view name) const;
   [[nodiscard]] const std::vector<double>& list(std::size_t row, std::string_view name,
                                                 std::string_view like) const;

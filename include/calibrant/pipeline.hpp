@@ -8,6 +8,7 @@
 
 #include <calibrant/detail/composition.hpp>
 #include <calibrant/engine/stage.hpp>
+#include <calibrant/engine/turns.hpp>
 #include <calibrant/reward/given.hpp>
 #include <calibrant/reward/judge_interval.hpp>
 
@@ -20,6 +21,9 @@ CALIBRANT_DETAIL_OUTPUT(advantages, per_rollout);
 namespace by_token {
 CALIBRANT_DETAIL_OUTPUT(advantages, per_token);
 }  // namespace by_token
+namespace by_turn {
+CALIBRANT_DETAIL_OUTPUT(advantages, per_turn);
+}  // namespace by_turn
 
 /// A pipeline's stages, from its source on.
 template <class... Stages>
@@ -29,9 +33,10 @@ struct stage_sequence {
   using reads = join<typename Stages::reads...>;
   using writes = join<std::conditional_t<whole.reward_stage >= 0, columns<output::reward>, list<>>,
                       typename Stages::writes...>;
-  using main_output =
-      std::conditional_t<whole.gives == signal_kind::tokens, name_of<by_token::advantages>,
-                         name_of<by_rollout::advantages>>;
+  using main_output = std::conditional_t<
+      whole.gives == signal_kind::tokens, name_of<by_token::advantages>,
+      std::conditional_t<whole.gives == signal_kind::turns, name_of<by_turn::advantages>,
+                         name_of<by_rollout::advantages>>>;
 
   std::tuple<Stages...> stages;
 
@@ -46,6 +51,8 @@ struct stage_sequence {
       run<Position + 1>(work, next);
     } else if constexpr (whole.gives == signal_kind::tokens) {
       store_tokens<!whole.estimates>(work, signal);
+    } else if constexpr (whole.gives == signal_kind::turns) {
+      store_turns(work, signal);
     } else if constexpr (whole.gives == signal_kind::intervals) {
       store_point<main_output>(work, signal.values, interval_point::midpoint);
     } else {
@@ -91,8 +98,8 @@ class pipeline {
     (detail::validate(parts), ...);
   }
 
-  /// Fills `advantages`, which has one value a rollout or, if the last stage works on tokens, the
-  /// shape of a token column. Further outputs are named: `output::returns = returns`.
+  /// Fills `advantages`, which has one value a rollout or, if the last stage works on tokens or
+  /// turns, the shape of their columns. Further outputs are named: `output::returns = returns`.
   /// Throws `error` for a wrong shape. On a GPU it enqueues the work and does not wait.
   template <detail::backend_type Backend, class Batch, class Advantages, class... Outputs>
   result<Backend> operator()(Backend& on, const Batch& data, Advantages&& advantages,

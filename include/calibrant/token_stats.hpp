@@ -136,8 +136,7 @@ struct token_stats {
     const index_t tasks = given.rows() * logits.slices();
     auto* const by_slice = work.template scratch<softmax_state>(tasks);
     const detail::check valid = work.add_check(
-        {"logits", "a finite number, or -inf for probability 0", "row", "column", logits.length},
-        given.rows());
+        {"logits", detail::logit_domain.description, "row", "column", logits.length}, given.rows());
     work.for_each_team(tasks,
                        detail::summarize_slice<logit, flag>{
                            logits, mask, detail::softmax_scale(temperature), by_slice, valid},

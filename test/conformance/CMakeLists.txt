@@ -1,12 +1,13 @@
 set(cases
-  groups.cpp interval_policies.cpp intervals.cpp logits_accuracy.cpp logits_edges.cpp main.cpp
-  metrics.cpp objective.cpp own_policies.cpp rollout_policies.cpp scans.cpp teacher_policies.cpp
-  token_policies.cpp trac.cpp)
+  groups.cpp interval_policies.cpp intervals.cpp judge_policies.cpp judges.cpp logits_accuracy.cpp
+  logits_edges.cpp main.cpp metrics.cpp objective.cpp own_policies.cpp rollout_policies.cpp
+  scans.cpp teacher_policies.cpp token_policies.cpp trac.cpp turn_policies.cpp turns.cpp)
 set(conformance_cases ${cases} PARENT_SCOPE)
 
 option(CALIBRANT_EMULATED_WARP "Run the suite on the GPU's algorithms, on an emulated warp" OFF)
 
-add_library(conformance_reference STATIC interval_reference.cpp reference.cpp sample.cpp)
+add_library(conformance_reference STATIC
+  interval_reference.cpp judge_reference.cpp reference.cpp sample.cpp)
 target_link_libraries(conformance_reference PRIVATE calibrant_development)
 
 # Builds the cases for one back end, and adds a test for each of its variants.

@@ -86,10 +86,12 @@ class arranged {
  public:
   token_axis tokens;
   token_axis references;
+  token_axis turns;
 
   arranged(test_rig& rig, const rollouts& rows, arrangement how)
       : tokens(rows, &rollout::mask, how),
         references(rows, &rollout::reference_mask, how),
+        turns(rows, &rollout::turn_mask, how),
         rig_(rig),
         rows_(rows),
         groups_(rig.on, by_rollout<std::int64_t>(&rollout::group)) {}
@@ -105,10 +107,14 @@ class arranged {
     return tokens.put<Real>(rig_, rows_, column);
   }
 
-  array_of<Real> states() {
+  array_of<Real> by_turn(rollout::list rollout::*column) {
+    return turns.put<Real>(rig_, rows_, column);
+  }
+
+  array_of<Real> by_feature(rollout::list rollout::*column) {
     numbers values;
     for (const rollout& row : rows_)
-      values.insert(values.end(), row.state.begin(), row.state.end());
+      values.insert(values.end(), (row.*column).begin(), (row.*column).end());
     return rig_.put<Real>(values, {rows_.size(), 3});
   }
 
@@ -125,7 +131,9 @@ class arranged {
         column::lower = by_rollout(&rollout::lower), column::upper = by_rollout(&rollout::upper),
         column::prediction = by_rollout(&rollout::prediction),
         column::label = by_rollout(&rollout::label), column::weight = by_rollout(&rollout::weight),
-        column::state = states(), column::logprobs = by_token(&rollout::logprobs),
+        column::state = by_feature(&rollout::state),
+        column::turn_mask = turns.put<std::uint8_t>(rig_, rows_, &rollout::turn_mask, 0),
+        column::logprobs = by_token(&rollout::logprobs),
         column::teacher_logprobs = by_token(&rollout::teacher_logprobs),
         column::teacher_entropy = by_token(&rollout::teacher_entropy),
         column::token_rewards = by_token(&rollout::token_rewards),
@@ -137,8 +145,10 @@ class arranged {
         column::baseline_logprobs = references.put<Real>(rig_, rows_, &rollout::baseline_logprobs));
   }
 
-  auto packed_batch() {
-    return padded_batch(column::offsets = offsets(),
+  template <class... More>
+  auto packed_batch(More... more) {
+    return padded_batch(more..., column::offsets = offsets(),
+                        column::turn_offsets = rig_.put<std::int32_t>(turns.offsets()),
                         column::reference_offsets = rig_.put<std::uint64_t>(references.offsets()));
   }
 

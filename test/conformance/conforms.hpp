@@ -2,6 +2,8 @@
 // every layout, against a plain loop in double. Strides must not change a bit.
 #pragma once
 
+#include <tuple>
+
 #include <calibrant/pipeline.hpp>
 
 #include "arranged.hpp"
@@ -21,17 +23,18 @@ inline constexpr tolerance rounding_of = sizeof(Real) == 4 ? tolerance{1e-6, 1e-
                                                            : tolerance{1e-11, 1e-11};
 
 /// Answer is `numbers` for one value a rollout, and `table` for one a token.
-template <class Real, class Answer, class Pipeline>
-numbers run_arranged(test_rig& rig, const Pipeline& stages, const rollouts& rows, arrangement how) {
+template <class Real, class Answer, class Pipeline, class More>
+numbers run_arranged(test_rig& rig, const Pipeline& stages, const More& more, const rollouts& rows,
+                     arrangement how) {
   constexpr bool by_token = std::is_same_v<Answer, table>;
   arranged<Real> data(rig, rows, how);
   const auto output =
       by_token ? data.tokens.template blank<Real>(rig) : rig.blank<Real>({rows.size()});
-  if (how == arrangement::packed) {
-    stages(rig.on, data.packed_batch(), output).get();
-  } else {
-    stages(rig.on, data.padded_batch(), output).get();
-  }
+  const auto run = [&](auto... columns) {
+    if (how == arrangement::packed) return stages(rig.on, data.packed_batch(columns...), output);
+    return stages(rig.on, data.padded_batch(columns...), output);
+  };
+  std::apply(run, more(data)).get();
   return by_token ? flattened(data.tokens.get(rig, output)) : rig.get(output);
 }
 
@@ -39,25 +42,27 @@ inline numbers flattened(const numbers& values) {
   return values;
 }
 
-template <class Real, class Pipeline, class Answer>
-void conforms_in(test_rig& rig, const Pipeline& stages, const rollouts& rows, const Answer& wanted,
-                 place where) {
-  const numbers packed = run_arranged<Real, Answer>(rig, stages, rows, arrangement::packed);
+template <class Real, class Pipeline, class More, class Answer>
+void conforms_in(test_rig& rig, const Pipeline& stages, const More& more, const rollouts& rows,
+                 const Answer& wanted, place where) {
+  const numbers packed = run_arranged<Real, Answer>(rig, stages, more, rows, arrangement::packed);
   expect_near(packed, flattened(wanted), rounding_of<Real>, where);
-  const numbers padded = run_arranged<Real, Answer>(rig, stages, rows, arrangement::padded);
+  const numbers padded = run_arranged<Real, Answer>(rig, stages, more, rows, arrangement::padded);
   expect_near(padded, flattened(wanted), rounding_of<Real>, where);
-  expect_equal(run_arranged<Real, Answer>(rig, stages, rows, arrangement::column_major), padded,
-               where);
+  expect_equal(run_arranged<Real, Answer>(rig, stages, more, rows, arrangement::column_major),
+               padded, where);
 }
 
-/// EXPECTED is an expression of `rows`.
-#define CONFORMS(PIPELINE, EXPECTED)                        \
-  CASE("conforms: " #PIPELINE) {                            \
-    for (const rollouts& rows : samples()) {                \
-      const auto wanted = EXPECTED;                         \
-      conforms_in<float>(rig, PIPELINE, rows, wanted, {});  \
-      conforms_in<double>(rig, PIPELINE, rows, wanted, {}); \
-    }                                                       \
+/// EXPECTED is an expression of `rows`. Further columns may follow, as expressions of `data`.
+#define CONFORMS(PIPELINE, EXPECTED, ...)                                                       \
+  CASE("conforms: " #PIPELINE) {                                                                \
+    const auto stages = PIPELINE;                                                               \
+    const auto more = []([[maybe_unused]] auto& data) { return std::make_tuple(__VA_ARGS__); }; \
+    for (const rollouts& rows : samples()) {                                                    \
+      const auto wanted = EXPECTED;                                                             \
+      conforms_in<float>(rig, stages, more, rows, wanted, {});                                  \
+      conforms_in<double>(rig, stages, more, rows, wanted, {});                                 \
+    }                                                                                           \
   }
 
 }  // namespace conformance

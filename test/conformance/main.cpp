@@ -43,7 +43,8 @@ struct selection {
   std::string variant;
 
   [[nodiscard]] bool has(const test_case& each) const {
-    return (large || !each.large) && (except.empty() || !std::string(each.name).starts_with(except));
+    return (large || !each.large) &&
+           (except.empty() || !std::string(each.name).starts_with(except));
   }
 };
 

@@ -17,6 +17,7 @@ class dice {
 
   int below(int limit) { return static_cast<int>(engine_() % static_cast<unsigned>(limit)); }
   bool one_in(int many) { return below(many) == 0; }
+  double verdict() { return one_in(12) ? nan : between(0, 1); }
   double between(double low, double high) {
     return static_cast<float>(low + (high - low) * below(1 << 20) / (1 << 20));
   }
@@ -62,6 +63,46 @@ void add_verdicts(rollout& row, dice& roll) {
   row.label = roll.one_in(2) ? nan : roll.between(0.5 * centre, 0.5 + 0.5 * centre);
   row.weight = roll.one_in(15) ? roll.between(0, 90) : roll.between(0, 2);
   row.state = {roll.between(-1, 1), roll.between(0, 3), roll.between(-4, -2)};
+  for (double* verdict : {&row.judge, &row.genuine, &row.process}) *verdict = roll.verdict();
+  for (int k = 0; k < 3; ++k) {
+    row.option_logits.push_back(roll.one_in(3) ? -inf : roll.below(9) / 2.0);
+    row.scores.push_back(roll.verdict());
+    row.score_confidences.push_back(roll.between(0.1, 1));
+  }
+}
+
+void add_turns(rollout& row, dice& roll) {
+  const int length = static_cast<int>(row.mask.size());
+  for (int reached = 0, turns = roll.below(7); turns > 0; --turns) {
+    const bool masked = roll.one_in(5);
+    const int begin = reached + (roll.one_in(2) ? 0 : roll.below(1 + (length - reached) / 4));
+    reached = turns == 1 && roll.one_in(2) ? length : begin + roll.below(1 + (length - begin) / 2);
+    row.turn_mask.push_back(masked ? 0 : 1);
+    row.turn_begin.push_back(masked ? nan : begin);
+    row.turn_end.push_back(masked ? nan : reached);
+    row.progress.push_back(masked ? -9 : roll.verdict());
+    row.safe.push_back(masked ? -9 : roll.verdict());
+  }
+}
+
+void add_episode_ends(rollout& row, dice& roll) {
+  const int rarity = roll.one_in(2) ? 5 : 300;
+  for (const double on : row.mask) {
+    row.terminated.push_back(on == 0 ? nan : roll.one_in(rarity) ? 1 : 0);
+    row.truncated.push_back(on == 0 ? nan : roll.one_in(rarity) ? 1 : 0);
+    const bool read = row.truncated.back() == 1 && row.terminated.back() == 0;
+    row.next_values.push_back(read ? roll.between(-2, 2) : nan);
+  }
+}
+
+/// Each row's parent is among the later rows of its group.
+void link_trees(rollouts& rows, dice& roll) {
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    rows[i].parent = -1;
+    for (std::size_t j = i + 1; j < rows.size(); ++j) {
+      if (rows[j].group == rows[i].group && roll.one_in(2)) rows[i].parent = static_cast<double>(j);
+    }
+  }
 }
 
 double make_reward(int group, dice& roll) {
@@ -93,8 +134,11 @@ rollouts make_sample(unsigned seed, int count, int longest) {
     }
     add_reference(row, roll);
     add_verdicts(row, roll);
+    add_turns(row, roll);
+    add_episode_ends(row, roll);
     rows.push_back(row);
   }
+  link_trees(rows, roll);
   return rows;
 }
 

@@ -10,7 +10,11 @@ struct rollout {
 
   double group, reward, pass_rate, format_ok, bootstrap, advantage;
   double lower, upper, prediction, label, weight;
-  list state;
+  double judge, genuine, process, parent;
+  /// Three values each.
+  list state, option_logits, scores, score_confidences;
+  list turn_mask, turn_begin, turn_end, progress, safe;
+  list terminated, truncated, next_values;
   list mask, logprobs, teacher_logprobs, teacher_entropy, token_rewards, values;
   list old_logprobs, sampler_logprobs, ref_policy_logprobs, entropy, token_advantages;
   list reference_mask, reference_logprobs, baseline_logprobs;

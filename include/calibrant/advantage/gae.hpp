@@ -12,10 +12,13 @@ namespace detail {
 /// With C_t = γ(V_t + λA_t), GAE is one affine scan:
 ///   A_t = r_t − V_t + C_next        C_t = γλ(r_t + C_next) + γ(1 − λ)V_t
 /// It runs in double, because A is a difference of terms the size of V.
-template <class Signal, class Real, bool HasValues>
+/// At the end of an episode within a row, C_next is replaced by γV_next, or 0 if it terminated.
+/// Ends lists those of `terminated`, `truncated` and `next_values` that the batch has.
+template <class Signal, class Real, bool HasValues, class Ends>
 struct gae_body : consuming_body<Signal, Real, HasValues ? 2 : 1> {
   using own_reads = std::conditional_t<HasValues, columns<column::values>, list<>>;
-  using reads = join<typename Signal::reads, own_reads>;
+  using reads = join<typename Signal::reads, own_reads, Ends>;
+  static constexpr bool restarts = Ends::size > 0;
 
   double gamma;
   double lambda;
@@ -40,7 +43,8 @@ struct gae_body : consuming_body<Signal, Real, HasValues ? 2 : 1> {
   template <class Inputs, class Sink>
   CALIBRANT_INLINE void operator()(const Inputs& inputs, Sink& sink) const {
     const Real given = this->value_of(inputs, sink);
-    const double reward = math::select(math::is_missing(given), Real{0}, given);
+    double reward = math::select(math::is_missing(given), Real{0}, given);
+    if constexpr (restarts) reward += gamma * value_past_end(inputs, sink);
     if constexpr (HasValues) {
       check_inputs<own_reads, Signal::reads::size>(inputs, sink);
       const double value = inputs[Signal::reads::size];
@@ -54,15 +58,46 @@ struct gae_body : consuming_body<Signal, Real, HasValues ? 2 : 1> {
       sink.write(0, reward);
     }
   }
+
+ private:
+  /// 0 if the batch lacks the column.
+  template <const auto& Column, class Inputs, class Sink>
+  CALIBRANT_INLINE static Real read(const Inputs& inputs, Sink& sink, bool applies = true) {
+    constexpr int within = position_in<name_of<Column>, Ends>;
+    if constexpr (within < 0) {
+      return 0;
+    } else {
+      constexpr int at = reads::size - Ends::size + within;
+      check_inputs<columns<Column>, at>(inputs, sink, applies);
+      return math::select(applies, inputs[at], Real{0});
+    }
+  }
+
+  template <class Inputs, class Sink>
+  CALIBRANT_INLINE static Real value_past_end(const Inputs& inputs, Sink& sink) {
+    const bool terminated = read<column::terminated>(inputs, sink) != 0;
+    const bool truncated = read<column::truncated>(inputs, sink) != 0;
+    sink.restart(math::either(terminated, truncated));
+    return read<column::next_values>(inputs, sink, math::both(truncated, !terminated));
+  }
 };
 
 template <bool HasValues, class Context, class Signal>
 stored_tokens look_ahead(Context& work, const Signal& rewards, double gamma, double lambda,
                          const double* final_rewards = nullptr) {
   if constexpr (std::is_same_v<Signal, rollout_signal>) {
+    static_assert(columns_present<Context, column::terminated, column::truncated>::size == 0,
+                  "calibrant: rows with several episodes need token rewards, not one a rollout");
     return look_ahead<HasValues>(work, no_tokens{}, gamma, lambda, rewards.values);
   } else {
-    using body_type = gae_body<Signal, typename Context::real, HasValues>;
+    constexpr bool truncates = Context::template has<name_of<column::truncated>>;
+    static_assert(!HasValues || !truncates || Context::template has<name_of<column::next_values>>,
+                  "calibrant: GAE needs the column `next_values` beside `truncated`");
+    using ends = std::conditional_t<
+        truncates,
+        columns_present<Context, column::terminated, column::truncated, column::next_values>,
+        columns_present<Context, column::terminated>>;
+    using body_type = gae_body<Signal, typename Context::real, HasValues, ends>;
     const body_type body{typename body_type::signal_body(rewards),
                          gamma,
                          lambda,
@@ -80,7 +115,9 @@ stored_tokens look_ahead(Context& work, const Signal& rewards, double gamma, dou
 namespace advantage {
 
 /// δ_t = r_t + γV_next − V_t and A_t = δ_t + γλA_next. After a row's last token V is
-/// `column::bootstrap_value`, or 0. Published (Schulman et al., arXiv 1506.02438).
+/// `column::bootstrap_value`, or 0. Within a row, an episode ends where `column::terminated` is
+/// set, with V = 0, or `truncated`, with V from `next_values`. Published (Schulman et al., arXiv
+/// 1506.02438).
 struct gae {
   double gamma = 1;
   double lambda = 1;

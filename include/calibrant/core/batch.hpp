@@ -15,9 +15,8 @@ template <class Name>
 inline constexpr bool is_per_rollout = std::is_same_v<typename Name::extent, per_rollout>;
 
 template <class Name>
-inline constexpr bool is_on_tokens = requires {
-  Name::extent::unit;
-};
+inline constexpr bool is_on_tokens =
+    contains<typename Name::extent, list<per_token, per_reference_token>>;
 
 template <class Name, class Element>
 constexpr void check_column_type() {
@@ -32,6 +31,22 @@ constexpr void check_column_type() {
                   "calibrant: a token column must hold float or double");
   }
 }
+
+using axes = list<per_token, per_reference_token, per_turn>;
+
+struct token_words {
+  static constexpr const char* packed = "[all tokens], since the batch has offsets";
+  static constexpr const char* padded = "[rollouts, tokens], since the batch has no offsets";
+  static constexpr const char* all = "tokens";
+  static constexpr const char* each = "tokens a rollout";
+};
+
+struct turn_words {
+  static constexpr const char* packed = "[all turns], since the batch has turn_offsets";
+  static constexpr const char* padded = "[rollouts, turns], since the batch has no turn_offsets";
+  static constexpr const char* all = "turns";
+  static constexpr const char* each = "turns a rollout";
+};
 
 /// Holds a set of arrays to one number of rollouts and, for each axis, one number of tokens.
 /// The first array that shows a size fixes it. Inputs is the batch's named_arguments.
@@ -54,6 +69,8 @@ class shape_agreement {
   template <class Name>
   void add(const dimensions& shape) {
     using axis = typename Name::extent;
+    using units [[maybe_unused]] =
+        std::conditional_t<std::is_same_v<axis, per_turn>, turn_words, token_words>;
     if constexpr (is_per_rollout<Name>) {
       check_rank(Name::text, shape, 1, "one value for each rollout");
       agree(rollouts_, shape[0], Name::text, "rollouts");
@@ -67,12 +84,12 @@ class shape_agreement {
       if (shape[0] == 0) fail(Name::text, " is empty; expected at least its first value, 0");
       agree(rollouts_, shape[0] - 1, Name::text, "rollouts (its size less one)");
     } else if constexpr (packed<axis>) {
-      check_rank(Name::text, shape, 1, "[all tokens], since the batch has offsets");
-      agree(widths_[position_in<axis, axes>], shape[0], Name::text, "tokens");
+      check_rank(Name::text, shape, 1, units::packed);
+      agree(widths_[position_in<axis, axes>], shape[0], Name::text, units::all);
     } else {
-      check_rank(Name::text, shape, 2, "[rollouts, tokens], since the batch has no offsets");
+      check_rank(Name::text, shape, 2, units::padded);
       agree(rollouts_, shape[0], Name::text, "rollouts");
-      agree(widths_[position_in<axis, axes>], shape[1], Name::text, "tokens a rollout");
+      agree(widths_[position_in<axis, axes>], shape[1], Name::text, units::each);
     }
   }
 
@@ -82,8 +99,6 @@ class shape_agreement {
   }
 
  private:
-  using axes = list<per_token, per_reference_token>;
-
   struct size_and_source {
     index_t value = 0;
     const char* source = nullptr;

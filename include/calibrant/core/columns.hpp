@@ -19,6 +19,8 @@ inline constexpr domain reference_logprob_domain{
     .lowest = -std::numeric_limits<double>::infinity(),
     .highest = rounding_slack,
     .description = "a log-probability: 0 or below, or -inf for probability 0"};
+inline constexpr domain logit_domain{.lowest = -std::numeric_limits<double>::infinity(),
+                                     .description = "a finite number, or -inf for probability 0"};
 inline constexpr domain entropy_domain{.lowest = -rounding_slack,
                                        .description = "a finite entropy, 0 or above"};
 
@@ -35,6 +37,9 @@ CALIBRANT_DETAIL_KEYWORD(reference_offsets, offsets, per_reference_token,
                          "the batch lacks the column", {});
 CALIBRANT_DETAIL_KEYWORD(reference_mask, mask, per_reference_token, "the batch lacks the column",
                          {});
+/// And for turns.
+CALIBRANT_DETAIL_KEYWORD(turn_offsets, offsets, per_turn, "the batch lacks the column", {});
+CALIBRANT_DETAIL_KEYWORD(turn_mask, mask, per_turn, "the batch lacks the column", {});
 
 CALIBRANT_COLUMN(reward, per_rollout, accepts::finite_or_missing);
 CALIBRANT_COLUMN(token_rewards, per_token, accepts::finite_or_missing);
@@ -68,6 +73,42 @@ CALIBRANT_COLUMN(normalizer, per_rollout, accepts::positive);
 /// [rollouts, features]: how a judge describes each rollout.
 CALIBRANT_COLUMN(state, per_feature, accepts::finite);
 
+/// [rollouts, options]: a judge's reply.
+CALIBRANT_COLUMN(option_logits, per_feature, detail::logit_domain);
+CALIBRANT_COLUMN(option_probabilities, per_feature, accepts::probability_or_missing);
+/// A judge's probability that the rollout is correct, that it earned its reward honestly, and its
+/// score of the way there.
+CALIBRANT_COLUMN(judge, per_rollout, accepts::probability_or_missing);
+CALIBRANT_COLUMN(genuine, per_rollout, accepts::probability_or_missing);
+CALIBRANT_COLUMN(process, per_rollout, accepts::probability_or_missing);
+/// [rollouts, criteria]: a rubric's scores, and the judge's confidence in each.
+CALIBRANT_COLUMN(scores, per_feature, accepts::probability_or_missing);
+CALIBRANT_COLUMN(score_confidences, per_feature, accepts::probability_or_missing);
+CALIBRANT_COLUMN(length, per_rollout, accepts::non_negative);
+
+/// The judged progress after each turn or in each window, and the probabilities that all was well.
+CALIBRANT_COLUMN(progress, per_turn, accepts::probability_or_missing);
+CALIBRANT_COLUMN(safe, per_turn, accepts::probability_or_missing);
+CALIBRANT_COLUMN(healthy, per_turn, accepts::probability_or_missing);
+/// A turn's first token within its row, and one past its last.
+CALIBRANT_COLUMN(turn_begin, per_turn, accepts::non_negative);
+CALIBRANT_COLUMN(turn_end, per_turn, accepts::non_negative);
+
+/// For rows that hold several episodes: not 0 at the last step of one that ended, or was cut short.
+CALIBRANT_COLUMN(terminated, per_token, accepts::probability);
+CALIBRANT_COLUMN(truncated, per_token, accepts::probability);
+/// The critic's value of the state after a step. It is read only where an episode is cut short.
+CALIBRANT_COLUMN(next_values, per_token, accepts::finite);
+CALIBRANT_COLUMN(potential, per_token, accepts::finite);
+CALIBRANT_COLUMN(next_potential, per_token, accepts::finite);
+
+/// Where rows are the nodes of trees: the parent's row, or -1 at the top, and the judged value.
+CALIBRANT_COLUMN(parent, per_rollout, {.lowest = -1, .description = "a row's number, or -1"});
+CALIBRANT_COLUMN(value, per_rollout, accepts::finite_or_missing);
+/// Where rows are paths: the node that each turn is, and one advantage for each node.
+CALIBRANT_COLUMN(turn_node, per_turn, accepts::non_negative);
+CALIBRANT_COLUMN(node_advantages, detail::any_shape, accepts::finite);
+
 /// What the objective reads.
 CALIBRANT_COLUMN(advantage, per_rollout, accepts::finite);
 CALIBRANT_COLUMN(token_advantages, per_token, accepts::finite);
@@ -85,6 +126,8 @@ CALIBRANT_DETAIL_OUTPUT(reward, per_rollout);
 /// Each rollout's interval, in the reward's own units; NaN where it has none.
 CALIBRANT_DETAIL_OUTPUT(lower, per_rollout);
 CALIBRANT_DETAIL_OUTPUT(upper, per_rollout);
+/// A judge's confidence in each reply; NaN where there is none.
+CALIBRANT_DETAIL_OUTPUT(confidence, per_rollout);
 /// 1 for each rollout whose group passed the filter, else 0.
 CALIBRANT_DETAIL_OUTPUT(kept, per_rollout);
 /// The critic's targets: advantage plus value.
@@ -108,6 +151,11 @@ template <>
 struct axis_columns<per_reference_token> {
   using offsets = name_of<column::reference_offsets>;
   using mask = name_of<column::reference_mask>;
+};
+template <>
+struct axis_columns<per_turn> {
+  using offsets = name_of<column::turn_offsets>;
+  using mask = name_of<column::turn_mask>;
 };
 
 }  // namespace detail

@@ -141,4 +141,17 @@ concept pair_weighting = detail::copyable_policy<Policy> && requires(const Polic
   { policy.pair_weight(0.0, 0.0) } -> std::convertible_to<double>;
 };
 
+/// `double answer(group<double> probabilities)`, for `reward::judge_reply`. They sum to 1.
+template <class Policy>
+concept judge_question = detail::copyable_policy<Policy> &&
+    requires(const Policy policy, group<double> probabilities) {
+  { policy.answer(probabilities) } -> std::convertible_to<double>;
+};
+
+/// `double gate(double safety, double change)`, for `advantage::turns`.
+template <class Policy>
+concept safety_gate = detail::copyable_policy<Policy> && requires(const Policy policy) {
+  { policy.gate(0.0, 0.0) } -> std::convertible_to<double>;
+};
+
 }  // namespace calibrant

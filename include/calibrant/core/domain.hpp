@@ -27,6 +27,8 @@ inline constexpr domain positive{.lowest = std::numeric_limits<double>::min(),
                                  .description = "a finite number above 0"};
 inline constexpr domain probability{
     .lowest = 0, .highest = 1, .description = "a number from 0 to 1"};
+inline constexpr domain probability_or_missing{0, 1, true,
+                                               "a number from 0 to 1, or NaN for missing"};
 
 }  // namespace accepts
 

@@ -42,6 +42,9 @@ struct reward_range {
   [[nodiscard]] CALIBRANT_HOST_DEVICE double to_unit(double reward) const {
     return (reward - lowest) / span();
   }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double from_unit(double unit) const {
+    return clamp(lowest + span() * unit);
+  }
 };
 
 /// A group's intervals, on the reward range mapped to [0, 1].

@@ -17,6 +17,9 @@ struct per_feature {};
 struct per_token {
   static constexpr const char* unit = "token";
 };
+struct per_turn {
+  static constexpr const char* unit = "turn";
+};
 struct per_reference_token {
   static constexpr const char* unit = "reference token";
 };

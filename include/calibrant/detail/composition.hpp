@@ -17,6 +17,7 @@ enum class composition_fault {
   needs_tokens,
   needs_intervals,
   needs_points,
+  turns_unmatched,
 };
 
 struct composition {
@@ -38,6 +39,8 @@ constexpr composition_fault fault_between(const stage_traits& before, const stag
   if (after.takes == before.gives) return composition_fault::none;
   if (after.takes == signal_kind::intervals) return composition_fault::needs_intervals;
   if (before.gives == signal_kind::intervals) return composition_fault::needs_points;
+  if (after.takes == signal_kind::turns || before.gives == signal_kind::turns)
+    return composition_fault::turns_unmatched;
   if (after.takes == signal_kind::either) return composition_fault::none;
   return after.takes == signal_kind::rollouts ? composition_fault::needs_rollouts
                                               : composition_fault::needs_tokens;
@@ -83,6 +86,8 @@ constexpr bool require_sound() {
   static_assert(Fault != composition_fault::needs_points,
                 "calibrant: a stage needs plain rewards, but the stage before it gives intervals; "
                 "calibrate::midpoint makes rewards of them");
+  static_assert(Fault != composition_fault::turns_unmatched,
+                "calibrant: advantage::onto_tokens, and no other stage, takes one value a turn");
   return Fault == composition_fault::none;
 }
 

@@ -57,6 +57,23 @@ std::vector<double> read_numbers(const char* name, const Array& array, const dom
   return values;
 }
 
+template <class Array>
+std::vector<index_t> read_ids(const char* name, const Array& array) {
+  static_assert(std::is_integral_v<element_of<decltype(host_input(array))>>,
+                "calibrant: ids and counts must be integers; pass strings through number_ids");
+  return read_list<index_t>(name, array);
+}
+
+/// All 1 if none are given.
+template <class... Weights>
+std::vector<double> read_weights(const char* like, std::size_t count, const Weights&... weights) {
+  static_assert(sizeof...(Weights) <= 1, "calibrant: a fit takes one array of weights");
+  std::vector<double> shares(count, 1);
+  ((shares = read_numbers("weight", weights, accepts::non_negative)), ...);
+  check_count("weight", shares.size(), like, count);
+  return shares;
+}
+
 /// One finite state a row.
 struct state_table {
   std::size_t rows = 0;

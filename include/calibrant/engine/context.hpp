@@ -93,7 +93,7 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
     using offsets = typename axis_columns<Axis>::offsets;
     const index_t width = shapes_.template width<Axis>();
     if constexpr (has<offsets>) {
-      token_layout& known = packed_[std::is_same_v<Axis, per_token> ? 0 : 1];
+      token_layout& known = packed_[position_in<Axis, axes>];
       if (known.offsets == nullptr) {
         known =
             packed_layout(*this, offsets::text, as_strided(input<offsets>()), rollouts(), width);
@@ -124,8 +124,13 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
   outputs_type outputs_;
   const group_table* groups_;
   shape_agreement<inputs_type> shapes_;
-  token_layout packed_[2];
+  token_layout packed_[axes::size];
 };
+
+/// Those of the columns that the call's batch has.
+template <class Context, const auto&... Columns>
+using columns_present =
+    join<std::conditional_t<Context::template has<name_of<Columns>>, columns<Columns>, list<>>...>;
 
 template <class Backend, class Batch, class Main, class... Outputs>
 context(Backend&, const Batch&, Main, Outputs...) -> context<Backend, Batch, Main, Outputs...>;

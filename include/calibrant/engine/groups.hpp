@@ -51,15 +51,16 @@ struct gather_group {
   }
 };
 
+inline constexpr check_text episode_disagrees{"reward",
+                                              "differs from an earlier row of its episode"};
+
 template <class Context, class Plan>
 group_summaries<typename Plan::summary> summarize_groups(Context& work, const Plan& plan) {
   const index_t seats = work.rollouts();
   auto* const members = work.template scratch<typename Plan::member>(seats);
   auto* const summaries = work.template scratch<typename Plan::summary>(seats);
-  work.for_each(
-      seats,
-      gather_group<Plan>{plan, work.groups(), members, summaries,
-                         work.add_check({"reward", "differs from an earlier row of its episode"})});
+  work.for_each(seats, gather_group<Plan>{plan, work.groups(), members, summaries,
+                                          work.add_check(episode_disagrees)});
   return {work.groups(), summaries};
 }
 

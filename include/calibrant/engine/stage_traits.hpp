@@ -9,7 +9,7 @@ namespace calibrant::detail {
 enum class role { source, calibrator, filter, estimator, finisher };
 
 /// `either` is rollouts or tokens.
-enum class signal_kind { none, rollouts, tokens, either, intervals };
+enum class signal_kind { none, rollouts, tokens, either, intervals, turns };
 
 struct stage_traits {
   role part;

@@ -16,6 +16,8 @@ namespace calibrant::detail {
 ///   sink.pass_left(gain)                        in a scan only
 /// A scan adds the carry from the token's right to each written value, and hands
 /// `body.decay() * carry + gain` on; it starts from `body.last_carry()`.
+/// If the body `restarts`, it calls `sink.restart(yes)`, and such a token takes no carry. If it
+/// `observes_output`, `body.observe(value, sink)` then sees its first output, carry included.
 /// A masked token arrives as zeros, and its calls have no effect.
 template <class Real, class Sum, int Outputs, int Sums, int Rules = 0>
 struct token_body {
@@ -25,6 +27,8 @@ struct token_body {
   static constexpr int sum_count = Sums;
   static constexpr int rule_count = Rules;
   static constexpr bool may_write_missing = false;
+  static constexpr bool restarts = false;
+  static constexpr bool observes_output = false;
 
   /// Called on a copy before each segment, to load what belongs to the row.
   CALIBRANT_INLINE void enter(index_t /*row*/) {}
@@ -108,6 +112,7 @@ struct token_pass {
     CALIBRANT_INLINE void add(int /*sum*/, double /*value*/) const {}
     CALIBRANT_INLINE void write(int /*output*/, double /*value*/) const {}
     CALIBRANT_INLINE void pass_left(double /*gain*/) const {}
+    CALIBRANT_INLINE void restart(bool /*yes*/) const {}
   };
 };
 

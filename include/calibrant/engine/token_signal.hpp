@@ -118,6 +118,20 @@ token_signal<Earlier, Step> then(const Earlier& earlier, const Step& step) {
   return {earlier, step};
 }
 
+template <class Real>
+struct clip_step : token_step {
+  static constexpr bool observes = true;
+
+  Real limit;
+
+  static const char* figure() { return "clipped_tokens"; }
+
+  CALIBRANT_INLINE step_result<Real, bool> operator()(Real reward) const {
+    return {math::clamp(reward, -limit, limit), math::abs(reward) > limit,
+            !math::is_missing(reward)};
+  }
+};
+
 struct stored_step : token_step {
   using reads = list<stored_signal>;
 

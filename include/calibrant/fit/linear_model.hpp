@@ -21,7 +21,7 @@ CALIBRANT_HOST_DEVICE inline double apply_link(fit::link link, reward_range rang
   // A density ratio stays above 0 and finite, however far a state lies from those seen.
   if (link == fit::link::exponential) return math::exp(math::clamp(margin, -100.0, 100.0));
   if (link == fit::link::identity) return margin;
-  return range.clamp(range.lowest + range.span() * math::sigmoid(margin));
+  return range.from_unit(math::sigmoid(margin));
 }
 
 inline constexpr const char* margin_overflow = "is too large for the fitted model";

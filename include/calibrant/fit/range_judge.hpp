@@ -36,10 +36,8 @@ class range_judge {
   range_judge(const Ids& prompts, const States& states, const Rewards& rewards,
               const range_judge_settings& settings = {})
       : settings_(settings) {
-    static_assert(std::is_integral_v<detail::element_of<decltype(detail::host_input(prompts))>>,
-                  "calibrant: prompt ids must be integers; pass strings through number_ids");
     validate_settings();
-    fit_once(detail::read_list<index_t>("prompts", prompts), detail::read_states("state", states),
+    fit_once(detail::read_ids("prompts", prompts), detail::read_states("state", states),
              detail::read_numbers("reward", rewards, accepts::finite_or_missing));
   }
 

@@ -31,13 +31,10 @@ struct regression_data {
   template <class States, class Rewards, class ToTarget, class... Weights>
   static regression_data read(const States& states, const Rewards& rewards,
                               const ToTarget& to_target, const Weights&... weights) {
-    static_assert(sizeof...(Weights) <= 1, "calibrant: a regression takes one array of weights");
     const state_table& table = read_states("state", states);
     const std::vector<double> given = read_numbers("reward", rewards, accepts::finite_or_missing);
-    std::vector<double> shares(table.rows, 1);
-    ((shares = read_numbers("weight", weights, accepts::non_negative)), ...);
+    const std::vector<double> shares = read_weights("state", table.rows, weights...);
     check_count("reward", given.size(), "state", table.rows);
-    check_count("weight", shares.size(), "state", table.rows);
     regression_data data;
     for (std::size_t row = 0; row < table.rows; ++row) {
       data.add(table[row], to_target(row, given[row]), shares[row]);

@@ -16,11 +16,9 @@ namespace calibrant::fit {
 /// least one. The choice depends on the seed and the set of ids, and not on their order.
 template <class Ids>
 std::vector<bool> split_by_prompt(const Ids& prompts, double share = 0.5, std::uint64_t seed = 0) {
-  static_assert(std::is_integral_v<detail::element_of<decltype(detail::host_input(prompts))>>,
-                "calibrant: prompt ids must be integers; pass strings through number_ids");
   check_setting("the share of prompts", share, detail::open_unit);
   std::vector<std::uint64_t> draws;
-  for (const index_t id : detail::read_list<index_t>("prompts", prompts)) {
+  for (const index_t id : detail::read_ids("prompts", prompts)) {
     draws.push_back(detail::draw(seed, id));
   }
   std::vector<std::uint64_t> sorted = draws;

@@ -173,10 +173,6 @@ struct loss_body : token_body<Real, double, 2, loss_sum::count> {
   }
 };
 
-template <class Context, const auto&... Columns>
-using columns_present =
-    join<std::conditional_t<Context::template has<name_of<Columns>>, columns<Columns>, list<>>...>;
-
 template <class Context>
 void run_objective(Context& work, const objective::clipped& settings) {
   using real = typename Context::real;

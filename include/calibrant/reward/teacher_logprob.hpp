@@ -15,20 +15,6 @@ struct teacher_log_ratio {
   }
 };
 
-template <class Real>
-struct clip_step : token_step {
-  static constexpr bool observes = true;
-
-  Real limit;
-
-  static const char* figure() { return "clipped_tokens"; }
-
-  CALIBRANT_INLINE step_result<Real, bool> operator()(Real reward) const {
-    return {math::clamp(reward, -limit, limit), math::abs(reward) > limit,
-            !math::is_missing(reward)};
-  }
-};
-
 }  // namespace detail
 
 namespace reward {

@@ -35,6 +35,26 @@ struct cpu_team {
     action();
   }
 
+  CALIBRANT_HOST_DEVICE void synchronise() const {}
+
+  template <class Action>
+  CALIBRANT_HOST_DEVICE void each(index_t begin, index_t end, const Action& action) const {
+    for (index_t i = begin; i < end; ++i) action(i);
+  }
+
+  template <class Real>
+  CALIBRANT_INLINE void fill(const token_stream<Real>& stream, segment part, Real value) const {
+    constexpr int run = 16;
+    if (stream.stride != 1 || part.end - part.begin < run) {
+      return each(part.begin, part.end, [&](index_t token) { stream.at(part, token) = value; });
+    }
+    // Runs of a fixed length become vector stores. The last overlaps the one before it.
+    for (index_t token = part.begin; token < part.end; token += run) {
+      Real* const first = &stream.at(part, math::min(token, part.end - run));
+      unroll<run>([&](int i) { first[i] = value; });
+    }
+  }
+
   template <class T, class Load>
   [[nodiscard]] CALIBRANT_HOST_DEVICE T merge_range(index_t begin, index_t end,
                                                     const Load& load) const {

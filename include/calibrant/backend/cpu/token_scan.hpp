@@ -14,12 +14,14 @@ class block_recurrence {
   alignas(64) array<double, block_length + step> gain{};
   /// Entry t leaves token t; the last comes in from the right.
   alignas(64) array<double, block_length + 1> carry;
+  /// All ones at a token that takes no carry.
+  alignas(64) block<lane_mask> restarts{};
 
   CALIBRANT_INLINE explicit block_recurrence(double decay)
       : d1_(decay), d2_(d1_ * d1_), d3_(d2_ * d1_), d4_(d2_ * d2_) {}
 
   /// Each carry follows from the one four tokens on, so four of them fill a vector.
-  __attribute__((always_inline)) void solve(all_lanes /*active*/, double incoming) {
+  __attribute__((always_inline)) void solve_unbroken(double incoming) {
     using quad = double __attribute__((vector_size(step * sizeof(double))));
     carry[block_length] = incoming;
     quad later{incoming, incoming, incoming, incoming};
@@ -35,10 +37,12 @@ class block_recurrence {
     }
   }
 
-  CALIBRANT_INLINE void solve(const block<lane_mask>& active, double incoming) {
+  template <class Lanes>
+  CALIBRANT_INLINE void solve_in_turn(const Lanes& active, double incoming) {
     carry[block_length] = incoming;
     for (int t = block_length - 1; t >= 0; --t) {
-      incoming = math::select(active[t] != 0, d1_, 1.0) * incoming + kept_if(active[t], gain[t]);
+      incoming = math::select(active[t] != 0, kept_if(~restarts[t], d1_), 1.0) * incoming +
+                 kept_if(active[t], gain[t]);
       carry[t] = incoming;
     }
   }
@@ -50,10 +54,14 @@ class block_recurrence {
 template <class Body>
 struct scan_sink : lane_sink<Body> {
   block_recurrence& recurrence;
+  lane_mask& any_restart;
   array<block<double>, Body::output_count>& offsets;
 
   CALIBRANT_INLINE void write(int i, double offset) { offsets[i][this->lane] = offset; }
   CALIBRANT_INLINE void pass_left(double gain) { recurrence.gain[this->lane] = gain; }
+  CALIBRANT_INLINE void restart(bool yes) {
+    any_restart |= recurrence.restarts[this->lane] = -int{yes};
+  }
 };
 
 struct scan_blocks {
@@ -75,16 +83,23 @@ struct scan_blocks {
       block_counts<Body> integers;
       block_outputs<Body> outputs;
       array<block<double>, Body::output_count> offsets;
-      const auto scan_block = [&](const auto& active) __attribute__((always_inline)) {
+      const auto scan_block = [&]<class Lanes>(const Lanes& active) __attribute__((always_inline)) {
+        lane_mask any_restart = 0;
         loop::evaluate(tokens, body, active, sums, integers, [&](lane_sink<Body> sink) {
-          return scan_sink<Body>{sink, recurrence, offsets};
+          return scan_sink<Body>{sink, recurrence, any_restart, offsets};
         });
-        recurrence.solve(active, carry);
+        if (std::is_same_v<Lanes, all_lanes> && any_restart == 0) {
+          recurrence.solve_unbroken(carry);
+        } else {
+          recurrence.solve_in_turn(active, carry);
+        }
         for (int lane = 0; lane < block_length; ++lane) {
           walk_sink<Body> sink{{sums, integers, lane, active[lane]}, outputs};
-          unroll<Pass::output_count>([&](int i) {
-            sink.write(i, static_cast<real>(offsets[i][lane] + recurrence.carry[lane + 1]));
-          });
+          const double taken =
+              kept_if(Body::restarts ? ~recurrence.restarts[lane] : -1, recurrence.carry[lane + 1]);
+          unroll<Pass::output_count>(
+              [&](int i) { sink.write(i, static_cast<real>(offsets[i][lane] + taken)); });
+          if constexpr (Body::observes_output) body.observe(offsets[0][lane] + taken, sink);
         }
       };
       if (buffers.active_count == block_length) {

@@ -18,6 +18,23 @@ struct warp_team {
     Warp::once(action);
   }
 
+  /// After it, each lane sees what the others wrote.
+  CALIBRANT_INLINE void synchronise() const {
+    Warp::once([] {});
+  }
+
+  template <class Action>
+  CALIBRANT_INLINE void each(index_t begin, index_t end, const Action& action) const {
+    Warp::each([&](int lane) {
+      for (index_t i = begin + lane; i < end; i += warp_size) action(i);
+    });
+  }
+
+  template <class Real>
+  CALIBRANT_INLINE void fill(const token_stream<Real>& stream, segment part, Real value) const {
+    each(part.begin, part.end, [&](index_t token) { stream.at(part, token) = value; });
+  }
+
   template <class T, class Load>
   [[nodiscard]] CALIBRANT_INLINE T merge_range(index_t begin, index_t end, const Load& load) const {
     lanes_of<Warp, T> totals{};
@@ -58,12 +75,11 @@ struct warp_team {
         const int k = tile_depth - 1 - from_end;
         lanes_of<Warp, affine_map> maps;
         Warp::each([&](int lane) {
-          maps[lane] = {tiles[lane].is_active(k) ? body.decay() : 1, tiles[lane].gains[k]};
+          maps[lane] = {tiles[lane].decay(k, body), tiles[lane].gains[k]};
         });
         const auto from_right = carry_through(maps, carry);
-        Warp::each([&](int lane) {
-          unroll<Body::output_count>([&](int i) { tiles[lane].outputs[k][i] += from_right[lane]; });
-        });
+        Warp::each(
+            [&](int lane) { tiles[lane].add_carry(k, from_right[lane], body, totals[lane]); });
       });
       Warp::each([&](int lane) { tiles[lane].store(pass, part, body); });
     }

@@ -49,6 +49,7 @@ struct token_tile {
 
   index_t first = 0;
   unsigned active = 0;
+  unsigned restarts = 0;
   bool alarm = false;
   array<array<Value, Body::output_count>, tile_depth> outputs{};
   array<double, tile_depth> gains{};
@@ -65,9 +66,23 @@ struct token_tile {
       if (is_active(k)) inputs[k] = pass.load(part, token(k));
     });
     unroll<tile_depth>([&](int k) {
-      sink each{totals, outputs[k], gains[k], alarm};
+      sink each = sink_of(k, totals);
       if (is_active(k)) body(inputs[k], each);
     });
+  }
+
+  /// What a scan multiplies the carry by at token k.
+  [[nodiscard]] CALIBRANT_INLINE double decay(int k, const Body& body) const {
+    return !is_active(k) ? 1 : takes_carry(k) ? body.decay() : 0;
+  }
+
+  CALIBRANT_INLINE void add_carry(int k, double carry, const Body& body,
+                                  lane_totals<Body>& totals) {
+    unroll<Body::output_count>([&](int i) { outputs[k][i] += takes_carry(k) ? carry : 0; });
+    if constexpr (Body::observes_output) {
+      sink each = sink_of(k, totals);
+      if (is_active(k)) body.observe(outputs[k][0], each);
+    }
   }
 
   /// Reports before it stores: a pass may write over the column that it reads.
@@ -91,6 +106,8 @@ struct token_tile {
     array<Value, Body::output_count>& written;
     double& gain;
     bool& alarm;
+    unsigned& restarts;
+    unsigned bit;
 
     CALIBRANT_INLINE void flag_input(int /*i*/, bool bad) { alarm = math::either(alarm, bad); }
     CALIBRANT_INLINE void flag_rule(int i, bool broken) { flag_input(i, broken); }
@@ -98,7 +115,15 @@ struct token_tile {
     CALIBRANT_INLINE void add(int i, typename Body::sum_type value) { totals.sums[i] += value; }
     CALIBRANT_INLINE void write(int i, Value value) { written[i] = value; }
     CALIBRANT_INLINE void pass_left(double value) { gain = value; }
+    CALIBRANT_INLINE void restart(bool yes) { restarts |= yes ? bit : 0; }
   };
+
+  CALIBRANT_INLINE sink sink_of(int k, lane_totals<Body>& totals) {
+    return sink{totals, outputs[k], gains[k], alarm, restarts, 1U << k};
+  }
+  [[nodiscard]] CALIBRANT_INLINE bool takes_carry(int k) const {
+    return !Body::restarts || (restarts >> k & 1U) == 0;
+  }
 };
 
 }  // namespace calibrant::detail

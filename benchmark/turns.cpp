@@ -1,0 +1,148 @@
+// Turns, control and trees: beside a plain pass, and at ten times the usual size.
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <calibrant/advantage/gae.hpp>
+#include <calibrant/advantage/onto_tokens.hpp>
+#include <calibrant/advantage/siblings.hpp>
+#include <calibrant/advantage/turns.hpp>
+#include <calibrant/calibrate/potential_shaping.hpp>
+#include <calibrant/calibrate/return_scale.hpp>
+#include <calibrant/pipeline.hpp>
+#include <calibrant/reward/window_progress.hpp>
+
+#include "rivals/rivals.hpp"
+#include "table.hpp"
+
+namespace bench {
+namespace {
+
+using namespace calibrant;
+
+/// Rows of equal turns, whose last quarter is not the policy's.
+struct dialogues {
+  index_t rows;
+  index_t turns;
+  index_t tokens;
+  backend::cpu on{backend().settings()};
+  group_index<backend::cpu> groups{on, fixed_groups{rows, 8}};
+  std::vector<float> rewards = uniform(rows, 0, 1, 1);
+  std::vector<float> progress = uniform(rows * turns, 0, 1, 2);
+  std::vector<int> begin{};
+  std::vector<int> end{};
+  std::vector<std::uint8_t> mask =
+      std::vector<std::uint8_t>(static_cast<std::size_t>(rows * tokens), 1);
+  std::vector<float> out = std::vector<float>(mask.size());
+
+  dialogues(index_t row_count, index_t turn_count, index_t length)
+      : rows(row_count), turns(turn_count), tokens(turns * length) {
+    for (index_t k = 0; k < rows * turns; ++k) {
+      begin.push_back(static_cast<int>(k % turns * length));
+      end.push_back(static_cast<int>(begin.back() + length * 3 / 4));
+    }
+  }
+
+  auto by_token(auto& values) const { return reshape(values, {rows, tokens}); }
+
+  void run(const auto& stages, auto... more) {
+    const auto by_turn = [&](auto& values) { return reshape(values, {rows, turns}); };
+    stages(on,
+           batch(groups, column::reward = rewards, column::mask = by_token(mask),
+                 column::progress = by_turn(progress), column::safe = by_turn(progress),
+                 column::healthy = by_turn(progress), column::turn_begin = by_turn(begin),
+                 column::turn_end = by_turn(end), more...),
+           by_token(out))
+        .get();
+  }
+
+  void credit() { run(pipeline(advantage::turns{}, advantage::onto_tokens{})); }
+
+  void plain_pass(const std::vector<const float*>& inputs) {
+    for_each_row(rows, [&](index_t row) {
+      plain::pass(static_cast<std::size_t>(row * tokens), static_cast<std::size_t>(tokens),
+                  mask.data(), inputs, out.data());
+    });
+  }
+};
+
+/// Each node has up to `branches` children.
+struct trees {
+  index_t nodes;
+  backend::cpu on{backend().settings()};
+  group_index<backend::cpu> groups;
+  std::vector<index_t> parents{};
+  std::vector<float> values = uniform(nodes, 0, 1, 1);
+  std::vector<float> out = values;
+
+  trees(index_t count, index_t size, index_t branches)
+      : nodes(count * size), groups(on, fixed_groups{nodes, size}) {
+    for (index_t k = 0; k < nodes; ++k) {
+      parents.push_back(k % size < branches ? -1 : k / size * size + k % size / branches - 1);
+    }
+  }
+
+  void credit() {
+    const batch data(groups, column::parent = parents, column::value = values,
+                     column::reward = values);
+    pipeline(advantage::siblings{})(on, data, out).get();
+  }
+};
+
+template <class Job>
+void compare_sizes(const std::string& name, Job&& usual, Job&& larger) {
+  compare(name, {{"usual size", [&] { usual.credit(); }}, {"ten times", [&] { larger.credit(); }}});
+  remark(name + ": scratch memory grew from " + std::to_string(usual.on.scratch_bytes() >> 10U) +
+         " to " + std::to_string(larger.on.scratch_bytes() >> 10U) + " KiB.");
+}
+
+void measure_passes() {
+  dialogues agent(8192, 16, 256);
+  compare("16 turns onto tokens, 8192 x 4096",
+          {{"plain pass", [&] { agent.plain_pass({}); }}, {"calibrant", [&] { agent.credit(); }}});
+
+  dialogues robot(8192, 128, 32);
+  compare("Windows of 32 onto steps, 8192 x 4096",
+          {{"plain pass", [&] { robot.plain_pass({}); }},
+           {"calibrant", [&] { robot.run(pipeline(reward::window_progress{})); }}});
+
+  const index_t steps = robot.rows * robot.tokens;
+  const std::vector<float> rewards = uniform(steps, 0, 1, 3);
+  const std::vector<float> values = uniform(steps, 0, 1, 4);
+  const std::vector<float> now = uniform(steps, 0, 1, 5);
+  const std::vector<float> next = uniform(steps, 0, 1, 6);
+  std::vector<float> done = uniform(steps, 0, 1, 7);
+  for (float& flag : done) flag = flag < 1e-3F ? 1 : 0;
+  const auto control = [&](const auto&... stages) {
+    return [&, whole = pipeline(stages...)] {
+      robot.run(whole, column::token_rewards = robot.by_token(rewards),
+                column::values = robot.by_token(values), column::potential = robot.by_token(now),
+                column::next_potential = robot.by_token(next),
+                column::terminated = robot.by_token(done));
+    };
+  };
+  const auto plain = [&] {
+    robot.plain_pass({rewards.data(), values.data(), now.data(), next.data(), done.data()});
+  };
+  constexpr advantage::gae gae{0.99, 0.95};
+  compare("Shaping and GAE over episodes, 8192 x 4096",
+          {{"plain pass", plain},
+           {"calibrant", control(calibrate::potential_shaping{}, gae)},
+           {"with the return scale",
+            control(calibrate::potential_shaping{}, calibrate::return_scale{}, gae)}});
+}
+
+void measure_growth() {
+  compare_sizes("Tokens: 2048 rows of 16 turns of 256", dialogues(2048, 16, 256),
+                dialogues(2048, 16, 2560));
+  compare_sizes("Turns: 2048 rows of 64 turns of 4", dialogues(2048, 64, 4),
+                dialogues(2048, 640, 4));
+  compare_sizes("Nodes: 256 trees of 1000", trees(256, 1000, 4), trees(256, 10'000, 4));
+  compare_sizes("Nodes: one chain of 100,000", trees(1, 100'000, 1), trees(1, 1'000'000, 1));
+}
+
+const section passes_section("turns", measure_passes);
+const section growth_section("growth", measure_growth);
+
+}  // namespace
+}  // namespace bench

@@ -1,0 +1,22 @@
+// Gives each turn's advantage to its tokens.
+#pragma once
+
+#include <calibrant/engine/spread.hpp>
+#include <calibrant/engine/stage_traits.hpp>
+
+namespace calibrant::advantage {
+
+/// A turn's tokens are `column::turn_begin` to `turn_end` − 1 of its row. Turns are in order and do
+/// not overlap. Tokens between them, and masked ones, get 0.
+struct onto_tokens {
+  static constexpr detail::stage_traits traits{detail::role::finisher, detail::signal_kind::turns,
+                                               detail::signal_kind::tokens};
+  using reads = detail::turn_bounds;
+  using writes = detail::list<>;
+
+  static detail::stored_tokens run(auto& work, const detail::turn_signal& advantages) {
+    return detail::spread_turns(work, advantages);
+  }
+};
+
+}  // namespace calibrant::advantage

@@ -1,0 +1,125 @@
+// Advantages for the nodes of a search tree, each against its siblings.
+#pragma once
+
+#include <calibrant/advantage/grpo.hpp>
+#include <calibrant/core/concepts.hpp>
+#include <calibrant/engine/forest.hpp>
+#include <calibrant/engine/stage_traits.hpp>
+#include <calibrant/tree/backup.hpp>
+
+namespace calibrant {
+namespace advantage {
+
+struct sibling_settings {
+  tree::backup backup{};
+  /// The share of its top-level ancestor's advantage that a node adds. This term is ours.
+  double ancestor_weight = 0.2;
+  /// Where the judged values lie.
+  reward_range range{};
+};
+
+}  // namespace advantage
+
+namespace detail {
+
+template <class Estimator>
+struct estimate_tree {
+  Estimator estimator;
+  advantage::sibling_settings settings;
+  forest trees;
+  const double* rewards;
+  const double* values;
+  /// By row: Q, and later the top-level ancestor's advantage.
+  double* worth;
+  double* members;
+  double* advantages;
+  tally ignored;
+  check value_fits;
+  check finite;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
+    const index_t end = trees.table.group_end[first];
+    for (index_t seat = end - 1; seat >= first; --seat) back_up(trees.order[seat]);
+    for (index_t seat = first; seat < end;) seat = compare_siblings(seat);
+  }
+
+ private:
+  CALIBRANT_HOST_DEVICE void back_up(index_t row) const {
+    if (settings.range.excludes(values[row])) value_fits.report(row);
+    child_values children;
+    const index_t eldest = trees.links[row].first_child;
+    for (index_t child = eldest; child >= 0; child = trees.links[child].next_sibling)
+      children.add(worth[child]);
+    const bool scored = !math::is_missing(rewards[row]);
+    worth[row] = eldest < 0 && scored ? rewards[row] : settings.backup(values[row], children);
+    ignored.set(row, eldest >= 0 ? 1 : 0, scored);
+  }
+
+  /// Takes the seat of an eldest child, and returns the next such seat.
+  CALIBRANT_HOST_DEVICE index_t compare_siblings(index_t seat) const {
+    const index_t eldest = trees.order[seat];
+    index_t size = 0;
+    for (index_t row = eldest; row >= 0; row = trees.links[row].next_sibling) {
+      if (!math::is_missing(worth[row])) members[seat + size++] = worth[row];
+    }
+    const reward_group peers(group<double>(members + seat, size));
+    const index_t parent = trees.links[eldest].parent;
+    for (index_t row = eldest; row >= 0; row = trees.links[row].next_sibling, ++seat) {
+      const bool valued = !math::is_missing(worth[row]);
+      const double own = valued ? estimator.advantage(worth[row], peers) : 0;
+      worth[row] = parent < 0 ? own : worth[parent];
+      advantages[row] = parent < 0 || !valued ? own : own + settings.ancestor_weight * worth[row];
+      if (!math::is_finite(advantages[row] + peers.statistics().squares)) finite.report(row);
+    }
+    return seat;
+  }
+};
+
+}  // namespace detail
+
+namespace advantage {
+
+/// Each row is a node, with `column::parent` and a judged `column::value`; a group is one prompt's
+/// trees. A leaf's Q is its reward, or else its value, and other nodes back theirs up.
+///   A = estimator(Q, the siblings' Q) + ancestor_weight · that of the top-level ancestor
+/// A top-level node gets the first term alone. Published (DC-Jev), but for the second term.
+template <class Estimator = grpo>
+struct siblings {
+  static_assert(group_estimator<Estimator>,
+                "calibrant: advantage::siblings needs a group estimator, like grpo");
+
+  Estimator estimator{};
+  sibling_settings settings{};
+
+  void validate() const {
+    detail::validate(estimator);
+    settings.backup.validate();
+    settings.range.validate();
+    check_setting("sibling_settings::ancestor_weight", settings.ancestor_weight,
+                  accepts::non_negative);
+  }
+
+  static constexpr detail::stage_traits traits{
+      detail::role::estimator, detail::signal_kind::rollouts, detail::signal_kind::rollouts, true};
+  using reads = columns<column::parent, column::value>;
+  using writes = detail::list<>;
+
+  detail::rollout_signal run(auto& work, detail::rollout_signal rewards) const {
+    const index_t rows = work.rollouts();
+    const auto numbers = [&] { return work.template scratch<double>(rows); };
+    double* const advantages = numbers();
+    work.for_each(rows, detail::estimate_tree<Estimator>{
+                            estimator, settings, detail::order_forest(work), rewards.values,
+                            detail::rollout_column<detail::name_of<column::value>>(work), numbers(),
+                            numbers(), advantages, work.add_tally("rewards_off_leaves", rows),
+                            work.add_check({"value", detail::outside_range}),
+                            work.add_check({"the node's advantage", "is not finite"})});
+    return {advantages};
+  }
+};
+
+template <class Estimator>
+siblings(Estimator, sibling_settings = {}) -> siblings<Estimator>;
+
+}  // namespace advantage
+}  // namespace calibrant

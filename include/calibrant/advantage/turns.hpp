@@ -1,0 +1,206 @@
+// Credit for each turn of an agent, from judged progress under a cumulative safety gate.
+#pragma once
+
+#include <calibrant/core/concepts.hpp>
+#include <calibrant/engine/groups.hpp>
+#include <calibrant/engine/stage_traits.hpp>
+#include <calibrant/engine/turns.hpp>
+
+namespace calibrant {
+namespace detail {
+
+/// An episode's rows are adjacent seats, and its turns go on from each to the next.
+struct episode_turns {
+  group_table table;
+  turn_slots slots;
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool goes_on_at(index_t seat) const {
+    return seat < table.rollouts && table.continues[seat];
+  }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE index_t first(index_t seat) const {
+    return slots.first(table.row_at[seat]);
+  }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE index_t end(index_t seat) const {
+    return slots.end(table.row_at[seat]);
+  }
+};
+
+/// For the episode that starts at a seat: each turn's return, and each row's gated outcome.
+template <class Gate>
+struct gate_episode {
+  Gate gate;
+  episode_turns turns;
+  turn_column progress;
+  turn_column safe;
+  const double* rewards;
+  double* returns;
+  double* outcomes;
+  tally final_safety;
+  tally missing;
+  check agrees;
+  check finite;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t lead) const {
+    final_safety.set(lead, 0, false);
+    missing.set(lead, 0, false);
+    if (turns.table.continues[lead]) return;
+    index_t last = lead;
+    while (turns.goes_on_at(last + 1)) ++last;
+
+    const double safety = gate_progress(lead, last);
+    final_safety.set(lead, safety);
+    const double reward = rewards[turns.table.row_at[lead]];
+    const double outcome = math::is_missing(reward) ? reward : gate.gate(safety, reward);
+    double later = 0;
+    for (index_t seat = last; seat >= lead; --seat) {
+      const index_t row = turns.table.row_at[seat];
+      if (!same_reward(rewards[row], reward)) agrees.report(row);
+      outcomes[row] = outcome;
+      for (index_t slot = turns.end(seat) - 1; slot >= turns.first(seat); --slot) {
+        returns[slot] = progress.masked(slot) ? math::missing() : later += returns[slot];
+      }
+    }
+    if (!math::is_finite(later) || !(math::is_finite(outcome) || math::is_missing(reward))) {
+      finite.report(turns.table.row_at[lead]);
+    }
+  }
+
+ private:
+  /// Leaves each turn's reward in `returns`, and gives the safety of the whole episode.
+  CALIBRANT_HOST_DEVICE double gate_progress(index_t lead, index_t last) const {
+    double safety = 1;
+    double reached = 0;
+    ratio unjudged;
+    for (index_t seat = lead; seat <= last; ++seat) {
+      for (index_t slot = turns.first(seat); slot < turns.end(seat); ++slot) {
+        if (progress.masked(slot)) continue;
+        const double now = math::is_missing(progress[slot]) ? reached : progress[slot];
+        if (!math::is_missing(safe[slot])) safety *= safe[slot];
+        returns[slot] = gate.gate(safety, now - reached);
+        reached = now;
+        unjudged.merge({math::is_missing(progress[slot] + safe[slot]) ? 1.0 : 0.0, 1});
+      }
+    }
+    missing.set_sum(lead, unjudged.sum, unjudged.count);
+    return safety;
+  }
+};
+
+struct turn_cursor {
+  index_t seat;
+  index_t slot;
+};
+
+/// Steps through a group's episodes side by side, and drops each as it ends.
+struct centre_turns {
+  episode_turns turns;
+  const double* outcomes;
+  group_summaries<reward_group> groups;
+  double* values;
+  turn_cursor* all_cursors;
+  check variance_fits;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
+    turn_cursor* const cursors = all_cursors + first;
+    index_t live = 0;
+    for (index_t seat = first; seat < turns.table.group_end[first]; ++seat) {
+      if (!turns.table.continues[seat]) cursors[live++] = {seat, turns.first(seat) - 1};
+    }
+    if (live == 0) return;
+    const reward_group& peers = groups.summaries[first];
+    if (!math::is_finite(peers.statistics().squares))
+      variance_fits.report(turns.table.row_at[first]);
+    while (live > 0) {
+      moments returns;
+      index_t kept = 0;
+      for (index_t k = 0; k < live; ++k) {
+        if (!advance(cursors[k])) continue;
+        returns.add(values[cursors[k].slot]);
+        cursors[kept++] = cursors[k];
+      }
+      live = kept;
+      for (index_t k = 0; k < live; ++k) {
+        const double outcome = outcomes[turns.table.row_at[cursors[k].seat]];
+        double& value = values[cursors[k].slot];
+        value = (math::is_missing(outcome) ? 0 : outcome - peers.mean()) + (value - returns.mean);
+      }
+    }
+  }
+
+ private:
+  /// To the episode's next unmasked turn, if it has one.
+  CALIBRANT_HOST_DEVICE bool advance(turn_cursor& at) const {
+    do {
+      for (++at.slot; at.slot == turns.end(at.seat); at.slot = turns.first(at.seat)) {
+        if (!turns.goes_on_at(++at.seat)) return false;
+      }
+    } while (math::is_missing(values[at.slot]));
+    return true;
+  }
+};
+
+}  // namespace detail
+
+namespace advantage {
+
+/// Scales gains by the safety so far, and leaves losses whole. This gate is ours.
+struct gate_gains {
+  CALIBRANT_HOST_DEVICE static double gate(double safety, double change) {
+    return change > 0 ? safety * change : change;
+  }
+};
+
+/// Scales losses too. Published, but it pays an agent to become unsafe before a setback.
+struct gate_gains_and_losses {
+  CALIBRANT_HOST_DEVICE static double gate(double safety, double change) { return safety * change; }
+};
+
+/// With S = `column::progress`, G_t the product of `column::safe` up to turn t, and R the reward:
+///   U_t = Σ_{j≥t} gate(G_j, S_j − S_{j−1})
+///   A_t = (gate(G_T, R) − its group mean) + (U_t − its mean over the episodes that have a turn t)
+/// The rewards are published (DC-Jev); the baselines are ours. A missing verdict changes nothing.
+template <class Gate = gate_gains>
+struct turns {
+  static_assert(safety_gate<Gate>,
+                "calibrant: advantage::turns needs a policy with `double gate(double safety, "
+                "double change)`");
+
+  Gate gate{};
+
+  void validate() const { detail::validate(gate); }
+
+  static constexpr detail::stage_traits traits{
+      detail::role::estimator, detail::signal_kind::rollouts, detail::signal_kind::turns, true};
+  using reads = columns<column::progress, column::safe>;
+  using writes = detail::list<>;
+
+  detail::turn_signal run(auto& work, detail::rollout_signal rewards) const {
+    const index_t rows = work.rollouts();
+    const detail::episode_turns episodes{work.groups(), detail::slots_of(work)};
+    const index_t cost = 8 * episodes.slots.layout.tokens_per(rows);
+    auto* const values = work.template scratch<double>(episodes.slots.count());
+    auto* const outcomes = work.template scratch<double>(rows);
+    work.for_each(rows,
+                  detail::gate_episode<Gate>{
+                      gate, episodes, detail::load_turns<column::progress>(work),
+                      detail::load_turns<column::safe>(work), rewards.values, values, outcomes,
+                      work.add_tally("safety", rows), work.add_tally("missing_verdicts", rows),
+                      work.add_check(detail::episode_disagrees),
+                      work.add_check({"the gate", "gave a value that is not finite"})},
+                  cost);
+    work.for_each(
+        rows,
+        detail::centre_turns{episodes, outcomes,
+                             detail::summarize_groups(work, detail::reward_plan{outcomes}), values,
+                             work.template scratch<detail::turn_cursor>(rows),
+                             work.add_check(detail::variance_overflow)},
+        cost);
+    return {episodes.slots, values};
+  }
+};
+
+template <class Gate>
+turns(Gate) -> turns<Gate>;
+
+}  // namespace advantage
+}  // namespace calibrant

@@ -1,0 +1,57 @@
+// From a server's most likely tokens to the probabilities of a judge's options.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <calibrant/core/columns.hpp>
+
+namespace calibrant {
+namespace detail {
+
+/// Without the white space around it, and with ASCII letters in lower case.
+inline std::string plain_spelling(std::string_view text) {
+  constexpr std::string_view space = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
+  std::string plain(text.substr(0, text.find_last_not_of(space) + 1));
+  for (char& letter : plain) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return plain;
+}
+
+}  // namespace detail
+
+namespace judge {
+
+struct alternative {
+  std::string text;
+  double logprob;
+};
+
+/// One row of `column::option_probabilities`, not renormalised. Spellings of an option that differ
+/// in case or surrounding space add up, and other tokens are ignored.
+inline std::vector<double> option_probabilities(const std::vector<std::string>& options,
+                                                const std::vector<alternative>& top) {
+  std::vector<std::string> plain;
+  for (const std::string& option : options) {
+    plain.push_back(detail::plain_spelling(option));
+    if (std::ranges::count(plain, plain.back()) > 1)
+      detail::fail("the option \"", option, "\" is given twice");
+  }
+  std::vector<double> probabilities(options.size());
+  for (const alternative& token : top) {
+    check_setting("an alternative's logprob", token.logprob, detail::reference_logprob_domain);
+    const auto found = std::ranges::find(plain, detail::plain_spelling(token.text));
+    if (found == plain.end()) continue;
+    double& sum = probabilities[static_cast<std::size_t>(found - plain.begin())];
+    sum = std::min(sum + std::exp(token.logprob), 1.0);
+  }
+  return probabilities;
+}
+
+}  // namespace judge
+}  // namespace calibrant

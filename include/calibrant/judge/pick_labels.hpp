@@ -1,0 +1,64 @@
+// Draws the rollouts to label, as advantage::label_budget needs them drawn.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include <calibrant/detail/random.hpp>
+#include <calibrant/engine/measure.hpp>
+
+namespace calibrant {
+namespace detail {
+
+CALIBRANT_DETAIL_OUTPUT(picked, per_rollout);
+
+/// Knuth's selection sampling: each episode is taken with probability wanted / left.
+struct pick_in_group {
+  group_table table;
+  index_t per_group;
+  std::uint64_t seed;
+  double* flags;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
+    const index_t end = table.group_end[first];
+    std::uint64_t left = 0;
+    for (index_t seat = first; seat < end; ++seat) left += table.continues[seat] ? 0U : 1U;
+    auto wanted = static_cast<std::uint64_t>(per_group);
+    bool taken = false;
+    for (index_t seat = first; seat < end; ++seat) {
+      if (!table.continues[seat]) {
+        taken = draw(seed, table.row_at[seat]) % left-- < wanted;
+        wanted -= taken ? 1U : 0U;
+      }
+      flags[table.row_at[seat]] = taken ? 1 : 0;
+    }
+  }
+};
+
+}  // namespace detail
+
+namespace judge {
+
+struct pick_labels {
+  index_t per_group = 2;
+  /// Change it at every step, or the same positions are picked each time.
+  std::uint64_t seed = 0;
+
+  /// Fills `picked` with 1 for `per_group` rollouts of each group, uniformly, and 0 for the others.
+  template <detail::backend_type Backend, class Picked>
+  result<Backend> operator()(Backend& on, const group_index<Backend>& groups,
+                             Picked&& picked) const {
+    check_setting("pick_labels::per_group", static_cast<double>(per_group), accepts::non_negative);
+    const auto pick = [this](auto& work) {
+      auto* const flags = work.template scratch<double>(work.rollouts());
+      work.for_each(work.rollouts(), detail::pick_in_group{work.groups(), per_group, seed, flags});
+      detail::store_rollouts(work, flags, work.template output<detail::name_of<detail::picked>>(),
+                             "picked");
+    };
+    return detail::measure<detail::list<>>(on, batch(groups), pick,
+                                           detail::picked = std::forward<Picked>(picked));
+  }
+};
+
+}  // namespace judge
+}  // namespace calibrant

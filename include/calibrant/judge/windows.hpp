@@ -1,0 +1,43 @@
+// Cuts rows of steps into the windows that a judge is asked about.
+#pragma once
+
+#include <vector>
+
+#include <calibrant/detail/host_data.hpp>
+
+namespace calibrant::judge {
+
+/// For `column::turn_offsets`, `turn_begin` and `turn_end`: a window is a turn.
+struct windows {
+  std::vector<index_t> offsets{0};
+  std::vector<index_t> begin;
+  std::vector<index_t> end;
+};
+
+/// `done` is [rows, steps] on the host, and 1 at each episode's last step. No window crosses the
+/// end of an episode or a row, so some are short.
+template <class Done>
+windows cut_windows(const Done& done, index_t length = 32) {
+  check_setting("a window's length", static_cast<double>(length), accepts::positive);
+  const auto flags = detail::host_input(done);
+  if (flags.rank() != 2)
+    detail::fail("done has shape ", detail::to_text(flags.shape()), "; expected [rows, steps]");
+  windows cut;
+  const index_t steps = flags.shape()[1];
+  for (index_t row = 0; row < flags.shape()[0]; ++row) {
+    for (index_t begin = 0, step = 0; step < steps; ++step) {
+      const auto flag =
+          static_cast<double>(flags.data()[row * flags.strides()[0] + step * flags.strides()[1]]);
+      if (flag != 0 && flag != 1)
+        detail::refuse("done", static_cast<std::size_t>(row),
+                       detail::message("step ", step, " is not 0 or 1"));
+      if (flag == 0 && step + 1 < steps && step + 1 - begin < length) continue;
+      cut.begin.push_back(begin);
+      cut.end.push_back(begin = step + 1);
+    }
+    cut.offsets.push_back(static_cast<index_t>(cut.end.size()));
+  }
+  return cut;
+}
+
+}  // namespace calibrant::judge

@@ -1,0 +1,26 @@
+// The recipes for a judge that gives probabilities.
+#pragma once
+
+#include <calibrant/advantage/batch_scaled.hpp>
+#include <calibrant/advantage/label_budget.hpp>
+#include <calibrant/pipeline.hpp>
+#include <calibrant/reward/judged_outcome.hpp>
+
+namespace calibrant::recipes {
+
+/// Published (DC-Jev).
+inline auto additive_judge(const reward::additive& settings = {}) {
+  return pipeline(settings, advantage::batch_scaled{});
+}
+
+/// Published (DC-Jev).
+inline auto gated_judge() {
+  return pipeline(reward::gated{}, advantage::batch_scaled{});
+}
+
+/// Ours. Reads `column::judge` and `column::label`.
+inline auto label_budget() {
+  return pipeline(reward::judged{}, advantage::label_budget{});
+}
+
+}  // namespace calibrant::recipes

@@ -1,0 +1,40 @@
+// A verifier's reward, joined with a judge's probability. Published (DC-Jev). If either is missing,
+// so is the result: the verifier's alone would rank below its peers' sums.
+#pragma once
+
+#include <calibrant/core/columns.hpp>
+
+namespace calibrant::reward {
+
+/// The judge's probability alone: `column::judge`.
+struct judged {
+  using reads = columns<column::judge>;
+
+  CALIBRANT_HOST_DEVICE static double reward(double judge) { return judge; }
+};
+
+/// v + judge_weight · P(correct)
+struct additive {
+  using reads = columns<column::reward, column::judge>;
+
+  double judge_weight = 0.2;
+
+  void validate() const {
+    check_setting("additive::judge_weight", judge_weight, accepts::non_negative);
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double reward(double verifier, double correct) const {
+    return verifier + judge_weight * correct;
+  }
+};
+
+/// v · P(genuine)
+struct gated {
+  using reads = columns<column::reward, column::genuine>;
+
+  CALIBRANT_HOST_DEVICE static double reward(double verifier, double genuine) {
+    return verifier * genuine;
+  }
+};
+
+}  // namespace calibrant::reward

@@ -1,0 +1,45 @@
+// A node's worth, from its own judged value and its children's worth. Published (DC-Jev).
+#pragma once
+
+#include <calibrant/core/domain.hpp>
+#include <calibrant/core/moments.hpp>
+
+namespace calibrant {
+namespace detail {
+
+/// Of the children that have a Q.
+struct child_values {
+  double count = 0;
+  double sum = 0;
+  double best = 0;
+
+  CALIBRANT_HOST_DEVICE void add(double q) {
+    if (math::is_missing(q)) return;
+    best = count == 0 ? q : math::max(best, q);
+    sum += q;
+    ++count;
+  }
+};
+
+}  // namespace detail
+
+namespace tree {
+
+/// Q = own_share · V + (1 − own_share) · the best of the children's Q, or their mean.
+struct backup {
+  double own_share = 0.25;
+  bool use_mean = false;
+
+  void validate() const { check_setting("backup::own_share", own_share, accepts::probability); }
+
+  /// For the library's engines. Where one side is missing, the other is Q.
+  CALIBRANT_HOST_DEVICE double operator()(double value,
+                                          const detail::child_values& children) const {
+    if (children.count == 0) return value;
+    const double below = use_mean ? children.sum / children.count : children.best;
+    return math::is_missing(value) ? below : below + own_share * (value - below);
+  }
+};
+
+}  // namespace tree
+}  // namespace calibrant
