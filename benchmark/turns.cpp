@@ -20,7 +20,7 @@ namespace {
 
 using namespace calibrant;
 
-/// Rows of equal turns, whose last quarter is not the policy's.
+/// Rows of equal turns. The last `gap` tokens of each are not the policy's.
 struct dialogues {
   index_t rows;
   index_t turns;
@@ -35,11 +35,11 @@ struct dialogues {
       std::vector<std::uint8_t>(static_cast<std::size_t>(rows * tokens), 1);
   std::vector<float> out = std::vector<float>(mask.size());
 
-  dialogues(index_t row_count, index_t turn_count, index_t length)
+  dialogues(index_t row_count, index_t turn_count, index_t length, index_t gap = 0)
       : rows(row_count), turns(turn_count), tokens(turns * length) {
     for (index_t k = 0; k < rows * turns; ++k) {
       begin.push_back(static_cast<int>(k % turns * length));
-      end.push_back(static_cast<int>(begin.back() + length * 3 / 4));
+      end.push_back(static_cast<int>(begin.back() + length - gap));
     }
   }
 
@@ -97,7 +97,7 @@ void compare_sizes(const std::string& name, Job&& usual, Job&& larger) {
 }
 
 void measure_passes() {
-  dialogues agent(8192, 16, 256);
+  dialogues agent(8192, 16, 256, 60);
   compare("16 turns onto tokens, 8192 x 4096",
           {{"plain pass", [&] { agent.plain_pass({}); }}, {"calibrant", [&] { agent.credit(); }}});
 

@@ -53,33 +53,30 @@ struct order_spans {
   }
 };
 
-template <class Pass, class Body>
+template <class Real, class Mask>
 struct spread_segment {
-  using real = typename Pass::real;
-
-  Pass pass;
-  Body copy;
+  token_layout layout;
+  token_stream<Real> output;
+  token_stream<const Mask> mask;
   turn_slots slots;
-  const token_span<real>* spans;
+  const token_span<Real>* spans;
 
   template <class Team>
   CALIBRANT_HOST_DEVICE void operator()(Team team, index_t task) const {
-    const segment part = pass.layout.at_slot(task);
-    const index_t last = slots.end(part.row);
-    index_t slot = first_where(slots.first(part.row), last,
-                               [&](index_t k) { return spans[k].end > part.begin; });
-    index_t filled = part.begin;
-    for (; slot < last && spans[slot].begin < part.end; ++slot) {
-      const index_t begin = math::max(spans[slot].begin, filled);
-      team.fill(pass.outputs[0], {part.row, part.start, filled, begin}, real{0});
-      filled = math::min(spans[slot].end, part.end);
-      team.fill(pass.outputs[0], {part.row, part.start, begin, filled}, spans[slot].value);
+    segment rest = layout.at_slot(task);
+    const auto fill_to = [&](index_t end, Real value) __attribute__((always_inline)) {
+      if (end <= rest.begin) return;
+      team.fill(output, mask, rest, math::min(end, rest.end), value);
+      rest.begin = math::min(end, rest.end);
+    };
+    const index_t last = slots.end(rest.row);
+    index_t slot = first_where(slots.first(rest.row), last,
+                               [&](index_t k) { return spans[k].end > rest.begin; });
+    for (; slot < last && spans[slot].begin < rest.end; ++slot) {
+      fill_to(spans[slot].begin, 0);
+      fill_to(spans[slot].end, spans[slot].value);
     }
-    team.fill(pass.outputs[0], {part.row, part.start, filled, part.end}, real{0});
-    if (pass.mask.data == nullptr) return;
-    // The mask is applied while the segment is still in cache.
-    team.synchronise();
-    static_cast<void>(team.walk(pass, part, copy));
+    fill_to(rest.end, 0);
   }
 };
 
@@ -102,14 +99,12 @@ stored_tokens spread_turns(Context& work, const turn_signal& signal) {
                         rule("the turn's value", "overflows the output's type")},
       4 * slots.layout.tokens_per(work.rollouts()));
 
-  using body = store_body<stored_tokens, real, false>;
-  const body copy(stored_tokens{});
-  const auto pass = prepare_pass<per_token>(work, copy, {{as_stream(work.main_output())}},
-                                            stored_tokens::reads{});
-  const index_t tasks = pass.layout.slots();
-  work.for_each_team(
-      tasks, spread_segment<std::remove_const_t<decltype(pass)>, body>{pass, copy, slots, spans},
-      pass.layout.tokens_per(tasks));
+  const token_layout layout = work.template layout<per_token>();
+  const auto mask = work.template mask<per_token>();
+  work.for_each_team(layout.slots(),
+                     spread_segment<real, pointee<decltype(mask.data)>>{
+                         layout, as_stream(work.main_output()), mask, slots, spans},
+                     layout.tokens_per(layout.slots()));
   return {};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <calibrant/backend/cpu/isa.hpp>
+#include <calibrant/backend/cpu/token_fill.hpp>
 #include <calibrant/backend/cpu/token_scan.hpp>
 
 namespace calibrant::detail {
@@ -35,24 +36,21 @@ struct cpu_team {
     action();
   }
 
-  CALIBRANT_HOST_DEVICE void synchronise() const {}
-
   template <class Action>
   CALIBRANT_HOST_DEVICE void each(index_t begin, index_t end, const Action& action) const {
     for (index_t i = begin; i < end; ++i) action(i);
   }
 
-  template <class Real>
-  CALIBRANT_INLINE void fill(const token_stream<Real>& stream, segment part, Real value) const {
-    constexpr int run = 16;
-    if (stream.stride != 1 || part.end - part.begin < run) {
-      return each(part.begin, part.end, [&](index_t token) { stream.at(part, token) = value; });
-    }
-    // Runs of a fixed length become vector stores. The last overlaps the one before it.
-    for (index_t token = part.begin; token < part.end; token += run) {
-      Real* const first = &stream.at(part, math::min(token, part.end - run));
-      unroll<run>([&](int i) { first[i] = value; });
-    }
+  /// Gives `value` to the segment's unmasked tokens before `end`, and 0 to the masked ones. It may
+  /// write on, as far as the segment goes.
+  template <class Real, class Mask>
+  CALIBRANT_INLINE void fill([[maybe_unused]] const token_stream<Real>& output,
+                             [[maybe_unused]] const token_stream<const Mask>& mask,
+                             [[maybe_unused]] const segment& part, [[maybe_unused]] index_t end,
+                             [[maybe_unused]] Real value) const {
+#ifndef __CUDA_ARCH__
+    fill_tokens(output, mask, part, end, value);
+#endif
   }
 
   template <class T, class Load>

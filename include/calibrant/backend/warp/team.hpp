@@ -18,11 +18,6 @@ struct warp_team {
     Warp::once(action);
   }
 
-  /// After it, each lane sees what the others wrote.
-  CALIBRANT_INLINE void synchronise() const {
-    Warp::once([] {});
-  }
-
   template <class Action>
   CALIBRANT_INLINE void each(index_t begin, index_t end, const Action& action) const {
     Warp::each([&](int lane) {
@@ -30,9 +25,12 @@ struct warp_team {
     });
   }
 
-  template <class Real>
-  CALIBRANT_INLINE void fill(const token_stream<Real>& stream, segment part, Real value) const {
-    each(part.begin, part.end, [&](index_t token) { stream.at(part, token) = value; });
+  template <class Real, class Mask>
+  CALIBRANT_INLINE void fill(const token_stream<Real>& output, const token_stream<const Mask>& mask,
+                             const segment& part, index_t end, Real value) const {
+    each(part.begin, end, [&](index_t token) {
+      output.at(part, token) = mask.data == nullptr || mask.at(part, token) != 0 ? value : 0;
+    });
   }
 
   template <class T, class Load>
