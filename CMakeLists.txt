@@ -7,6 +7,7 @@ option(CALIBRANT_EXAMPLES "Build the examples and the advantages program" OFF)
 option(CALIBRANT_BENCHMARKS "Build the benchmarks" OFF)
 option(CALIBRANT_CONFORMANCE "Build the conformance suite, which needs no package" ${CALIBRANT_TESTS})
 option(CALIBRANT_CUDA "Build the conformance suite and the benchmarks for CUDA, not the CPU" OFF)
+option(CALIBRANT_PYTHON "Build the Python package's extension; pip sets this" OFF)
 option(CALIBRANT_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
 
 find_package(Threads REQUIRED)
@@ -21,6 +22,10 @@ calibrant_require_cuda_20(calibrant)
 
 if(CALIBRANT_INSTALL)
   include(cmake/install.cmake)
+endif()
+
+if(CALIBRANT_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(CALIBRANT_TESTS OR CALIBRANT_CONFORMANCE OR CALIBRANT_EXAMPLES OR CALIBRANT_BENCHMARKS)

@@ -19,6 +19,9 @@ has_package() {
     g++) has_program "${CXX:-c++}" ;;
     ninja-build) has_program ninja ;;
     cmake | git | python3) has_program "$1" ;;
+    python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
+    python3-dev) python3 -c 'import os, sys, sysconfig as s; sys.exit(not os.path.exists(s.get_path("include") + "/Python.h"))' ;;
+    libopenmpi-dev) has_program mpicxx ;;
     catch2) has_header catch2 ;;
     libbenchmark-dev) has_header benchmark/benchmark.h ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;

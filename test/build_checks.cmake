@@ -2,6 +2,7 @@
 set(include ${PROJECT_SOURCE_DIR}/include)
 
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${include} ${include}/*.hpp)
+list(FILTER headers EXCLUDE REGEX "ranks/mpi") # needs MPI's flags
 get_target_property(eigen Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
 add_test(NAME build.headers_alone
          COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -w -I. -I${eigen} -xc++ ${headers}

@@ -1,15 +1,20 @@
-// Everything that needs only the standard library. The headers in adapt/ are opt-in.
+// Everything that needs only the standard library. The headers in adapt/, the fits on Eigen
+// and ranks/mpi.hpp are opt-in.
 #pragma once
 
 #include <calibrant/advantage/batch_scaled.hpp>
 #include <calibrant/advantage/broadcast.hpp>
+#include <calibrant/advantage/decoupled.hpp>
 #include <calibrant/advantage/dr_grpo.hpp>
 #include <calibrant/advantage/gae.hpp>
 #include <calibrant/advantage/grpo.hpp>
 #include <calibrant/advantage/label_budget.hpp>
 #include <calibrant/advantage/of_nodes.hpp>
 #include <calibrant/advantage/onto_tokens.hpp>
+#include <calibrant/advantage/opo.hpp>
 #include <calibrant/advantage/pairwise.hpp>
+#include <calibrant/advantage/pass_at_k.hpp>
+#include <calibrant/advantage/remax.hpp>
 #include <calibrant/advantage/reshaped.hpp>
 #include <calibrant/advantage/rloo.hpp>
 #include <calibrant/advantage/siblings.hpp>
@@ -47,10 +52,12 @@
 #include <calibrant/objective/clipped.hpp>
 #include <calibrant/objective/token_loss.hpp>
 #include <calibrant/pipeline.hpp>
+#include <calibrant/ranks/across.hpp>
 #include <calibrant/recipes/judged.hpp>
 #include <calibrant/recipes/range_grpo.hpp>
 #include <calibrant/recipes/rlpr.hpp>
 #include <calibrant/recipes/trac.hpp>
+#include <calibrant/recipes/whitened.hpp>
 #include <calibrant/reward/given.hpp>
 #include <calibrant/reward/judge_interval.hpp>
 #include <calibrant/reward/judge_reply.hpp>
@@ -59,6 +66,7 @@
 #include <calibrant/reward/rubric.hpp>
 #include <calibrant/reward/scorer.hpp>
 #include <calibrant/reward/teacher_logprob.hpp>
+#include <calibrant/reward/top_k_entropy.hpp>
 #include <calibrant/reward/window_progress.hpp>
 #include <calibrant/saved_state.hpp>
 #include <calibrant/token_stats.hpp>

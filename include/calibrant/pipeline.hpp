@@ -64,12 +64,14 @@ struct stage_sequence {
 /// A pipeline that names no source reads the rewards that its first stage takes.
 template <class First, class... Rest>
 auto with_source(const First& first, const Rest&... rest) {
-  if constexpr (First::traits.part == role::source) {
+  if constexpr (First::traits.takes == signal_kind::none) {
     return stage_sequence<First, Rest...>{{first, rest...}};
   } else if constexpr (First::traits.takes == signal_kind::rollouts) {
     return with_source(as_stage(reward::outcome{}), first, rest...);
   } else if constexpr (First::traits.takes == signal_kind::intervals) {
     return with_source(as_stage(reward::judge_interval{}), first, rest...);
+  } else if constexpr (First::traits.takes == signal_kind::turns) {
+    return with_source(given_turns{}, first, rest...);
   } else {
     return with_source(as_stage(reward::given_tokens{}), first, rest...);
   }

@@ -22,7 +22,8 @@ struct token_stats {
   index_t vocabulary = 0;
   index_t first_token = 0;
 
-  /// Takes `column::mask`, and fills any of `output::logprobs`, `entropy` and `states`.
+  /// Takes `column::mask`, and fills any of `output::logprobs`, `entropy` and `states`. Within
+  /// `across`, and with a `vocabulary`, each rank holds one shard.
   template <detail::backend_type Backend, class Logits, class Tokens, class... Named>
   result<Backend> operator()(Backend& on, const Logits& logits, const Tokens& tokens,
                              const Named&... named) const {
@@ -31,16 +32,25 @@ struct token_stats {
     const detail::logit_arguments given(typename Backend::space{}, detail::given::logits = logits,
                                         detail::given::tokens = tokens, named...);
     const index_t length = columns_of(given);
-    if (place(length).total != length) {
+    const bool sharded = vocabulary > 0 && on.runtime().joined != nullptr;
+    if (place(length).total != length && !sharded) {
       detail::fail("the logits hold ", length, " of the vocabulary's ", vocabulary,
-                   " entries; use partial, merge and finish for a shard");
+                   " entries; for a shard use partial, merge and finish, or `across`");
     }
     detail::call<Backend> work(on);
     auto states = given.template by_row<output::states, softmax_state>();
     if (states.data == nullptr) states = {work.template scratch<softmax_state>(given.rows()), 1, 1};
-    summarize(work, given, states);
+    if (sharded) {
+      auto* const own = work.template scratch<softmax_state>(given.rows());
+      summarize(work, given, {own, 1, 1});
+      work.merge_across_ranks(own, given.rows());
+      work.for_each(given.rows(), detail::copy_states{states, own});
+    } else {
+      summarize(work, given, states);
+    }
     conclude(work, given,
-             {states.data, states.inner_size, states.outer_stride, states.inner_stride}, length);
+             {states.data, states.inner_size, states.outer_stride, states.inner_stride},
+             place(length).total);
     return work.finish();
   }
 

@@ -1,19 +1,33 @@
 set(cases
-  groups.cpp interval_policies.cpp intervals.cpp judge_policies.cpp judges.cpp logits_accuracy.cpp
-  logits_edges.cpp main.cpp metrics.cpp objective.cpp own_policies.cpp rollout_policies.cpp
-  scans.cpp teacher_policies.cpp token_policies.cpp trac.cpp turn_policies.cpp turns.cpp)
+  groups.cpp interval_policies.cpp intervals.cpp judge_policies.cpp judges.cpp main.cpp metrics.cpp
+  ranks.cpp rollout_policies.cpp turns.cpp
+  logits_accuracy.cpp logits_edges.cpp objective.cpp own_policies.cpp scans.cpp teacher_policies.cpp
+  token_policies.cpp trac.cpp trainer_policies.cpp turn_policies.cpp)
+list(TRANSFORM cases PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(conformance_cases ${cases} PARENT_SCOPE)
 
 option(CALIBRANT_EMULATED_WARP "Run the suite on the GPU's algorithms, on an emulated warp" OFF)
+set(CALIBRANT_CASES_PER_UNIT 1 CACHE STRING
+    "Files of cases to compile as one: more is less work in all, and fewer is quicker to rebuild")
 
 add_library(conformance_reference STATIC
   interval_reference.cpp judge_reference.cpp reference.cpp sample.cpp)
 target_link_libraries(conformance_reference PRIVATE calibrant_development)
 
-# Builds the cases for one back end, and adds a test for each of its variants.
-function(conformance_suite backend rig)
-  cmake_parse_arguments(PARSE_ARGV 2 suite "" "" "SOURCES;VARIANTS")
-  calibrant_program(conformance_${backend} ${suite_SOURCES} LINKS conformance_reference)
+# Builds the cases for one back end, and adds a test for each of its variants. Each unit includes
+# some of the cases' files, which also lets nvcc take them as CUDA.
+function(conformance_suite backend rig extension)
+  cmake_parse_arguments(PARSE_ARGV 3 suite "" "" "SOURCES;VARIANTS")
+  list(LENGTH suite_SOURCES count)
+  math(EXPR last "${count} - 1")
+  foreach(first RANGE 0 ${last} ${CALIBRANT_CASES_PER_UNIT})
+    list(SUBLIST suite_SOURCES ${first} ${CALIBRANT_CASES_PER_UNIT} files)
+    list(TRANSFORM files REPLACE ".+" "#include \"\\0\"\n")
+    string(JOIN "" content ${files})
+    list(APPEND units ${CMAKE_CURRENT_BINARY_DIR}/${backend}_${first}.${extension})
+    file(CONFIGURE OUTPUT ${backend}_${first}.${extension} CONTENT "${content}")
+  endforeach()
+  calibrant_program(conformance_${backend} ${units} LINKS conformance_reference)
   target_compile_definitions(conformance_${backend} PRIVATE CONFORMANCE_RIG="rigs/${rig}")
   foreach(variant IN LISTS suite_VARIANTS)
     add_test(NAME conformance.${variant} COMMAND conformance_${backend} ${variant})
@@ -22,8 +36,8 @@ function(conformance_suite backend rig)
 endfunction()
 
 if(NOT CALIBRANT_CUDA)
-  conformance_suite(cpu cpu.hpp SOURCES ${cases} VARIANTS portable neon avx2 avx512)
+  conformance_suite(cpu cpu.hpp cpp SOURCES ${cases} VARIANTS portable neon avx2 avx512)
 endif()
 if(CALIBRANT_EMULATED_WARP)
-  conformance_suite(warp emulated.hpp SOURCES ${cases} VARIANTS warp-forwards warp-backwards)
+  conformance_suite(warp emulated.hpp cpp SOURCES ${cases} VARIANTS warp-forwards warp-backwards)
 endif()

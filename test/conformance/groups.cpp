@@ -7,7 +7,7 @@
 
 #include "harness.hpp"
 
-namespace conformance {
+namespace conformance::groups_cases {
 namespace {
 
 struct outcome {
@@ -167,4 +167,4 @@ CASE("bad rewards and group sizes are named") {
   });
 }
 
-}  // namespace conformance
+}  // namespace conformance::groups_cases

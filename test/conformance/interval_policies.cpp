@@ -9,7 +9,7 @@
 #include "conforms.hpp"
 #include "interval_reference.hpp"
 
-namespace conformance {
+namespace conformance::interval_policies_cases {
 namespace {
 
 using namespace reference;
@@ -62,4 +62,4 @@ CONFORMS(pipeline(reward::reference_probability{}, calibrate::conformal(rig.on, 
 CONFORMS(pipeline(reward::scorer(rig.on, model())), model_values(rows))
 // clang-format on
 
-}  // namespace conformance
+}  // namespace conformance::interval_policies_cases

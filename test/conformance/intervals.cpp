@@ -7,7 +7,7 @@
 
 #include "harness.hpp"
 
-namespace conformance {
+namespace conformance::intervals_cases {
 namespace {
 
 template <class Estimator = advantage::pairwise<>>
@@ -186,4 +186,4 @@ CASE("bad intervals, labels, weights and states are named") {
   expect_error<error>("state has shape [1, 3]; expected [1, 2]", [&] { score({0, 0, 0}); });
 }
 
-}  // namespace conformance
+}  // namespace conformance::intervals_cases

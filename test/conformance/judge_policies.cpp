@@ -9,7 +9,7 @@
 #include "conforms.hpp"
 #include "judge_reference.hpp"
 
-namespace conformance {
+namespace conformance::judge_policies_cases {
 namespace {
 
 using namespace reference;
@@ -47,4 +47,4 @@ CONFORMS(pipeline(advantage::siblings{}), reference::tree(rows, false), NODES)
 CONFORMS(pipeline(advantage::siblings{advantage::grpo{}, {.backup = {.use_mean = true}}}), reference::tree(rows, true), NODES)
 // clang-format on
 
-}  // namespace conformance
+}  // namespace conformance::judge_policies_cases

@@ -9,7 +9,7 @@
 
 #include "harness.hpp"
 
-namespace conformance {
+namespace conformance::judges_cases {
 namespace {
 
 auto one_reply(test_rig& rig, const numbers& probabilities) {
@@ -131,4 +131,4 @@ CASE("bad replies and probabilities are named") {
   });
 }
 
-}  // namespace conformance
+}  // namespace conformance::judges_cases

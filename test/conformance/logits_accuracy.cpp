@@ -4,7 +4,7 @@
 #include "logits.hpp"
 #include "reference.hpp"
 
-namespace conformance {
+namespace conformance::logits_accuracy_cases {
 namespace {
 
 /// Half a unit in the last place of the gradient's type, on top of the arithmetic's own error.
@@ -172,4 +172,4 @@ LARGE_CASE("the last of 14,136 x 151,936 logits is right") {
   expect_near(forward(rig, logits, numbers(rows, length - 1)).logprobs, wanted, promised);
 }
 
-}  // namespace conformance
+}  // namespace conformance::logits_accuracy_cases

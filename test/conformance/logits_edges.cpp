@@ -1,7 +1,7 @@
 // Token statistics: inputs that trip other implementations, shards, and bad data.
 #include "logits.hpp"
 
-namespace conformance {
+namespace conformance::logits_edges_cases {
 namespace {
 
 template <class T>
@@ -150,4 +150,4 @@ CASE("impossible rows, unknown tokens and bad upstream gradients are named") {
   expect_error("tokens, row 0: is out of range", [&] { backward(rig, {}, logits, saved, 1, 1); });
 }
 
-}  // namespace conformance
+}  // namespace conformance::logits_edges_cases

@@ -7,7 +7,7 @@
 #include "harness.hpp"
 #include "interval_reference.hpp"
 
-namespace conformance {
+namespace conformance::metrics_cases {
 namespace {
 
 auto labelled(test_rig& rig, const numbers& predictions, const numbers& labels) {
@@ -81,4 +81,4 @@ CASE("the metrics name bad values") {
   });
 }
 
-}  // namespace conformance
+}  // namespace conformance::metrics_cases

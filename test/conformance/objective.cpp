@@ -3,7 +3,7 @@
 
 #include "conforms.hpp"
 
-namespace conformance {
+namespace conformance::objective_cases {
 namespace {
 
 using objective::aggregation;
@@ -128,4 +128,4 @@ CASE("the objective names bad values") {
   expect_error("the result, rollout 0, token 0: is not finite", [&] { with_kl(rig, {1e30}, 1); });
 }
 
-}  // namespace conformance
+}  // namespace conformance::objective_cases

@@ -4,7 +4,7 @@
 
 #include "conforms.hpp"
 
-namespace conformance {
+namespace conformance::own_policies_cases {
 namespace own {
 
 CALIBRANT_COLUMN(difficulty, per_rollout, accepts::probability);
@@ -113,4 +113,4 @@ CASE("an infinite reward from a user's source is an error") {
   });
 }
 
-}  // namespace conformance
+}  // namespace conformance::own_policies_cases

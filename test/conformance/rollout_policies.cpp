@@ -7,7 +7,7 @@
 
 #include "conforms.hpp"
 
-namespace conformance {
+namespace conformance::rollout_policies_cases {
 
 using namespace reference;
 
@@ -27,4 +27,4 @@ CONFORMS(pipeline(bare_product), reference_rewards(rows, pooled::product, false,
 CONFORMS(recipes::rlpr({.filter = {0.15}}), grpo(rows, filtered(rows, reference_rewards(rows, pooled::mean, true, 0.1), 0.15)))
 // clang-format on
 
-}  // namespace conformance
+}  // namespace conformance::rollout_policies_cases

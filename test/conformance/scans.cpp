@@ -5,7 +5,7 @@
 
 #include "harness.hpp"
 
-namespace conformance {
+namespace conformance::scans_cases {
 namespace {
 
 template <class T>
@@ -98,4 +98,4 @@ CASE("whitening leaves a lone token as it is, and counts it") {
   expect_equal(whitened(rig, {9, 5, 9}, {0, 0, 0}, 0), {0, 0, 0});
 }
 
-}  // namespace conformance
+}  // namespace conformance::scans_cases

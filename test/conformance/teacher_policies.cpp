@@ -4,7 +4,7 @@
 
 #include "conforms.hpp"
 
-namespace conformance {
+namespace conformance::teacher_policies_cases {
 namespace {
 
 using namespace reference;
@@ -29,4 +29,4 @@ CONFORMS(pipeline(teacher, linear_trust()), trusted(rows, teacher_rewards(rows, 
 CONFORMS(pipeline(teacher, advantage::reshaped(advantage::rloo{})), reshaped(rows, rloo(rows, rewards(rows)), teacher_rewards(rows, 2), 0.1))
 // clang-format on
 
-}  // namespace conformance
+}  // namespace conformance::teacher_policies_cases

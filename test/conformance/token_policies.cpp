@@ -6,7 +6,7 @@
 
 #include "conforms.hpp"
 
-namespace conformance {
+namespace conformance::token_policies_cases {
 
 using namespace reference;
 
@@ -22,4 +22,4 @@ CONFORMS(pipeline(usual_gae, advantage::whiten{}), whitened(rows, gae(rows, toke
 CONFORMS(pipeline(advantage::grpo{}, advantage::broadcast{}), broadcast(rows, grpo(rows, rewards(rows))))
 // clang-format on
 
-}  // namespace conformance
+}  // namespace conformance::token_policies_cases

@@ -3,7 +3,7 @@
 
 #include "harness.hpp"
 
-namespace conformance {
+namespace conformance::trac_cases {
 namespace {
 
 /// One group of two rollouts with two tokens each.
@@ -116,4 +116,4 @@ CASE("broken offsets are named, and no token is touched") {
   expect_equal(rig.get(advantages), numbers(4, test_rig::untouched));
 }
 
-}  // namespace conformance
+}  // namespace conformance::trac_cases

@@ -9,7 +9,7 @@
 #include "conforms.hpp"
 #include "judge_reference.hpp"
 
-namespace conformance {
+namespace conformance::turn_policies_cases {
 namespace {
 
 using namespace reference;
@@ -43,4 +43,4 @@ CONFORMS(pipeline(advantage::gae{0.99, 0.95}), episodic_gae(rows, token_rewards(
 CONFORMS(control(), control(rows), TURNS, ENDS, column::potential = data.by_token(&rollout::logprobs), column::next_potential = data.by_token(&rollout::entropy))
 // clang-format on
 
-}  // namespace conformance
+}  // namespace conformance::turn_policies_cases

@@ -10,7 +10,7 @@
 
 #include "harness.hpp"
 
-namespace conformance {
+namespace conformance::turns_cases {
 namespace {
 
 struct episodes {
@@ -137,4 +137,4 @@ CASE("bad turns and trees are named") {
                [&] { by_node(rig, {-1}, {1.5}, {0}); });
 }
 
-}  // namespace conformance
+}  // namespace conformance::turns_cases

@@ -1,7 +1,5 @@
-# A directory of its own, because a source file's language is set by directory.
-list(TRANSFORM conformance_cases PREPEND ../conformance/)
-set_source_files_properties(${conformance_cases} PROPERTIES LANGUAGE CUDA)
-conformance_suite(cuda cuda.cuh SOURCES ${conformance_cases} stream.cu VARIANTS cuda)
+conformance_suite(cuda cuda.cuh cu VARIANTS cuda
+                  SOURCES ${conformance_cases} ${CMAKE_CURRENT_SOURCE_DIR}/stream.cu)
 
 calibrant_program(two_compilers ../link/first.cpp linked.cu)
 add_test(NAME build.two_compilers COMMAND two_compilers)

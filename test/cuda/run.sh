@@ -10,13 +10,14 @@ for program in nvcc cmake; do
 done
 
 # Building for the card at hand alone takes half as long.
-directory=$root/build/gpu options=()
+directory=$root/build/gpu options=() cores=$(getconf _NPROCESSORS_ONLN)
 if card=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader --id=0 2>/dev/null); then
   directory=$root/build/gpu-${card/./} options=(-DCMAKE_CUDA_ARCHITECTURES="${card/./}")
 fi
 command -v ninja >/dev/null || options+=(-G "Unix Makefiles")
-cmake -S "$root" --preset gpu -B "$directory" --log-level=WARNING "${options[@]}"
-cmake --build "$directory" --parallel "$(getconf _NPROCESSORS_ONLN)"
+cmake -S "$root" --preset gpu -B "$directory" --log-level=WARNING "${options[@]}" \
+  -DCALIBRANT_CASES_PER_UNIT=$((20 / cores + 1))
+cmake --build "$directory" --parallel "$cores"
 
 suite=$directory/bin/conformance_cuda
 "$suite" --large || {

@@ -61,7 +61,7 @@ struct whiten {
     auto* const plan = work.template scratch<detail::standardisation>(1);
     work.for_each(1, detail::plan_whitening{
                          detail::token_moments(work, values), epsilon, plan,
-                         work.add_tally("unwhitened_tokens", 1, detail::figure_kind::total),
+                         work.add_shared_tally("unwhitened_tokens", 1, detail::figure_kind::total),
                          work.add_check({.argument = "whiten",
                                          .expectation = "the variance overflows a double",
                                          .row_unit = nullptr})});

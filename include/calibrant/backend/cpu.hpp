@@ -10,6 +10,7 @@
 #include <calibrant/backend/cpu/thread_pool.hpp>
 #include <calibrant/core/result.hpp>
 #include <calibrant/detail/arena.hpp>
+#include <calibrant/ranks/collective.hpp>
 
 namespace calibrant {
 namespace backend {
@@ -41,7 +42,7 @@ class host_buffer {
   std::size_t size_ = 0;
 };
 
-class cpu_runtime {
+class cpu_runtime : public joinable {
  public:
   using buffer = host_buffer;
   static constexpr index_t logit_slice_length = 32768;
@@ -75,6 +76,7 @@ class cpu_runtime {
   static void upload(void* to, const void* from, std::size_t bytes) {
     std::memcpy(to, from, bytes);
   }
+  static void download(void* to, const void* from, std::size_t bytes) { upload(to, from, bytes); }
   void* scratch(std::size_t bytes) { return arena_.take(bytes, make_buffer); }
 
   template <class Kernel>

@@ -13,11 +13,12 @@
 #include <calibrant/backend/cuda/kernels.cuh>
 #include <calibrant/backend/cuda/resources.cuh>
 #include <calibrant/detail/arena.hpp>
+#include <calibrant/ranks/collective.hpp>
 
 namespace calibrant {
 namespace detail {
 
-class cuda_runtime {
+class cuda_runtime : public joinable {
  public:
   using buffer = device_buffer;
   static constexpr index_t logit_slice_length = warp_slice_length;
@@ -59,10 +60,10 @@ class cuda_runtime {
   void* scratch(std::size_t bytes) { return arena_.take(bytes, make_buffer); }
 
   void upload(void* to, const void* from, std::size_t bytes) {
-    check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream_),
-               "copy to the GPU");
-    check_cuda(cudaStreamSynchronize(stream_), "copy to the GPU");
+    check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_), "copy");
+    check_cuda(cudaStreamSynchronize(stream_), "copy");
   }
+  void download(void* to, const void* from, std::size_t bytes) { upload(to, from, bytes); }
 
   template <class Kernel>
   void launch(index_t count, index_t /*work*/, gate entry, const Kernel& kernel) {

@@ -85,7 +85,7 @@ class conformal {
   template <class Context>
   detail::interval_signal run(Context& work, detail::rollout_signal predictions) const {
     using normalizer = detail::name_of<column::normalizer>;
-    if (Context::template has<normalizer> != (scale_.normalizer == fit::normalizer::given)) {
+    if (work.template given<normalizer>() != (scale_.normalizer == fit::normalizer::given)) {
       detail::fail(
           "column::normalizer and a calibration set with normalizer::given need each other");
     }
@@ -116,10 +116,11 @@ class conformal {
   void describe(auto& work, const detail::conformal_queries& queries) const {
     auto* const sums = work.template scratch<detail::weight_sums>(1);
     work.merge_lists(1, work.rollouts(), queries, sums);
-    work.for_each(1, detail::describe_calibration{sums, rule_, size_, effective_size_,
-                                                  work.add_tally("calibration_size", 1),
-                                                  work.add_tally("calibration_needed", 1),
-                                                  work.add_tally("effective_sample_size", 1)});
+    work.for_each(1,
+                  detail::describe_calibration{sums, rule_, size_, effective_size_,
+                                               work.add_shared_tally("calibration_size", 1),
+                                               work.add_shared_tally("calibration_needed", 1),
+                                               work.add_shared_tally("effective_sample_size", 1)});
   }
 
   fit::score_scale scale_;

@@ -138,10 +138,11 @@ struct return_scale {
     work.merge_lists(1, work.rollouts(), detail::load_return_moments{sums}, total);
     auto* const factor = work.template scratch<double>(1);
     work.for_each(
-        1, detail::plan_scaling{
-               state.returns, total, epsilon, factor, work.add_tally("return_mean", 1),
-               work.add_tally("return_variance", 1), work.add_tally("return_scale", 1),
-               work.add_check({"return_scale", "the variance overflows a double", nullptr})});
+        1,
+        detail::plan_scaling{
+            state.returns, total, epsilon, factor, work.add_shared_tally("return_mean", 1),
+            work.add_shared_tally("return_variance", 1), work.add_shared_tally("return_scale", 1),
+            work.add_check({"return_scale", "the variance overflows a double", nullptr})});
     return then(then(rewards, detail::scaling_step<real>{{}, factor}),
                 detail::clip_step<real>{{}, detail::narrow_bound<real>(clip)});
   }

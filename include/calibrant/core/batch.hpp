@@ -53,8 +53,18 @@ struct turn_words {
 template <class Inputs>
 class shape_agreement {
  public:
+  explicit shape_agreement(const Inputs& inputs) {
+    inputs.each([this]<class Name>(Name, [[maybe_unused]] const auto& array) {
+      if constexpr (Name::kind == keyword_kind::offsets) {
+        packed_[position_in<typename Name::extent, axes>] = array.rank() > 0;
+      }
+    });
+  }
+
   template <class Axis>
-  static constexpr bool packed = Inputs::template has<typename axis_columns<Axis>::offsets>;
+  [[nodiscard]] bool packed() const {
+    return packed_[position_in<Axis, axes>];
+  }
 
   [[nodiscard]] index_t rollouts() const { return rollouts_.value; }
 
@@ -71,6 +81,7 @@ class shape_agreement {
     using axis = typename Name::extent;
     using units [[maybe_unused]] =
         std::conditional_t<std::is_same_v<axis, per_turn>, turn_words, token_words>;
+    if (shape.rank() == 0) return;
     if constexpr (is_per_rollout<Name>) {
       check_rank(Name::text, shape, 1, "one value for each rollout");
       agree(rollouts_, shape[0], Name::text, "rollouts");
@@ -83,7 +94,7 @@ class shape_agreement {
       check_rank(Name::text, shape, 1, "one value for each rollout, and one more");
       if (shape[0] == 0) fail(Name::text, " is empty; expected at least its first value, 0");
       agree(rollouts_, shape[0] - 1, Name::text, "rollouts (its size less one)");
-    } else if constexpr (packed<axis>) {
+    } else if (packed<axis>()) {
       check_rank(Name::text, shape, 1, units::packed);
       agree(widths_[position_in<axis, axes>], shape[0], Name::text, units::all);
     } else {
@@ -115,6 +126,7 @@ class shape_agreement {
     }
   }
 
+  bool packed_[axes::size]{};
   size_and_source rollouts_;
   size_and_source widths_[axes::size];
 };
@@ -147,8 +159,8 @@ class batch {
   [[nodiscard]] const inputs_type& inputs() const { return inputs_; }
   [[nodiscard]] const detail::group_table* groups() const { return groups_; }
   [[nodiscard]] detail::shape_agreement<inputs_type> shapes() const {
-    detail::shape_agreement<inputs_type> sizes;
-    if (groups_ != nullptr) sizes.add_groups(groups_->rollouts);
+    detail::shape_agreement<inputs_type> sizes(inputs_);
+    if (groups_ != nullptr) sizes.add_groups(groups_->own_rollouts);
     sizes.add_all(inputs_);
     return sizes;
   }

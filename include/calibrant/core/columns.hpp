@@ -43,6 +43,11 @@ CALIBRANT_DETAIL_KEYWORD(turn_mask, mask, per_turn, "the batch lacks the column"
 
 CALIBRANT_COLUMN(reward, per_rollout, accepts::finite_or_missing);
 CALIBRANT_COLUMN(token_rewards, per_token, accepts::finite_or_missing);
+CALIBRANT_COLUMN(turn_rewards, per_turn, accepts::finite_or_missing);
+/// [rollouts, parts]: several rewards for each rollout.
+CALIBRANT_COLUMN(reward_parts, per_feature, accepts::finite_or_missing);
+/// The reward of a greedy rollout of the same prompt.
+CALIBRANT_COLUMN(greedy_reward, per_rollout, accepts::finite);
 
 /// The policy's log-probability of each sampled token.
 CALIBRANT_COLUMN(logprobs, per_token, accepts::finite);

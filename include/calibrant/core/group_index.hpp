@@ -31,11 +31,14 @@ struct group_table {
   index_t* first_seat = nullptr;
   /// By seat: whether the row goes on with the episode of the seat before.
   bool* continues = nullptr;
+  /// If it spans ranks, the rows above are all ranks' in their order, and these are this rank's.
+  bool spans_ranks = false;
+  index_t first_own = 0;
+  index_t own_rollouts = 0;
 };
 
 struct row_number_over {
   index_t divisor;
-  CALIBRANT_HOST_DEVICE index_t operator[](index_t row) const { return row / divisor; }
 };
 
 struct seat_key {
@@ -51,14 +54,25 @@ struct seat_order {
   }
 };
 
+/// `row` counts within this rank, whose first is `first_own` of all.
+template <class Id>
+CALIBRANT_HOST_DEVICE index_t id_at(strided<Id> ids, index_t row, index_t /*first_own*/) {
+  return static_cast<index_t>(ids[row]);
+}
+
+CALIBRANT_HOST_DEVICE inline index_t id_at(row_number_over ids, index_t row, index_t first_own) {
+  return (first_own + row) / ids.divisor;
+}
+
 template <class Groups, class Episodes>
 struct make_seat_key {
   Groups groups;
   Episodes episodes;
+  index_t first_own;
   seat_key* keys;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
-    keys[row] = {static_cast<index_t>(groups[row]), static_cast<index_t>(episodes[row]), row};
+    keys[row] = {id_at(groups, row, first_own), id_at(episodes, row, first_own), first_own + row};
   }
 };
 
@@ -127,13 +141,13 @@ class group_index {
   }
 
   void assign(Backend& on, fixed_groups groups) {
-    if (groups.size < 1 || groups.rollouts < 0 || groups.rollouts % groups.size != 0) {
+    if (groups.size < 1 || groups.rollouts < 0) {
       detail::fail(groups.rollouts, " rollouts do not divide into groups of ", groups.size);
     }
     build(on, groups.rollouts, detail::row_number_over{groups.size}, detail::row_number_over{1});
   }
 
-  [[nodiscard]] index_t rollouts() const { return table_.rollouts; }
+  [[nodiscard]] index_t rollouts() const { return table_.own_rollouts; }
 
   /// For the library's engines.
   [[nodiscard]] const detail::group_table& table() const { return table_; }
@@ -151,20 +165,36 @@ class group_index {
   }
 
   template <class Groups, class Episodes>
-  void build(Backend& on, index_t rollouts, Groups groups, Episodes episodes) {
+  void build(Backend& on, index_t own, Groups groups, Episodes episodes) {
+    detail::call<Backend> work(on);
+    auto* const keys = work.template scratch<detail::seat_key>(own);
+    detail::gathered<detail::seat_key> seats{keys, own, 0};
+    // Across ranks, the first turn finds this rank's first row.
+    for (int turns = work.spans_ranks() ? 2 : 1; turns > 0; --turns) {
+      work.for_each(
+          own, detail::make_seat_key<Groups, Episodes>{groups, episodes, seats.first_own, keys});
+      if (work.spans_ranks()) seats = work.gather(keys, own);
+    }
+    const index_t rollouts = seats.count;
+    if constexpr (std::is_same_v<Groups, detail::row_number_over>) {
+      if (rollouts % groups.divisor != 0)
+        detail::fail(rollouts, " rollouts do not divide into groups of ", groups.divisor);
+    } else {
+      work.sort(seats.values, rollouts, detail::seat_order{});
+    }
+
     const auto bytes = static_cast<std::size_t>(rollouts) * (3 * sizeof(index_t) + sizeof(bool));
     if (memory_.size() < bytes) memory_ = on.runtime().make_buffer(bytes);
     auto* const words = reinterpret_cast<index_t*>(memory_.data());
-    table_ = {rollouts, words, words + rollouts, words + 2 * rollouts,
-              reinterpret_cast<bool*>(words + 3 * rollouts)};
-
-    detail::call<Backend> work(on);
-    auto* const keys = work.template scratch<detail::seat_key>(rollouts);
-    work.for_each(rollouts, detail::make_seat_key<Groups, Episodes>{groups, episodes, keys});
-    if constexpr (!std::is_same_v<Groups, detail::row_number_over>) {
-      work.sort(keys, rollouts, detail::seat_order{});
-    }
-    work.for_each(rollouts, detail::mark_groups{keys, table_});
+    table_ = {rollouts,
+              words,
+              words + rollouts,
+              words + 2 * rollouts,
+              reinterpret_cast<bool*>(words + 3 * rollouts),
+              work.spans_ranks(),
+              seats.first_own,
+              own};
+    work.for_each(rollouts, detail::mark_groups{seats.values, table_});
   }
 
   typename Backend::runtime_type::buffer memory_;

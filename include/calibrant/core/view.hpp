@@ -40,6 +40,11 @@ class dimensions {
 
 namespace detail {
 
+/// Makes a view of no dimensions, which stands for an optional argument that was not given.
+/// Bindings to other languages use it, so that one instantiation serves with and without the
+/// argument.
+struct absent {};
+
 inline std::string to_text(const dimensions& shape) {
   std::string text = "[";
   for (int axis = 0; axis < shape.rank(); ++axis) {
@@ -86,6 +91,7 @@ class view {
   using space = Space;
 
   view() = default;
+  explicit view(detail::absent /*tag*/) : shape_(), strides_() {}
 
   /// Contiguous, with the last dimension running fastest.
   view(T* data, const dimensions& shape) : view(data, shape, detail::row_major_strides(shape)) {}
@@ -109,7 +115,7 @@ class view {
   [[nodiscard]] const dimensions& shape() const { return shape_; }
   [[nodiscard]] const dimensions& strides() const { return strides_; }
   [[nodiscard]] int rank() const { return shape_.rank(); }
-  [[nodiscard]] index_t size() const { return detail::element_count(shape_); }
+  [[nodiscard]] index_t size() const { return rank() == 0 ? 0 : detail::element_count(shape_); }
 
   /// Positions `begin` to `end - 1` of one dimension, without a copy.
   [[nodiscard]] view slice(int axis, index_t begin, index_t end) const {

@@ -36,6 +36,7 @@ constexpr composition_fault fault_between(const stage_traits& before, const stag
     if (after.part == role::filter) return composition_fault::two_filters;
     if (after.part == role::estimator) return composition_fault::two_estimators;
   }
+  if (after.takes == signal_kind::none) return composition_fault::two_sources;
   if (after.takes == before.gives) return composition_fault::none;
   if (after.takes == signal_kind::intervals) return composition_fault::needs_intervals;
   if (before.gives == signal_kind::intervals) return composition_fault::needs_points;

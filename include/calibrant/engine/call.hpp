@@ -4,6 +4,7 @@
 //   begin_call(), end_call()         a cleared report, and a receipt for it
 //   scratch(bytes), make_buffer()    memory for this call, and memory to keep
 //   upload(to, from, bytes)          from the host, complete on return
+//   download(to, from, bytes)        to the host, after all earlier work
 //   launch(n, work, gate, f)         f(i) for each i below n
 //   launch_teams(n, work, gate, f)   f(team, i), where a team is a CPU core's lanes or a warp
 //   sort(keys, n, less)
@@ -13,6 +14,7 @@
 #include <type_traits>
 
 #include <calibrant/core/result.hpp>
+#include <calibrant/ranks/collective.hpp>
 
 namespace calibrant::detail {
 
@@ -83,6 +85,29 @@ struct merge_chunk {
   }
 };
 
+/// `lists` values from each rank, one rank after another.
+template <class T>
+struct merge_ranks {
+  const T* gathered;
+  index_t lists;
+  index_t count;
+  T* merged;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t which) const {
+    T total = gathered[which];
+    for (index_t at = which + lists; at < count; at += lists) total.merge(gathered[at]);
+    merged[which] = total;
+  }
+};
+
+/// The values of all ranks in their order, of which this rank's start at `first_own`.
+template <class T>
+struct gathered {
+  T* values;
+  index_t count;
+  index_t first_own;
+};
+
 template <class Backend>
 class call {
  public:
@@ -122,6 +147,34 @@ class call {
     return {records};
   }
 
+  /// For a figure that every rank works out alike, and that must count once.
+  tally add_shared_tally(const char* name, index_t items, figure_kind kind = figure_kind::mean) {
+    const tally records = add_tally(name, items, kind);
+    if (spans_ranks() && runtime_.joined->rank() > 0)
+      terms_.figures[ledger_.figure_count - 1].count = 0;
+    return records;
+  }
+
+  [[nodiscard]] bool spans_ranks() const { return runtime_.joined != nullptr; }
+
+  /// Waits for the work so far, and throws if its data was bad. Only if the call `spans_ranks`.
+  template <class T>
+  gathered<T> gather(const T* values, index_t count) {
+    const gathered<char> bytes = gather_bytes(values, static_cast<std::size_t>(count) * sizeof(T));
+    constexpr auto size = static_cast<index_t>(sizeof(T));
+    return gathered<T>{reinterpret_cast<T*>(bytes.values), bytes.count / size,
+                       bytes.first_own / size};
+  }
+
+  /// Merges each of `values` with its like on the other ranks, if there are any.
+  template <class T>
+  void merge_across_ranks(T* values, index_t count) {
+    if (!spans_ranks()) return;
+    const gathered<T> all = gather(values, count);
+    if (all.count != count * ranks_) fail("the ranks disagree on the size of what they merge");
+    for_each(count, merge_ranks<T>{all.values, count, all.count, values});
+  }
+
   /// `work` is the rough cost of one item, in elements touched: it decides when threads pay.
   template <class Kernel>
   void for_each(index_t count, const Kernel& kernel, index_t work = 8) {
@@ -141,7 +194,8 @@ class call {
     if (count > 1) runtime_.sort(keys, count, less);
   }
 
-  /// merged[k] = the merge of load(k, 0) ... load(k, items - 1), in an order fixed by `items`.
+  /// merged[k] = the merge of load(k, 0) ... load(k, items - 1), over all ranks, in an order fixed
+  /// by `items`.
   template <class T, class Load>
   void merge_lists(index_t lists, index_t items, const Load& load, T* merged) {
     constexpr index_t chunk = 1024;
@@ -149,9 +203,11 @@ class call {
     T* const partials = chunks == 1 ? merged : scratch<T>(lists * chunks);
     for_each_team(lists * chunks, merge_chunk<T, Load>{load, items, chunks, partials},
                   items / chunks);
-    if (chunks == 1) return;
-    for_each_team(lists, merge_chunk<T, load_partial<T>>{{partials, chunks}, chunks, 1, merged},
-                  chunks);
+    if (chunks > 1) {
+      for_each_team(lists, merge_chunk<T, load_partial<T>>{{partials, chunks}, chunks, 1, merged},
+                    chunks);
+    }
+    if (lists > 0) merge_across_ranks(merged, lists);
   }
 
   result<Backend> finish() {
@@ -160,6 +216,24 @@ class call {
   }
 
  private:
+  __attribute__((cold, noinline)) gathered<char> gather_bytes(const void* values,
+                                                              std::size_t bytes) {
+    status_word status = no_fault;
+    runtime_.download(&status, &report_->status, sizeof status);
+    if (status != no_fault) throw_fault(status, ledger_.checks);
+    std::string own(bytes, '\0');
+    if (bytes > 0) runtime_.download(own.data(), values, bytes);
+    std::vector<std::size_t> sizes;
+    const std::string all = runtime_.joined->exchange(own, sizes);
+    ranks_ = static_cast<index_t>(sizes.size());
+    gathered<char> joined{scratch<char>(static_cast<index_t>(all.size())),
+                          static_cast<index_t>(all.size()), 0};
+    if (!all.empty()) runtime_.upload(joined.values, all.data(), all.size());
+    for (std::size_t rank = 0; rank < runtime_.joined->rank(); ++rank)
+      joined.first_own += static_cast<index_t>(sizes[rank]);
+    return joined;
+  }
+
   gate next_gate() {
     const gate entry{&report_->status, static_cast<status_word>(checks_launched_) << check_shift};
     checks_launched_ = ledger_.check_count;
@@ -171,6 +245,7 @@ class call {
   ledger ledger_{};
   load_figure_term terms_{};
   index_t longest_figure_ = 0;
+  index_t ranks_ = 1;
   int checks_launched_ = 0;
 };
 

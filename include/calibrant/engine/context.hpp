@@ -59,7 +59,26 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
   }
 
   [[nodiscard]] index_t rollouts() const { return shapes_.rollouts(); }
-  [[nodiscard]] const group_table& groups() const { return *groups_; }
+
+  /// For a stage that needs every row of a group at hand.
+  [[nodiscard]] const group_table& groups() const {
+    if (groups_->spans_ranks)
+      fail("this stage needs whole groups, so build their index outside `across`");
+    return *groups_;
+  }
+
+  [[nodiscard]] const group_table& groups_on_any_rank() const {
+    if (groups_->spans_ranks && !this->spans_ranks())
+      fail("a group index that was built in `across` works only there");
+    return *groups_;
+  }
+
+  /// Whether the batch has the column, and it is not `absent`.
+  template <class Name>
+  [[nodiscard]] bool given() const {
+    if constexpr (has<Name>) return input<Name>().rank() > 0;
+    return false;
+  }
 
   template <class Name>
   [[nodiscard]] const auto& input() const {
@@ -93,6 +112,7 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
     using offsets = typename axis_columns<Axis>::offsets;
     const index_t width = shapes_.template width<Axis>();
     if constexpr (has<offsets>) {
+      if (!shapes_.template packed<Axis>()) return {rollouts(), width, nullptr};
       token_layout& known = packed_[position_in<Axis, axes>];
       if (known.offsets == nullptr) {
         known =

@@ -1,6 +1,9 @@
 // A short list of numbers for each rollout, such as a judge's options.
 #pragma once
 
+#include <initializer_list>
+#include <vector>
+
 #include <calibrant/core/group.hpp>
 #include <calibrant/engine/rollouts.hpp>
 
@@ -35,6 +38,7 @@ struct load_features {
 template <class Name, class Context>
 feature_rows feature_column(Context& work, const char* unit) {
   if constexpr (Context::template has<Name>) {
+    if (!work.template given<Name>()) return {};
     const auto given = work.template input<Name>();
     const index_t width = given.shape()[1];
     auto* const loaded = work.template scratch<double>(given.size());
@@ -49,5 +53,35 @@ feature_rows feature_column(Context& work, const char* unit) {
     return {};
   }
 }
+
+/// One weight for each value of a per_feature column. Written `{0.5, 0.25}`, or as a vector.
+struct weight_list {
+  static constexpr int capacity = 32;
+
+  int size = 0;
+  array<double, capacity> values{};
+
+  weight_list(std::initializer_list<double> weights) : weight_list(std::vector(weights)) {}
+
+  weight_list(const std::vector<double>& weights) {  // NOLINT(google-explicit-constructor)
+    if (weights.size() > capacity)
+      fail("there are ", weights.size(), " weights; expected at most ", capacity);
+    for (const double weight : weights) {
+      check_setting("a weight", weight,
+                    {.lowest = 0, .highest = 1e100, .description = "a number from 0 to 1e100"});
+      values[size++] = weight;
+    }
+  }
+
+  template <const auto& Column, class Context>
+  feature_rows load(Context& work, const char* unit) const {
+    using name = name_of<Column>;
+    const feature_rows rows = feature_column<name>(work, unit);
+    if (work.template given<name>() && rows.width != size) {
+      fail(name::text, " has ", rows.width, " values a rollout, but there are ", size, " weights");
+    }
+    return rows;
+  }
+};
 
 }  // namespace calibrant::detail

@@ -13,12 +13,12 @@ struct group_summaries {
   const Summary* summaries;
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE const Summary& of(index_t row) const {
-    return summaries[table.first_seat[row]];
+    return summaries[table.first_seat[table.first_own + row]];
   }
 
   /// True for one row of each group.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool leads(index_t row) const {
-    return table.row_at[table.first_seat[row]] == row;
+    return table.row_at[table.first_seat[table.first_own + row]] == table.first_own + row;
   }
 };
 
@@ -30,6 +30,8 @@ struct group_summaries {
 template <class Plan>
 struct gather_group {
   Plan plan;
+  /// The members of all ranks by row, or null.
+  const typename Plan::member* shared;
   group_table table;
   typename Plan::member* members;
   typename Plan::summary* summaries;
@@ -40,15 +42,27 @@ struct gather_group {
     if (end == 0) return;
     index_t size = 0;
     for (index_t seat = first; seat < end;) {
-      auto member = plan.load(table.row_at[seat]);
+      auto member = load(table.row_at[seat]);
       for (++seat; seat < end && table.continues[seat]; ++seat) {
         const index_t row = table.row_at[seat];
-        if (!plan.absorb(member, plan.load(row))) episode_agrees.report(row);
+        if (!plan.absorb(member, load(row))) episode_agrees.report(row);
       }
       if (plan.counts(member)) members[first + size++] = member;
     }
     summaries[first] = plan.summarize(group<typename Plan::member>(members + first, size));
   }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE typename Plan::member load(index_t row) const {
+    return shared == nullptr ? plan.load(row) : shared[row];
+  }
+};
+
+template <class Plan>
+struct load_member {
+  Plan plan;
+  typename Plan::member* members;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t row) const { members[row] = plan.load(row); }
 };
 
 inline constexpr check_text episode_disagrees{"reward",
@@ -56,12 +70,18 @@ inline constexpr check_text episode_disagrees{"reward",
 
 template <class Context, class Plan>
 group_summaries<typename Plan::summary> summarize_groups(Context& work, const Plan& plan) {
-  const index_t seats = work.rollouts();
+  const group_table& table = work.groups_on_any_rank();
+  const index_t seats = table.rollouts;
   auto* const members = work.template scratch<typename Plan::member>(seats);
   auto* const summaries = work.template scratch<typename Plan::summary>(seats);
-  work.for_each(seats, gather_group<Plan>{plan, work.groups(), members, summaries,
+  const typename Plan::member* shared = nullptr;
+  if (table.spans_ranks) {
+    work.for_each(work.rollouts(), load_member<Plan>{plan, members});
+    shared = work.gather(members, work.rollouts()).values;
+  }
+  work.for_each(seats, gather_group<Plan>{plan, shared, table, members, summaries,
                                           work.add_check(episode_disagrees)});
-  return {work.groups(), summaries};
+  return {table, summaries};
 }
 
 CALIBRANT_HOST_DEVICE inline bool same_reward(double a, double b) {

@@ -44,7 +44,7 @@ const double* rollout_column(Context& work) {
 template <class Name, class Context>
 const double* optional_rollout_column(Context& work) {
   if constexpr (Context::template has<Name>) {
-    return rollout_column<Name>(work);
+    return work.template given<Name>() ? rollout_column<Name>(work) : nullptr;
   } else {
     return nullptr;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <calibrant/engine/rollouts.hpp>
+#include <calibrant/engine/stage_traits.hpp>
 
 namespace calibrant::detail {
 
@@ -108,6 +109,25 @@ turn_signal map_turns(Context& work, const Function& function) {
   for_each_turn(work, slots, map_turn<Function>{function, values});
   return {slots, values};
 }
+
+struct given_turn {
+  turn_column given;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t /*row*/, index_t /*turn*/, index_t slot) const {
+    return given.masked(slot) ? math::missing() : given[slot];
+  }
+};
+
+/// The source of a pipeline that starts with a stage for turns.
+struct given_turns {
+  static constexpr stage_traits traits{role::source, signal_kind::none, signal_kind::turns};
+  using reads = columns<column::turn_rewards>;
+  using writes = list<>;
+
+  static turn_signal run(auto& work, no_signal /*start*/) {
+    return map_turns(work, given_turn{load_turns<column::turn_rewards>(work)});
+  }
+};
 
 template <class Real>
 struct store_turn {

@@ -94,6 +94,7 @@ class logit_arguments : public named_arguments<Bindings...> {
  private:
   template <class Name>
   void check(const dimensions& shape) {
+    if (shape.rank() == 0) return;
     if constexpr (std::is_same_v<Name, name_of<given::logits>>) {
       if (shape.rank() < 2) {
         fail("logits has shape ", to_text(shape),

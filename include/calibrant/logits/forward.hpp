@@ -128,6 +128,13 @@ struct finish_state {
   }
 };
 
+struct copy_states {
+  by_row<softmax_state> target;
+  const softmax_state* states;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t row) const { target[row] = states[row]; }
+};
+
 struct merge_states {
   by_row<softmax_state> total;
   by_row<const softmax_state> more;

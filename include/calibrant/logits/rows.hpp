@@ -23,7 +23,7 @@ struct by_row {
 /// Takes the first `rank` dimensions as the rows.
 template <class View>
 by_row<typename View::element_type> rows_of(const View& array, int rank) {
-  if (rank == 1) return {array.data(), 1, array.strides()[0], 0};
+  if (rank <= 1) return {array.data(), 1, array.strides()[0], 0};
   return {array.data(), array.shape()[1], array.strides()[0], array.strides()[1]};
 }
 

@@ -18,6 +18,8 @@ struct softmax_state {
   /// How many entries of the vocabulary the parts cover.
   index_t entries = 0;
   bool masked = false;
+  /// Leaves no padding, so that equal states are equal bytes.
+  char unused[7] = {};
 
   CALIBRANT_HOST_DEVICE void merge(const softmax_state& other) {
     if (math::is_missing(chosen)) chosen = other.chosen;

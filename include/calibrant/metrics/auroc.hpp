@@ -66,6 +66,7 @@ struct add_area {
 };
 
 void add_auroc(auto& work, const char* name, labelled_predictions data, const index_t* group_of) {
+  if (work.spans_ranks()) fail("AUROC cannot be taken across ranks; gather its columns first");
   const index_t count = work.rollouts();
   auto* const ranked = work.template scratch<ranked_rollout>(count);
   work.for_each(count, rank_rollout{data, group_of, ranked,

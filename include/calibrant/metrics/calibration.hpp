@@ -102,7 +102,7 @@ struct calibration {
     work.merge_lists(bins, work.rollouts(), detail::load_bin_member{data, bins}, sums);
     work.for_each(bins, detail::close_bin{
                             sums, work.template optional_stream<detail::name_of<output::bins>>(),
-                            work.add_tally("ece", bins)});
+                            work.add_shared_tally("ece", bins)});
   }
 };
 

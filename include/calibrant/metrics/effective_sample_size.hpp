@@ -60,8 +60,8 @@ struct effective_sample_size {
       const detail::load_weight load{detail::rollout_column<detail::name_of<column::weight>>(work)};
       auto* const sums = work.template scratch<detail::weight_sums>(1);
       work.merge_lists(1, work.rollouts(), load, sums);
-      work.for_each(
-          1, detail::report_effective_size{sums, work.add_tally("effective_sample_size", 1)});
+      work.for_each(1, detail::report_effective_size{
+                           sums, work.add_shared_tally("effective_sample_size", 1)});
     });
   }
 };

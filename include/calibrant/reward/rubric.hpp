@@ -1,9 +1,6 @@
 // A weighted sum of a verifier's reward and a judge's scores, under a gate. Published (DC-Jev).
 #pragma once
 
-#include <initializer_list>
-#include <span>
-
 #include <calibrant/engine/features.hpp>
 #include <calibrant/engine/stage_traits.hpp>
 #include <calibrant/judge/gate.hpp>
@@ -20,11 +17,9 @@ struct rubric_settings {
 
 namespace detail {
 
-inline constexpr int most_criteria = 32;
-
 struct score_rubric {
   reward::rubric_settings settings;
-  array<double, most_criteria> weights;
+  array<double, weight_list::capacity> weights;
   rollout_columns<3> columns;
   feature_rows scores;
   feature_rows confidences;
@@ -57,23 +52,12 @@ namespace reward {
 /// brought back to their old sum; that normalisation is ours. Any missing part makes r missing.
 class rubric {
  public:
-  explicit rubric(std::span<const double> weights, const rubric_settings& settings = {})
-      : settings_(settings), criteria_(static_cast<index_t>(weights.size())) {
-    if (criteria_ > detail::most_criteria) {
-      detail::fail("a rubric has at most ", detail::most_criteria, " weights, but ", criteria_,
-                   " are given");
-    }
-    for (int k = 0; k < criteria_; ++k) {
-      weights_[k] = weights[static_cast<std::size_t>(k)];
-      check_setting("a rubric's weight", weights_[k], accepts::non_negative);
-    }
+  explicit rubric(const detail::weight_list& weights, const rubric_settings& settings = {})
+      : weights_(weights), settings_(settings) {
     check_setting("rubric_settings::verifier_weight", settings.verifier_weight,
                   accepts::non_negative);
     settings.gate.validate();
   }
-
-  explicit rubric(std::initializer_list<double> weights, const rubric_settings& settings = {})
-      : rubric(std::span(weights.begin(), weights.size()), settings) {}
 
   static constexpr detail::stage_traits traits{detail::role::source, detail::signal_kind::none,
                                                detail::signal_kind::rollouts};
@@ -83,29 +67,17 @@ class rubric {
   detail::rollout_signal run(auto& work, detail::no_signal /*start*/) const {
     const detail::score_rubric kernel{
         settings_,
-        weights_,
+        weights_.values,
         detail::load_columns(work, columns<column::reward, column::genuine, column::process>{}),
-        criteria_of<column::scores>(work),
-        criteria_of<column::score_confidences>(work),
+        weights_.load<column::scores>(work, "criterion"),
+        weights_.load<column::score_confidences>(work, "criterion"),
         work.add_tally("gate", work.rollouts())};
     return detail::audited_rewards(work, detail::map_rollouts(work, kernel));
   }
 
  private:
-  template <const auto& Column, class Context>
-  detail::feature_rows criteria_of(Context& work) const {
-    using name = detail::name_of<Column>;
-    const detail::feature_rows rows = detail::feature_column<name>(work, "criterion");
-    if (Context::template has<name> && rows.width != criteria_) {
-      detail::fail(name::text, " has ", rows.width, " criteria, but the rubric has ", criteria_,
-                   " weights");
-    }
-    return rows;
-  }
-
+  detail::weight_list weights_;
   rubric_settings settings_;
-  index_t criteria_;
-  detail::array<double, detail::most_criteria> weights_{};
 };
 
 }  // namespace reward

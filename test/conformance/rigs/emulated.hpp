@@ -17,7 +17,7 @@
 
 namespace conformance {
 
-class emulated_runtime {
+class emulated_runtime : public calibrant::detail::joinable {
   using index_t = calibrant::index_t;
   using report = calibrant::detail::report;
   using gate = calibrant::detail::gate;
@@ -71,6 +71,8 @@ class emulated_runtime {
   static void upload(void* to, const void* from, std::size_t bytes) {
     std::memcpy(to, from, bytes);
   }
+
+  static void download(void* to, const void* from, std::size_t bytes) { upload(to, from, bytes); }
 
   void* scratch(std::size_t bytes) {
     return scratch_.emplace_back(std::make_shared<std::vector<std::byte>>(bytes, std::byte{0xfe}))

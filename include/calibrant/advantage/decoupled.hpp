@@ -1,0 +1,75 @@
+// Several rewards, each normalised within its group before they are added.
+#pragma once
+
+#include <calibrant/advantage/grpo.hpp>
+#include <calibrant/engine/features.hpp>
+#include <calibrant/engine/groups.hpp>
+#include <calibrant/engine/stage_traits.hpp>
+
+namespace calibrant {
+namespace detail {
+
+struct pick_feature {
+  feature_rows rows;
+  index_t feature;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const { return rows[row][feature]; }
+};
+
+struct add_part {
+  advantage::grpo estimator;
+  double weight;
+  /// Null for the first part.
+  const double* sum;
+  const double* rewards;
+  group_summaries<reward_group> groups;
+  check variance_fits;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    const reward_group& peers = groups.of(row);
+    if (!math::is_finite(peers.statistics().squares)) variance_fits.report(row);
+    const double own =
+        math::is_missing(rewards[row]) ? 0 : estimator.advantage(rewards[row], peers);
+    return (sum == nullptr ? 0 : sum[row]) + weight * own;
+  }
+};
+
+}  // namespace detail
+
+namespace advantage {
+
+/// Starts a pipeline: A = Σ weight_k · GRPO(`column::reward_parts`_k). A missing part adds 0.
+/// Published (GDPO), as verl computes it.
+class decoupled {
+ public:
+  explicit decoupled(const detail::weight_list& weights, const grpo& estimator = {})
+      : weights_(weights), estimator_(estimator) {
+    if (weights.size == 0) detail::fail("advantage::decoupled needs at least one weight");
+    estimator.validate();
+  }
+
+  static constexpr detail::stage_traits traits{detail::role::estimator, detail::signal_kind::none,
+                                               detail::signal_kind::rollouts, true};
+  using reads = columns<column::reward_parts>;
+  using writes = detail::list<>;
+
+  detail::rollout_signal run(auto& work, detail::no_signal /*start*/) const {
+    const auto parts = weights_.load<column::reward_parts>(work, "part");
+    const double* sum = nullptr;
+    for (int k = 0; k < weights_.size; ++k) {
+      const double* const rewards = detail::map_rollouts(work, detail::pick_feature{parts, k});
+      sum = detail::map_rollouts(
+          work, detail::add_part{estimator_, weights_.values[k], sum, rewards,
+                                 detail::summarize_groups(work, detail::reward_plan{rewards}),
+                                 work.add_check(detail::variance_overflow)});
+    }
+    return {sum};
+  }
+
+ private:
+  detail::weight_list weights_;
+  grpo estimator_;
+};
+
+}  // namespace advantage
+}  // namespace calibrant

@@ -1,0 +1,30 @@
+// Credit for the best rollout of a group alone, which is what pass@k measures.
+#pragma once
+
+#include <calibrant/core/domain.hpp>
+#include <calibrant/core/group.hpp>
+
+namespace calibrant::advantage {
+
+/// The best rollout gets (r − the second best) / (std + ε), and all others 0. So do the best of a
+/// tie, and a group of one. Published, as verl computes it.
+struct pass_at_k {
+  double epsilon = 1e-6;
+  bool divide_by_std = true;
+
+  void validate() const { check_setting("pass_at_k::epsilon", epsilon, accepts::non_negative); }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double advantage(double reward,
+                                                       const reward_group& rewards) const {
+    int as_good = 0;
+    double second = -math::infinity();
+    for (const double other : rewards) {
+      if (other > reward || (other == reward && ++as_good > 1)) return 0;
+      if (other < reward) second = math::max(second, other);
+    }
+    if (rewards.size() == 1) return 0;
+    return (reward - second) / (divide_by_std ? rewards.stddev() + epsilon : 1);
+  }
+};
+
+}  // namespace calibrant::advantage

@@ -1,0 +1,27 @@
+// The estimators that end by whitening over the batch's tokens. Published, as verl computes them.
+#pragma once
+
+#include <calibrant/advantage/broadcast.hpp>
+#include <calibrant/advantage/decoupled.hpp>
+#include <calibrant/advantage/dr_grpo.hpp>
+#include <calibrant/advantage/gae.hpp>
+#include <calibrant/advantage/whiten.hpp>
+#include <calibrant/pipeline.hpp>
+
+namespace calibrant::recipes {
+
+/// Reads `column::token_rewards`.
+inline auto reinforce_plus_plus(double gamma = 1) {
+  return pipeline(advantage::discounted_return{gamma}, advantage::whiten{});
+}
+
+inline auto reinforce_plus_plus_baseline() {
+  return pipeline(advantage::dr_grpo{}, advantage::broadcast{}, advantage::whiten{});
+}
+
+/// Reads `column::reward_parts`, with one weight for each.
+inline auto gdpo(const detail::weight_list& weights) {
+  return pipeline(advantage::decoupled(weights), advantage::broadcast{}, advantage::whiten{});
+}
+
+}  // namespace calibrant::recipes

@@ -1,0 +1,29 @@
+// A teacher's entropy, where its server gives only its most likely tokens.
+#pragma once
+
+#include <cmath>
+#include <span>
+
+#include <calibrant/core/columns.hpp>
+
+namespace calibrant::reward {
+
+/// With all other tokens as one bucket. That is a lower bound, so confidence from it is an upper
+/// one.
+inline double top_k_entropy(std::span<const double> logprobs) {
+  double covered = 0;
+  double entropy = 0;
+  const auto add = [&](double p) { entropy -= p > 0 && p < 1 ? p * std::log(p) : 0; };
+  for (const double logprob : logprobs) {
+    check_setting("a top-k logprob", logprob, detail::reference_logprob_domain);
+    covered += std::exp(logprob);
+    add(std::exp(logprob));
+  }
+  // Servers round log-probs, some to bfloat16.
+  if (covered > 1.02)
+    detail::fail("the top-k probabilities sum to ", covered, "; expected at most 1");
+  add(1 - covered);
+  return entropy;
+}
+
+}  // namespace calibrant::reward

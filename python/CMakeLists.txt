@@ -1,0 +1,29 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+list(TRANSFORM CMAKE_PREFIX_PATH APPEND /cmeel.prefix OUTPUT_VARIABLE from_pip)
+find_package(Eigen3 REQUIRED NO_MODULE PATHS ${from_pip})
+
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG") # the level that the loops are tuned and tested at
+set(methods dispatch.cpp logit_methods.cpp rollout_methods.cpp scan_methods.cpp token_methods.cpp)
+list(TRANSFORM methods PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/native/)
+
+nanobind_add_module(_native NOMINSIZE ${methods} native/fits.cpp native/module.cpp native/planning.cpp)
+target_link_libraries(_native PRIVATE calibrant::calibrant Eigen3::Eigen)
+nanobind_add_stub(_native_stub MODULE _native OUTPUT _native.pyi
+                  PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
+install(TARGETS _native LIBRARY DESTINATION calibrant)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_native.pyi DESTINATION calibrant)
+
+option(CALIBRANT_PYTHON_CUDA "Build CUDA into the extension, if its toolkit is found" ON)
+if(CALIBRANT_PYTHON_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+      set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+    endif()
+    enable_language(CUDA)
+    add_subdirectory(native/cuda)
+  endif()
+endif()

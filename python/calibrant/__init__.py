@@ -1,0 +1,33 @@
+"""Calibrated advantages for reinforcement learning.
+
+The modules mirror the C++ namespaces, and run the same code. Arrays are NumPy's, PyTorch's or
+lists; results are tensors if any argument is one, and NumPy arrays otherwise. None or NaN marks a
+missing value. Bad input raises ValueError or TypeError.
+
+`groups` is one id a rollout, an integer or a string, or else the size of adjacent groups. Token
+arrays are [rollouts, tokens], or flat with `offsets`; `mask` is 0 at tokens to ignore.
+"""
+
+from . import advantage, calibrate, filter, fit, judge, metrics, recipes, reward, servers, tree
+from ._call import Result, has_cuda, set_threads
+from ._ranks import across
+from ._token_stats import TokenStats, token_stats
+
+__all__ = [
+    "Result",
+    "TokenStats",
+    "across",
+    "advantage",
+    "calibrate",
+    "filter",
+    "fit",
+    "has_cuda",
+    "judge",
+    "metrics",
+    "recipes",
+    "reward",
+    "servers",
+    "set_threads",
+    "token_stats",
+    "tree",
+]

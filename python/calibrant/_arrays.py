@@ -1,0 +1,150 @@
+"""Takes NumPy arrays, tensors and lists to the dtypes of the extension, with no needless copy."""
+
+import hashlib
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+#: A NumPy array, a PyTorch tensor, or a list.
+Array: TypeAlias = Any
+#: One id a rollout, or the size of adjacent groups.
+Groups: TypeAlias = Any
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def in_numpy(name: str, value: Array, dtype: str) -> Any:
+    if is_tensor(value):
+        value = value.detach().cpu()
+        value = (
+            value.float() if value.element_size() < 4 and value.is_floating_point() else value
+        ).numpy()
+    if np.ma.isMaskedArray(value):
+        raise TypeError(f"{name} is a masked array; use NaN for missing values, or a mask")
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "O" and dtype != "int64":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as fault:
+        raise ValueError(f"{name} is not an array of numbers with rows of one length") from fault
+    if array.dtype.kind not in ("biu" if dtype == "int64" and array.size else "biufV"):
+        wanted = "integers" if dtype == "int64" else "real numbers"
+        raise TypeError(f"{name} holds {array.dtype}; expected {wanted}")
+    return array.astype(dtype, copy=not array.flags.aligned)
+
+
+def numbered(ids: Array, *, everywhere: bool = False) -> Array:
+    """Integer ids as they are, and strings as integers, the same on all ranks if `everywhere`."""
+    if is_tensor(ids) or (isinstance(ids, np.ndarray) and ids.dtype.kind in "iu"):
+        return ids
+    if isinstance(ids, str) or not isinstance(ids, Iterable):
+        raise TypeError(f"expected one id for each rollout, but got {type(ids).__name__}")
+    items = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
+    numbers = dict.fromkeys(items, 0)
+    if all(isinstance(key, int | np.integer) for key in numbers):
+        return items
+    if not all(isinstance(key, str) for key in numbers):
+        raise TypeError("ids must be all integers or all strings")
+    for rank, key in enumerate(sorted(numbers)):
+        numbers[key] = _digest(key) if everywhere else rank
+    return [numbers[key] for key in items]
+
+
+def _digest(text: str) -> int:
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
+
+
+class NumpyPlace:
+    device = -1
+    stream = 0
+    threads = 0
+    default_real = "float64"
+
+    def convert(self, name: str, value: Array, dtype: str) -> Any:
+        if type(value) is np.ndarray and value.dtype == dtype and value.flags.aligned:
+            return value
+        return in_numpy(name, value, dtype)
+
+    def export(self, array: Any) -> Any:
+        return array
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Any:
+        return np.empty(shape, dtype)
+
+
+class TorchPlace:
+    default_real = "float32"
+
+    def __init__(self, tensor: Any) -> None:
+        self._torch = sys.modules["torch"]
+        self._device = tensor.device
+        if not (tensor.is_cuda or tensor.is_cpu):
+            raise TypeError(f"tensors must be on the CPU or on CUDA, not on {tensor.device}")
+        self.device = tensor.device.index if tensor.is_cuda else -1
+        self.stream = (
+            self._torch.cuda.current_stream(self._device).cuda_stream if tensor.is_cuda else 0
+        )
+        self.threads = self._torch.get_num_threads()
+
+    def convert(self, name: str, value: Array, dtype: str) -> Any:
+        if not is_tensor(value):
+            return self._torch.from_numpy(in_numpy(name, value, dtype).copy()).to(self._device)
+        if value.device != self._device:
+            raise ValueError(f"{name} is on {value.device}, but another array is on {self._device}")
+        if value.is_complex() or (dtype == "int64" and value.is_floating_point() and value.numel()):
+            wanted = "integers" if dtype == "int64" else "real numbers"
+            raise TypeError(f"{name} holds {value.dtype}; expected {wanted}")
+        return value.detach().to(getattr(self._torch, dtype))
+
+    def export(self, tensor: Any) -> Any:
+        # A capsule, because `__dlpack__` would order the work after another stream.
+        return self._torch.utils.dlpack.to_dlpack(tensor.detach().resolve_neg())
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Any:
+        return self._torch.empty(
+            tuple(shape), dtype=getattr(self._torch, dtype), device=self._device
+        )
+
+
+Place: TypeAlias = NumpyPlace | TorchPlace
+NUMPY = NumpyPlace()
+
+
+def place_of(values: Iterable[Array]) -> Place:
+    for value in values:
+        if type(value) is not np.ndarray and is_tensor(value):
+            return TorchPlace(value)
+    return NUMPY
+
+
+def precision_of(values: Iterable[Array], otherwise: str) -> str:
+    """float64 if any floating array is, and float32 if there are only narrower ones."""
+    found = otherwise
+    for value in values:
+        dtype = getattr(value, "dtype", None)
+        if dtype is not None and (
+            getattr(dtype, "kind", "") in ("f", "V") or getattr(dtype, "is_floating_point", False)
+        ):
+            if dtype.itemsize >= 8:
+                return "float64"
+            found = "float32"
+    return found
+
+
+def like(model: Array, values: Any) -> Array:
+    """A host result, as a tensor beside `model` if that is one."""
+    place = place_of([model])
+    return place.convert("the result", values, precision_of([model], place.default_real))
+
+
+def choice(name: str, given: str, choices: Sequence[str]) -> int:
+    """The number of a C++ enumerator."""
+    if given not in choices:
+        raise ValueError(f"{name} is {given!r}; expected one of {', '.join(choices)}")
+    return choices.index(given)

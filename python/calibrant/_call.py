@@ -1,0 +1,160 @@
+"""Runs a method of the extension: converts its columns, and allocates its outputs."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._arrays import Array, Groups, Place, numbered, place_of, precision_of
+from ._ranks import joined_ranks
+
+#: Whether this build can work on CUDA tensors.
+has_cuda: bool = _native.has_cuda
+
+# These hold the call's precision. All other values are few, and are passed in float64.
+_WIDE = frozenset({
+    "baseline_logprobs", "logprobs", "next_potential", "next_values", "option_logits",
+    "option_probabilities", "potential", "reference_logprobs", "reward_parts", "score_confidences",
+    "scores", "state", "teacher_entropy", "teacher_logprobs", "terminated", "token_rewards",
+    "truncated", "values",
+})  # fmt: skip
+_EXACT = {
+    **dict.fromkeys(["mask", "reference_mask", "turn_mask"], "bool"),
+    **dict.fromkeys(
+        ["episodes", "groups", "offsets", "reference_offsets", "turn_offsets"], "int64"
+    ),
+}
+_threads = [0]
+
+
+@dataclass(slots=True)
+class Result:
+    """What a call computed. A field that the method does not write is None."""
+
+    #: Each a mean or a share, and NaN if it is over nothing.
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    #: How many items each diagnostic is over.
+    counts: dict[str, float] = field(default_factory=dict)
+    advantages: Array = None
+    returns: Array = None
+    reward: Array = None
+    token_rewards: Array = None
+    lower: Array = None
+    upper: Array = None
+    confidence: Array = None
+    kept: Array = None
+
+    def after(self, *earlier: "Result") -> "Result":
+        """Puts the diagnostics of earlier stages before these, and returns this result."""
+        for stage in reversed(earlier):
+            self.diagnostics = stage.diagnostics | self.diagnostics
+            self.counts = stage.counts | self.counts
+        return self
+
+
+def set_threads(count: int) -> None:
+    """The most CPU threads a call may use. 0 follows PyTorch for tensors, and else uses all."""
+    if operator.index(count) < 0:
+        raise ValueError(f"the number of threads is {count}; expected 0 or above")
+    _threads[0] = count
+
+
+def run(
+    place: Place,
+    method: str,
+    inputs: Mapping[str, Any],
+    outputs: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    fitted: object = None,
+) -> Any:
+    """Takes arrays that already have the extension's dtypes. Returns diagnostics and counts."""
+    return _native.run(
+        method,
+        {name: place.export(array) for name, array in inputs.items()},
+        {name: place.export(array) for name, array in outputs.items()},
+        settings,
+        fitted,
+        _threads[0] or place.threads,
+        place.device,
+        place.stream,
+        joined_ranks.get(),
+    )
+
+
+def prepare(
+    columns: Mapping[str, Array], settings: dict[str, Any]
+) -> tuple[Place, str, dict[str, Any]]:
+    """The place, the precision and the converted columns. The first column is needed."""
+    first = next(iter(columns))
+    if columns[first] is None:
+        raise TypeError(f"{first} is needed, but is None")
+    given = {name: value for name, value in columns.items() if value is not None}
+    if "groups" in columns:
+        _prepare_groups(given, settings)
+    place = place_of(given.values())
+    wide = [value for name, value in given.items() if name in _WIDE]
+    real = precision_of(wide, "") or precision_of([given.get(first)], place.default_real)
+    inputs = {
+        name: place.convert(name, value, real if name in _WIDE else _EXACT.get(name, "float64"))
+        for name, value in given.items()
+    }
+    for name, array in inputs.items():
+        if array.ndim == 0:
+            raise ValueError(f"{name} is one number; expected an array")
+    if "group_size" in settings:
+        settings["rollouts"] = _rows(inputs, first)
+    return place, real, inputs
+
+
+def _prepare_groups(given: dict[str, Array], settings: dict[str, Any]) -> None:
+    groups: Groups = given.get("groups")
+    if isinstance(groups, int | np.integer):
+        if "episodes" in given:
+            raise TypeError("with episodes, groups must be one id for each rollout")
+        settings["group_size"] = given.pop("groups")
+        return
+    everywhere = joined_ranks.get() is not None
+    given["groups"] = numbered(groups, everywhere=everywhere)
+    if "episodes" in given:
+        given["episodes"] = numbered(given["episodes"], everywhere=everywhere)
+
+
+def _rows(inputs: Mapping[str, Any], name: str) -> int:
+    offsets = inputs.get("reference_offsets" if name == "reference_logprobs" else "offsets")
+    return len(inputs[name]) if offsets is None else max(len(offsets) - 1, 0)
+
+
+def call(
+    method: str,
+    outputs: Sequence[str],
+    columns: Mapping[str, Array],
+    *,
+    shaped: str | Sequence[int] = "",
+    fitted: object = None,
+    **settings: Any,
+) -> Result:
+    """Outputs have one value a rollout, unless `shaped` is a shape or the name of a column."""
+    place, real, inputs = prepare(columns, settings)
+    if isinstance(shaped, str):
+        if shaped and shaped not in inputs:
+            raise TypeError(f"{shaped} is needed, but is None")
+        shaped = inputs[shaped].shape if shaped else (_rows(inputs, next(iter(columns))),)
+    arrays = {name: place.empty(shaped, real) for name in outputs}
+    # The extension knows the first output by an empty name.
+    named = dict(zip(("", *outputs[1:]), arrays.values(), strict=False))
+    figures = run(place, method, inputs, named, settings, fitted)
+    if "kept" in arrays:
+        arrays["kept"] = arrays["kept"] != 0
+    return Result(*figures, **arrays)
+
+
+def token_shape(mask: Array, offsets: Array) -> Sequence[int]:
+    """For an output that has no token column to be shaped like."""
+    if mask is not None:
+        return np.shape(mask)
+    if offsets is None or len(offsets) == 0:
+        raise TypeError("give a mask or offsets, which say how many tokens there are")
+    return (max(int(offsets[-1]), 0),)

@@ -1,0 +1,88 @@
+"""Token statistics as PyTorch operators, which autograd and torch.compile can see through."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _native
+from ._arrays import Array, TorchPlace
+from ._call import run
+from ._token_stats import forward
+
+# They wait for the device to check the data, which a CUDA graph cannot do.
+_TAGS = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()
+_OPTIONS: dict[str, Any] = {"mutates_args": (), **({"tags": _TAGS} if _TAGS else {})}
+
+
+@torch.library.custom_op("calibrant::token_stats", **_OPTIONS)
+def _forward(
+    logits: Tensor,
+    tokens: Tensor,
+    mask: Tensor | None,
+    temperature: float,
+    vocabulary: int,
+    first_token: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    return forward(TorchPlace(logits), logits, tokens, mask, temperature, vocabulary, first_token)
+
+
+@torch.library.custom_op("calibrant::token_stats_backward", **_OPTIONS)
+def _backward(
+    logits: Tensor,
+    tokens: Tensor,
+    states: Tensor,
+    of_logprobs: Tensor,
+    of_entropy: Tensor,
+    temperature: float,
+    vocabulary: int,
+    first_token: int,
+) -> Tensor:
+    gradient = logits.new_empty(logits.shape)
+    inputs = {
+        "logits": logits,
+        "tokens": tokens.long(),
+        "states": states.contiguous(),
+        "logprobs_gradient": of_logprobs,
+        "entropy_gradient": of_entropy,
+    }
+    settings = {"temperature": temperature, "vocabulary": vocabulary, "first_token": first_token}
+    run(TorchPlace(logits), "token_stats_backward", inputs, {"gradient": gradient}, settings)
+    return gradient
+
+
+def _forward_shapes(logits: Tensor, tokens: Tensor, *_: object) -> tuple[Tensor, Tensor, Tensor]:
+    logprobs = logits.new_empty(tokens.shape, dtype=torch.float32)
+    states = logits.new_empty((*tokens.shape, _native.state_words), dtype=torch.int64)
+    return logprobs, torch.empty_like(logprobs), states
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.mark_non_differentiable(output[2])
+    ctx.save_for_backward(*inputs[:2], output[2])
+    ctx.settings = inputs[3:]
+
+
+def _differentiate(ctx: Any, of_logprobs: Tensor, of_entropy: Tensor, _: Tensor) -> tuple[Any, ...]:
+    return _backward(*ctx.saved_tensors, of_logprobs, of_entropy, *ctx.settings), *[None] * 5
+
+
+_forward.register_fake(_forward_shapes)
+_backward.register_fake(lambda logits, *_: logits.new_empty(logits.shape))
+_forward.register_autograd(_differentiate, setup_context=_remember)
+
+
+def differentiable(
+    logits: Tensor,
+    tokens: Array,
+    mask: Array,
+    temperature: float,
+    vocabulary: int,
+    first_token: int,
+) -> tuple[Tensor, Tensor]:
+    tokens = torch.as_tensor(tokens, device=logits.device)
+    mask = None if mask is None else torch.as_tensor(mask, device=logits.device)
+    logprobs, entropy, _ = _forward(
+        logits, tokens, mask, float(temperature), vocabulary, first_token
+    )
+    return logprobs, entropy

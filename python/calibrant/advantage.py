@@ -1,0 +1,315 @@
+"""Advantage estimators. Each returns a Result with `advantages`.
+
+Where a function takes `episodes`, rows of a group with the same episode id count once.
+"""
+
+from collections.abc import Sequence
+
+from ._arrays import Array, Groups
+from ._call import Result, call, token_shape
+from ._episodes import ends_of, rewards_of
+
+_OUT = ("advantages",)
+_WITH_BOUNDS = ("advantages", "lower", "upper")
+
+
+def grpo(
+    reward: Array,
+    groups: Groups,
+    *,
+    episodes: Array = None,
+    epsilon: float = 1e-6,
+    keep_lone_reward: bool = False,
+) -> Result:
+    """(r - the group's mean) / (its std + epsilon). Equal rewards get exactly 0."""
+    columns = {"reward": reward, "groups": groups, "episodes": episodes}
+    return call("grpo", _OUT, columns, epsilon=epsilon, keep_lone_reward=keep_lone_reward)
+
+
+def dr_grpo(reward: Array, groups: Groups, *, episodes: Array = None) -> Result:
+    """r - the group's mean."""
+    return call("dr_grpo", _OUT, {"reward": reward, "groups": groups, "episodes": episodes})
+
+
+def rloo(reward: Array, groups: Groups, *, episodes: Array = None) -> Result:
+    """r - the mean of the others in the group."""
+    return call("rloo", _OUT, {"reward": reward, "groups": groups, "episodes": episodes})
+
+
+def batch_scaled(
+    reward: Array, groups: Groups, *, episodes: Array = None, epsilon: float = 1e-4
+) -> Result:
+    """r - the group's mean, over the population std of that across the batch."""
+    columns = {"reward": reward, "groups": groups, "episodes": episodes}
+    return call("batch_scaled", _OUT, columns, epsilon=epsilon)
+
+
+def opo(reward: Array, groups: Groups, *, length: Array, episodes: Array = None) -> Result:
+    """r - the group's mean, weighted by length."""
+    return call(
+        "opo", _OUT, {"reward": reward, "groups": groups, "length": length, "episodes": episodes}
+    )
+
+
+def pass_at_k(
+    reward: Array,
+    groups: Groups,
+    *,
+    episodes: Array = None,
+    epsilon: float = 1e-6,
+    divide_by_std: bool = True,
+) -> Result:
+    """The best rollout's lead over the second best, and 0 for all others."""
+    columns = {"reward": reward, "groups": groups, "episodes": episodes}
+    return call("pass_at_k", _OUT, columns, epsilon=epsilon, divide_by_std=divide_by_std)
+
+
+def decoupled(
+    reward_parts: Array,
+    groups: Groups,
+    *,
+    weights: Sequence[float],
+    episodes: Array = None,
+    epsilon: float = 1e-6,
+) -> Result:
+    """The weighted sum of GRPO on each column of `reward_parts`, [rollouts, parts]."""
+    columns = {"reward_parts": reward_parts, "groups": groups, "episodes": episodes}
+    return call("decoupled", _OUT, columns, fitted=list(map(float, weights)), epsilon=epsilon)
+
+
+def label_budget(judge: Array, groups: Groups, *, label: Array, episodes: Array = None) -> Result:
+    """A judge's advantages, with its bias cancelled by two or more random labels a group. Ours."""
+    return call(
+        "label_budget",
+        _OUT,
+        {"judge": judge, "groups": groups, "label": label, "episodes": episodes},
+    )
+
+
+def pairwise(
+    lower: Array,
+    upper: Array,
+    groups: Groups,
+    *,
+    label: Array = None,
+    episodes: Array = None,
+    reference_width: float = 0.2,
+    squared: bool = False,
+    lowest: float = 0.0,
+    highest: float = 1.0,
+) -> Result:
+    """Compares intervals in pairs, where wide pairs count less. A label replaces its interval."""
+    columns = {
+        "lower": lower,
+        "upper": upper,
+        "groups": groups,
+        "label": label,
+        "episodes": episodes,
+    }
+    return call(
+        "pairwise",
+        _WITH_BOUNDS,
+        columns,
+        reference_width=reference_width,
+        squared=squared,
+        lowest=lowest,
+        highest=highest,
+    )
+
+
+def uarm(
+    lower: Array,
+    upper: Array,
+    groups: Groups,
+    *,
+    label: Array = None,
+    episodes: Array = None,
+    alpha: float = 0.1,
+    zeta: float = 1e-6,
+    lowest: float = 0.0,
+    highest: float = 1.0,
+) -> Result:
+    """GRPO on midpoints, shrunk by the share of their variance that the widths explain."""
+    columns = {
+        "lower": lower,
+        "upper": upper,
+        "groups": groups,
+        "label": label,
+        "episodes": episodes,
+    }
+    return call(
+        "uarm", _WITH_BOUNDS, columns, alpha=alpha, zeta=zeta, lowest=lowest, highest=highest
+    )
+
+
+def turns(
+    reward: Array,
+    groups: Groups,
+    *,
+    progress: Array,
+    safe: Array,
+    turn_mask: Array = None,
+    turn_offsets: Array = None,
+    episodes: Array = None,
+    gate_losses: bool = False,
+) -> Result:
+    """One advantage a turn, from judged progress under a cumulative safety gate."""
+    columns = {
+        "reward": reward,
+        "groups": groups,
+        "episodes": episodes,
+        "progress": progress,
+        "safe": safe,
+    }
+    layout = {"turn_mask": turn_mask, "turn_offsets": turn_offsets}
+    return call("turns", _OUT, columns | layout, shaped="progress", gate_losses=gate_losses)
+
+
+def siblings(
+    reward: Array,
+    groups: Groups,
+    *,
+    parent: Array,
+    value: Array,
+    own_share: float = 0.25,
+    use_mean: bool = False,
+    ancestor_weight: float = 0.2,
+    epsilon: float = 1e-6,
+    lowest: float = 0.0,
+    highest: float = 1.0,
+) -> Result:
+    """GRPO among the siblings of a tree. Each row is a node, and `parent` a row's number or -1."""
+    columns = {"reward": reward, "groups": groups, "parent": parent, "value": value}
+    return call(
+        "siblings",
+        _OUT,
+        columns,
+        own_share=own_share,
+        use_mean=use_mean,
+        ancestor_weight=ancestor_weight,
+        epsilon=epsilon,
+        lowest=lowest,
+        highest=highest,
+    )
+
+
+def gae(
+    token_rewards: Array = None,
+    values: Array = None,
+    *,
+    reward: Array = None,
+    mask: Array = None,
+    offsets: Array = None,
+    gamma: float = 1.0,
+    lam: float = 1.0,
+    bootstrap_value: Array = None,
+    terminated: Array = None,
+    truncated: Array = None,
+    next_values: Array = None,
+) -> Result:
+    """Also gives `returns`. In place of token rewards, `reward` is paid at a row's last token."""
+    if truncated is not None and next_values is None:
+        raise TypeError("GAE needs next_values beside truncated")
+    columns = {
+        "values": values,
+        "mask": mask,
+        "offsets": offsets,
+        "bootstrap_value": bootstrap_value,
+    }
+    columns |= rewards_of(token_rewards, reward)
+    columns |= ends_of(
+        token_rewards, terminated=terminated, truncated=truncated, next_values=next_values
+    )
+    return call("gae", ("advantages", "returns"), columns, shaped="values", gamma=gamma, lam=lam)
+
+
+def discounted_return(
+    token_rewards: Array = None,
+    *,
+    reward: Array = None,
+    mask: Array = None,
+    offsets: Array = None,
+    gamma: float = 1.0,
+    bootstrap_value: Array = None,
+    terminated: Array = None,
+    truncated: Array = None,
+    next_values: Array = None,
+) -> Result:
+    """R_t = r_t + gamma R_next. A masked token uses up no discount step."""
+    columns = rewards_of(token_rewards, reward)
+    columns |= {"mask": mask, "offsets": offsets, "bootstrap_value": bootstrap_value}
+    columns |= ends_of(
+        token_rewards, terminated=terminated, truncated=truncated, next_values=next_values
+    )
+    shaped = "token_rewards" if reward is None else token_shape(mask, offsets)
+    return call("discounted_return", _OUT, columns, shaped=shaped, gamma=gamma)
+
+
+def remax(
+    token_rewards: Array = None,
+    *,
+    greedy_reward: Array,
+    reward: Array = None,
+    mask: Array = None,
+    offsets: Array = None,
+) -> Result:
+    """The rewards from each token on, less the reward of a greedy rollout."""
+    columns = rewards_of(token_rewards, reward)
+    columns |= {"greedy_reward": greedy_reward, "mask": mask, "offsets": offsets}
+    shaped = "token_rewards" if reward is None else token_shape(mask, offsets)
+    return call("remax", _OUT, columns, shaped=shaped)
+
+
+def reshaped(
+    advantages: Array,
+    token_rewards: Array,
+    *,
+    mask: Array = None,
+    offsets: Array = None,
+    beta: float = 0.1,
+) -> Result:
+    """Each rollout's advantage, plus beta times each token's reward."""
+    columns = {
+        "token_rewards": token_rewards,
+        "reward": advantages,
+        "mask": mask,
+        "offsets": offsets,
+    }
+    return call("reshaped", _OUT, columns, shaped="token_rewards", beta=beta)
+
+
+def broadcast(advantages: Array, mask: Array = None, *, offsets: Array = None) -> Result:
+    """Gives each unmasked token its rollout's advantage."""
+    columns = {"reward": advantages, "mask": mask, "offsets": offsets}
+    return Result(
+        advantages=call("broadcast", _OUT, columns, shaped=token_shape(mask, offsets)).advantages
+    )
+
+
+def onto_tokens(
+    advantages: Array,
+    mask: Array = None,
+    *,
+    turn_begin: Array,
+    turn_end: Array,
+    offsets: Array = None,
+    turn_mask: Array = None,
+    turn_offsets: Array = None,
+) -> Result:
+    """Gives each turn's advantage to its unmasked tokens, and 0 to those between turns."""
+    columns = {"turn_rewards": advantages, "turn_begin": turn_begin, "turn_end": turn_end}
+    layout = {
+        "mask": mask,
+        "offsets": offsets,
+        "turn_mask": turn_mask,
+        "turn_offsets": turn_offsets,
+    }
+    return call("onto_tokens", _OUT, columns | layout, shaped=token_shape(mask, offsets))
+
+
+def whiten(
+    advantages: Array, mask: Array = None, *, offsets: Array = None, epsilon: float = 1e-8
+) -> Result:
+    """(x - mean) / sqrt(variance + epsilon), over the batch's unmasked tokens."""
+    columns = {"token_rewards": advantages, "mask": mask, "offsets": offsets}
+    return call("whiten", _OUT, columns, shaped="token_rewards", epsilon=epsilon)

@@ -1,0 +1,163 @@
+"""Calibrators. Each returns a Result with what it was given, corrected, or with intervals."""
+
+import math
+
+from . import _native
+from ._arrays import Array, Groups
+from ._call import Result, call
+from ._episodes import zeros_like
+from ._state import Stateful, native_of
+from .fit import CalibrationSet, MonotoneCurve
+
+_TOKENS = ("token_rewards",)
+
+
+def reliability_product(
+    token_rewards: Array,
+    *,
+    mask: Array = None,
+    offsets: Array = None,
+    reward: Array = None,
+    groups: Groups = None,
+    episodes: Array = None,
+    teacher_pass_rate: Array = None,
+    teacher_entropy: Array = None,
+    vocabulary: int = 0,
+) -> Result:
+    """Scales token rewards by each factor whose columns are given. The formulas are ours.
+
+    `reward` and `groups` give discrimination, `teacher_pass_rate` expertise, and `teacher_entropy`
+    confidence: exp(-H), or 1 - H / log(vocabulary) if that is set.
+    """
+    # Discrimination is first, because it judges the rewards as they arrive.
+    factors = {
+        "discrimination": {"reward": reward, "groups": groups, "episodes": episodes},
+        "expertise": {"teacher_pass_rate": teacher_pass_rate},
+        "linear_confidence" if vocabulary else "confidence": {"teacher_entropy": teacher_entropy},
+    }
+    result = Result(token_rewards=token_rewards)
+    for name, own in factors.items():
+        if any(column is not None for column in own.values()):
+            columns = {
+                "token_rewards": result.token_rewards,
+                "mask": mask,
+                "offsets": offsets,
+                **own,
+            }
+            result = call(
+                name, _TOKENS, columns, shaped="token_rewards", vocabulary=vocabulary
+            ).after(result)
+    if not result.diagnostics:
+        raise TypeError("give the columns of at least one factor")
+    return result
+
+
+def conformal(
+    prediction: Array,
+    calibration: CalibrationSet,
+    *,
+    weight: Array = None,
+    label: Array = None,
+    normalizer: Array = None,
+    alpha: float = 0.1,
+    cap: float = math.inf,
+    cap_quantile: float = 0.0,
+) -> Result:
+    """Weighted conformal intervals: `lower`, `upper`, and their midpoint as `reward`."""
+    columns = {"prediction": prediction, "weight": weight, "label": label, "normalizer": normalizer}
+    fitted = native_of("calibration", calibration, CalibrationSet)
+    return call(
+        "conformal",
+        ("reward", "lower", "upper"),
+        columns,
+        fitted=fitted,
+        alpha=alpha,
+        cap=cap,
+        cap_quantile=cap_quantile,
+    )
+
+
+def length_term(
+    reward: Array, length: Array, *, free_length: float, halving_length: float
+) -> Result:
+    """r / (1 + max(0, length - free_length) / halving_length), for r of 0 and above."""
+    return call(
+        "length_term",
+        ("reward",),
+        {"reward": reward, "length": length},
+        free_length=free_length,
+        halving_length=halving_length,
+    )
+
+
+def log_odds_line(judge: Array, slope: float, intercept: float, margin: float = 1e-4) -> Result:
+    """A line on the log-odds of a probability. `fit.OnlineRecalibration` fits one."""
+    return call(
+        "log_odds_line",
+        ("reward",),
+        {"judge": judge},
+        slope=slope,
+        intercept=intercept,
+        margin=margin,
+    )
+
+
+def monotone(reward: Array, curve: MonotoneCurve) -> Result:
+    """The curve of `fit.isotonic`, computed on the rewards' device."""
+    return call(
+        "monotone", ("reward",), {"reward": reward}, fitted=native_of("curve", curve, MonotoneCurve)
+    )
+
+
+def potential_shaping(
+    token_rewards: Array,
+    *,
+    potential: Array,
+    next_potential: Array,
+    terminated: Array,
+    mask: Array = None,
+    offsets: Array = None,
+    gamma: float = 0.99,
+) -> Result:
+    """Adds gamma (1 - terminated) next_potential - potential."""
+    columns = {
+        "token_rewards": token_rewards,
+        "potential": potential,
+        "next_potential": next_potential,
+        "terminated": terminated,
+        "mask": mask,
+        "offsets": offsets,
+    }
+    return call("potential_shaping", _TOKENS, columns, shaped="token_rewards", gamma=gamma)
+
+
+class ReturnScale(Stateful):
+    """Divides token rewards by the std of all the discounted returns so far, and clips."""
+
+    _kind = _native.ReturnState
+
+    def __init__(self, *, gamma: float = 0.99, clip: float = 10.0, epsilon: float = 1e-8) -> None:
+        self._settings = {"gamma": gamma, "clip": clip, "epsilon": epsilon}
+        self._native = self._kind()
+
+    def __call__(
+        self,
+        token_rewards: Array,
+        *,
+        terminated: Array = None,
+        truncated: Array = None,
+        mask: Array = None,
+        offsets: Array = None,
+    ) -> Result:
+        """Scales a batch, whose own returns count too, and records it."""
+        ends = {"terminated": terminated, "truncated": truncated}
+        columns = {"token_rewards": token_rewards, "mask": mask, "offsets": offsets}
+        columns |= {
+            name: zeros_like(token_rewards) if end is None else end for name, end in ends.items()
+        }
+        earlier = dict(zip(("count", "mean", "squares"), self._native.moments(), strict=True))
+        result = call(
+            "return_scale", _TOKENS, columns, shaped="token_rewards", **earlier, **self._settings
+        )
+        self._record(result)
+        return result

@@ -1,0 +1,59 @@
+"""Filters. Each returns a Result with `kept`, and with `reward` missing in the rejected groups."""
+
+from . import _native
+from ._arrays import Array, Groups
+from ._call import Result, call
+from ._state import Stateful
+
+_OUT = ("reward", "kept")
+
+
+def rewards_differ(reward: Array, groups: Groups, *, episodes: Array = None) -> Result:
+    """Keeps a group if two of its rewards differ, as DAPO does."""
+    return call("rewards_differ", _OUT, {"reward": reward, "groups": groups, "episodes": episodes})
+
+
+def spread(reward: Array, groups: Groups, *, threshold: float, episodes: Array = None) -> Result:
+    """Keeps a group if the std of its rewards reaches the threshold."""
+    return call(
+        "spread",
+        _OUT,
+        {"reward": reward, "groups": groups, "episodes": episodes},
+        threshold=threshold,
+    )
+
+
+class SpreadSchedule(Stateful):
+    """RLPR's threshold over a run. `record` each batch of a step, and then `finish_step`."""
+
+    _kind = _native.SpreadState
+
+    def __init__(
+        self,
+        *,
+        ignored_steps: int = 5,
+        starting_steps: int = 5,
+        decay: float = 0.99,
+        factor: float = 0.5,
+    ) -> None:
+        self._settings = (ignored_steps, starting_steps, decay, factor)
+        self._native = self._kind()
+        _ = self.threshold  # checks the settings
+
+    @property
+    def threshold(self) -> float:
+        """For every batch of the open step."""
+        return _native.SpreadSchedule(*self._settings).threshold(self._native)
+
+    @property
+    def finished_steps(self) -> int:
+        """How often `finish_step` has been called."""
+        return self._native.finished_steps
+
+    def record(self, result: Result) -> None:
+        """Takes the result of `spread` or `recipes.rlpr`."""
+        self._record(result)
+
+    def finish_step(self) -> None:
+        """Moves the threshold on."""
+        self._native = _native.SpreadSchedule(*self._settings).finished(self._native)

@@ -1,0 +1,50 @@
+"""What surrounds a judge: which rollouts to label, which windows to ask about, and schedules."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from . import _native
+from ._arrays import Array, Groups, choice, in_numpy
+from ._call import prepare, run
+
+
+class Windows(NamedTuple):
+    """NumPy arrays, named as `reward.window_progress` takes them."""
+
+    turn_offsets: Array
+    turn_begin: Array
+    turn_end: Array
+
+
+def pick_labels(groups: Groups, *, seed: int, per_group: int = 2, episodes: Array = None) -> Array:
+    """A mask of `per_group` rollouts of each group, drawn uniformly. Change the seed at each step.
+
+    `groups` must be one id for each rollout.
+    """
+    if not hasattr(groups, "__len__"):
+        raise TypeError("groups must be one id for each rollout")
+    settings: dict[str, Any] = {"per_group": per_group, "seed": seed}
+    place, _, inputs = prepare({"groups": groups, "episodes": episodes}, settings)
+    picked = place.empty((len(groups),), "float64")
+    run(place, "pick_labels", inputs, {"": picked}, settings)
+    return picked != 0
+
+
+def cut_windows(done: Array, length: int = 32) -> Windows:
+    """Cuts [rows, steps] into windows that cross no end of an episode, where `done` is 1."""
+    return Windows(*_native.cut_windows(in_numpy("done", done, "float64"), length))
+
+
+class Curriculum:
+    """Any weight as a function of training progress, through knots of (progress, value)."""
+
+    def __init__(
+        self, knots: Sequence[tuple[float, float]], easing: Literal["linear", "cosine"] = "linear"
+    ) -> None:
+        self._knots = [(float(progress), float(value)) for progress, value in knots]
+        self._easing = choice("easing", easing, ("linear", "cosine"))
+        self(0)  # checks the knots
+
+    def __call__(self, progress: float) -> float:
+        """Level before the first knot and after the last."""
+        return _native.curriculum(self._knots, self._easing, progress)

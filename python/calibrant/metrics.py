@@ -1,0 +1,58 @@
+"""Metrics of a judge. A rollout that lacks a number is left out, and a figure over none is NaN."""
+
+import operator
+from typing import Any, NamedTuple
+
+from ._arrays import Array, Groups
+from ._call import prepare, run
+
+
+class Calibration(NamedTuple):
+    """`bins` is [bins, 3]: each bin's count, mean prediction and mean label."""
+
+    brier: float
+    ece: float
+    bins: Array
+
+
+class Coverage(NamedTuple):
+    """The share of labels within their intervals, and the intervals' mean width."""
+
+    coverage: float
+    interval_width: float
+
+
+def _measure(method: str, **columns: Array) -> dict[str, float]:
+    for name, column in columns.items():
+        if column is None:
+            raise TypeError(f"{name} is needed, but is None")
+    settings: dict[str, Any] = {}
+    place, _, inputs = prepare(columns, settings)
+    return run(place, method, inputs, {}, settings)[0]
+
+
+def calibration(prediction: Array, label: Array, *, bins: int = 10) -> Calibration:
+    """The Brier score, and the expected calibration error over equal bins weighted by count."""
+    place, _, inputs = prepare({"prediction": prediction}, {})
+    inputs["label"] = place.convert("label", label, "float64")
+    table = place.empty((min(max(operator.index(bins), 0), 1001), 3), "float64")
+    figures, _ = run(place, "calibration", inputs, {"": table}, {"bins": bins})
+    return Calibration(figures["brier"], figures["ece"], table)
+
+
+def auroc(prediction: Array, label: Array, groups: Groups = None) -> float:
+    """With ties as a half. With groups, the plain mean over those that have both labels."""
+    if groups is None:
+        return _measure("auroc", prediction=prediction, label=label)["auroc"]
+    return _measure("group_auroc", prediction=prediction, label=label, groups=groups)["group_auroc"]
+
+
+def coverage(lower: Array, upper: Array, label: Array) -> Coverage:
+    """Both bounds count as inside."""
+    figures = _measure("coverage", lower=lower, upper=upper, label=label)
+    return Coverage(figures["coverage"], figures["interval_width"])
+
+
+def effective_sample_size(weight: Array) -> float:
+    """The square of the weights' sum, over the sum of their squares."""
+    return _measure("effective_sample_size", weight=weight)["effective_sample_size"]

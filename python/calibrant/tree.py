@@ -1,0 +1,91 @@
+"""Tree search on the host. `advantage.siblings` gives its nodes their advantages."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from . import _native
+from ._arrays import Array, in_numpy, numbered
+
+#: The prompt, which is the parent of the top-level nodes.
+TOP = -1
+
+
+class Verdict(NamedTuple):
+    """What the judge says of a new node. All but the value are probabilities."""
+
+    value: float
+    sound: float = 1.0
+    step_score: float = 1.0
+    confidence: float = 0.0
+    prior: float = 1.0
+
+
+class Paths(NamedTuple):
+    """One row a leaf. Each node is a turn of the first row that holds it: `turn_node`."""
+
+    leaves: Array
+    first_trained: Array
+    turn_offsets: Array
+    turn_begin: Array
+    turn_end: Array
+    turn_node: Array
+
+
+class Search:
+    """Says which nodes of one prompt's tree to expand. You generate the text."""
+
+    def __init__(
+        self,
+        *,
+        prune_below: float = 0.3,
+        keep_best: int = 0,
+        exploration: float = 1.25,
+        expansions: int = 1,
+        own_share: float = 0.25,
+        use_mean: bool = False,
+        base: float = 0.2,
+        scale: float = 0.45,
+        floor: float = 0.02,
+    ) -> None:
+        self._native = _native.Search.start(
+            base, scale, floor, prune_below, keep_best, exploration, expansions, own_share, use_mean
+        )
+
+    def expand(self, parent: int, children: Sequence[Verdict]) -> range:
+        """Adds children to a node, prunes them, and returns their numbers."""
+        first = self._native.expand(parent, [tuple(map(float, child)) for child in children])
+        return range(first, first + len(children))
+
+    def finish(self, node: int, reward: float | None) -> None:
+        """Ends a rollout at this leaf."""
+        self._native.finish(node, math.nan if reward is None else reward)
+
+    def select(self, count: int = 1) -> list[int]:
+        """Up to `count` open nodes, best first; none once the search is over."""
+        return self._native.select(count)
+
+    def pruned(self, node: int) -> bool:
+        """Whether the gate closed this node as it was added."""
+        return self._native.pruned(node)
+
+    def columns(self) -> dict[str, Array]:
+        """`parent`, `value` and `reward`, as `advantage.siblings` takes them."""
+        return {
+            "parent": self._native.parents(),
+            "value": self._native.values(),
+            "reward": self._native.rewards(),
+        }
+
+
+def parent_rows(groups: Array, ids: Array, parents: Array) -> Array:
+    """Each node's parent as a row number. Ids are integers from 0, and -1 marks the top."""
+    arrays = {"groups": numbered(groups), "ids": ids, "parents": parents}
+    return _native.parent_rows(*(in_numpy(name, array, "int64") for name, array in arrays.items()))
+
+
+def lay_out(parent: Array, length: Array) -> Paths:
+    """Rows in which a shared prefix is trained once. `length` counts each node's tokens."""
+    return Paths(
+        *_native.lay_out(in_numpy("parent", parent, "int64"), in_numpy("length", length, "int64"))
+    )

@@ -1,0 +1,125 @@
+// The extension module, and its one entry for all that runs on a back end.
+#include <calibrant/fit/calibration_set.hpp>
+#include <calibrant/fit/isotonic.hpp>
+#include <calibrant/fit/linear_model.hpp>
+#include <calibrant/logits/softmax_state.hpp>
+#include <calibrant/ranks/collective.hpp>
+
+#include "python.hpp"
+
+namespace native {
+namespace {
+
+#ifdef CALIBRANT_HAS_CUDA
+constexpr bool has_cuda = true;
+#else
+constexpr bool has_cuda = false;
+#endif
+
+/// A collective that calls back into Python.
+class python_ranks {
+ public:
+  python_ranks(int rank, nb::callable all_gather)
+      : rank_(rank), all_gather_(std::move(all_gather)), others(*this) {}
+
+  [[nodiscard]] int rank() const { return rank_; }
+
+  [[nodiscard]] std::vector<std::string> all_gather(std::string_view bytes) const {
+    const nb::gil_scoped_acquire locked;
+    std::vector<std::string> messages;
+    for (const nb::handle item : all_gather_(nb::bytes(bytes.data(), bytes.size()))) {
+      const auto message = nb::cast<nb::bytes>(item);
+      messages.emplace_back(message.c_str(), message.size());
+    }
+    return messages;
+  }
+
+ private:
+  int rank_;
+  nb::callable all_gather_;
+
+ public:
+  detail::peers others;
+};
+
+/// `held` keeps the memory alive. Python has put every array on the request's device.
+void add_arrays(const nb::dict& given, int device, decltype(request::inputs)& arrays,
+                std::vector<nb::ndarray<nb::ro>>& held) {
+  for (const auto [key, value] : given) {
+    const auto name = nb::cast<std::string>(key);
+    const auto& array = held.emplace_back(nb::cast<nb::ndarray<nb::ro>>(value, false));
+    if ((array.device_type() == nb::device::cuda::value ? array.device_id() : -1) != device) {
+      detail::fail(name, " is on another device than the other arrays");
+    }
+    arrays[name] = tensor_of(name, array);
+  }
+}
+
+void add_fitted(nb::handle fitted, request& asked) {
+  if (fitted.is_none()) return;
+  if (nb::try_cast(fitted, asked.set) || nb::try_cast(fitted, asked.model) ||
+      nb::try_cast(fitted, asked.curve))
+    return;
+  asked.weights = nb::cast<std::vector<double>>(fitted);
+}
+
+nb::tuple run(const std::string& method, const nb::dict& inputs, const nb::dict& outputs,
+              const nb::dict& settings, nb::handle fitted, int threads, int device,
+              std::uintptr_t stream, python_ranks* ranks) {
+  request asked;
+  asked.threads = threads;
+  asked.device = device;
+  asked.stream = stream;
+  asked.joined = ranks == nullptr ? nullptr : &ranks->others;
+  std::vector<nb::ndarray<nb::ro>> held;
+  held.reserve(inputs.size() + outputs.size());
+  add_arrays(inputs, device, asked.inputs, held);
+  add_arrays(outputs, device, asked.outputs, held);
+  add_fitted(fitted, asked);
+  for (const auto [key, value] : settings) {
+    const auto name = nb::cast<std::string>(key);
+    if (!nb::try_cast(value, asked.settings[name])) throw type_error(name + " must be a number");
+  }
+
+  const diagnostics figures = unlocked([&] {
+    if (device < 0) return on_cpu::run(method, asked);
+    if constexpr (has_cuda) return on_gpu::run(method, asked);
+    throw std::runtime_error(
+        "calibrant was built without CUDA; install it again with nvcc on the PATH");
+  });
+  nb::dict values;
+  nb::dict counts;
+  for (const diagnostic& figure : figures) {
+    const nb::str name(figure.name.data(), figure.name.size());
+    values[name] = figure.count > 0 ? figure.value : math::missing();
+    counts[name] = figure.count;
+  }
+  return nb::make_tuple(values, counts);
+}
+
+}  // namespace
+}  // namespace native
+
+NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
+  using namespace native;
+  using namespace nb::literals;
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const type_error& fault) {
+      PyErr_SetString(PyExc_TypeError, fault.what());
+    }
+  });
+  module.attr("has_cuda") = has_cuda;
+  module.attr("state_words") = sizeof(softmax_state) / sizeof(index_t);
+  nb::class_<python_ranks>(module, "Ranks")
+      .def(nb::init<int, nb::callable>())
+      .def("finish", [](python_ranks& ranks) { ranks.others.finish(); })
+      .def("announce_failure", [](python_ranks& ranks, const std::string& cause) {
+        ranks.others.announce_failure(cause);
+      });
+  module.def("run", run, "method"_a, "inputs"_a, "outputs"_a, "settings"_a, "fitted"_a.none(),
+             "threads"_a, "device"_a, "stream"_a, "ranks"_a.none());
+  bind_fits(module);
+  bind_planning(module);
+}

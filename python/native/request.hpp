@@ -1,0 +1,80 @@
+// One call from Python, with nothing of Python left in it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include <calibrant/core/diagnostics.hpp>
+#include <calibrant/core/half.hpp>
+#include <calibrant/core/view.hpp>
+
+namespace calibrant::detail {
+class peers;
+}
+namespace calibrant::fit {
+class calibration_set;
+struct linear_model;
+class monotone_curve;
+}  // namespace calibrant::fit
+
+namespace native {
+
+using namespace calibrant;
+
+/// Arrives in Python as TypeError.
+struct type_error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+enum class element { other, flag, int64, float16, bfloat16, float32, float64 };
+
+template <class T>
+inline constexpr element element_of = std::is_same_v<T, std::uint8_t> ? element::flag
+                                      : std::is_same_v<T, index_t>    ? element::int64
+                                      : std::is_same_v<T, float16>    ? element::float16
+                                      : std::is_same_v<T, bfloat16>   ? element::bfloat16
+                                      : std::is_same_v<T, float>      ? element::float32
+                                                                      : element::float64;
+
+struct tensor {
+  void* data = nullptr;
+  element type = element::other;
+  dimensions shape;
+  dimensions strides;
+
+  template <class T, class Space = host_memory>
+  [[nodiscard]] view<T, Space> as(std::string_view name) const {
+    if (type != element_of<std::remove_const_t<T>>)
+      throw type_error(detail::message(name, " has the wrong dtype"));
+    if (shape.rank() == 0) detail::fail(name, " has no dimensions; expected an array");
+    return {static_cast<T*>(data), shape, strides};
+  }
+};
+
+struct request {
+  std::map<std::string, tensor, std::less<>> inputs;
+  std::map<std::string, tensor, std::less<>> outputs;
+  std::map<std::string, double, std::less<>> settings;
+  std::vector<double> weights;
+  const fit::calibration_set* set = nullptr;
+  const fit::linear_model* model = nullptr;
+  const fit::monotone_curve* curve = nullptr;
+
+  int threads = 0;
+  /// A GPU's number, or -1.
+  int device = -1;
+  std::uintptr_t stream = 0;
+  detail::peers* joined = nullptr;
+};
+
+namespace on_cpu {
+diagnostics run(const std::string& method, const request& asked);
+}
+namespace on_gpu {
+diagnostics run(const std::string& method, const request& asked);
+}
+
+}  // namespace native

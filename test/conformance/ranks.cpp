@@ -1,0 +1,61 @@
+// The exchanges between ranks, with a second rank that mirrors this one.
+#include <calibrant/advantage/turns.hpp>
+#include <calibrant/ranks/across.hpp>
+#include <calibrant/recipes/whitened.hpp>
+#include <calibrant/token_stats.hpp>
+
+#include "harness.hpp"
+
+namespace conformance::ranks_cases {
+namespace {
+
+struct mirror {
+  static int rank() { return 0; }
+  static std::vector<std::string> all_gather(std::string_view bytes) {
+    return {2, std::string(bytes)};
+  }
+};
+
+}  // namespace
+
+CASE("whitening and diagnostics cover both ranks, while groups built outside stay apart") {
+  mirror ranks;
+  const group_index groups(rig.on, fixed_groups{2, 2});
+  const batch data(groups, column::reward = rig.put<float>({3, 1}));
+  const auto advantages = rig.blank<float>({2, 1});
+  const diagnostics figures = across(ranks, rig.on, [&] {
+    return recipes::reinforce_plus_plus_baseline()(rig.on, data, advantages).get();
+  });
+  expect_near(rig.get(advantages), {std::sqrt(0.75), -std::sqrt(0.75)});
+  expect_equal({figures.at("flat_groups").count}, {2});
+}
+
+CASE("shards merge across ranks") {
+  mirror ranks;
+  const auto entropy = rig.blank<float>({1});
+  across(ranks, rig.on, [&] {
+    token_stats{.vocabulary = 4}(rig.on, rig.put<float>({5, 5}, {1, 2}), rig.put<int>({1}),
+                                 output::entropy = entropy)
+        .get();
+  });
+  expect_near(rig.get(entropy), {std::log(4)});
+}
+
+CASE("groups that span ranks are refused where they cannot work") {
+  mirror ranks;
+  group_index groups(rig.on, fixed_groups{1, 1});
+  const auto one = rig.put<float>({1}, {1, 1});
+  const batch data(groups, column::reward = rig.put<float>({1}), column::progress = one,
+                   column::safe = one);
+  expect_error<error>("this stage needs whole groups", [&] {
+    across(ranks, rig.on, [&] {
+      groups.assign(rig.on, rig.put<int>({7}));
+      pipeline(advantage::turns{})(rig.on, data, rig.blank<float>({1, 1})).get();
+    });
+  });
+  expect_error<error>("a group index that was built in `across`", [&] {
+    pipeline(advantage::grpo{})(rig.on, data, rig.blank<float>({1})).get();
+  });
+}
+
+}  // namespace conformance::ranks_cases

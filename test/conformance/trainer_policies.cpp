@@ -1,0 +1,61 @@
+// The further estimators that verl has, against their definitions.
+#include <calibrant/advantage/opo.hpp>
+#include <calibrant/advantage/pass_at_k.hpp>
+#include <calibrant/advantage/remax.hpp>
+#include <calibrant/recipes/whitened.hpp>
+
+#include "conforms.hpp"
+#include "judge_reference.hpp"
+
+namespace conformance::trainer_policies_cases {
+namespace {
+
+using namespace reference;
+
+numbers by_length(const rollouts& rows) {
+  return each_rollout(rows, [&](const rollout& own) {
+    double sum = 0;
+    double length = 0;
+    for (const rollout& row : rows) {
+      if (row.group != own.group || std::isnan(row.reward)) continue;
+      sum += row.weight * row.reward;
+      length += row.weight;
+    }
+    return std::isnan(own.reward) ? 0 : own.reward - sum / length;
+  });
+}
+
+numbers lead_of_the_best(const rollouts& rows) {
+  return in_groups(rows, rewards(rows), [](double reward, numbers group) {
+    std::sort(group.rbegin(), group.rend());
+    return group.size() > 1 && reward == group[0] ? group[0] - group[1] : 0;
+  });
+}
+
+table less_greedy(rollouts rows) {
+  for (rollout& row : rows) row.bootstrap -= row.advantage;
+  return discounted(rows, token_rewards(rows), 1);
+}
+
+numbers decoupled(const rollouts& rows) {
+  numbers sum(rows.size());
+  for (std::size_t k = 0; k < 3; ++k) {
+    const numbers part =
+        grpo(rows, each_rollout(rows, [k](const rollout& row) { return row.scores[k]; }));
+    for (std::size_t i = 0; i < rows.size(); ++i) sum[i] += static_cast<double>(k + 1) * part[i];
+  }
+  return sum;
+}
+
+}  // namespace
+
+// clang-format off
+CONFORMS(pipeline(advantage::opo{}), by_length(rows), column::length = data.by_rollout(&rollout::weight))
+CONFORMS(pipeline(advantage::pass_at_k{.divide_by_std = false}), lead_of_the_best(rows))
+CONFORMS(pipeline(advantage::remax{}), less_greedy(rows), column::greedy_reward = data.by_rollout(&rollout::advantage))
+CONFORMS(recipes::reinforce_plus_plus(0.9), whitened(rows, discounted(rows, token_rewards(rows), 0.9)))
+CONFORMS(recipes::reinforce_plus_plus_baseline(), whitened(rows, broadcast(rows, dr_grpo(rows, rewards(rows)))))
+CONFORMS(recipes::gdpo({1, 2, 3}), whitened(rows, broadcast(rows, decoupled(rows))), column::reward_parts = data.by_feature(&rollout::scores))
+// clang-format on
+
+}  // namespace conformance::trainer_policies_cases

@@ -1,0 +1,92 @@
+"""Replies written in the shapes of vLLM, SGLang and OpenAI. No server is involved."""
+
+from math import inf, log, nan
+from types import SimpleNamespace
+
+import pytest
+from numpy.testing import assert_allclose
+
+from calibrant import recipes, reward, servers
+
+SCALE = list("12345")
+TOP = [("5", log(0.4)), (" 5", log(0.2)), ("4", log(0.3)), ("1", -9999)]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        lambda token, value: (token, value),
+        lambda token, value: (str(token), {"logprob": value}),
+        lambda token, value: (token, SimpleNamespace(logprob=value)),
+    ],
+)
+def test_vllm_finds_the_sampled_token(entry):
+    reply = [
+        None,
+        dict([entry(5, -0.1), entry(9, -3)]),
+        dict([entry(4, -0.2)]),
+        dict([entry(1, -9999.0)]),
+    ]
+    assert_allclose(
+        servers.vllm_teacher([7, 9, 4, 1], reply).teacher_logprobs, [nan, -3, -0.2, -inf]
+    )
+    with pytest.raises(ValueError, match="position 1 of the reply lacks token 4"):
+        servers.vllm_teacher([9, 4, 1, 1], reply)
+    with pytest.raises(ValueError, match="4 positions, but there are 3 tokens"):
+        servers.vllm_teacher([9, 4, 1], reply)
+
+
+def test_the_tail_is_one_bucket_and_the_sampled_token_counts_once():
+    half, quarter = (log(0.5), 3, None), (log(0.25), 8, None)
+    scores = servers.sglang_teacher(
+        [7, 3, 8], [(None, 7, None), half, quarter], [None, [half, quarter], [half]]
+    )
+    assert_allclose(scores.teacher_logprobs, [nan, log(0.5), log(0.25)])
+    assert_allclose(scores.teacher_entropy, [nan, 1.5 * log(2), 1.5 * log(2)])
+    with pytest.raises(ValueError, match="has token 3, not 4"):
+        servers.sglang_teacher([4], [half])
+
+
+def test_outside_openais_top_20_is_missing():
+    own = {"token": "a", "logprob": log(0.5)}
+    scores = servers.openai_teacher(
+        [{**own, "top_logprobs": [own]}, {"token": "b", "logprob": -9999.0, "top_logprobs": []}]
+    )
+    assert_allclose(scores.teacher_logprobs, [log(0.5), nan])
+    assert_allclose(scores.teacher_entropy, [log(2), nan])
+
+
+def test_a_server_teacher_and_a_cooler_student_are_refused():
+    scores = servers.vllm_teacher([1], [{1: -1.0}])._asdict()
+    given = {
+        "logprobs": [-1.0],
+        "offsets": [0, 1],
+        "teacher_pass_rate": [1],
+        "student_temperature": 0.5,
+        **scores,
+    }
+    with pytest.raises(ValueError, match=r"temperature 0\.5 and the teacher at 1"):
+        recipes.trac([1], 1, **given)
+    assert recipes.trac([1], 1, allow_different_temperatures=True, **given).advantages == [0]
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda top: servers.openai_judge(
+            SCALE, {"top_logprobs": [{"token": t, "logprob": x} for t, x in top]}
+        ),
+        lambda top: servers.vllm_judge(
+            SCALE, {i: {"decoded_token": t, "logprob": x} for i, (t, x) in enumerate(top)}
+        ),
+        lambda top: servers.sglang_judge(SCALE, [(x, i, t) for i, (t, x) in enumerate(top)]),
+    ],
+)
+def test_spellings_add_up_and_no_score_is_missing(read):
+    rows = [read(TOP), read([("Sorry", -0.1)])]
+    assert_allclose(
+        reward.judge_reply("score", option_probabilities=rows, lowest=1, highest=5).reward,
+        [14 / 3, nan],
+    )
+    bounds = reward.partial_score(rows, lowest=1, highest=5)
+    assert_allclose([bounds.lower, bounds.upper], [[4.3, nan], [4.7, nan]])

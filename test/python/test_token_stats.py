@@ -1,0 +1,73 @@
+"""Token statistics and their gradients, against float64 PyTorch."""
+
+import pytest
+import torch
+
+from calibrant import token_stats
+
+TOKENS = torch.tensor([[3, 999, -100], [0, 17, 5]])
+MASK = TOKENS >= 0
+
+
+def in_float64(logits, tokens, temperature, mask):
+    logprobs = (logits.double() / temperature).log_softmax(-1)
+    chosen = logprobs.gather(-1, tokens.clamp(min=0)[..., None])[..., 0]
+    return chosen * mask, -(logprobs.exp() * logprobs).sum(-1) * mask
+
+
+def loss_of(statistics, logits):
+    logprob, entropy = statistics(logits[:, :-1], TOKENS, 0.7, MASK)
+    return (logprob * torch.tensor([1.0, -2.0, 3.0])).sum() + 0.5 * entropy.sum()
+
+
+def leaf(dtype=torch.float32):
+    generator = torch.Generator().manual_seed(0)
+    return (3 * torch.randn(2, 4, 1000, generator=generator)).to(dtype).requires_grad_()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_values_and_gradients_of_a_slice(dtype):
+    logits = leaf(dtype)
+    exact = logits.detach().double().requires_grad_()
+    got = token_stats(logits[:, :-1], TOKENS.int(), 0.7, MASK.long())
+    for one, other in zip(got, in_float64(exact[:, :-1], TOKENS, 0.7, MASK), strict=True):
+        torch.testing.assert_close(one.double(), other, atol=2e-5, rtol=1e-6)
+    loss_of(token_stats, logits).backward()
+    loss_of(in_float64, exact).backward()
+    torch.testing.assert_close(
+        logits.grad.double(), exact.grad, atol=2e-5, rtol=torch.finfo(dtype).eps
+    )
+    assert torch.equal(logits, exact.to(dtype))
+
+
+def test_the_log_prob_alone_is_differentiable():
+    logits = torch.zeros(1, 4, requires_grad=True)
+    token_stats(logits, [2]).logprob.sum().backward()
+    assert logits.grad.tolist() == [[-0.25, -0.25, 0.75, -0.25]]
+
+
+def test_it_compiles_without_a_graph_break():
+    compiled, eager = leaf(), leaf()
+    torch.compile(lambda logits: loss_of(token_stats, logits), fullgraph=True)(compiled).backward()
+    loss_of(token_stats, eager).backward()
+    assert torch.equal(compiled.grad, eager.grad)
+
+
+def test_the_operator_keeps_pytorchs_rules():
+    token_stats(torch.zeros(1, 1), [0])
+    outcome = torch.library.opcheck(
+        torch.ops.calibrant.token_stats,
+        (leaf()[:, :-1].detach().requires_grad_(), TOKENS, MASK, 0.7, 0, 0),
+    )
+    assert set(outcome.values()) == {"SUCCESS"}
+
+
+def test_bad_input_is_named(array):
+    with pytest.raises(ValueError, match="logits, row 0, column 1: is NaN"):
+        token_stats(array([[0, float("nan")]]), [0])
+    with pytest.raises(ValueError, match="tokens, row 0"):
+        token_stats(array([[0, 0]]), [2])
+    with pytest.raises(TypeError, match="float32, float16 or bfloat16"):
+        token_stats(array([[0, 0]], "float64"), [0])
+    with pytest.raises(TypeError, match=r"tokens holds .*float"):
+        token_stats(array([[0, 0]]), [0.5])
