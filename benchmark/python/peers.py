@@ -48,10 +48,8 @@ def compare(title: str, jobs: dict[str, Job]) -> None:
     best = {name: min(turn[name] for turn in turns) for name in jobs}
     for name, job in jobs.items():
         shown = title if name == "calibrant" else ""
-        print(
-            f"| {shown} | {name} | {1e3 * best[name]:.0f} | {best[name] / best['calibrant']:.1f} | {peak_mib(job):.0f} |",
-            flush=True,
-        )
+        taken = f"{1e3 * best[name]:.0f} | {best[name] / best['calibrant']:.1f}"
+        print(f"| {shown} | {name} | {taken} | {peak_mib(job):.0f} |", flush=True)
 
 
 def in_pytorch(logits: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

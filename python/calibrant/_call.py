@@ -67,7 +67,7 @@ def run(
     method: str,
     inputs: Mapping[str, Any],
     outputs: Mapping[str, Any],
-    settings: Mapping[str, Any],
+    settings: dict[str, Any],
     fitted: object = None,
 ) -> Any:
     """Takes arrays that already have the extension's dtypes. Returns diagnostics and counts."""

@@ -6,10 +6,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from . import _native
+from . import _native as _typed
 from ._arrays import Array, choice, in_numpy, like, numbered, place_of
 from ._state import Stateful, native_of
 
+_native: Any = _typed  # the arrays are passed as lists, whose lengths mypy cannot know
 Normalizer: TypeAlias = Literal["binomial", "none", "given"]
 
 

@@ -105,7 +105,7 @@ def openai_teacher(content: Sequence[Any]) -> TeacherScores:
     return _scores(positions, 0.0)
 
 
-def _options(options: Sequence[str], top: Iterable[tuple[str | None, float]]) -> Array:
+def _options(options: Sequence[str], top: Iterable[tuple[Any, float]]) -> Array:
     known = [(text, logprob) for text, logprob in top if not math.isnan(logprob)]
     if any(text is None for text, _ in known):
         raise ValueError("the reply has no text for its tokens; ask the server for it")

@@ -54,7 +54,7 @@ class Search:
 
     def expand(self, parent: int, children: Sequence[Verdict]) -> range:
         """Adds children to a node, prunes them, and returns their numbers."""
-        first = self._native.expand(parent, [tuple(map(float, child)) for child in children])
+        first = self._native.expand(parent, list(children))
         return range(first, first + len(children))
 
     def finish(self, node: int, reward: float | None) -> None:

@@ -5,7 +5,7 @@ import torch
 
 @pytest.fixture(params=["numpy", "torch"])
 def array(request):
-    """Makes float32 arrays of one kind. `array.check` holds a result to that kind and its values."""
+    """Makes float32 arrays of one kind. `array.check` holds a result to that kind."""
 
     def make(values, dtype="float32"):
         made = np.array(values, dtype)

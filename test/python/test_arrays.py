@@ -106,7 +106,8 @@ def test_bad_input_is_named(kind, words, action):
 def test_it_works_without_pytorch_and_ships_its_types(tmp_path):
     program = (
         "import sys; sys.modules['torch'] = None; import calibrant;"
-        "print(calibrant.advantage.dr_grpo([1, 0], 2).advantages, calibrant.token_stats([[3]], [0]).logprob)"
+        "print(calibrant.advantage.dr_grpo([1, 0], 2).advantages,"
+        "calibrant.token_stats([[3]], [0]).logprob)"
     )
     assert (
         subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)

@@ -46,7 +46,8 @@ def test_the_log_prob_alone_is_differentiable():
     assert logits.grad.tolist() == [[-0.25, -0.25, 0.75, -0.25]]
 
 
-def test_it_compiles_without_a_graph_break():
+def test_it_compiles_without_a_graph_break(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     compiled, eager = leaf(), leaf()
     torch.compile(lambda logits: loss_of(token_stats, logits), fullgraph=True)(compiled).backward()
     loss_of(token_stats, eager).backward()

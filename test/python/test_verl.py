@@ -88,7 +88,8 @@ def small_batch(rewards, uid=None, **fields):
 )
 def test_shared_estimators_agree(ours, theirs):
     for seed in range(5):
-        scaled = {"norm_adv_by_std_in_grpo": seed > 0 or ours == "gdpo"}
+        # These two of verl's are never told of the setting.
+        scaled = {"norm_adv_by_std_in_grpo": seed > 0 or theirs in ("gdpo", "grpo_vectorized")}
         got = through_verl(f"calibrant_{ours}", random_batch(seed), **scaled)
         wanted = through_verl(theirs, random_batch(seed), **scaled)
         kept = 1 if ours == "remax" else 2
@@ -155,7 +156,7 @@ def test_the_trainers_step_carries_teacher_fields_and_episodes(monkeypatch):
             {
                 "uid": "p",
                 "response_mask": torch.ones(len(own), dtype=torch.long),
-                "rm_scores": torch.tensor([0.0] * (len(own) - 1) + [reward]),
+                "rm_scores": torch.tensor([0.0] * (len(own) - 1) + [float(reward)]),
                 "old_log_probs": torch.tensor(own),
                 "extra_fields": {
                     "teacher_logprobs": taught,

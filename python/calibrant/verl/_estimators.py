@@ -1,6 +1,5 @@
 """Which of a verl batch's fields each method reads."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -68,7 +67,7 @@ def _rlpr(batch: Batch, **settings: Any) -> Result:
     )
 
 
-ESTIMATORS: dict[str, Callable[..., Result]] = {
+ESTIMATORS: dict[str, Any] = {
     "grpo": _grpo,
     "rloo": lambda b, **s: advantage.rloo(b.reward, **b.grouping, **s),
     "opo": lambda b, **s: advantage.opo(b.reward, **b.grouping, length=b.mask.sum(dim=-1), **s),
