@@ -9,7 +9,7 @@ def zeros_like(array: Array) -> Array:
     """Takes no memory."""
     if is_tensor(array):
         return array.new_zeros(()).expand(array.shape)
-    return np.broadcast_to(np.zeros((), getattr(array, "dtype", np.float32)), np.shape(array))
+    return np.broadcast_to(np.zeros((), getattr(array, "dtype", bool)), np.shape(array))
 
 
 def rewards_of(token_rewards: Array, reward: Array) -> dict[str, Array]:

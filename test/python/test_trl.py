@@ -1,5 +1,8 @@
 """Real optimiser steps through TRL, with each method."""
 
+import os
+from datetime import timedelta
+
 import numpy as np
 import pytest
 import tiny
@@ -197,6 +200,49 @@ def test_the_policy_learns(tmp_path, name):
     before = skill()
     trainer.train()
     assert skill() > before + 2
+
+
+def on_one_of_two_ranks(rank, folder):
+    os.environ.update(
+        RANK=str(rank),
+        LOCAL_RANK=str(rank),
+        WORLD_SIZE="2",
+        MASTER_ADDR="127.0.0.1",
+        MASTER_PORT="0",
+    )
+    torch.distributed.init_process_group(
+        "gloo", f"file://{folder}/meeting", timedelta(seconds=90), 2, rank
+    )
+
+    def trainer(kind, **more):
+        # Six rollouts a rank, so the middle group of four lies on both.
+        sizes = {"per_device_train_batch_size": 6, "gradient_accumulation_steps": 1}
+        return kind(**more, **tiny.arguments(folder, max_steps=2, **sizes))
+
+    def advantages(kind):
+        made = trainer(kind, reward_funcs=tiny.share_of_a)
+        made.model.train()
+        torch.manual_seed(rank)
+        return made._generate_and_score_completions([{"prompt": "a="} for _ in range(6)])[
+            "advantages"
+        ]
+
+    torch.testing.assert_close(advantages(CalibrantTrainer), advantages(GRPOTrainer))
+    states = []
+    for method, rewards, _ in METHODS.values():
+        made = trainer(CalibrantTrainer, reward_funcs=rewards, method=method())
+        assert made.accelerator.num_processes == 2
+        made.train()
+        states.append(made.method.state_dict())
+    assert made.state.log_history[0]["calibrant/labelled_rollouts"] == 0.5
+    (folder / f"states-{rank}").write_text(repr(states))
+    torch.distributed.destroy_process_group()
+
+
+def test_two_ranks_share_groups_and_state(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(on_one_of_two_ranks, (tmp_path,), 2)
+    assert (tmp_path / "states-0").read_text() == (tmp_path / "states-1").read_text()
 
 
 def test_pass_rates_come_from_sampling_the_teacher():

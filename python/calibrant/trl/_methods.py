@@ -1,6 +1,7 @@
 """The methods that a CalibrantTrainer can train with."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import Context
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,7 +69,7 @@ class Step:
 
 
 class Method:
-    """Derive from this for a method of your own."""
+    """Derive from this for a method of your own. With several ranks, it runs within `across`."""
 
     #: Whether it can do without reward functions.
     rewards_optional = False
@@ -78,7 +79,7 @@ class Method:
         return {}
 
     def advantages(self, step: Step, **observed: Any) -> Result:
-        """One advantage a rollout or a token. With several ranks it runs within `across`."""
+        """One advantage a rollout or a token."""
         raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
@@ -146,13 +147,10 @@ class LabelBudget(Method):
 
     def observe(self, step: Step) -> dict[str, Any]:
         ranks, own = step.trainer.accelerator, len(step.prompts)
-        # Every rank makes the same draw over all rollouts, and takes its own part.
+        # Every rank makes the same draw for all rollouts, outside `across`, and takes its part.
         groups = np.arange(own * ranks.num_processes) // step.group_size
-        picked = judge.pick_labels(
-            groups,
-            per_group=self.per_group,
-            seed=(step.trainer.args.seed << 24) % 2**52 + self._draws,
-        )
+        seed = (step.trainer.args.seed << 24) % 2**52 + self._draws
+        picked = Context().run(judge.pick_labels, groups, per_group=self.per_group, seed=seed)
         self._draws += step.training
         rows = np.flatnonzero(picked.reshape(-1, own)[ranks.process_index]).tolist()
         label = np.full(own, np.nan)
