@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <numbers>
 #include <utility>
 
 namespace studies {
@@ -106,11 +105,6 @@ void table::print() const {
     }
   }
   std::printf("\n\n");
-}
-
-double dice::normal() {
-  const double radius = std::sqrt(-2 * std::log1p(-uniform()));
-  return radius * std::cos(2 * std::numbers::pi * uniform());
 }
 
 }  // namespace studies

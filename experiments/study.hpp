@@ -3,7 +3,6 @@
 
 #include <map>
 #include <numeric>
-#include <random>
 #include <string>
 #include <vector>
 
@@ -11,6 +10,7 @@
 #include <calibrant/core/moments.hpp>
 
 #include "advantages/rollout_file.hpp"
+#include "dice.hpp"
 
 namespace studies {
 
@@ -44,18 +44,6 @@ class table {
   std::vector<std::string> columns_;
   std::vector<std::string> rows_;
   std::map<std::string, std::vector<calibrant::moments>> cells_;
-};
-
-/// The same draws with every standard library.
-class dice {
- public:
-  explicit dice(std::uint64_t seed) : engine_(seed) {}
-
-  double uniform() { return static_cast<double>(engine_() >> 11U) * 0x1p-53; }
-  double normal();
-
- private:
-  std::mt19937_64 engine_;
 };
 
 inline double mean(const numbers& values) {

@@ -2,7 +2,8 @@
 set(include ${PROJECT_SOURCE_DIR}/include)
 
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${include} ${include}/*.hpp)
-list(FILTER headers EXCLUDE REGEX "ranks/mpi") # needs MPI's flags
+# Those that users include. The MPI test includes its header.
+list(FILTER headers EXCLUDE REGEX "/(backend/.*/|detail/|engine/|logits/|ranks/mpi)")
 get_target_property(eigen Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
 add_test(NAME build.headers_alone
          COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -w -I. -I${eigen} -xc++ ${headers}

@@ -3,6 +3,8 @@ set(cases
   ranks.cpp rollout_policies.cpp turns.cpp
   logits_accuracy.cpp logits_edges.cpp objective.cpp own_policies.cpp scans.cpp teacher_policies.cpp
   token_policies.cpp trac.cpp trainer_policies.cpp turn_policies.cpp)
+set(CALIBRANT_CASES ".*" CACHE STRING "A regular expression for the files of cases to build")
+list(FILTER cases INCLUDE REGEX "^main|${CALIBRANT_CASES}")
 list(TRANSFORM cases PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(conformance_cases ${cases} PARENT_SCOPE)
 

@@ -72,7 +72,10 @@ class emulated_runtime : public calibrant::detail::joinable {
     std::memcpy(to, from, bytes);
   }
 
-  static void download(void* to, const void* from, std::size_t bytes) { upload(to, from, bytes); }
+  static void download(void* to, const void* from, std::size_t bytes) {
+    synchronize();
+    upload(to, from, bytes);
+  }
 
   void* scratch(std::size_t bytes) {
     return scratch_.emplace_back(std::make_shared<std::vector<std::byte>>(bytes, std::byte{0xfe}))
