@@ -24,7 +24,7 @@ int check_learning() {
   for (const experiment& what : all_experiments()) {
     double gain = 0;
     for (std::size_t method = 0; method < what.methods.size(); ++method) {
-      for (const double rate : {0.1, 1.0}) {
+      for (const double rate : learning_rates) {
         const history seen = what.train({method, 0, 0, rate, what.steps});
         gain = std::max(gain, seen.back()[0] - seen.front()[0]);
       }

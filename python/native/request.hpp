@@ -71,10 +71,10 @@ struct request {
 };
 
 namespace on_cpu {
-diagnostics run(const std::string& method, const request& asked);
+diagnostics run(const std::string& name, const request& asked);
 }
 namespace on_gpu {
-diagnostics run(const std::string& method, const request& asked);
+diagnostics run(const std::string& name, const request& asked);
 }
 
 }  // namespace native
