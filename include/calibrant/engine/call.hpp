@@ -14,6 +14,8 @@
 #include <type_traits>
 
 #include <calibrant/core/result.hpp>
+#include <calibrant/engine/figures.hpp>
+#include <calibrant/engine/merge.hpp>
 #include <calibrant/ranks/collective.hpp>
 
 namespace calibrant::detail {
@@ -22,82 +24,6 @@ template <class Backend>
 concept backend_type = requires(Backend& on) {
   typename Backend::space;
   on.runtime().begin_call();
-};
-
-/// Where a diagnostic's terms lie: `count` records of `stride` doubles.
-struct figure_terms {
-  const double* records;
-  index_t count;
-  int stride;
-  int sum_at;
-  int count_at;
-};
-
-/// Where a kernel leaves each item's part of a diagnostic. It must set every item.
-struct tally {
-  double* records;
-
-  CALIBRANT_HOST_DEVICE void set(index_t item, double value, bool counted = true) const {
-    set_sum(item, counted ? value : 0, counted ? 1 : 0);
-  }
-
-  CALIBRANT_HOST_DEVICE void set_sum(index_t item, double sum, double count) const {
-    records[2 * item] = sum;
-    records[2 * item + 1] = count;
-  }
-};
-
-struct load_figure_term {
-  array<figure_terms, diagnostics::capacity> figures;
-
-  CALIBRANT_HOST_DEVICE ratio operator()(index_t figure, index_t item) const {
-    const figure_terms& terms = figures[static_cast<int>(figure)];
-    if (item >= terms.count) return {};
-    const double* record = terms.records + item * terms.stride;
-    return {record[terms.sum_at], record[terms.count_at]};
-  }
-};
-
-template <class T>
-struct load_partial {
-  const T* partials;
-  index_t per_list;
-
-  CALIBRANT_HOST_DEVICE T operator()(index_t which, index_t item) const {
-    return partials[which * per_list + item];
-  }
-};
-
-template <class T, class Load>
-struct merge_chunk {
-  Load load;
-  index_t items;
-  index_t chunks;
-  T* merged;
-
-  template <class Team>
-  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t task) const {
-    const index_t step = divide_up(items, chunks);
-    const index_t begin = task % chunks * step;
-    const T total = team.template merge_range<T>(begin, math::min(begin + step, items),
-                                                 [&](index_t i) { return load(task / chunks, i); });
-    team.once([&] { merged[task] = total; });
-  }
-};
-
-/// `lists` values from each rank, one rank after another.
-template <class T>
-struct merge_ranks {
-  const T* gathered;
-  index_t lists;
-  index_t count;
-  T* merged;
-
-  CALIBRANT_HOST_DEVICE void operator()(index_t which) const {
-    T total = gathered[which];
-    for (index_t at = which + lists; at < count; at += lists) total.merge(gathered[at]);
-    merged[which] = total;
-  }
 };
 
 /// The values of all ranks in their order, of which this rank's start at `first_own`.
