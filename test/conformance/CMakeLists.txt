@@ -3,8 +3,6 @@ set(cases
   ranks.cpp rollout_policies.cpp turns.cpp
   logits_accuracy.cpp logits_edges.cpp objective.cpp own_policies.cpp scans.cpp teacher_policies.cpp
   token_policies.cpp trac.cpp trainer_policies.cpp turn_policies.cpp)
-set(CALIBRANT_CASES ".*" CACHE STRING "A regular expression for the files of cases to build")
-list(FILTER cases INCLUDE REGEX "^main|${CALIBRANT_CASES}")
 list(TRANSFORM cases PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(conformance_cases ${cases} PARENT_SCOPE)
 
@@ -37,8 +35,11 @@ function(conformance_suite backend rig extension)
   endforeach()
 endfunction()
 
+set(CALIBRANT_CPU_CASES ".*" CACHE STRING "A regular expression for the names of the files to build")
 if(NOT CALIBRANT_CUDA)
-  conformance_suite(cpu cpu.hpp cpp SOURCES ${cases} VARIANTS portable neon avx2 avx512)
+  set(cpu_cases ${cases})
+  list(FILTER cpu_cases INCLUDE REGEX "/(main|${CALIBRANT_CPU_CASES})[^/]*$")
+  conformance_suite(cpu cpu.hpp cpp SOURCES ${cpu_cases} VARIANTS portable neon avx2 avx512)
 endif()
 if(CALIBRANT_EMULATED_WARP)
   conformance_suite(warp emulated.hpp cpp SOURCES ${cases} VARIANTS warp-forwards warp-backwards)
