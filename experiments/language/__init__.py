@@ -1,0 +1,1 @@
+"""Experiments with real language models: `./run language --help`."""
