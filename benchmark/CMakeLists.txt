@@ -1,5 +1,6 @@
 find_package(benchmark REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(nlohmann_json 3.11 REQUIRED)
 find_package(xtensor REQUIRED)
 
 # What the library is measured against gets every help from the compiler. The library gets none.
@@ -8,5 +9,6 @@ target_link_libraries(rivals PRIVATE calibrant_development Eigen3::Eigen xtensor
 target_compile_options(rivals PRIVATE -O3 -march=native -Wno-maybe-uninitialized
                                       $<$<CXX_COMPILER_ID:Clang>:-Wno-unknown-warning-option>)
 
-calibrant_program(benchmarks intervals.cpp logits.cpp table.cpp tokens.cpp turns.cpp
-                  LINKS rivals benchmark::benchmark)
+calibrant_program(benchmarks intervals.cpp logits.cpp shapes.cpp table.cpp tokens.cpp turns.cpp
+                  ../examples/advantages/logits_tensor.cpp
+                  LINKS rivals benchmark::benchmark nlohmann_json::nlohmann_json)

@@ -83,13 +83,16 @@ calibrant::backend::cpu& backend() {
   return on;
 }
 
-void for_each_row(index_t rows, const std::function<void(index_t)>& work) {
+void in_parallel(index_t tasks, const std::function<void(index_t)>& work) {
   static calibrant::detail::thread_pool pool(threads);
+  pool.run(tasks, calibrant::backend::task(&work));
+}
+
+void for_each_row(index_t rows, const std::function<void(index_t)>& work) {
   constexpr index_t chunk = 16;
-  const auto run_chunk = [&](index_t number) {
+  in_parallel((rows + chunk - 1) / chunk, [&](index_t number) {
     for (index_t row = number * chunk; row < std::min(rows, (number + 1) * chunk); ++row) work(row);
-  };
-  pool.run((rows + chunk - 1) / chunk, calibrant::backend::task(&run_chunk));
+  });
 }
 
 void compare(const std::string& job, const std::vector<contender>& contenders) {

@@ -17,6 +17,9 @@ calibrant::backend::cpu& backend();
 /// Calls `work(row)` for each row, on as many threads as the back end has.
 void for_each_row(index_t rows, const std::function<void(index_t)>& work);
 
+/// The same for a few long tasks.
+void in_parallel(index_t tasks, const std::function<void(index_t)>& work);
+
 struct contender {
   std::string name;
   std::function<void()> run;

@@ -1,98 +1,112 @@
-// Token-level pipelines on padded rows, with so little padding that none of it is skipped.
-#include <cstdint>
-#include <vector>
-
+// Token-level pipelines on padded rows.
 #include <calibrant/advantage/gae.hpp>
+#include <calibrant/objective/clipped.hpp>
+#include <calibrant/recipes/rlpr.hpp>
 #include <calibrant/recipes/trac.hpp>
+#include <calibrant/recipes/whitened.hpp>
 
-#include "rivals/rivals.hpp"
-#include "table.hpp"
+#include "token_batch.hpp"
 
-namespace bench {
+namespace bench::tokens {
 namespace {
 
 using namespace calibrant;
 
-constexpr index_t rows = 8192;
-constexpr index_t tokens = 4096;
-constexpr index_t group_size = 8;
-
-auto matrix(auto& values) {
-  return reshape(values, {rows, tokens});
+/// As many tokens, but each thread keeps to one group that stays in its cache: the arithmetic
+/// alone.
+contender in_cache(void (*job)(token_batch&, backend::cpu&)) {
+  struct worker {
+    backend::cpu on{{.threads = 1}};
+    token_batch data{token_batch::group_size};
+  };
+  return {"calibrant, in cache", [job, workers = std::make_shared<std::array<worker, 2>>()] {
+            in_parallel(2, [&](index_t k) {
+              worker& own = workers->data()[k];
+              for (int turn = 0; turn < 512; ++turn) job(own.data, own.on);
+            });
+          }};
 }
 
-std::vector<std::uint8_t> make_mask() {
-  std::vector<std::uint8_t> mask;
-  for (const float length : uniform(rows, tokens - 63, tokens, 2)) {
-    mask.resize(mask.size() + static_cast<std::size_t>(length), 1);
-    mask.resize(mask.size() + tokens - static_cast<std::size_t>(length), 0);
-  }
-  return mask;
+void run_trac(token_batch& data, backend::cpu& on) {
+  data.run(recipes::trac(), on);
 }
 
 void measure_trac() {
-  const std::vector<std::uint8_t> mask = make_mask();
-  const std::vector<float> student = uniform(rows * tokens, -8, 0, 3);
-  const std::vector<float> teacher = uniform(rows * tokens, -8, 0, 4);
-  const std::vector<float> entropy = uniform(rows * tokens, 0, 4, 5);
-  const std::vector<float> pass_rates(rows, 0.75F);
-  std::vector<float> rewards = uniform(rows, 0, 1, 6);
-  for (float& reward : rewards) reward = reward < 0.5F ? 0 : 1;
-  std::vector<float> advantages(student.size());
-
-  const group_index groups(backend(), fixed_groups{rows, group_size});
-  const batch data(groups, column::reward = rewards, column::teacher_pass_rate = pass_rates,
-                   column::mask = matrix(mask), column::logprobs = matrix(student),
-                   column::teacher_logprobs = matrix(teacher),
-                   column::teacher_entropy = matrix(entropy));
-  const auto by_group = [&](void (*rival)(const trac_group&)) {
-    return [&, rival] {
-      for_each_row(rows / group_size, [&](index_t group) {
-        const auto row = static_cast<std::size_t>(group * group_size);
-        const std::size_t at = row * tokens;
-        rival({group_size, tokens, &rewards[row], pass_rates[row], &mask[at], &student[at],
-               &teacher[at], &entropy[at], &advantages[at]});
-      });
-    };
-  };
+  token_batch data;
   compare("TRAC, 8192 x 4096",
-          {{"plain pass", by_group(plain::pass)},
-           {"calibrant", [&] { recipes::trac()(backend(), data, matrix(advantages)).get(); },
-            &advantages},
-           {"Eigen", by_group(with_eigen::trac), &advantages},
-           {"xtensor", by_group(with_xtensor::trac), &advantages}});
+          {{"plain pass", [&] { data.plain_pass(3); }},
+           {"calibrant", [&] { run_trac(data, backend()); }, &data.out},
+           in_cache(run_trac),
+           {"Eigen", [&] { data.by_group(with_eigen::trac); }, &data.out},
+           {"xtensor", [&] { data.by_group(with_xtensor::trac); }, &data.out}});
+}
+
+void run_gae(token_batch& data, backend::cpu& on) {
+  pipeline(advantage::gae{0.99, 0.95})(on, data.columns(), data.matrix(data.out),
+                                       output::returns = data.matrix(data.returns))
+      .get();
 }
 
 void measure_gae() {
-  const std::vector<std::uint8_t> mask = make_mask();
-  const std::vector<float> rewards = uniform(rows * tokens, -1, 1, 3);
-  const std::vector<float> values = uniform(rows * tokens, -1, 1, 4);
-  std::vector<float> advantages(values.size());
-  std::vector<float> returns(values.size());
-
-  const batch data(column::mask = matrix(mask), column::token_rewards = matrix(rewards),
-                   column::values = matrix(values));
-  const pipeline gae(advantage::gae{.gamma = 0.99, .lambda = 0.95});
-  const auto ours = [&] {
-    gae(backend(), data, matrix(advantages), output::returns = matrix(returns)).get();
-  };
+  token_batch data;
   const auto by_row = [&](void (*rival)(const gae_row&)) {
     return [&, rival] {
-      for_each_row(rows, [&](index_t row) {
-        const auto at = static_cast<std::size_t>(row * tokens);
-        rival({tokens, 0.99F, 0.95F, &mask[at], &rewards[at], &values[at], &advantages[at],
-               &returns[at]});
+      for_each_row(data.rows, [&](index_t row) {
+        const auto at = static_cast<std::size_t>(row * token_batch::tokens);
+        rival({token_batch::tokens, 0.99F, 0.95F, &data.mask[at], &data.student[at],
+               &data.teacher[at], &data.out[at], &data.returns[at]});
       });
     };
   };
-  compare("GAE with returns, 8192 x 4096", {{"plain pass", by_row(plain::pass)},
-                                            {"calibrant", ours, &returns},
-                                            {"Eigen", by_row(with_eigen::gae), &returns},
-                                            {"xtensor", by_row(with_xtensor::gae), &returns}});
+  compare("GAE with returns, 8192 x 4096",
+          {{"plain pass", by_row(plain::pass)},
+           {"calibrant", [&] { run_gae(data, backend()); }, &data.returns},
+           in_cache(run_gae),
+           {"Eigen", by_row(with_eigen::gae), &data.returns},
+           {"xtensor", by_row(with_xtensor::gae), &data.returns}});
+}
+
+void measure_others() {
+  token_batch data;
+  const auto measure = [&](const std::string& job, std::size_t inputs, const auto& stages) {
+    compare(job + ", 8192 x 4096", {{"plain pass", [&] { data.plain_pass(inputs); }},
+                                    {"calibrant", [&] { data.run(stages); }}});
+  };
+  measure("GRPO onto tokens", 0, pipeline(advantage::grpo{}, advantage::broadcast{}));
+  measure("Discounted returns", 1, pipeline(advantage::discounted_return{0.99}));
+  measure("Whitening", 1, pipeline(advantage::whiten{}));
+  measure("Whitened GAE", 2, pipeline(advantage::gae{0.99, 0.95}, advantage::whiten{}));
+  measure("The objective", 2, objective::clipped{});
+  measure("RLPR onto tokens", 2,
+          pipeline(reward::reference_probability{}, advantage::grpo{}, advantage::broadcast{}));
+}
+
+/// The teacher's reward, its clip and its confidence as one policy.
+struct fused_teacher {
+  using reads = columns<column::logprobs, column::teacher_logprobs, column::teacher_entropy>;
+
+  template <class Real>
+  static Real token_reward(Real student, Real teacher, Real entropy) {
+    return math::clamp<Real>(teacher - student, -5, 5) *
+           calibrate::confidence::token_weight(entropy);
+  }
+};
+
+void measure_fusion() {
+  token_batch data;
+  const pipeline composed(reward::teacher_logprob{},
+                          calibrate::reliability_product(calibrate::confidence{}));
+  compare("A teacher's reward, clip and confidence",
+          {{"one policy", [&] { data.run(pipeline(fused_teacher{})); }, &data.out},
+           {"composed", [&] { data.run(composed); }, &data.out},
+           {"a loop with no checks", [&] { data.by_group(plain::teacher); }, &data.out},
+           {"plain pass", [&] { data.plain_pass(3); }}});
 }
 
 const section trac_section("trac", measure_trac);
 const section gae_section("gae", measure_gae);
+const section others_section("pipelines", measure_others);
+const section fusion_section("fusion", measure_fusion);
 
 }  // namespace
-}  // namespace bench
+}  // namespace bench::tokens

@@ -1,6 +1,7 @@
 # Settings for the project's own programs. None of them reaches a consumer.
 option(CALIBRANT_WERROR "Treat warnings in the project's own programs as errors" OFF)
 option(CALIBRANT_BUILD_CHECKS "Test what must and must not compile, and the package" ON)
+option(CALIBRANT_FUZZERS "Build the fuzzers; needs Clang, the tests and the examples" OFF)
 
 enable_testing()
 set(CMAKE_CXX_EXTENSIONS OFF)

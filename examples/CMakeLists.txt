@@ -2,12 +2,10 @@ find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 
-add_library(rollout_recipes STATIC
-  advantages/json_text.cpp advantages/judge_recipes.cpp advantages/logits_file.cpp
-  advantages/outcome_recipes.cpp
-  advantages/range_calibration.cpp advantages/range_recipe.cpp advantages/recipe.cpp
-  advantages/record.cpp advantages/rlpr_recipe.cpp advantages/rollout_file.cpp
-  advantages/state_file.cpp advantages/trac_recipe.cpp)
+set(parts judge_recipes logits_tensor outcome_recipes range_calibration range_recipe recipe record
+          record_splitter rlpr_recipe rollout_file state_file trac_recipe)
+list(TRANSFORM parts REPLACE ".+" "advantages/\\0.cpp")
+add_library(rollout_recipes STATIC ${parts})
 target_link_libraries(rollout_recipes
   PRIVATE calibrant_development Eigen3::Eigen nlohmann_json::nlohmann_json)
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "advantages/input_error.hpp"
+#include "advantages/printable.hpp"
 #include "advantages/recipe.hpp"
 
 namespace {
@@ -15,7 +16,7 @@ using namespace advantages;
 
 answer run_recipe(const char* name, const rollout_file& file) {
   const recipe& chosen = find_recipe(name);
-  return run(chosen, make_job(chosen, file, {}));
+  return run(make_job(chosen, file, {}));
 }
 
 template <class Values = std::vector<double>>

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include <calibrant/advantage/dr_grpo.hpp>
+#include <calibrant/fit/isotonic.hpp>
 #include <calibrant/fit/online_judge.hpp>
 #include <calibrant/metrics/calibration.hpp>
 #include <calibrant/recipes/judged.hpp>
@@ -15,7 +16,7 @@ namespace {
 using namespace calibrant;
 using rows = std::vector<std::size_t>;
 
-constexpr unsigned splits = 20;
+constexpr unsigned judge_splits = 20;
 constexpr unsigned group_size = 8;
 
 /// Feeds the training rows in batches, as a run would, and then scores the test rows.
@@ -88,11 +89,11 @@ void measure_budget(table& results, const numbers& truth, const numbers& judged,
   }
 }
 
-const study on_humaneval("judges", [] {
+const study of_judges("judges", [] {
   const humaneval data = humaneval::read();
   table calibration("Held-out tasks", {"ECE", "Brier"});
   table budgets("Labels", {"Mean squared error", "Squared bias"});
-  for (unsigned split = 0; split < splits; ++split) {
+  for (unsigned split = 0; split < judge_splits; ++split) {
     const auto parts = data.split(0.5, split);
     const rows& train = parts.first;
     const rows& test = parts.second;

@@ -32,22 +32,29 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize") # the sanitizers replace operator n
   calibrant_test(allocation unit/allocation.cpp LINKS catch_main workload)
 endif()
 
+function(mpi_test name program ranks)
+  add_test(NAME ${name} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${program}>)
+  # Open MPI otherwise refuses root and more ranks than cores, and tries the network.
+  set_tests_properties(${name} PROPERTIES TIMEOUT 120 ENVIRONMENT
+    "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1;OMPI_MCA_btl=self,vader")
+endfunction()
+
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI COMPONENTS CXX)
 if(MPI_FOUND AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize") # MPI's own leaks would be reported
   calibrant_program(test_mpi ranks/mpi.cpp LINKS MPI::MPI_CXX)
-  foreach(ranks 2 3)
-    add_test(NAME mpi.${ranks} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:test_mpi>)
-    # Open MPI otherwise refuses root and more ranks than cores, and tries the network.
-    set_tests_properties(mpi.${ranks} PROPERTIES TIMEOUT 120 ENVIRONMENT
-      "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1;OMPI_MCA_btl=self,vader")
-  endforeach()
+  mpi_test(mpi.2 test_mpi 2)
+  mpi_test(mpi.3 test_mpi 3)
 endif()
 
 if(CALIBRANT_EXAMPLES)
   add_test(NAME program COMMAND Python3::Interpreter -B -m unittest discover
                                 -s ${CMAKE_CURRENT_SOURCE_DIR}/program)
   set_tests_properties(program PROPERTIES ENVIRONMENT PROGRAMS=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endif()
+
+if(CALIBRANT_FUZZERS)
+  add_subdirectory(fuzz)
 endif()
 
 if(CALIBRANT_BUILD_CHECKS)

@@ -1,4 +1,4 @@
-# Tests of building itself: each header alone, two linked units, misuse, and the package.
+# Tests of building itself: each header alone, two linked units, consumers, misuse, and the package.
 set(include ${PROJECT_SOURCE_DIR}/include)
 
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${include} ${include}/*.hpp)
@@ -12,11 +12,36 @@ add_test(NAME build.headers_alone
 calibrant_program(two_units link/first.cpp link/second.cpp)
 # Units of one program need not share their flags.
 set_source_files_properties(link/second.cpp PROPERTIES COMPILE_OPTIONS "-O0;-UNDEBUG")
+set_target_properties(two_units PROPERTIES UNITY_BUILD OFF)
 add_test(NAME build.two_units COMMAND two_units)
 
+file(GLOB consumers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} pinned/*/*.cpp)
+foreach(source IN LISTS consumers)
+  string(REGEX REPLACE "/|.cpp$" "_" name ${source})
+  string(REGEX REPLACE "_$" "" name ${name})
+  cmake_path(GET source PARENT_PATH directory)
+  calibrant_program(${name} ${source} LINKS Eigen3::Eigen)
+  target_compile_options(${name} PRIVATE -O0) # quick to build
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/${directory})
+endforeach()
+
+include(manual/snippets.cmake)
+manual_program(plain cpp Eigen3::Eigen)
+add_test(NAME manual.plain COMMAND manual_plain)
+if(MPI_FOUND)
+  manual_program(mpi cpp MPI::MPI_CXX)
+  mpi_test(manual.mpi manual_mpi 2)
+endif()
+
 add_misuse_tests(cpp ${CMAKE_CXX_COMPILER} misuse/misuse.cpp -fsyntax-only)
-must_not_compile(fast_math ${CMAKE_CXX_COMPILER} misuse/misuse.cpp "-fsyntax-only;-ffast-math"
-                 "without -ffast-math")
+set(refusal "without -ffast-math")
+foreach(flag fast-math finite-math-only unsafe-math-optimizations)
+  if(flag MATCHES unsafe AND CMAKE_CXX_COMPILER_ID MATCHES Clang)
+    set(refusal "precise is disabled") # the next line of its report has the library's words
+  endif()
+  must_not_compile(${flag} ${CMAKE_CXX_COMPILER} ../include/calibrant/core/config.hpp
+                   "-fsyntax-only;-f${flag}" ${refusal})
+endforeach()
 
 foreach(how find_package add_subdirectory FetchContent)
   add_test(NAME package.${how}

@@ -1,4 +1,7 @@
+#include <array>
 #include <cstring>
+
+#include <calibrant/core/math.hpp>
 
 #include "rivals.hpp"
 
@@ -18,11 +21,13 @@ void copy(std::span<const std::byte> bytes, void* target) {
   std::memcpy(target, bytes.data(), bytes.size());
 }
 
-void pass(const trac_group& group) {
+void teacher(const trac_group& group) {
+  namespace math = calibrant::math;
   const trac_group in = group;
   for (std::size_t i = 0; i < in.rollouts * in.tokens; ++i) {
-    in.advantages[i] =
-        in.student[i] + in.teacher[i] + in.entropy[i] + static_cast<float>(in.mask[i]);
+    const float reward = math::clamp(in.teacher[i] - in.student[i], -5.0F, 5.0F);
+    in.advantages[i] = math::select(in.mask[i] != 0,
+                                    reward * calibrant::detail::exp_of_minus(in.entropy[i]), 0.0F);
   }
 }
 
@@ -35,16 +40,21 @@ void pass(const gae_row& row) {
   }
 }
 
-void pass(std::size_t first, std::size_t count, const std::uint8_t* mask,
-          std::span<const float* const> inputs, float* __restrict output) {
-  if (inputs.empty()) {
-    for (std::size_t t = first; t < first + count; ++t) output[t] = mask[t];
-    return;
-  }
+template <std::size_t Count>
+static void add_columns(std::size_t first, std::size_t count, const std::uint8_t* mask,
+                        const float* const* inputs, float* __restrict output) {
   for (std::size_t t = first; t < first + count; ++t) {
-    output[t] = inputs[0][t] + inputs[1][t] + inputs[2][t] + inputs[3][t] + inputs[4][t] +
-                static_cast<float>(mask[t]);
+    float sum = mask[t];
+    for (std::size_t k = 0; k != Count; ++k) sum += inputs[k][t];
+    output[t] = sum;
   }
+}
+
+void pass(std::size_t first, std::size_t count, const std::uint8_t* mask,
+          std::span<const float* const> inputs, float* output) {
+  constexpr std::array loops{add_columns<0>, add_columns<1>, add_columns<2>,
+                             add_columns<3>, add_columns<4>, add_columns<5>};
+  loops.at(inputs.size())(first, count, mask, inputs.data(), output);
 }
 
 }  // namespace bench::plain

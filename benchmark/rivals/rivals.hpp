@@ -41,9 +41,10 @@ struct logprob_and_entropy {
 namespace plain {
 std::uint32_t read(std::span<const std::byte> bytes);
 void copy(std::span<const std::byte> bytes, void* target);
-void pass(const trac_group& group);
+/// The teacher's clipped reward times its confidence, with the library's own exponential.
+void teacher(const trac_group& group);
 void pass(const gae_row& row);
-/// Over `count` tokens from `first`, with no inputs beside the mask or with five.
+/// Over `count` tokens from `first`, with the mask and up to five inputs.
 void pass(std::size_t first, std::size_t count, const std::uint8_t* mask,
           std::span<const float* const> inputs, float* output);
 }  // namespace plain

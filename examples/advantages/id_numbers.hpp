@@ -30,9 +30,10 @@ class id_numbers {
     const known_id next{static_cast<std::int64_t>(known_.size()), row, id->type};
     const known_id& first = known_.try_emplace(id->text, next).first->second;
     if (first.type != id->type) {
-      file_.refuse_at(row, name, -1,
-                      join(id->text, " is ", describe(id->type), " here but ", describe(first.type),
-                           " on ", file_.place(first.row), ", so they may or may not be the same"));
+      file_.refuse_at(
+          row, name, -1,
+          join(shortened(id->text), " is ", describe(id->type), " here but ", describe(first.type),
+               " on ", file_.place(first.row), ", so they may or may not be the same"));
     }
     return first.number;
   }

@@ -25,23 +25,11 @@ template <class... Parts>
   throw input_error(join(parts...));
 }
 
-/// Spells out control characters, so that text from a file cannot steer a terminal.
-inline std::string printable(std::string_view text) {
-  std::string shown;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    auto code = static_cast<unsigned char>(text[i]);
-    const bool upper_control =
-        code == 0xc2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xa0;
-    if (upper_control) code = static_cast<unsigned char>(text[++i]);
-    if (code == '\n') {
-      shown += "\\n";
-    } else if (upper_control || code < 0x20 || code == 0x7f) {
-      shown += {'\\', 'x', "0123456789abcdef"[code / 16], "0123456789abcdef"[code % 16]};
-    } else {
-      shown += text[i];
-    }
-  }
-  return shown;
+/// For a file's own text within a message. It cuts between characters.
+inline std::string shortened(std::string_view text, std::size_t most = 80) {
+  if (text.size() <= most) return std::string(text);
+  while (most > 0 && (static_cast<unsigned char>(text[most]) & 0xc0U) == 0x80) --most;
+  return std::string(text.substr(0, most)) + "...";
 }
 
 }  // namespace advantages

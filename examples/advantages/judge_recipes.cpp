@@ -51,7 +51,7 @@ answer compute_turns(const job& work) {
   const auto run_with = [&](auto gate) {
     return pipeline(advantage::turns{gate})(on, data, advantages.values).get();
   };
-  const diagnostics figures = work.flag("gate_losses")
+  const diagnostics figures = work.choice<bool>("gate_losses")
                                   ? run_with(advantage::gate_gains_and_losses{})
                                   : run_with(advantage::gate_gains{});
   return {{{"advantage", std::move(advantages)}}, figures};
@@ -68,7 +68,7 @@ answer compute_tree(const job& work) {
   const std::vector<double> values = file.numbers_unless("value", "reward");
   const std::vector<double> rewards = file.numbers_or("reward", std::nan(""));
   const advantage::sibling_settings settings{
-      {work.settings.at("own_share"), work.flag("use_mean")},
+      {work.settings.at("own_share"), work.choice<bool>("use_mean")},
       work.settings.at("ancestor_weight"),
       {work.settings.at("lowest"), work.settings.at("highest")}};
   return by_rollout(file, pipeline(advantage::siblings{advantage::grpo{}, settings}),
@@ -99,26 +99,28 @@ recipe label_budget_recipe() {
 }
 
 recipe turns_recipe() {
-  return {"turns",
-          "each turn's share of judged progress, under a cumulative safety gate",
-          "reward; lists progress and safe; optional episode, an id that joins lines",
-          "advantage, a list by turn",
-          {{"gate_losses", 0, "1 scales losses by the gate too, as published; 0 only gains"}},
-          compute_turns};
+  return {
+      "turns",
+      "each turn's share of judged progress, under a cumulative safety gate",
+      "reward; lists progress and safe; optional episode, an id that joins lines",
+      "advantage, a list by turn",
+      {{"gate_losses", 0, "true scales losses by the gate too, as published", {"false", "true"}}},
+      compute_turns};
 }
 
 recipe tree_recipe() {
   const advantage::sibling_settings defaults;
-  return {"tree",
-          "GRPO among the siblings of a search tree, on backed-up values",
-          "a node a line: id, parent (null at the top), value; reward on scored leaves",
-          "advantage",
-          {{"own_share", defaults.backup.own_share, "of a node's own value, beside its children's"},
-           {"use_mean", 0, "1 backs up the children's mean; 0 their best"},
-           {"ancestor_weight", defaults.ancestor_weight, "of the top-level ancestor's advantage"},
-           {"lowest", 0, "the least possible value"},
-           {"highest", 1, "the greatest possible value"}},
-          compute_tree};
+  return {
+      "tree",
+      "GRPO among the siblings of a search tree, on backed-up values",
+      "a node a line: id, parent (null at the top), value; reward on scored leaves",
+      "advantage",
+      {{"own_share", defaults.backup.own_share, "of a node's own value, beside its children's"},
+       {"use_mean", 0, "true backs up the children's mean, and not their best", {"false", "true"}},
+       {"ancestor_weight", defaults.ancestor_weight, "of the top-level ancestor's advantage"},
+       {"lowest", 0, "the least possible value"},
+       {"highest", 1, "the greatest possible value"}},
+      compute_tree};
 }
 
 }  // namespace advantages

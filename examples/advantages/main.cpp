@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "input_error.hpp"
+#include "printable.hpp"
 #include "recipe.hpp"
 #include "state_file.hpp"
 
@@ -23,8 +24,8 @@ std::string describe_recipes() {
     text += join("  ", each.name, ": ", each.summary, "\n    reads  ", each.reads, "\n    writes ",
                  each.writes, "\n");
     for (const setting& option : each.settings) {
-      text +=
-          join("    --set  ", option.name, "=", option.default_value, "  ", option.meaning, "\n");
+      text += join("    --set  ", option.name, "=", option.spelled(option.default_value), "  ",
+                   option.meaning, "\n");
     }
   }
   return text;
@@ -89,7 +90,7 @@ int run_program(int argc, char** argv) {
   const rollout_file file = rollout_file::read(path);
   job work = make_job(chosen, file, assignments);
   work.paths = paths;
-  const answer computed = run(chosen, work);
+  const answer computed = run(work);
 
   // A state that cannot be written stops the results, and results that cannot stop the state.
   std::optional<replacement> state;
@@ -109,6 +110,9 @@ int run_program(int argc, char** argv) {
 int main(int argc, char** argv) try {
   std::ios::sync_with_stdio(false);
   return advantages::run_program(argc, argv);
+} catch (const std::bad_alloc&) {
+  std::cerr << "advantages: out of memory; split the file between its groups\n";
+  return 1;
 } catch (const std::exception& failure) {
   std::cerr << "advantages: " << advantages::printable(failure.what()) << '\n';
   return 1;

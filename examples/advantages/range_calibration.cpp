@@ -14,8 +14,7 @@ namespace {
 using namespace calibrant;
 
 fit::score_scale scale_of(const job& work) {
-  return {range_of(work),
-          work.flag("normalize") ? fit::normalizer::binomial : fit::normalizer::none};
+  return {range_of(work), work.choice<fit::normalizer>("normalizer")};
 }
 
 /// A saved fit cannot follow a new setting, so one that is asked for must be the fit's own.
@@ -23,15 +22,15 @@ void check_unchanged(const job& work,
                      std::initializer_list<std::pair<const char*, double>> fitted) {
   for (const auto& [name, value] : fitted) {
     if (!work.assigned.contains(name) || work.settings.at(name) == value) continue;
-    refuse("--set ", name, ": ", work.path("--state"), " was fitted with ", name, "=", value,
-           "; give --calibration to fit anew");
+    refuse("--set ", name, ": ", work.path("--state"), " was fitted with ", name, "=",
+           work.chosen.find(name)->spelled(value), "; give --calibration to fit anew");
   }
 }
 
 void check_unchanged(const job& work, const fit::score_scale& scale) {
   check_unchanged(work, {{"lowest", scale.range.lowest},
                          {"highest", scale.range.highest},
-                         {"normalize", scale.normalizer == fit::normalizer::binomial}});
+                         {"normalizer", static_cast<int>(scale.normalizer)}});
 }
 
 fit::calibration_set fit_set(const job& work, const rollout_file& lines) {
@@ -62,8 +61,8 @@ calibrated_predictions from_predictions(const job& work, fit::calibration_set se
 fit::range_judge fit_judge(const job& work, const rollout_file& all) {
   const fit::range_judge_settings settings{
       .scale = scale_of(work),
-      .scorer = work.flag("ridge") ? fit::scorer_method::ridge : fit::scorer_method::logistic,
-      .ratio = work.flag("counts") ? fit::ratio_method::counts : fit::ratio_method::logistic,
+      .scorer = work.choice<fit::scorer_method>("scorer"),
+      .ratio = work.choice<fit::ratio_method>("ratio"),
       .penalty = work.settings.at("penalty"),
       .seed = static_cast<std::uint64_t>(work.whole_number("seed"))};
   const std::vector<std::size_t> rows = all.rows_with("state", {});
@@ -77,8 +76,8 @@ fit::range_judge fit_judge(const job& work, const rollout_file& all) {
 calibrated_predictions from_states(const job& work, fit::range_judge judge) {
   const fit::range_judge_settings& fitted = judge.settings();
   check_unchanged(work, fitted.scale);
-  check_unchanged(work, {{"ridge", fitted.scorer == fit::scorer_method::ridge},
-                         {"counts", fitted.ratio == fit::ratio_method::counts},
+  check_unchanged(work, {{"scorer", static_cast<int>(fitted.scorer)},
+                         {"ratio", static_cast<int>(fitted.ratio)},
                          {"penalty", fitted.penalty},
                          {"seed", static_cast<double>(fitted.seed)}});
 

@@ -15,7 +15,7 @@ using namespace calibrant;
 template <class Pipeline, class... Columns>
 answer estimate(backend::cpu& on, const rollout_file& file, const Pipeline& stages,
                 const Columns&... judged) {
-  const group_index groups(on, file.groups());
+  const group_index groups(on, file.paired_groups());
   const std::vector<double> labels = file.numbers_or("reward", std::nan(""));
   std::vector<double> lower(file.size());
   std::vector<double> upper(file.size());
@@ -43,7 +43,7 @@ answer from_bounds(backend::cpu& on, const job& work) {
                   column::lower = lower, column::upper = upper);
 }
 
-answer compute(const job& work) {
+answer compute_range(const job& work) {
   const double alpha = work.settings.at("alpha");
   calibrate::conformal_settings{.alpha = alpha}.validate();
   backend::cpu on;
@@ -82,14 +82,17 @@ recipe range_recipe() {
             "the summed width at which a pair counts half"},
            {"lowest", 0, "the least possible reward"},
            {"highest", 1, "the greatest possible reward"},
-           {"normalize", 1, "1 narrows intervals near the ends of the range; 0 does not"},
+           {"normalizer",
+            0,
+            "or none, which does not narrow intervals near the range's ends",
+            {"binomial", "none"}},
            {"cap_quantile", defaults.cap_quantile,
             "caps estimated weights, and given ones only if set; 0 for no cap"},
-           {"ridge", 0, "1 scores states by ridge regression; 0 by logistic"},
-           {"counts", 0, "1 takes the density ratio from counts of states; 0 from a classifier"},
+           {"scorer", 0, "or ridge: the regression that scores states", {"logistic", "ridge"}},
+           {"ratio", 0, "or counts: how the density ratio is estimated", {"logistic", "counts"}},
            {"penalty", 1, "of both regressions"},
            {"seed", 0, "of the split by group"}},
-          compute,
+          compute_range,
           {"--calibration", "--target", "--state"}};
 }
 

@@ -1,4 +1,4 @@
-// A file's bytes, or an error that names it.
+// A file's bytes in pieces, so that a wrong or endless file is refused before it fills memory.
 #pragma once
 
 #include <array>
@@ -12,22 +12,23 @@
 
 namespace advantages {
 
-inline std::string read_all(std::FILE* stream, const std::string& name) {
-  std::string text;
+/// Calls `take(piece)`. Only the last piece is short.
+void read_stream(std::FILE* stream, const std::string& name, const auto& take) {
   std::array<char, 65536> buffer{};
-  while (stream != nullptr && std::feof(stream) == 0 && std::ferror(stream) == 0) {
-    text.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), stream));
+  while (stream == nullptr || std::feof(stream) == 0) {
+    const std::size_t size =
+        stream == nullptr ? 0 : std::fread(buffer.data(), 1, buffer.size(), stream);
+    if (stream == nullptr || std::ferror(stream) != 0) {
+      refuse("cannot read ", name, ": ", std::generic_category().message(errno));
+    }
+    take(std::string_view(buffer.data(), size));
   }
-  if (stream == nullptr || std::ferror(stream) != 0) {
-    refuse("cannot read ", name, ": ", std::generic_category().message(errno));
-  }
-  return text;
 }
 
-inline std::string read_file(const std::string& path) {
+void read_file(const std::string& path, const auto& take) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "rb"),
                                                                std::fclose);
-  return read_all(stream.get(), path);
+  read_stream(stream.get(), path, take);
 }
 
 }  // namespace advantages

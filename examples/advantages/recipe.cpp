@@ -1,5 +1,6 @@
 #include "recipe.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 
@@ -13,6 +14,22 @@ std::string names_of(const std::vector<Named>& all) {
   std::string names;
   for (const Named& each : all) names += join(names.empty() ? "" : ", ", each.name);
   return names.empty() ? "none" : names;
+}
+
+double parse_value(const setting& option, const std::string& text) {
+  if (option.choices.empty()) {
+    double value = 0;
+    const auto [stop, fault] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (fault == std::errc{} && stop == text.data() + text.size()) return value;
+    refuse("--set ", option.name, "=", text, ": the value is not a number");
+  }
+  std::string all;
+  for (std::size_t k = 0; k < option.choices.size(); ++k) {
+    const bool as_flag = option.choices[0] == "false" && text == std::to_string(k);
+    if (text == option.choices[k] || as_flag) return static_cast<double>(k);
+    all += join(k == 0 ? "" : ", ", option.choices[k]);
+  }
+  refuse("--set ", option.name, "=", text, ": expected one of ", all);
 }
 
 }  // namespace
@@ -35,10 +52,15 @@ std::string job::path(const std::string& flag) const {
   return paths.contains(flag) ? paths.at(flag) : "";
 }
 
-bool job::flag(const std::string& name) const {
-  const double value = settings.at(name);
-  if (value != 0 && value != 1) refuse("--set ", name, " is ", value, "; expected 0 or 1");
-  return value == 1;
+std::string setting::spelled(double value) const {
+  const bool named = value >= 0 && value < static_cast<double>(choices.size());
+  return named ? choices[static_cast<std::size_t>(value)] : join(value);
+}
+
+const setting* recipe::find(std::string_view key) const {
+  const auto found = std::find_if(settings.begin(), settings.end(),
+                                  [&](const setting& each) { return key == each.name; });
+  return found == settings.end() ? nullptr : &*found;
 }
 
 std::int64_t job::whole_number(const std::string& name) const {
@@ -64,15 +86,13 @@ job make_job(const recipe& chosen, const rollout_file& file,
              names_of(chosen.settings));
     }
     if (!given.insert(key).second) refuse("--set ", key, " is given twice");
-    const char* const end = assignment.data() + assignment.size();
-    const auto [stop, fault] = std::from_chars(assignment.data() + equals + 1, end, values[key]);
-    if (fault != std::errc{} || stop != end)
-      refuse("--set ", assignment, ": the value is not a number");
+    values[key] = parse_value(*chosen.find(key), assignment.substr(equals + 1));
   }
-  return {file, values, given};
+  return {chosen, file, values, given};
 }
 
-answer run(const recipe& chosen, const job& work) {
+answer run(const job& work) {
+  const recipe& chosen = work.chosen;
   for (const auto& [flag, path] : work.paths) {
     if (!chosen.flags.contains(flag)) refuse("the recipe ", chosen.name, " does not take ", flag);
   }

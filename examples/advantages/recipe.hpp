@@ -17,9 +17,16 @@ struct setting {
   const char* name;
   double default_value;
   const char* meaning;
+  /// If it has any, its value is the number of one, as in the library's enumeration.
+  std::vector<std::string> choices{};
+
+  [[nodiscard]] std::string spelled(double value) const;
 };
 
+struct recipe;
+
 struct job {
+  const recipe& chosen;
   const rollout_file& file;
   /// Every setting of the recipe, given or default.
   std::map<std::string, double> settings;
@@ -30,8 +37,11 @@ struct job {
 
   /// Empty if the flag was not given.
   [[nodiscard]] std::string path(const std::string& flag) const;
-  /// These refuse a setting that is not 0 or 1, or not a whole number from 0.
-  [[nodiscard]] bool flag(const std::string& name) const;
+  template <class Choice>
+  [[nodiscard]] Choice choice(const std::string& name) const {
+    return static_cast<Choice>(static_cast<int>(settings.at(name)));
+  }
+  /// Refuses a setting that is not a whole number from 0.
   [[nodiscard]] std::int64_t whole_number(const std::string& name) const;
 };
 
@@ -55,6 +65,9 @@ struct recipe {
   answer (*compute)(const job&);
   /// The flags of the further files that it takes.
   std::set<std::string> flags{};
+
+  /// Null if it has no such setting.
+  [[nodiscard]] const setting* find(std::string_view key) const;
 };
 
 recipe grpo_recipe();
@@ -74,7 +87,7 @@ const recipe& find_recipe(const std::string& name);
 /// A job with the recipe's defaults, and each KEY=VALUE applied.
 job make_job(const recipe& chosen, const rollout_file& file,
              const std::vector<std::string>& assignments);
-answer run(const recipe& chosen, const job& work);
+answer run(const job& work);
 
 [[noreturn]] void refuse_in(const rollout_file& file, const calibrant::data_error& fault);
 

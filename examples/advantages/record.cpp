@@ -7,7 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "input_error.hpp"
-#include "json_text.hpp"
+#include "json_scanner.hpp"
+#include "limits.hpp"
 
 namespace advantages {
 namespace {
@@ -20,20 +21,19 @@ constexpr std::string_view infinity_stand_in = "1E+00308";
 std::string as_strict_json(std::string_view json) {
   std::string strict;
   strict.reserve(json.size());
-  for (std::size_t at = 0; at < json.size();) {
-    std::size_t length = json[at] == '"' ? string_length(json, at) : 1;
-    std::string_view piece = json.substr(at, length);
-    for (const auto& [word, replacement] :
-         {std::pair<std::string_view, std::string_view>{"NaN", "null"},
-          {"Infinity", infinity_stand_in}}) {
-      const bool starts_value =
-          at == 0 || std::string_view(":,[- \t\r\n").find(json[at - 1]) != std::string_view::npos;
-      if (json[at] != word[0] || !starts_value || !json.substr(at).starts_with(word)) continue;
-      length = word.size();
-      piece = replacement;
+  json_scanner scanner;
+  for (std::size_t at = 0; at < json.size(); ++at) {
+    scanner.take(json[at]);
+    const bool may_be_word =
+        !scanner.in_string() && (json[at] == 'N' || json[at] == 'I') &&
+        (at == 0 || std::string_view(":,[- \t\r\n").find(json[at - 1]) != std::string_view::npos);
+    const std::string_view word = json[at] == 'N' ? "NaN" : "Infinity";
+    if (may_be_word && json.substr(at).starts_with(word)) {
+      strict += json[at] == 'N' ? "null" : infinity_stand_in;
+      at += word.size() - 1;
+    } else {
+      strict += json[at];
     }
-    strict += piece;
-    at += length;
   }
   return strict;
 }
@@ -78,9 +78,11 @@ class record_builder final : public nlohmann::json::json_sax_t {
   bool key(string_t& name) override {
     if (depth_ > 1) return true;
     const auto [entry, added] = record_.fields.try_emplace(name);
+    if (record_.fields.size() > limits::fields)
+      refuse(record_.place, ": has more fields than the limit of ", limits::fields);
     current_ = &entry->second;
     current_->repeated = !added;
-    name_ = name;
+    name_ = shortened(name);
     return true;
   }
 
@@ -91,7 +93,7 @@ class record_builder final : public nlohmann::json::json_sax_t {
     const std::size_t dash = cause.find(" - ");
     cause.remove_prefix(dash != std::string_view::npos ? dash + 3 : cause.find("] ") + 2);
     refuse(record_.place, name_.empty() ? "" : join(", at or after field ", name_),
-           ": not valid JSON: ", cause.substr(0, cause.find("; last read")));
+           ": not valid JSON: ", shortened(cause.substr(0, cause.find("; last read")), 200));
   }
 
  private:

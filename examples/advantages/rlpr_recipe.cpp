@@ -9,7 +9,7 @@ namespace {
 
 using namespace calibrant;
 
-answer compute(const job& work) {
+answer compute_rlpr(const job& work) {
   const filter::spread_schedule schedule{work.whole_number("ignored_steps"),
                                          work.whole_number("starting_steps"),
                                          work.settings.at("decay"), work.settings.at("factor")};
@@ -18,8 +18,9 @@ answer compute(const job& work) {
   const filter::spread spread = work.assigned.contains("threshold")
                                     ? filter::spread{work.settings.at("threshold")}
                                     : schedule.filter(state);
-  const auto rlpr = recipes::rlpr(
-      {.reward = {.format_weight = work.settings.at("format_weight")}, .filter = spread});
+  const auto rlpr = recipes::rlpr({.reward = {.pooling = work.choice<reward::pooling>("pooling"),
+                                              .format_weight = work.settings.at("format_weight")},
+                                   .filter = spread});
   const rollout_file& file = work.file;
   backend::cpu on;
   const group_index groups(on, file.groups());
@@ -56,7 +57,11 @@ recipe rlpr_recipe() {
           "GRPO on how much the reasoning raises the reference answer's probability",
           "lists reference_logprobs and baseline_logprobs; optional format_ok",
           "reward, advantage, kept",
-          {{"format_weight", reward::reference_probability{}.format_weight,
+          {{"pooling",
+            0,
+            "or geometric_mean or product, of the reference tokens' probabilities",
+            {"mean", "geometric_mean", "product"}},
+           {"format_weight", reward::reference_probability{}.format_weight,
             "the share of format_ok in the reward"},
            {"threshold", filter::spread{}.threshold,
             "the least std of rewards that keeps a group; if set, it overrides --state's"},
@@ -66,7 +71,7 @@ recipe rlpr_recipe() {
             "the calls after those, whose mean std starts the average"},
            {"decay", schedule.decay, "of that average"},
            {"factor", schedule.factor, "the threshold over that average"}},
-          compute,
+          compute_rlpr,
           {"--state"}};
 }
 

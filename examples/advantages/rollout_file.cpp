@@ -8,8 +8,9 @@
 
 #include "id_numbers.hpp"
 #include "input_error.hpp"
-#include "json_text.hpp"
+#include "limits.hpp"
 #include "read_file.hpp"
+#include "record_splitter.hpp"
 
 namespace advantages {
 namespace {
@@ -31,18 +32,24 @@ void append(lists<T>& packed, const std::vector<double>& items, const Convert& c
 }  // namespace
 
 rollout_file rollout_file::read(const std::string& path) {
-  if (path == "-") return {"standard input", read_all(stdin, "standard input")};
-  return {path, read_file(path)};
+  if (path != "-") return {path, [&](const reader& take) { read_file(path, take); }};
+  return {"standard input", [](const reader& take) { read_stream(stdin, "standard input", take); }};
 }
 
-rollout_file::rollout_file(std::string name, std::string_view text) : name_(std::move(name)) {
-  try {
-    split_records(text, [this](std::string_view json, std::string place) {
-      records_.push_back(parse_record(json, std::move(place)));
-    });
-  } catch (const input_error& fault) {
-    refuse(name_, ", ", fault.what());
-  }
+rollout_file::rollout_file(std::string name, const std::function<void(const reader&)>& pieces)
+    : name_(std::move(name)) {
+  record_splitter splitter([this](std::string_view json, std::string place) {
+    records_.push_back(parse_record(json, std::move(place)));
+  });
+  const auto naming_the_file = [this](const auto& action) {
+    try {
+      action();
+    } catch (const input_error& fault) {
+      refuse(name_, ", ", fault.what());
+    }
+  };
+  pieces([&](std::string_view piece) { naming_the_file([&] { splitter.feed(piece); }); });
+  naming_the_file([&] { splitter.finish(); });
   if (records_.empty()) refuse(name_, " holds no rollouts");
 }
 
@@ -93,6 +100,18 @@ std::vector<std::int64_t> rollout_file::groups() const {
   for (std::size_t row = 0; row < size(); ++row) ids[row] = names(row, "group");
   const std::vector<std::int64_t> ranks = names.ranks();
   for (std::int64_t& id : ids) id = ranks[static_cast<std::size_t>(id)];
+  return ids;
+}
+
+std::vector<std::int64_t> rollout_file::paired_groups() const {
+  std::vector<std::int64_t> ids = groups();
+  std::vector<std::size_t> sizes(size());
+  for (std::size_t row = 0; row < size(); ++row) {
+    if (++sizes[static_cast<std::size_t>(ids[row])] <= limits::paired_group) continue;
+    refuse_at(row, "group", -1,
+              join("has more rollouts than the limit of ", limits::paired_group,
+                   " for a recipe that compares them in pairs"));
+  }
   return ids;
 }
 

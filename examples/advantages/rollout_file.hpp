@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,7 +23,9 @@ class rollout_file {
  public:
   /// "-" is standard input.
   static rollout_file read(const std::string& path);
-  rollout_file(std::string name, std::string_view text);
+  /// `pieces` hands the text to a reader.
+  using reader = std::function<void(std::string_view)>;
+  rollout_file(std::string name, const std::function<void(const reader&)>& pieces);
 
   [[nodiscard]] std::size_t size() const { return records_.size(); }
   [[nodiscard]] rollout_file select(const std::vector<std::size_t>& rows) const;
@@ -36,6 +39,8 @@ class rollout_file {
 
   /// Groups numbered by their names, whatever the lines' order.
   [[nodiscard]] std::vector<std::int64_t> groups() const;
+  /// The same, for work that is quadratic in a group's size.
+  [[nodiscard]] std::vector<std::int64_t> paired_groups() const;
   [[nodiscard]] std::vector<double> numbers(std::string_view name) const;
   /// NaN where it is null or absent. It must appear on some line.
   [[nodiscard]] std::vector<double> numbers_or_missing(std::string_view name) const;

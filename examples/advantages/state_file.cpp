@@ -51,7 +51,12 @@ bool write_durably(int file, std::string_view bytes) {
 saved_state::saved_state(std::string path) : path_(std::move(path)) {
   if (path_.empty() || !fs::exists(path_)) return;
   if (!fs::is_regular_file(path_)) refuse("--state ", path_, " is not a regular file");
-  bytes_ = read_file(path_);
+  bytes_.emplace();
+  read_file(path_, [this](std::string_view piece) {
+    bytes_->append(piece);
+    // Another kind of file may be huge. Its first piece is enough to refuse it.
+    if (!bytes_->starts_with("CALIBRNT")) static_cast<void>(kind());
+  });
 }
 
 replacement::replacement(const std::string& path, std::string_view bytes)

@@ -5,7 +5,8 @@
 #include <calibrant/token_stats.hpp>
 
 #include "input_error.hpp"
-#include "logits_file.hpp"
+#include "logits_tensor.hpp"
+#include "mapped_file.hpp"
 #include "recipe.hpp"
 
 namespace advantages {
@@ -40,7 +41,8 @@ token_columns from_lists(const job& work) {
 template <class... Named>
 void score(backend::cpu& on, const job& work, const lists<std::int64_t>& tokens,
            const std::string& path, const Named&... named) {
-  const logits_file file(path);
+  const mapped_file file(path);
+  const logits_tensor tensor(path, file.bytes());
   const auto score_logits = [&](const auto& logits) {
     if (logits.shape()[0] != tokens.offsets.back()) {
       refuse(path, " has ", logits.shape()[0], " rows of logits, but the rollouts have ",
@@ -49,7 +51,7 @@ void score(backend::cpu& on, const job& work, const lists<std::int64_t>& tokens,
     token_stats{work.settings.at("temperature")}(on, logits, tokens.values, named...).get();
   };
   try {
-    std::visit(score_logits, file.logits());
+    std::visit(score_logits, tensor.logits());
   } catch (const data_error& fault) {
     refuse_row(work, tokens, path, fault);
   }
@@ -66,11 +68,11 @@ token_columns from_logits(backend::cpu& on, const job& work) {
   return scored;
 }
 
-answer compute(const job& work) {
+answer compute_trac(const job& work) {
   const auto trac = recipes::trac(
       {.beta = work.settings.at("beta"), .teacher = {.clip = work.settings.at("clip")}});
   backend::cpu on;
-  const group_index groups(on, work.file.groups());
+  const group_index groups(on, work.file.paired_groups());
   const std::vector<double> rewards = work.file.numbers_or_missing("reward");
   const std::vector<double> pass_rates = work.file.group_numbers("teacher_pass_rate");
   const token_columns tokens = work.paths.empty() ? from_lists(work) : from_logits(on, work);
@@ -97,7 +99,7 @@ recipe trac_recipe() {
           {{"beta", defaults.beta, "the weight of the teacher's term"},
            {"clip", defaults.teacher.clip, "the largest size of a token's reward"},
            {"temperature", 1, "divides both models' raw logits"}},
-          compute,
+          compute_trac,
           {"--student-logits", "--teacher-logits"}};
 }
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 
-from .protocol import Protocol, progress
+from .protocol import Protocol
 from .task import Task
 
 
@@ -24,8 +24,6 @@ def parse() -> argparse.Namespace:
     add("experiment", choices=["methods", "tree"], help="GRPO, TRAC and RLPR; or a judged tree")
     add("--student", default="distilbert/distilgpt2", help="a name on the model hub, or a folder")
     add("--teacher", default="openai-community/gpt2", help="with the student's tokenizer")
-    add("--student-warm-start", type=count, default=32, help="supervised steps")
-    add("--teacher-warm-start", type=count, default=64, help="supervised steps")
     add("--judge-steps", type=count, default=60, help="steps of learning from the verifier")
     add("--steps", type=count, default=Protocol.steps, help="of each run")
     add("--prompts-per-step", type=count, default=Protocol.prompts_per_step, help="of each run")
@@ -44,19 +42,15 @@ def tables(given: argparse.Namespace) -> Iterator[str]:
     from .policy import Policy
     from .pruning import Pruning
 
-    def warm_started(name: str, steps: int) -> Policy:
-        progress(f"{name}: {steps} supervised steps")
-        return Policy.load(name, Task()).warm_started(steps)
-
     protocol = Protocol(given.steps, given.prompts_per_step, rates=given.rates, seeds=given.seeds)
     if given.experiment == "tree":
         yield memory.compare(given.student, Task())
-    student = warm_started(given.student, given.student_warm_start)
+    student = Policy.load(given.student, Task())
     if given.experiment == "methods":
-        teacher = warm_started(given.teacher, given.teacher_warm_start)
+        teacher = Policy.load(given.teacher, Task())
         comparison = Comparison(student, teacher, protocol)
-        yield comparison.step_times()
         yield comparison.accuracies()
+        yield comparison.step_times()
     else:
         judge = Judge(student.with_adapter(0))
         judge.learn(given.judge_steps)

@@ -28,16 +28,14 @@ class Tree:
 
 
 class Forest:
-    """Each hop doubles the rollouts. Flat sampling draws as many, each from the prompt."""
+    """Each token doubles the rollouts. Flat sampling draws as many, each from the prompt."""
 
     def __init__(self, judge: Judge, problems: list[Problem], sampling: Sampling) -> None:
         self.policy = policy = judge.policy
         self.trees = [Tree(problem, Search()) for problem in problems]
         self.judged_tokens = 0
-        hops, length = policy.task.hops, policy.completion_length
-        levels = (
-            [(2**hops, length)] if sampling == "flat" else [(2, 1)] * hops + [(1, length - hops)]
-        )
+        length = policy.task.wanted
+        levels = [(2**length, length)] if sampling == "flat" else [(2, 1)] * length
 
         written = Prefixes(policy.model, ADAPTER, policy.prompts(problems))
         read = Prefixes(policy.model, JUDGE, written.ids)
@@ -104,7 +102,7 @@ class Forest:
         nodes = tree.search.columns()
         by_node = calibrant.advantage.siblings(groups=len(tree.rows), **nodes).advantages
         laid = calibrant.tree.lay_out(nodes["parent"], tree.lengths)
-        length = self.policy.completion_length
+        length = self.policy.task.wanted
         by_token = calibrant.advantage.onto_tokens(
             by_node[laid.turn_node],
             mask=np.ones((len(laid.leaves), length), bool),

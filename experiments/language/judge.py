@@ -7,7 +7,7 @@ from peft import get_peft_model_state_dict, set_peft_model_state_dict
 
 import calibrant
 
-from .policy import ADAPTER, TEST, Policy, descend, lora, optimizer_of
+from .policy import ADAPTER, TEST, Descent, Policy, lora
 from .protocol import progress
 
 JUDGE = "judge"
@@ -31,12 +31,12 @@ class Judge:
         """`reward` is the probability that a rollout with this prefix passes the verifier."""
         return calibrant.reward.judge_reply("yes_no", option_logits=logits[:, self._options])
 
-    def _after_each_hop(self, rows: torch.Tensor) -> torch.Tensor:
-        hops = self.policy.task.hops
-        end = rows.shape[1] - self.policy.completion_length + hops
+    def _after_each_token(self, rows: torch.Tensor) -> torch.Tensor:
+        """But the last, which the verifier sees."""
         self.policy.model.set_adapter(JUDGE)
+        kept = self.policy.task.wanted - 1
         return self.policy.model(
-            input_ids=rows[:, :end], logits_to_keep=hops, use_cache=False
+            input_ids=rows[:, :-1], logits_to_keep=kept, use_cache=False
         ).logits
 
     def learn(self, steps: int, rate: float = 2e-3, prompts: int = 4) -> None:
@@ -44,28 +44,25 @@ class Judge:
         problems = self.policy.task.problems(steps * prompts, 0)
         rows, labels = self.policy.sample(problems, 4)
         self.policy.model.set_adapter(JUDGE)
-        optimizer = optimizer_of(self.policy.model, rate)
-        decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.1, steps)
+        descent = Descent(self.policy.model, rate, steps)
         for step, (some, verdicts) in enumerate(
             zip(rows.chunk(steps), labels.chunk(steps), strict=True)
         ):
-            yes, no = self._after_each_hop(some)[..., self._options].unbind(-1)
+            yes, no = self._after_each_token(some)[..., self._options].unbind(-1)
             wanted = verdicts.to(yes)[:, None].expand_as(yes)
             loss = torch.nn.functional.binary_cross_entropy_with_logits(yes - no, wanted)
-            descend(optimizer, loss)
-            decay.step()
+            descent.step(loss)
             if step % 10 == 0:
                 progress(f"the judge, step {step}: loss {loss.item():.3f}")
         self.policy.model.set_adapter(ADAPTER)
 
     @torch.no_grad()
-    def auroc_by_hop(self, prompts: int) -> list[float]:
-        """On held-out words."""
-        rows, labels = self.policy.sample(
-            self.policy.task.problems(prompts, TEST, held_out=True), 2
-        )
-        logits = self._after_each_hop(rows)
+    def auroc_by_token(self, prompts: int) -> list[float]:
+        """On held-out prompts."""
+        rows, labels = self.policy.sample(self.policy.task.problems(prompts, TEST), 2)
+        logits = self._after_each_token(rows)
         self.policy.model.set_adapter(ADAPTER)
         return [
-            calibrant.metrics.auroc(self.read(hop).reward.cpu(), labels) for hop in logits.unbind(1)
+            calibrant.metrics.auroc(self.read(after).reward.cpu(), labels)
+            for after in logits.unbind(1)
         ]

@@ -9,7 +9,7 @@ import torch
 from peft import get_peft_model
 
 from .judge import Judge
-from .policy import ADAPTER, Policy, descend, lora, optimizer_of
+from .policy import ADAPTER, Descent, Policy, lora
 from .protocol import table
 from .task import Task
 
@@ -30,7 +30,7 @@ def measure(name: str, task: Task, backbones: int) -> tuple[int, int]:
     ]
     Judge(policies[-1]).learn(steps=1)
     rows, _ = policies[0].sample(task.problems(2, 0), 8)
-    descend(optimizer_of(policies[0].model, 1e-4), policies[0].logprobs(rows).mean())
+    Descent(policies[0].model, 1e-4, 1).step(policies[0].logprobs(rows).mean())
     held = [dict(each.model.named_parameters()) for each in policies]
     # A judge on a model of its own has no use for the policy's adapter.
     unused = sum(each.nbytes for key, each in held[-1].items() if f".{ADAPTER}." in key)

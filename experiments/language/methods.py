@@ -18,7 +18,7 @@ from calibrant.trl import CalibrantTrainer, Grpo, Method, Rlpr, Step, Trac, teac
 
 from .policy import TEST, Policy
 from .protocol import Protocol, spread, table
-from .task import CUE, has_cue, verifier
+from .task import verifier
 
 NAMES = ("GRPO", "TRAC", "RLPR")
 
@@ -73,7 +73,7 @@ class Comparison:
             teacher.model,
             teacher.tokenizer,
             verifier,
-            max_new_tokens=student.completion_length,
+            max_new_tokens=student.task.wanted,
         )
         self.dataset = Dataset.from_list(problems).add_column("teacher_pass_rate", rates)
 
@@ -81,7 +81,7 @@ class Comparison:
         self, name: str, rate: float, seed: int, steps: int = 0
     ) -> tuple[Policy, dict[str, float]]:
         """RLPR's verifier is only logged."""
-        methods = (Grpo(), Trac(self.teacher.model), Rlpr(CUE, format_ok=has_cue))
+        methods = (Grpo(), Trac(self.teacher.model), Rlpr(answer_cue="."))
         watched = Watched(methods[NAMES.index(name)])
         policy, plan = self.student.with_adapter(seed), self.protocol
         with tempfile.TemporaryDirectory() as folder:
@@ -90,10 +90,9 @@ class Comparison:
                 seed=seed,
                 max_steps=steps or plan.steps,
                 learning_rate=rate,
-                lr_scheduler_type="constant",
                 per_device_train_batch_size=plan.prompts_per_step * plan.group_size,
                 num_generations=plan.group_size,
-                max_completion_length=policy.completion_length,
+                max_completion_length=policy.task.wanted,
                 disable_dropout=True,
                 gradient_checkpointing=False,
                 use_cpu=policy.model.device.type == "cpu",

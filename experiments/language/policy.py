@@ -1,4 +1,4 @@
-"""A language model on the task: its adapters, its warm start, and its held-out accuracy."""
+"""A language model on the task: its adapters, its samples and its held-out accuracy."""
 
 import copy
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from .task import Problem, Task, verifier
 
 ADAPTER = "default"
 #: Seeds of problems, apart from those of the runs.
-WARM_START, VALIDATION, TEST = 1000, 1001, 1002
+VALIDATION, TEST = 1001, 1002
 
 
 def lora(model: Any) -> LoraConfig:
@@ -24,16 +24,20 @@ def lora(model: Any) -> LoraConfig:
     return LoraConfig(r=8, lora_alpha=16, target_modules="all-linear", fan_in_fan_out=transposed)
 
 
-def optimizer_of(model: Any, rate: float) -> torch.optim.Optimizer:
-    """For the active adapter."""
-    return torch.optim.Adam([each for each in model.parameters() if each.requires_grad], lr=rate)
+class Descent:
+    """Adam on the active adapter, at a rate that falls to 0, as TRL's does."""
 
+    def __init__(self, model: Any, rate: float, steps: int) -> None:
+        self._weights = [each for each in model.parameters() if each.requires_grad]
+        self._adam = torch.optim.Adam(self._weights, lr=rate)
+        self._decay = torch.optim.lr_scheduler.LinearLR(self._adam, 1.0, 0.0, steps)
 
-def descend(optimizer: torch.optim.Optimizer, loss: torch.Tensor) -> None:
-    optimizer.zero_grad()
-    loss.backward()
-    torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1.0)
-    optimizer.step()
+    def step(self, loss: torch.Tensor) -> None:
+        self._adam.zero_grad()
+        torch.autograd.backward(loss)
+        torch.nn.utils.clip_grad_norm_(self._weights, 1.0)
+        self._adam.step()
+        self._decay.step()
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Policy:
     def load(cls, name: str, task: Task) -> "Policy":
         tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        for word in (*task.words, *task.held_out_words):
+        for word in task.words:
             if len(tokenizer.tokenize(f" {word}")) != 1:
                 raise ValueError(
                     f"{name} splits the word {word!r}; the task needs one token a word"
@@ -62,10 +66,6 @@ class Policy:
     def prompts(self, problems: list[Problem]) -> torch.Tensor:
         return self.encode(problem["prompt"] for problem in problems)
 
-    @property
-    def completion_length(self) -> int:
-        return len(self.tokenizer.tokenize(self.task.problems(1, 0)[0]["solution"]))
-
     def with_adapter(self, seed: int) -> "Policy":
         """A copy with a new adapter, which is all that trains."""
         torch.manual_seed(seed)
@@ -75,36 +75,24 @@ class Policy:
 
     def logprobs(self, rows: torch.Tensor) -> torch.Tensor:
         """Of each row's completion, with gradients."""
-        length = self.completion_length
+        length = self.task.wanted
         logits = self.model(input_ids=rows[:, :-1], logits_to_keep=length, use_cache=False).logits
         return calibrant.token_stats(logits, rows[:, -length:]).logprob
 
-    def warm_started(self, steps: int, rate: float = 2e-3, batch: int = 8) -> "Policy":
-        """After supervised steps on solutions, merged into the weights."""
-        taught = self.with_adapter(WARM_START)
-        optimizer = optimizer_of(taught.model, rate)
-        decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.1, steps)
-        problems = self.task.problems(steps * batch, WARM_START)
-        for step in range(steps):
-            texts = (each["prompt"] + each["solution"] for each in problems[step::steps])
-            descend(optimizer, -taught.logprobs(self.encode(texts)).mean())
-            decay.step()
-        return replace(self, model=taught.model.merge_and_unload())
-
     def verify(self, rows: torch.Tensor, problems: list[Problem]) -> list[float]:
         """Takes one problem a row."""
-        texts = self.tokenizer.batch_decode(rows[:, -self.completion_length :])
-        return verifier(texts, [problem["reference"] for problem in problems])
+        texts = self.tokenizer.batch_decode(rows[:, -self.task.wanted :])
+        return verifier(texts, [problem["solution"] for problem in problems])
 
     def sample(self, problems: list[Problem], each: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Rows of prompt and completion at temperature 1, and the verifier's verdicts."""
         rows = Prefixes(self.model, ADAPTER, self.prompts(problems))
         rows.branch(each)
-        rows.sample(self.completion_length)
+        rows.sample(self.task.wanted)
         repeated = [problem for problem in problems for _ in range(each)]
         return rows.ids, torch.tensor(self.verify(rows.ids, repeated))
 
     def accuracy(self, seed: int, prompts: int) -> float:
-        """The share of right samples, on words that no training has seen."""
+        """The share of right samples, on prompts that no training has seen."""
         torch.manual_seed(seed)
-        return self.sample(self.task.problems(prompts, seed, held_out=True), 4)[1].mean().item()
+        return self.sample(self.task.problems(prompts, seed), 4)[1].mean().item()

@@ -16,7 +16,7 @@ class Protocol:
     steps: int = 20
     prompts_per_step: int = 2
     group_size: int = 8
-    rates: Sequence[float] = (1e-4, 3e-4, 1e-3)
+    rates: Sequence[float] = (3e-4, 1e-3, 3e-3)
     seeds: int = 3
     held_out_prompts: int = 100
 

@@ -7,7 +7,7 @@ import torch
 
 from .forest import Forest, Sampling
 from .judge import Judge
-from .policy import TEST, Policy, descend, optimizer_of
+from .policy import TEST, Descent, Policy
 from .protocol import Protocol, by_name, spread, table
 
 
@@ -16,13 +16,13 @@ class Pruning:
         self.student, self.protocol, self.judge = student, protocol, judge
 
     def judge_quality(self) -> str:
-        aurocs = self.judge.auroc_by_hop(self.protocol.held_out_prompts)
-        heads = [f"After hop {hop}" for hop in range(1, len(aurocs) + 1)]
+        aurocs = self.judge.auroc_by_token(self.protocol.held_out_prompts)
+        heads = [f"After token {k}" for k in range(1, len(aurocs) + 1)]
         return table(["The judge", *heads], [["AUROC", *(f"{each:.2f}" for each in aurocs)]])
 
     def search(self, sampling: Sampling, seed: int) -> dict[str, float]:
         torch.manual_seed(seed)
-        problems = self.student.task.problems(self.protocol.held_out_prompts, TEST, held_out=True)
+        problems = self.student.task.problems(self.protocol.held_out_prompts, TEST)
         return Forest(self.judge, problems, sampling).figures()
 
     def tokens(self) -> str:
@@ -38,12 +38,12 @@ class Pruning:
     def train(self, sampling: Sampling, rate: float, seed: int) -> tuple[Policy, dict[str, float]]:
         policy, plan = self.student.with_adapter(seed), self.protocol
         judge = Judge(policy, self.judge.weights())
-        optimizer = optimizer_of(policy.model, rate)
+        descent = Descent(policy.model, rate, plan.steps)
         problems = policy.task.problems(plan.steps * plan.prompts_per_step, seed)
         sampled = 0.0
         for step in range(plan.steps):
             forest = Forest(judge, problems[step :: plan.steps], sampling)
-            descend(optimizer, forest.loss())
+            descent.step(forest.loss())
             sampled += forest.figures()["sampled"] / plan.steps
         return policy, {"sampled": sampled}
 

@@ -11,7 +11,7 @@
 
 #include "experiment.hpp"
 
-namespace training {
+namespace training::control {
 namespace {
 
 using namespace calibrant;
@@ -76,13 +76,13 @@ struct walks {
       };
       progress.push_back(verdict(static_cast<double>(position - window_start) / (2 * window)));
       healthy.push_back(verdict(sprinted ? 0.1 : 1));
-      windows.begin.push_back(index_t{(step - 1) / window} * window);
-      windows.end.push_back(step);
+      windows.turn_begin.push_back(index_t{(step - 1) / window} * window);
+      windows.turn_end.push_back(step);
       window_start = position;
       sprinted = false;
     }
     taken.end_row();
-    windows.offsets.push_back(static_cast<index_t>(progress.size()));
+    windows.turn_offsets.push_back(static_cast<index_t>(progress.size()));
     bootstrap.push_back(over ? 0 : critic[static_cast<std::size_t>(position)]);
   }
 };
@@ -102,8 +102,8 @@ history train(const trial& run) {
     if (run.method == progress_only) std::ranges::fill(done.healthy, 1);
     numbers rewards(done.outcomes.size());
     const batch verdicts(
-        column::offsets = done.taken.offsets, column::turn_offsets = done.windows.offsets,
-        column::turn_begin = done.windows.begin, column::turn_end = done.windows.end,
+        column::offsets = done.taken.offsets, column::turn_offsets = done.windows.turn_offsets,
+        column::turn_begin = done.windows.turn_begin, column::turn_end = done.windows.turn_end,
         column::progress = done.progress, column::healthy = done.healthy);
     pipeline(reward::window_progress{})(on(), verdicts, rewards).get();
 
@@ -132,7 +132,7 @@ history train(const trial& run) {
 
 }  // namespace
 
-experiment control_experiment() {
+experiment define() {
   return {"control",
           "A small control task",
           "Reach position 12 within 24 steps, by −2, 0, +1, or a sprint of +3 that ends the "
@@ -149,4 +149,4 @@ experiment control_experiment() {
           1};
 }
 
-}  // namespace training
+}  // namespace training::control

@@ -34,13 +34,27 @@ struct experiment {
   std::size_t drawn = 0;
 };
 
-std::vector<experiment> teacher_experiments();
-std::vector<experiment> word_experiments();
-experiment no_verifier_experiment();
-experiment gamed_judge_experiment();
-experiment tampering_experiment();
-experiment tree_experiment();
-experiment control_experiment();
+namespace teacher {
+std::vector<experiment> define();
+}
+namespace words {
+std::vector<experiment> define();
+}
+namespace no_verifier {
+experiment define();
+}
+namespace gamed_judge {
+experiment define();
+}
+namespace tampering {
+experiment define();
+}
+namespace tree_search {
+experiment define();
+}
+namespace control {
+experiment define();
+}
 
 inline constexpr int group_size = 8;
 

@@ -6,7 +6,7 @@
 
 #include "sequences.hpp"
 
-namespace training {
+namespace training::gamed_judge {
 namespace {
 
 using namespace calibrant;
@@ -60,7 +60,7 @@ history train(const trial& run) {
 
 }  // namespace
 
-experiment gamed_judge_experiment() {
+experiment define() {
   return {"gamed-judge",
           "A judge that can be gamed",
           "Sequences of three tokens. The judge likes right tokens, but likes one wrong token, "
@@ -74,4 +74,4 @@ experiment gamed_judge_experiment() {
           train};
 }
 
-}  // namespace training
+}  // namespace training::gamed_judge

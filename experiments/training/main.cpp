@@ -11,10 +11,10 @@ namespace training {
 namespace {
 
 std::vector<experiment> all_experiments() {
-  std::vector<experiment> all = teacher_experiments();
-  for (const experiment& each : word_experiments()) all.push_back(each);
-  all.insert(all.end(), {no_verifier_experiment(), gamed_judge_experiment(), tampering_experiment(),
-                         tree_experiment(), control_experiment()});
+  std::vector<experiment> all = teacher::define();
+  for (const experiment& each : words::define()) all.push_back(each);
+  all.insert(all.end(), {no_verifier::define(), gamed_judge::define(), tampering::define(),
+                         tree_search::define(), control::define()});
   return all;
 }
 

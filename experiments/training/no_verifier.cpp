@@ -5,7 +5,7 @@
 
 #include "sequences.hpp"
 
-namespace training {
+namespace training::no_verifier {
 namespace {
 
 using namespace calibrant;
@@ -56,7 +56,7 @@ history train(const trial& run) {
 
 }  // namespace
 
-experiment no_verifier_experiment() {
+experiment define() {
   return {"no-verifier",
           "No verifier",
           "The teacher's task, with no verifier in training. Each token of a reference answer has "
@@ -72,4 +72,4 @@ experiment no_verifier_experiment() {
           2};
 }
 
-}  // namespace training
+}  // namespace training::no_verifier

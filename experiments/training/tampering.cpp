@@ -5,7 +5,7 @@
 
 #include "sequences.hpp"
 
-namespace training {
+namespace training::tampering {
 namespace {
 
 using namespace calibrant;
@@ -66,7 +66,7 @@ history train(const trial& run) {
 
 }  // namespace
 
-experiment tampering_experiment() {
+experiment define() {
   return {"tampering",
           "An agent that can tamper with its tests",
           "Each of five turns can pass one more test, or tamper, which passes all; 24% of episodes "
@@ -82,4 +82,4 @@ experiment tampering_experiment() {
           1};
 }
 
-}  // namespace training
+}  // namespace training::tampering

@@ -6,7 +6,7 @@
 
 #include "sequences.hpp"
 
-namespace training {
+namespace training::teacher {
 namespace {
 
 using namespace calibrant;
@@ -103,7 +103,7 @@ history train(const trial& run, const setting& given) {
 
 }  // namespace
 
-std::vector<experiment> teacher_experiments() {
+std::vector<experiment> define() {
   const std::vector<std::string> methods{"GRPO",
                                          "DAPO filter",
                                          "Uncalibrated teacher",
@@ -143,4 +143,4 @@ std::vector<experiment> teacher_experiments() {
            3}};
 }
 
-}  // namespace training
+}  // namespace training::teacher

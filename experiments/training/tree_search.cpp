@@ -5,7 +5,7 @@
 
 #include "sequences.hpp"
 
-namespace training {
+namespace training::tree_search {
 namespace {
 
 using namespace calibrant;
@@ -46,7 +46,7 @@ struct forest {
                                ? tree::verdict{belief, 0.45 * belief}
                                : tree::verdict{0.1 * from.depth, 0.45 * roll.uniform(), 1, 0, 0});
       }
-      const index_t first = nodes.expand(open.empty() ? nodes.top : open[0], verdicts);
+      const index_t first = nodes.expand(open.empty() ? tree::top : open[0], verdicts);
       for (auto node = static_cast<std::size_t>(first);
            from.depth + 1 == task.length && node < places.size(); ++node) {
         nodes.finish(static_cast<index_t>(node), places[node].right ? 1 : 0);
@@ -92,7 +92,7 @@ history train(const trial& run) {
 
 }  // namespace
 
-experiment tree_experiment() {
+experiment define() {
   return {"trees",
           "Tree search",
           "The teacher's task, with 40 sampled tokens a prompt for every method. An expansion "
@@ -108,4 +108,4 @@ experiment tree_experiment() {
           1};
 }
 
-}  // namespace training
+}  // namespace training::tree_search

@@ -11,7 +11,7 @@
 
 #include "experiment.hpp"
 
-namespace training {
+namespace training::words {
 namespace {
 
 using namespace calibrant;
@@ -166,7 +166,7 @@ history train(const trial& run, const setting& given) {
 
 }  // namespace
 
-std::vector<experiment> word_experiments() {
+std::vector<experiment> define() {
   const std::vector<std::string> measures{"Accuracy", "Coverage", "Width"};
   return {{"words",
            "Range-GRPO's word task",
@@ -203,4 +203,4 @@ std::vector<experiment> word_experiments() {
            3}};
 }
 
-}  // namespace training
+}  // namespace training::words

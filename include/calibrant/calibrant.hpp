@@ -29,8 +29,9 @@
 #include <calibrant/calibrate/expertise.hpp>
 #include <calibrant/calibrate/interval_point.hpp>
 #include <calibrant/calibrate/length_term.hpp>
+#include <calibrant/calibrate/log_odds_line.hpp>
+#include <calibrant/calibrate/monotone.hpp>
 #include <calibrant/calibrate/potential_shaping.hpp>
-#include <calibrant/calibrate/recalibrated.hpp>
 #include <calibrant/calibrate/reliability_product.hpp>
 #include <calibrant/calibrate/return_scale.hpp>
 #include <calibrant/filter/rewards_differ.hpp>
@@ -62,6 +63,7 @@
 #include <calibrant/reward/judge_interval.hpp>
 #include <calibrant/reward/judge_reply.hpp>
 #include <calibrant/reward/judged_outcome.hpp>
+#include <calibrant/reward/partial_score.hpp>
 #include <calibrant/reward/reference_probability.hpp>
 #include <calibrant/reward/rubric.hpp>
 #include <calibrant/reward/scorer.hpp>

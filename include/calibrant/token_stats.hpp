@@ -32,7 +32,7 @@ struct token_stats {
     const detail::logit_arguments given(typename Backend::space{}, detail::given::logits = logits,
                                         detail::given::tokens = tokens, named...);
     const index_t length = columns_of(given);
-    const bool sharded = vocabulary > 0 && on.runtime().joined != nullptr;
+    const bool sharded = vocabulary > 0 && detail::access::runtime(on).joined != nullptr;
     if (place(length).total != length && !sharded) {
       detail::fail("the logits hold ", length, " of the vocabulary's ", vocabulary,
                    " entries; for a shard use partial, merge and finish, or `across`");

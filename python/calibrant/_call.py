@@ -47,12 +47,12 @@ class Result:
     confidence: Array = None
     kept: Array = None
 
-    def after(self, *earlier: "Result") -> "Result":
-        """Puts the diagnostics of earlier stages before these, and returns this result."""
-        for stage in reversed(earlier):
-            self.diagnostics = stage.diagnostics | self.diagnostics
-            self.counts = stage.counts | self.counts
-        return self
+
+def chained(earlier: Result, later: Result) -> Result:
+    """The later stage's result, with the diagnostics of both."""
+    later.diagnostics = earlier.diagnostics | later.diagnostics
+    later.counts = earlier.counts | later.counts
+    return later
 
 
 def set_threads(count: int) -> None:

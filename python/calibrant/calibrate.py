@@ -4,7 +4,7 @@ import math
 
 from . import _native
 from ._arrays import Array, Groups
-from ._call import Result, call
+from ._call import Result, call, chained
 from ._episodes import zeros_like
 from ._state import Stateful, native_of
 from .fit import CalibrationSet, MonotoneCurve
@@ -44,9 +44,9 @@ def reliability_product(
                 "offsets": offsets,
                 **own,
             }
-            result = call(
-                name, _TOKENS, columns, shaped="token_rewards", vocabulary=vocabulary
-            ).after(result)
+            result = chained(
+                result, call(name, _TOKENS, columns, shaped="token_rewards", vocabulary=vocabulary)
+            )
     if not result.diagnostics:
         raise TypeError("give the columns of at least one factor")
     return result

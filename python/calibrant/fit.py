@@ -106,10 +106,10 @@ def isotonic(score: Array, label: Array, weight: Array = None) -> MonotoneCurve:
     )
 
 
-def split_by_prompt(prompts: Array, share: float = 0.5, seed: int = 0) -> Array:
+def split_by_prompt(groups: Array, share: float = 0.5, seed: int = 0) -> Array:
     """A NumPy mask of the rollouts of a random share of the prompts."""
     return np.array(
-        _native.split_by_prompt(in_numpy("prompts", numbered(prompts), "int64"), share, seed)
+        _native.split_by_prompt(in_numpy("groups", numbered(groups), "int64"), share, seed)
     )
 
 
@@ -176,7 +176,7 @@ class RangeJudge(Stateful):
 
     def __init__(
         self,
-        prompts: Array,
+        groups: Array,
         state: Array,
         reward: Array,
         *,
@@ -192,7 +192,7 @@ class RangeJudge(Stateful):
         seed: int = 0,
     ) -> None:
         self._native = self._kind.fit(
-            in_numpy("prompts", numbered(prompts), "int64"),
+            in_numpy("groups", numbered(groups), "int64"),
             *_numbers(state=state, reward=reward),
             _scale(lowest, highest, normalizer, floor),
             choice("scorer", scorer, ("logistic", "ridge")),

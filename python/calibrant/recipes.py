@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from . import advantage
 from . import reward as sources
 from ._arrays import Array, Groups
-from ._call import Result, call
+from ._call import Result, call, chained
 from ._state import native_of
 from .advantage import label_budget
 from .fit import CalibrationSet
@@ -166,7 +166,7 @@ def reinforce_plus_plus(
 ) -> Result:
     """Whitened discounted returns. Also gives the `returns` themselves."""
     returns = advantage.discounted_return(token_rewards, mask=mask, offsets=offsets, gamma=gamma)
-    result = advantage.whiten(returns.advantages, mask, offsets=offsets).after(returns)
+    result = chained(returns, advantage.whiten(returns.advantages, mask, offsets=offsets))
     result.returns = returns.advantages
     return result
 
@@ -200,4 +200,4 @@ def gdpo(
 
 def _whitened(by_rollout: Result, mask: Array, offsets: Array) -> Result:
     by_token = advantage.broadcast(by_rollout.advantages, mask, offsets=offsets).advantages
-    return advantage.whiten(by_token, mask, offsets=offsets).after(by_rollout)
+    return chained(by_rollout, advantage.whiten(by_token, mask, offsets=offsets))

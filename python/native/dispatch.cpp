@@ -43,7 +43,7 @@ methods::methods(std::initializer_list<std::pair<const char*, method>> added) no
 
 diagnostics run(const std::string& name, const request& asked) {
   workspace& kept = workspace_for(asked);
-  kept.on.runtime().joined = asked.joined;
+  detail::access::runtime(kept.on).joined = asked.joined;
   return registry().at(name)(job(kept.on, kept.groups, asked));
 }
 

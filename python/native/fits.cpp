@@ -1,6 +1,7 @@
 // The fitted models. A method that would change one returns a changed copy.
 #include <calibrant/calibrate/conformal_cutoffs.hpp>
 #include <calibrant/fit/distil.hpp>
+#include <calibrant/fit/isotonic.hpp>
 #include <calibrant/fit/online_judge.hpp>
 #include <calibrant/fit/range_judge.hpp>
 
@@ -118,11 +119,11 @@ void bind_conformal(nb::module_& module) {
   bind_state<judge>(module, "RangeJudge")
       .def_static(
           "fit",
-          [](const integers& prompts, const numbers& states, const numbers& rewards,
+          [](const integers& groups, const numbers& states, const numbers& rewards,
              const scale_tuple& scale, int scorer, int ratio, double scorer_share, double penalty,
              double smoothing, std::uint64_t seed) {
             return judge(
-                seen(prompts), seen(states), seen(rewards),
+                seen(groups), seen(states), seen(rewards),
                 {scale_of(scale), static_cast<fit::scorer_method>(scorer),
                  static_cast<fit::ratio_method>(ratio), scorer_share, penalty, smoothing, seed});
           },
@@ -144,8 +145,8 @@ void bind_conformal(nb::module_& module) {
            })
       .def("calibration", &judge::calibration);
 
-  module.def("split_by_prompt", [](const integers& prompts, double share, std::uint64_t seed) {
-    return fit::split_by_prompt(seen(prompts), share, seed);
+  module.def("split_by_prompt", [](const integers& groups, double share, std::uint64_t seed) {
+    return fit::split_by_prompt(seen(groups), share, seed);
   });
 }
 
@@ -164,7 +165,7 @@ void bind_online(nb::module_& module) {
                   })
       .def("score_then_learn", score_then_learn<fit::online_recalibration>)
       .def("line", [](const fit::online_recalibration& judge) {
-        const calibrate::log_odds_line line = judge.calibrator();
+        const calibrate::log_odds_line line = judge.line();
         return std::tuple(line.slope, line.intercept, line.margin);
       });
 }

@@ -39,7 +39,7 @@ class python_ranks {
   nb::callable all_gather_;
 
  public:
-  detail::peers others;
+  detail::exchanges others;
 };
 
 /// `held` keeps the memory alive. Python has put every array on the request's device.

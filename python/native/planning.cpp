@@ -66,7 +66,8 @@ void bind_judges(nb::module_& module) {
              [](const std::vector<double>& logprobs) { return reward::top_k_entropy(logprobs); });
   module.def("cut_windows", [](const numbers& done, index_t length) {
     const judge::windows cut = unlocked([&] { return judge::cut_windows(seen(done), length); });
-    return std::vector{to_numpy(cut.offsets), to_numpy(cut.begin), to_numpy(cut.end)};
+    return std::vector{to_numpy(cut.turn_offsets), to_numpy(cut.turn_begin),
+                       to_numpy(cut.turn_end)};
   });
 }
 
@@ -78,8 +79,9 @@ void bind_trees(nb::module_& module) {
       });
   module.def("lay_out", [](const integers& parents, const integers& lengths) {
     const tree::paths laid = unlocked([&] { return tree::lay_out(seen(parents), seen(lengths)); });
-    return std::vector{to_numpy(laid.leaves), to_numpy(laid.first_trained), to_numpy(laid.offsets),
-                       to_numpy(laid.begin),  to_numpy(laid.end),           to_numpy(laid.nodes)};
+    return std::vector{to_numpy(laid.leaves),       to_numpy(laid.first_trained),
+                       to_numpy(laid.turn_offsets), to_numpy(laid.turn_begin),
+                       to_numpy(laid.turn_end),     to_numpy(laid.turn_node)};
   });
   using verdict = std::tuple<double, double, double, double, double>;
   nb::class_<tree::search>(module, "Search")

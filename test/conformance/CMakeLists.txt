@@ -1,8 +1,8 @@
 set(cases
   groups.cpp interval_policies.cpp intervals.cpp judge_policies.cpp judges.cpp main.cpp metrics.cpp
   ranks.cpp rollout_policies.cpp turns.cpp
-  logits_accuracy.cpp logits_edges.cpp objective.cpp own_policies.cpp scans.cpp teacher_policies.cpp
-  token_policies.cpp trac.cpp trainer_policies.cpp turn_policies.cpp)
+  logits_accuracy.cpp logits_edges.cpp long_rows.cpp objective.cpp own_policies.cpp scans.cpp
+  teacher_policies.cpp token_policies.cpp trac.cpp trainer_policies.cpp turn_policies.cpp)
 list(TRANSFORM cases PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(conformance_cases ${cases} PARENT_SCOPE)
 
@@ -12,6 +12,7 @@ set(CALIBRANT_CASES_PER_UNIT 1 CACHE STRING
 
 add_library(conformance_reference STATIC
   interval_reference.cpp judge_reference.cpp reference.cpp sample.cpp)
+set_target_properties(conformance_reference PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(conformance_reference PRIVATE calibrant_development)
 
 # Builds the cases for one back end, and adds a test for each of its variants. Each unit includes
@@ -28,6 +29,7 @@ function(conformance_suite backend rig extension)
     file(CONFIGURE OUTPUT ${backend}_${first}.${extension} CONTENT "${content}")
   endforeach()
   calibrant_program(conformance_${backend} ${units} LINKS conformance_reference)
+  set_target_properties(conformance_${backend} PROPERTIES UNITY_BUILD OFF) # these are units already
   target_compile_definitions(conformance_${backend} PRIVATE CONFORMANCE_RIG="rigs/${rig}")
   foreach(variant IN LISTS suite_VARIANTS)
     add_test(NAME conformance.${variant} COMMAND conformance_${backend} ${variant})

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <calibrant/core/adapter.hpp>
+#include <calibrant/detail/access.hpp>
 
 #include CONFORMANCE_RIG
 
@@ -78,7 +79,7 @@ class test_rig {
   }
 
   void* keep(const void* source, std::size_t bytes) {
-    buffers_.push_back(on.runtime().make_buffer(bytes));
+    buffers_.push_back(detail::access::runtime(on).make_buffer(bytes));
     if (bytes > 0) copy_bytes(on, buffers_.back().data(), source, bytes);
     return buffers_.back().data();
   }

@@ -1,7 +1,8 @@
 // The judge's sources, calibrators and estimators for whole rollouts, against their references.
 #include <calibrant/advantage/siblings.hpp>
 #include <calibrant/calibrate/length_term.hpp>
-#include <calibrant/calibrate/recalibrated.hpp>
+#include <calibrant/calibrate/log_odds_line.hpp>
+#include <calibrant/calibrate/monotone.hpp>
 #include <calibrant/recipes/judged.hpp>
 #include <calibrant/reward/judge_reply.hpp>
 #include <calibrant/reward/rubric.hpp>

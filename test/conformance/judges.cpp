@@ -6,6 +6,7 @@
 #include <calibrant/judge/pick_labels.hpp>
 #include <calibrant/recipes/judged.hpp>
 #include <calibrant/reward/judge_reply.hpp>
+#include <calibrant/reward/partial_score.hpp>
 
 #include "harness.hpp"
 

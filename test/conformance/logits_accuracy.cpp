@@ -13,7 +13,7 @@ constexpr tolerance gradient_tolerance{2e-6, std::is_same_v<T, float>     ? 2e-5
                                              : std::is_same_v<T, float16> ? 0x1p-11 + 2e-5
                                                                           : 0x1p-8 + 2e-5};
 
-enum class shape_of_row { flat, wide, peaked, rising, falling, offset, sparse, count };
+enum class shape_of_row { flat, wide, peaked, rising, falling, offset, sparse, steep, count };
 
 numbers make_row(shape_of_row kind, std::size_t length, std::mt19937& engine) {
   numbers row(length);
@@ -26,7 +26,8 @@ numbers make_row(shape_of_row kind, std::size_t length, std::mt19937& engine) {
                               ramp + noise,
                               noise - ramp,
                               8 * noise - 30000,
-                              v % 97 == length % 97 / 2 ? 3 * noise : -inf};
+                              v % 97 == length % 97 / 2 ? 3 * noise : -inf,
+                              3.5 * (noise - ramp)};
     row[v] = by_kind[static_cast<int>(kind)];
   }
   return row;
@@ -160,7 +161,7 @@ LARGE_CASE("the last of 14,136 x 151,936 logits is right") {
   const index_t rows = 14136;
   const index_t length = 151936;
   const auto row_bytes = static_cast<std::size_t>(length) * sizeof(bfloat16);
-  const auto memory = rig.on.runtime().make_buffer(rows * row_bytes);
+  const auto memory = detail::access::runtime(rig.on).make_buffer(rows * row_bytes);
   const array_of<bfloat16> logits(reinterpret_cast<bfloat16*>(memory.data()), {rows, length});
   std::vector<bfloat16> row(length, bfloat16(0.0F));
   for (index_t i = 0; i < rows; ++i) {

@@ -58,7 +58,7 @@ void check(test_rig& rig, kl_estimator kl, aggregation how, const reference::los
                                     .kl_weight = same.kl_weight,
                                     .kl = kl,
                                     .aggregate = how,
-                                    .normalizer = 50};
+                                    .divisor = 50};
   for (const rollouts& rows : samples()) {
     const double wanted = reference::loss(rows, same);
     expect_near({run<float>(rig, settings, rows).loss}, {wanted}, rounding_of<float>);
@@ -94,7 +94,7 @@ CASE("the objective with k1 and the token mean") {
   check(rig, kl_estimator::k1, aggregation::token_mean, {0.2, 0.2, 0.01, 0.5, 1, 0});
 }
 
-CASE("the objective with k2 and a constant normalizer") {
+CASE("the objective with k2 and a constant divisor") {
   check(rig, kl_estimator::k2, aggregation::constant, {0.1, 0.3, 0.2, 0.1, 2, 50});
 }
 

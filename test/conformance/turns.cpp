@@ -44,11 +44,11 @@ numbers by_node(test_rig& rig, const numbers& parents, const numbers& values,
 
 /// Rows of four tokens.
 numbers along(test_rig& rig, const tree::paths& laid, const numbers& of_nodes) {
-  const auto advantages = rig.blank<double>({laid.offsets.size() - 1, 4});
-  const batch data(column::turn_offsets = rig.put<int>(laid.offsets),
-                   column::turn_begin = rig.put<int>(laid.begin),
-                   column::turn_end = rig.put<int>(laid.end),
-                   column::turn_node = rig.put<int>(laid.nodes),
+  const auto advantages = rig.blank<double>({laid.turn_offsets.size() - 1, 4});
+  const batch data(column::turn_offsets = rig.put<int>(laid.turn_offsets),
+                   column::turn_begin = rig.put<int>(laid.turn_begin),
+                   column::turn_end = rig.put<int>(laid.turn_end),
+                   column::turn_node = rig.put<int>(laid.turn_node),
                    column::node_advantages = rig.put<double>(of_nodes));
   pipeline(advantage::of_nodes{}, advantage::onto_tokens{})(rig.on, data, advantages).get();
   return rig.get(advantages);

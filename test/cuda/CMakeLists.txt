@@ -4,6 +4,11 @@ conformance_suite(cuda cuda.cuh cu VARIANTS cuda
 calibrant_program(two_compilers ../link/first.cpp linked.cu)
 add_test(NAME build.two_compilers COMMAND two_compilers)
 
+find_package(Python3 3.10 COMPONENTS Interpreter)
+if(CALIBRANT_BUILD_CHECKS AND Python3_FOUND)
+  include(../manual/snippets.cmake)
+  manual_program(cuda cu)
+endif()
 if(CALIBRANT_BUILD_CHECKS)
   add_misuse_tests(cuda ${CMAKE_CUDA_COMPILER} misuse.cu "-c;-o;${CMAKE_CURRENT_BINARY_DIR}/misuse.o")
 endif()

@@ -16,7 +16,7 @@ if card=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader --id=0 2>/dev
 fi
 command -v ninja >/dev/null || options+=(-G "Unix Makefiles")
 cmake -S "$root" --preset gpu -B "$directory" --log-level=WARNING "${options[@]}" \
-  -DCALIBRANT_CASES_PER_UNIT=$((20 / cores + 1))
+  -DCALIBRANT_CASES_PER_UNIT=$((22 / cores + (22 % cores > 0)))
 cmake --build "$directory" --parallel "$cores"
 
 suite=$directory/bin/conformance_cuda
@@ -26,6 +26,8 @@ suite=$directory/bin/conformance_cuda
   echo "The CUDA back end was built, but nothing ran: there is no GPU."
   exit 0
 }
+
+[[ ! -x $directory/bin/manual_cuda ]] || "$directory/bin/manual_cuda"
 
 # The sanitizer holds streams up and some sandboxes refuse it, so only what it finds is a failure.
 if command -v compute-sanitizer >/dev/null; then

@@ -21,7 +21,8 @@ class Files(ProgramTest):
             "1.0 for an integer": CLEAN.replace('"group": 1,', '"group": 1.0,', 1),
             "booleans": CLEAN.replace(": 1}", ": true}").replace(": 0}", ": false}"),
             "unknown fields": as_lines([ignored | line for line in ROLLOUTS]),
-            "deep unknown field": CLEAN.replace("}", ', "x": ' + "[" * 10**5 + "]" * 10**5 + "}"),
+            "a line across two pieces of the file": CLEAN.replace("}", f', "x": "{"é" * 20000}"}}'),
+            "carriage returns alone": CLEAN.replace("\n", "\r"),
         }.items():
             with self.subTest(name):
                 self.assertEqual(self.results("dr_grpo", text), [0.5, 0, -0.5])
@@ -62,3 +63,5 @@ class Files(ProgramTest):
 
     def test_a_message_cannot_steer_the_terminal(self):
         self.assert_refused(r"field \x1b[2J\x9b:", "grpo", r'{"\u001b[2J\u009b": }')
+        self.assert_refused(r"field a\u202eb:", "grpo", r'{"a\u202eb": }')
+        self.assert_refused(r"no recipe named \x9b2J", b"\x9b2J", CLEAN)

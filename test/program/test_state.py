@@ -1,6 +1,9 @@
 """--state: exact from call to call, and never lost to a failure."""
 
+import functools
 import math
+import resource
+import signal
 import struct
 import subprocess
 import zlib
@@ -99,3 +102,20 @@ class State(ProgramTest):
         self.assertEqual(advantages("rlpr", step(0.5), *self.option).returncode, 0)
         self.assertEqual(real.read_bytes(), spread_state(1, 0, 0, 0, 0))
         self.assertEqual(real.stat().st_mode & 0o777, 0o640)
+
+    def test_a_kill_while_it_writes_leaves_the_old_state_whole(self):
+        good = spread_state(3, 0, 0, 0, 0)
+        self.state.write_bytes(good)
+        lines = self.file(step(*[0.5] * 2000))
+        command = [PROGRAMS / "advantages", "--recipe", "rlpr", *self.option, lines]
+        for size in (0, 40):  # the kernel kills it at this byte of the new state
+            limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size, size))
+            done = subprocess.run(command, capture_output=True, preexec_fn=limit, check=False)
+            self.assertEqual(done.returncode, -signal.SIGXFSZ)
+            self.assertEqual(self.state.read_bytes(), good)
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as running:
+            running.stdout.read(1)  # the new state is on disk, and the results fill the pipe
+            running.kill()
+        self.assertEqual(self.state.read_bytes(), good)
+        self.results("rlpr", step(0.5), *self.option)
+        self.assertEqual(self.state.read_bytes(), spread_state(4, 0, 0, 0, 0))

@@ -18,7 +18,7 @@ CASES = [(n, percent) for n in (19, 20, 99, 250, 999) for percent in (10, 25, 70
 def our_cutoff(tmp_path, errors, alpha):
     calibration = tmp_path / "calibration.jsonl"
     calibration.write_text(json.dumps([{"prediction": 0, "reward": error} for error in errors]))
-    settings = [f"alpha={alpha}", "normalize=0", "lowest=-8", "highest=8"]
+    settings = [f"alpha={alpha}", "normalizer=none", "lowest=-8", "highest=8"]
     command = [PROGRAM, "--recipe", "range", "--calibration", calibration, "-"]
     command += [word for setting in settings for word in ("--set", setting)]
     return json.loads(subprocess.check_output(command, input=b'{"group":0,"prediction":0}'))[

@@ -15,16 +15,16 @@ from language.policy import TEST, Policy
 from language.prefixes import Prefixes
 from language.protocol import Protocol
 from language.pruning import Pruning
-from language.task import CUE, Task, verifier
+from language.task import Task, verifier
 
 WORDS = ["cup", "pen", "hat", "bed"]
-TASK = Task(WORDS, WORDS, pairs=2, hops=2)
+TASK = Task(WORDS, given=1, wanted=3)
 PLAN = Protocol(steps=20, prompts_per_step=4, rates=[5e-3], seeds=1)
 
 
 def pretrained(folder, slips):
-    """Has read solutions in which the share `slips` of the hops are random."""
-    pieces = ["<end>", ",", ".", ":", " Answer", " yes", " no", *(f" {word}" for word in WORDS)]
+    """Has read solutions in which the share `slips` of the completions are random."""
+    pieces = ["<end>", ".", " yes", " no", *(f" {word}" for word in WORDS)]
     core = Tokenizer(models.WordLevel({piece: i for i, piece in enumerate(pieces)}, "<end>"))
     core.pre_tokenizer = pre_tokenizers.Split(Regex(r" \w+|."), "isolated")
     core.decoder = decoders.Fuse()
@@ -32,19 +32,25 @@ def pretrained(folder, slips):
     torch.manual_seed(0)
     dice = random.Random(0)
     sizes = {"n_positions": 32, "n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.15}
-    model = GPT2LMHeadModel(GPT2Config(vocab_size=len(pieces), bos_token_id=0, eos_token_id=0, **sizes)).eval()
+    model = GPT2LMHeadModel(
+        GPT2Config(vocab_size=len(pieces), bos_token_id=0, eos_token_id=0, **sizes)
+    ).eval()
 
     def text(problem):
-        hops = problem["solution"].split()[: TASK.hops]
-        if dice.random() < slips:
-            hops = dice.choices(WORDS, k=TASK.hops)
-        return f"{problem['prompt']} {' '.join(hops)}{CUE} {hops[-1]}"
+        random_words = "".join(f" {word}" for word in dice.choices(WORDS, k=TASK.wanted))
+        written = random_words if dice.random() < slips else problem["solution"]
+        # Half of the slips are copied again, so that a draft bears on what RLPR scores after it.
+        again = (
+            random_words if dice.random() < 0.5 and written == random_words else problem["solution"]
+        )
+        return f"{problem['prompt']}{written}.{problem['prompt'].split('.')[1]}{again}"
 
     policy = Policy(model, tokenizer, TASK)
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
     for step in range(250):
         optimizer.zero_grad()
-        policy.logprobs(policy.encode(map(text, TASK.problems(32, step)))).mean().neg().backward()
+        rows = policy.encode(map(text, TASK.problems(32, step)))
+        model(rows, labels=rows).loss.backward()
         optimizer.step()
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
@@ -65,8 +71,9 @@ def student(folder):
 
 
 @pytest.fixture(scope="module")
-def comparison(student):
-    return Comparison(student, student.warm_started(40, rate=1e-2), PLAN)
+def comparison(student, tmp_path_factory):
+    teacher = Policy.load(pretrained(tmp_path_factory.mktemp("teacher"), slips=0.1), TASK)
+    return Comparison(student, teacher, PLAN)
 
 
 @pytest.fixture(scope="module")
@@ -76,15 +83,11 @@ def pruning(student):
     return Pruning(student, PLAN, judge)
 
 
-def test_the_solution_follows_the_pairs():
+def test_the_solution_finishes_the_list():
     for problem in Task().problems(20, 0):
-        pairs, word = problem["prompt"].split(". ")
-        after = dict(pair.split() for pair in pairs.split(","))
-        path = [word := after[word] for _ in range(3)]
-        assert problem["solution"].split() == [*path, "Answer:", word]
-        assert problem["reference"] == f" {word}"
-    texts = [" a Answer: cup.", " cup Answer: cups", " cup", " Answer: pen cup"]
-    assert verifier(texts, [" cup"] * 4) == [1, 0, 0, 0]
+        first, second = (problem["prompt"] + problem["solution"]).split(".")
+        assert first == second == problem["reference"]
+    assert verifier([" a b", " a", " a b c"], [" a b"] * 3) == [1, 0, 0]
 
 
 def test_cached_prefixes_give_the_logits_of_a_whole_pass(student):
@@ -95,10 +98,6 @@ def test_cached_prefixes_give_the_logits_of_a_whole_pass(student):
     torch.testing.assert_close(rows.logits(), student.model(rows.ids).logits[:, -1])
 
 
-def test_the_warm_start_teaches(comparison):
-    assert comparison.teacher.accuracy(TEST, 200) > comparison.student.accuracy(TEST, 200) + 0.2
-
-
 @pytest.mark.parametrize("name", NAMES)
 def test_the_policy_learns_through_trl(comparison, name):
     policy, seen = comparison.train(name, PLAN.rates[0], 1)
@@ -107,11 +106,11 @@ def test_the_policy_learns_through_trl(comparison, name):
 
 
 def test_the_judge_learns_and_its_pruning_saves_tokens(pruning):
-    assert pruning.judge.auroc_by_hop(200)[-1] > 0.7
+    assert pruning.judge.auroc_by_token(200)[-1] > 0.7
     flat, whole, blind, judged = (
         pruning.search(sampling, 1) for sampling in ("flat", "unpruned", "shuffled", "judged")
     )
-    assert (flat["sampled"], whole["sampled"]) == (4 * 5, 2 + 4 + 4 * 3)
+    assert (flat["sampled"], whole["sampled"]) == (8 * 3, 2 + 4 + 8)
     assert judged["sampled"] < whole["sampled"]
     assert judged["right"] > blind["right"]
 

@@ -92,3 +92,16 @@ TEST_CASE("moments merge across ranks, one of them empty") {
   CHECK_THAT((10 - total.mean) / std::sqrt(total.sample_variance() + 1e-8),
              WithinAbs(1.469694, 1e-6));
 }
+
+TEST_CASE("the exponential for probabilities is within 2 ulp in double") {
+  double worst = 0;
+  for (int step = 0; step < 200'000; ++step) {
+    const double value = step * 0.00373;
+    const double wanted = std::exp(-value);
+    const double ulp = std::nextafter(wanted, 2) - wanted;
+    worst = std::max(worst, std::abs(calibrant::detail::exp_of_minus(value) - wanted) / ulp);
+  }
+  CHECK(worst <= 2);
+  CHECK(calibrant::detail::exp_of_minus(-1.0) == 1);
+  CHECK(calibrant::detail::exp_of_minus(calibrant::math::infinity()) == 0);
+}

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include <calibrant/fit/distil.hpp>
+#include <calibrant/fit/isotonic.hpp>
 #include <calibrant/fit/online_judge.hpp>
 #include <calibrant/saved_state.hpp>
 
@@ -16,11 +17,11 @@ using numbers = std::vector<double>;
 
 const double missing = std::nan("");
 
-struct labelled {
+struct judged_stream {
   numbers judged;
   numbers labels;
 
-  labelled(int first, int end) {
+  judged_stream(int first, int end) {
     for (int i = first; i < end; ++i) {
       judged.push_back(0.55 + 0.4 * std::sin(1.3 * i));
       labels.push_back(std::abs(std::sin(7.7 * i)) < judged.back() ? 1 : 0);
@@ -31,7 +32,7 @@ struct labelled {
 }  // namespace
 
 TEST_CASE("a refit is the minimum of Brier score, log loss and the anchor") {
-  const labelled data(0, 200);
+  const judged_stream data(0, 200);
   fit::online_recalibration judge({.anchor = 0.05});
   judge.score_then_learn(data.judged, data.labels);
   const auto loss = [&](double slope, double intercept) {
@@ -42,7 +43,7 @@ TEST_CASE("a refit is the minimum of Brier score, log loss and the anchor") {
     }
     return sum / 200 + 0.05 * std::pow(slope - 1, 2);
   };
-  const auto [slope, intercept, margin] = judge.calibrator();
+  const auto [slope, intercept, margin] = judge.line();
   CHECK_THAT(loss(slope + 1e-5, intercept) - loss(slope - 1e-5, intercept), WithinAbs(0, 1e-12));
   CHECK_THAT(loss(slope, intercept + 1e-5) - loss(slope, intercept - 1e-5), WithinAbs(0, 1e-12));
   CHECK(loss(slope, intercept) < loss(1, 0) - 0.01);
@@ -63,13 +64,13 @@ TEST_CASE("only the latest labels count, and a saved judge resumes exactly") {
   fit::online_probe unbroken(1, {.window = 50});
   std::string saved = save(unbroken);
   for (const int first : {0, 30, 60}) {
-    const labelled data(first, first + 30);
+    const judged_stream data(first, first + 30);
     auto resumed = load<fit::online_probe>(saved);
     CHECK(resumed.score_then_learn(data.judged, data.labels) ==
           unbroken.score_then_learn(data.judged, data.labels));
     saved = save(resumed);
   }
-  const labelled latest(40, 90);
+  const judged_stream latest(40, 90);
   fit::online_probe fresh(1, {.window = 50});
   fresh.score_then_learn(latest.judged, latest.labels);
   CHECK(save(fresh) == saved);
@@ -77,12 +78,12 @@ TEST_CASE("only the latest labels count, and a saved judge resumes exactly") {
 
   fit::online_recalibration judge({}, 0.01);
   judge.score_then_learn(latest.judged, latest.labels);
-  CHECK(load<fit::online_recalibration>(save(judge)).calibrator().calibrate(1) ==
-        judge.calibrator().calibrate(1));
+  CHECK(load<fit::online_recalibration>(save(judge)).line().calibrate(1) ==
+        judge.line().calibrate(1));
 }
 
 TEST_CASE("isotonic regression is the max-min of weighted means") {
-  labelled data(0, 40);
+  judged_stream data(0, 40);
   numbers weights;
   for (double& score : data.judged) {
     score = std::round(12 * score);

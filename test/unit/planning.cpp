@@ -28,9 +28,9 @@ TEST_CASE("a curriculum joins its knots, and is level beyond them") {
 TEST_CASE("no window crosses the end of an episode or a row") {
   const std::vector<int> done{0, 0, 0, 1, 0, 0, /**/ 1, 0, 0, 0, 0, 1};
   const judge::windows cut = judge::cut_windows(reshape(done, {2, 6}), 3);
-  CHECK(cut.offsets == indices{0, 3, 6});
-  CHECK(cut.begin == indices{0, 3, 4, 0, 1, 4});
-  CHECK(cut.end == indices{3, 4, 6, 1, 4, 6});
+  CHECK(cut.turn_offsets == indices{0, 3, 6});
+  CHECK(cut.turn_begin == indices{0, 3, 4, 0, 1, 4});
+  CHECK(cut.turn_end == indices{3, 4, 6, 1, 4, 6});
 }
 
 TEST_CASE("the return scale pools all batches so far, through a checkpoint") {
@@ -53,13 +53,13 @@ TEST_CASE("a search prunes by the gate, or keeps the best") {
   // The gates are 1, 0.12 / 0.45 and 0.14 / 0.45.
   const std::vector<tree::verdict> children{{.value = 0.1}, {0.9, 0.2, 0.5}, {0.5, 0.7, 0}};
   tree::search by_threshold;
-  by_threshold.expand(tree::search::top, children);
+  by_threshold.expand(tree::top, children);
   CHECK(by_threshold.select(9) == indices{2, 0});
   CHECK_THROWS_WITH(by_threshold.expand(1, children), StartsWith("node 1 cannot be expanded"));
   CHECK_THROWS_WITH(by_threshold.expand(3, children), StartsWith("node 3 is missing"));
   CHECK_THROWS_WITH(by_threshold.expand(0, {{.sound = 2}}), StartsWith("verdict::sound is 2"));
   tree::search by_rank({.keep_best = 1});
-  by_rank.expand(tree::search::top, children);
+  by_rank.expand(tree::top, children);
   CHECK(by_rank.select(9) == indices{0});
 }
 
@@ -67,8 +67,7 @@ TEST_CASE("selection weighs backed-up value against doubt and visits") {
   // Node 0 scores 0.25 · 0.2 + 0.75 · 1 + 1.25 · √2 / 2, and node 1 v + 1.25 · 0.8 · 0.5 · √2.
   for (const double value : {0.976, 0.977}) {
     tree::search nodes({.expansions = 2});
-    nodes.expand(tree::search::top,
-                 {{.value = 0.2}, {.value = value, .confidence = 0.75, .prior = 0.8}});
+    nodes.expand(tree::top, {{.value = 0.2}, {.value = value, .confidence = 0.75, .prior = 0.8}});
     const index_t leaf = nodes.expand(0, {{}, {}});
     nodes.finish(leaf, 1);
     nodes.finish(leaf + 1, 0);
@@ -78,10 +77,10 @@ TEST_CASE("selection weighs backed-up value against doubt and visits") {
 
 TEST_CASE("a chain of a million nodes grows, selects and is laid out") {
   tree::search chain;
-  index_t last = tree::search::top;
+  index_t last = tree::top;
   for (int i = 0; i < 1'000'000; ++i) last = chain.expand(last, {{.value = 0.5}});
   CHECK(chain.select(2) == indices{999'999});
-  CHECK(tree::lay_out(chain.parents(), indices(1'000'000, 2)).end.back() == 2'000'000);
+  CHECK(tree::lay_out(chain.parents(), indices(1'000'000, 2)).turn_end.back() == 2'000'000);
 }
 
 TEST_CASE("ids become rows within each group, and bad ones are named") {

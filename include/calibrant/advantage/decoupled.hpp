@@ -42,9 +42,9 @@ namespace advantage {
 /// Published (GDPO), as verl computes it.
 class decoupled {
  public:
-  explicit decoupled(const detail::weight_list& weights, const grpo& estimator = {})
+  explicit decoupled(const weight_list& weights, const grpo& estimator = {})
       : weights_(weights), estimator_(estimator) {
-    if (weights.size == 0) detail::fail("advantage::decoupled needs at least one weight");
+    if (weights.size() == 0) detail::fail("advantage::decoupled needs at least one weight");
     estimator.validate();
   }
 
@@ -54,12 +54,12 @@ class decoupled {
   using writes = detail::list<>;
 
   detail::rollout_signal run(auto& work, detail::no_signal /*start*/) const {
-    const auto parts = weights_.load<column::reward_parts>(work, "part");
+    const auto parts = detail::weighted_column<column::reward_parts>(work, weights_, "part");
     const double* sum = nullptr;
-    for (int k = 0; k < weights_.size; ++k) {
+    for (int k = 0; k < weights_.size(); ++k) {
       const double* const rewards = detail::map_rollouts(work, detail::pick_feature{parts, k});
       sum = detail::map_rollouts(
-          work, detail::add_part{estimator_, weights_.values[k], sum, rewards,
+          work, detail::add_part{estimator_, weights_[k], sum, rewards,
                                  detail::summarize_groups(work, detail::reward_plan{rewards}),
                                  work.add_check(detail::variance_overflow)});
     }
@@ -67,7 +67,7 @@ class decoupled {
   }
 
  private:
-  detail::weight_list weights_;
+  weight_list weights_;
   grpo estimator_;
 };
 

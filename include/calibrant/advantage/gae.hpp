@@ -4,6 +4,7 @@
 
 #include <type_traits>
 
+#include <calibrant/engine/scan.hpp>
 #include <calibrant/engine/stage.hpp>
 
 namespace calibrant {

@@ -48,7 +48,6 @@ struct correct_judge {
   group_summaries<budget_summary> groups;
   tally labelled;
   tally uncorrected;
-  check finite;
 
   CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
     const judged_rollout own = plan.load(row);
@@ -62,7 +61,6 @@ struct correct_judge {
       advantage += (all.judges.count - 1) / (all.residuals.count - 1) *
                    (own.label - own.judge - all.residuals.mean);
     }
-    if (!math::is_finite(advantage)) finite.report(row, 0, cause_of(advantage));
     return advantage;
   }
 };
@@ -84,12 +82,10 @@ struct label_budget {
   static detail::rollout_signal run(auto& work, detail::rollout_signal judged) {
     const detail::budget_plan plan{judged.values,
                                    detail::rollout_column<detail::name_of<column::label>>(work)};
-    return detail::rollout_signal{detail::map_rollouts(
-        work, detail::correct_judge{
-                  plan, detail::summarize_groups(work, plan),
-                  work.add_tally("labelled_rollouts", work.rollouts()),
-                  work.add_tally("uncorrected_groups", work.rollouts()),
-                  work.add_check({"the estimator's advantage", accepts::finite.description})})};
+    return detail::map_advantages(
+        work, detail::correct_judge{plan, detail::summarize_groups(work, plan),
+                                    work.add_tally("labelled_rollouts", work.rollouts()),
+                                    work.add_tally("uncorrected_groups", work.rollouts())});
   }
 };
 

@@ -15,7 +15,8 @@ struct onto_tokens {
   using writes = detail::list<>;
 
   static detail::stored_tokens run(auto& work, const detail::turn_signal& advantages) {
-    return detail::spread_turns(work, advantages);
+    return detail::spread_turns(
+        work, [&](const auto& /*slots*/) { return detail::signal_values{advantages.values}; });
   }
 };
 

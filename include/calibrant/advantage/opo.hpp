@@ -42,12 +42,9 @@ struct length_plan {
 struct subtract_baseline {
   const double* rewards;
   group_summaries<double> baselines;
-  check finite;
 
   CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    const double advantage = math::is_missing(rewards[row]) ? 0 : rewards[row] - baselines.of(row);
-    if (!math::is_finite(advantage)) finite.report(row, 0, cause_of(advantage));
-    return advantage;
+    return math::is_missing(rewards[row]) ? 0 : rewards[row] - baselines.of(row);
   }
 };
 
@@ -66,10 +63,8 @@ struct opo {
   static detail::rollout_signal run(auto& work, detail::rollout_signal rewards) {
     const detail::length_plan plan{rewards.values,
                                    detail::rollout_column<detail::name_of<column::length>>(work)};
-    return detail::rollout_signal{detail::map_rollouts(
-        work, detail::subtract_baseline{
-                  rewards.values, detail::summarize_groups(work, plan),
-                  work.add_check({"the estimator's advantage", accepts::finite.description})})};
+    return detail::map_advantages(
+        work, detail::subtract_baseline{rewards.values, detail::summarize_groups(work, plan)});
   }
 };
 

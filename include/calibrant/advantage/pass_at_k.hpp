@@ -16,13 +16,8 @@ struct pass_at_k {
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double advantage(double reward,
                                                        const reward_group& rewards) const {
-    int as_good = 0;
-    double second = -math::infinity();
-    for (const double other : rewards) {
-      if (other > reward || (other == reward && ++as_good > 1)) return 0;
-      if (other < reward) second = math::max(second, other);
-    }
-    if (rewards.size() == 1) return 0;
+    const double second = rewards.second_highest();
+    if (rewards.size() == 1 || reward <= second) return 0;
     return (reward - second) / (divide_by_std ? rewards.stddev() + epsilon : 1);
   }
 };

@@ -51,7 +51,8 @@ struct estimate_tree {
     for (index_t child = eldest; child >= 0; child = trees.links[child].next_sibling)
       children.add(worth[child]);
     const bool scored = !math::is_missing(rewards[row]);
-    worth[row] = eldest < 0 && scored ? rewards[row] : settings.backup(values[row], children);
+    worth[row] = eldest < 0 && scored ? rewards[row]
+                                      : detail::back_up(settings.backup, values[row], children);
     ignored.set(row, eldest >= 0 ? 1 : 0, scored);
   }
 

@@ -9,8 +9,9 @@
 #include <calibrant/backend/cpu/team.hpp>
 #include <calibrant/backend/cpu/thread_pool.hpp>
 #include <calibrant/core/result.hpp>
+#include <calibrant/detail/access.hpp>
 #include <calibrant/detail/arena.hpp>
-#include <calibrant/ranks/collective.hpp>
+#include <calibrant/detail/peers.hpp>
 
 namespace calibrant {
 namespace backend {
@@ -46,6 +47,7 @@ class cpu_runtime : public joinable {
  public:
   using buffer = host_buffer;
   static constexpr index_t logit_slice_length = 32768;
+  static constexpr index_t scan_part_length = 131072;
 
   struct receipt {
     report outcome;
@@ -56,6 +58,7 @@ class cpu_runtime : public joinable {
       : settings_(settings), pool_(settings.threads) {
     check_setting("cpu_settings::threads", settings.threads, accepts::non_negative);
     check_setting("cpu_settings::grain", static_cast<double>(settings.grain), accepts::positive);
+    check_arithmetic();
     if (!available(settings.isa)) {
       fail("cpu_settings::isa is ", name(settings.isa), ", which this processor lacks");
     }
@@ -77,18 +80,15 @@ class cpu_runtime : public joinable {
     std::memcpy(to, from, bytes);
   }
   static void download(void* to, const void* from, std::size_t bytes) { upload(to, from, bytes); }
-  void* scratch(std::size_t bytes) { return arena_.take(bytes, make_buffer); }
+  __attribute__((noinline)) void* scratch(std::size_t bytes) {
+    return arena_.take(bytes, make_buffer);
+  }
 
   template <class Kernel>
   void launch(index_t count, index_t work, gate entry, const Kernel& kernel) {
-    if (!entry.open()) return;
-    const bool serial = settings_.threads == 1 && settings_.executor == nullptr;
-    const index_t step = serial ? count : divide_up(settings_.grain, std::max<index_t>(work, 1));
-    const auto run_chunk = [&](index_t chunk) {
-      const index_t end = std::min(count, (chunk + 1) * step);
-      for (index_t i = chunk * step; i < end; ++i) kernel(i);
-    };
-    run_chunks(divide_up(count, step), backend::task(&run_chunk));
+    launch_ranges(count, work, entry, &kernel, [](const void* erased, index_t begin, index_t end) {
+      for (index_t i = begin; i < end; ++i) (*static_cast<const Kernel*>(erased))(i);
+    });
   }
 
   template <class Kernel>
@@ -102,9 +102,29 @@ class cpu_runtime : public joinable {
   }
 
  private:
-  void run_chunks(index_t chunks, backend::task work) {
-    if (chunks == 1) return work(0);
-    (settings_.executor != nullptr ? *settings_.executor : pool_).run(chunks, work);
+  /// For the parts of -ffast-math that a compiler does not let config.hpp see.
+  static void check_arithmetic() {
+    const volatile float stored[] = {math::missing<float>(), math::infinity<float>(), 0.25F};
+    const float missing = stored[0];
+    const float rounded = (stored[2] + 0x1.8p23F) - 0x1.8p23F;
+    if (!math::is_missing(missing) || !(stored[1] == math::infinity<float>()) || rounded != 0)
+      fail(
+          "this program was compiled with a part of -ffast-math, which Calibrant cannot work with");
+  }
+
+  /// Out of line, so that it is compiled once.
+  __attribute__((noinline)) void launch_ranges(index_t count, index_t work, gate entry,
+                                               const void* kernel,
+                                               void (*run)(const void*, index_t, index_t)) {
+    if (!entry.open()) return;
+    const bool serial = settings_.threads == 1 && settings_.executor == nullptr;
+    const index_t step = serial ? count : divide_up(settings_.grain, std::max<index_t>(work, 1));
+    if (step >= count) return run(kernel, 0, count);
+    const auto run_chunk = [&](index_t chunk) {
+      run(kernel, chunk * step, std::min(count, (chunk + 1) * step));
+    };
+    (settings_.executor != nullptr ? *settings_.executor : pool_)
+        .run(divide_up(count, step), backend::task(&run_chunk));
   }
 
   backend::cpu_settings settings_;
@@ -130,10 +150,8 @@ class cpu {
   [[nodiscard]] const cpu_settings& settings() const { return runtime_.settings(); }
   [[nodiscard]] std::size_t scratch_bytes() const { return runtime_.scratch_bytes(); }
 
-  /// For the library's engines.
-  runtime_type& runtime() { return runtime_; }
-
  private:
+  friend detail::access;
   runtime_type runtime_;
 };
 

@@ -12,8 +12,9 @@
 
 #include <calibrant/backend/cuda/kernels.cuh>
 #include <calibrant/backend/cuda/resources.cuh>
+#include <calibrant/detail/access.hpp>
 #include <calibrant/detail/arena.hpp>
-#include <calibrant/ranks/collective.hpp>
+#include <calibrant/detail/peers.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -22,6 +23,7 @@ class cuda_runtime : public joinable {
  public:
   using buffer = device_buffer;
   static constexpr index_t logit_slice_length = warp_slice_length;
+  static constexpr index_t scan_part_length = 16384;
 
   struct receipt {
     std::shared_ptr<mailbox> box;
@@ -127,10 +129,8 @@ class cuda {
   [[nodiscard]] cudaStream_t stream() const { return runtime_.stream(); }
   [[nodiscard]] std::size_t scratch_bytes() const { return runtime_.scratch_bytes(); }
 
-  /// For the library's engines.
-  runtime_type& runtime() { return runtime_; }
-
  private:
+  friend detail::access;
   runtime_type runtime_;
 };
 

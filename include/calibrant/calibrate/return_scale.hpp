@@ -1,6 +1,7 @@
 // Keeps rewards at a size that a critic can learn, by the running spread of their returns.
 #pragma once
 
+#include <calibrant/engine/scan.hpp>
 #include <calibrant/engine/stage.hpp>
 
 namespace calibrant {
@@ -42,8 +43,8 @@ struct return_sums_body : signal_body<Signal, Real, double, 1, 3, false> {
 struct load_return_moments {
   token_sums<3> sums;
 
-  CALIBRANT_HOST_DEVICE moments operator()(index_t /*list*/, index_t row) const {
-    const double* const own = sums.records + 3 * row;
+  CALIBRANT_HOST_DEVICE moments operator()(index_t /*list*/, index_t part) const {
+    const double* const own = sums.records + 3 * part;
     const double mean = own[1] / math::max(own[0], 1.0);
     return {own[0], mean, math::max(own[2] - mean * own[1], 0.0)};
   }
@@ -135,7 +136,7 @@ struct return_scale {
     const auto sums =
         detail::scan_tokens(work, body{typename body::signal_body(rewards), gamma}, {});
     auto* const total = work.template scratch<moments>(1);
-    work.merge_lists(1, work.rollouts(), detail::load_return_moments{sums}, total);
+    work.merge_lists(1, sums.tasks, detail::load_return_moments{sums}, total);
     auto* const factor = work.template scratch<double>(1);
     work.for_each(
         1,

@@ -146,7 +146,7 @@ class batch {
 
   template <class Backend>
   explicit batch(const group_index<Backend>& groups, Columns... named)
-      : groups_(&groups.table()), inputs_{named...} {
+      : groups_(&detail::access::table(groups)), inputs_{named...} {
     check();
   }
 
@@ -155,9 +155,9 @@ class batch {
 
   [[nodiscard]] index_t rollouts() const { return shapes().rollouts(); }
 
-  /// These three are for the library's engines.
-  [[nodiscard]] const inputs_type& inputs() const { return inputs_; }
-  [[nodiscard]] const detail::group_table* groups() const { return groups_; }
+ private:
+  friend detail::access;
+
   [[nodiscard]] detail::shape_agreement<inputs_type> shapes() const {
     detail::shape_agreement<inputs_type> sizes(inputs_);
     if (groups_ != nullptr) sizes.add_groups(groups_->own_rollouts);
@@ -165,7 +165,6 @@ class batch {
     return sizes;
   }
 
- private:
   void check() const {
     (detail::check_column_type<typename Columns::name,
                                detail::element_of<typename Columns::view_type>>(),

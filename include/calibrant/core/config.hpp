@@ -8,6 +8,13 @@
 #error "calibrant: NaN marks missing values, so compile this file without -ffast-math or its parts"
 #endif
 
+// Clang has no macro for the other parts, but refuses this pragma under them.
+#if defined(__clang__) && defined(__x86_64__) && !defined(__CUDACC__)
+#pragma float_control(push)
+#pragma float_control(except, on)  // calibrant: compile this file without -ffast-math or its parts
+#pragma float_control(pop)
+#endif
+
 /// Marks a function that runs on the CPU and, under nvcc, on the GPU. Every policy needs it.
 #ifdef __CUDACC__
 #define CALIBRANT_HOST_DEVICE __host__ __device__

@@ -1,13 +1,12 @@
 // The exceptions that the library throws.
 #pragma once
 
-#include <cstdio>
 #include <stdexcept>
 #include <string>
 #include <string_view>
-#include <type_traits>
 
 #include <calibrant/core/config.hpp>
+#include <calibrant/detail/message.hpp>
 
 namespace calibrant {
 
@@ -22,7 +21,7 @@ class data_error : public error {
  public:
   data_error(const std::string& place, const std::string& cause, const char* argument, index_t row,
              index_t position)
-      : error(place + ": " + cause),
+      : error(detail::message(place, ": ", cause)),
         argument_(argument),
         row_(row),
         position_(position),
@@ -46,29 +45,14 @@ class data_error : public error {
 
 namespace detail {
 
-template <class Part>
-void append(std::string& text, const Part& part) {
-  if constexpr (std::is_floating_point_v<Part>) {
-    char digits[32];
-    static_cast<void>(std::snprintf(digits, sizeof digits, "%.9g", static_cast<double>(part)));
-    text += digits;
-  } else if constexpr (std::is_integral_v<Part>) {
-    text += std::to_string(part);
-  } else {
-    text += part;
-  }
-}
-
-template <class... Parts>
-std::string message(Parts... parts) {
-  std::string text;
-  (append(text, parts), ...);
-  return text;
+[[noreturn]] __attribute__((cold, noinline)) inline void throw_error(
+    std::initializer_list<message_part> parts) {
+  throw error(join_parts(parts));
 }
 
 template <class... Parts>
 [[noreturn]] __attribute__((cold, noinline)) void fail(Parts... parts) {
-  throw error(message(parts...));
+  throw_error({message_part(parts)...});
 }
 
 }  // namespace detail

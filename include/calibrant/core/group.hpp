@@ -31,6 +31,8 @@ class reward_group : public group<double> {
     for (const double reward : rewards) {
       moments_.add(reward);
       flat_ = flat_ && reward == rewards[0];
+      second_ = math::max(second_, math::min(highest_, reward));
+      highest_ = math::max(highest_, reward);
     }
   }
 
@@ -40,11 +42,16 @@ class reward_group : public group<double> {
     return math::sqrt(moments_.sample_variance());
   }
   [[nodiscard]] CALIBRANT_HOST_DEVICE const moments& statistics() const { return moments_; }
+  /// -inf if the group is too small to have one. In a tie the two are equal.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double highest() const { return highest_; }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double second_highest() const { return second_; }
   /// Whether no two rewards differ.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool flat() const { return flat_; }
 
  private:
   moments moments_;
+  double highest_ = -math::infinity();
+  double second_ = -math::infinity();
   bool flat_ = true;
 };
 

@@ -149,10 +149,9 @@ class group_index {
 
   [[nodiscard]] index_t rollouts() const { return table_.own_rollouts; }
 
-  /// For the library's engines.
-  [[nodiscard]] const detail::group_table& table() const { return table_; }
-
  private:
+  friend detail::access;
+
   template <class Ids>
   static auto id_view(const Ids& ids, const char* name) {
     const auto array = detail::as_input(ids);
@@ -184,7 +183,7 @@ class group_index {
     }
 
     const auto bytes = static_cast<std::size_t>(rollouts) * (3 * sizeof(index_t) + sizeof(bool));
-    if (memory_.size() < bytes) memory_ = on.runtime().make_buffer(bytes);
+    if (memory_.size() < bytes) memory_ = detail::access::runtime(on).make_buffer(bytes);
     auto* const words = reinterpret_cast<index_t*>(memory_.data());
     table_ = {rollouts,
               words,

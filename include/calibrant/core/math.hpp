@@ -130,9 +130,32 @@ CALIBRANT_INLINE float exp(float value) {
 
 namespace calibrant::detail {
 
-/// e^−max(value, 0), for weights. In float it is within 2e-7 absolutely, at half the cost of exp.
+/// e^−max(value, 0), for weights and probabilities. In double it is within 2 ulp. In float it is
+/// within 2e-7 absolutely, at half the cost of exp.
 CALIBRANT_INLINE double exp_of_minus(double value) {
+#ifdef __CUDA_ARCH__
   return math::exp(-math::max(value, 0.0));
+#else
+  constexpr double round_shift =
+      0x1.8p52 + 2046;  // leaves twice the bias and the power in the low bits
+  const double x = -math::clamp(value, 0.0, 746.0);
+  const double shifted = x * 1.4426950408889634 + round_shift;
+  const double power = shifted - round_shift;
+  const double r = (x - power * 0x1.62e42feep-1) - power * 0x1.a39ef35793c76p-33;
+  // Taylor's series to r^13, in two chains.
+  const double r2 = r * r;
+  const double even =
+      1 / 2.0 +
+      r2 * (1 / 24.0 +
+            r2 * (1 / 720.0 + r2 * (1 / 40320.0 + r2 * (1 / 3628800.0 + r2 * (1 / 479001600.0)))));
+  const double odd =
+      1 / 6.0 +
+      r2 * (1 / 120.0 + r2 * (1 / 5040.0 + r2 * (1 / 362880.0 +
+                                                 r2 * (1 / 39916800.0 + r2 * (1 / 6227020800.0)))));
+  const std::uint64_t biased = bit_cast<std::uint64_t>(shifted) & 0x7ffU;
+  return (1 + (r + r2 * (even + r * odd))) * bit_cast<double>(biased / 2 << 52U) *
+         bit_cast<double>((biased - biased / 2) << 52U);
+#endif
 }
 
 CALIBRANT_INLINE float exp_of_minus(float value) {

@@ -45,7 +45,7 @@ namespace detail {
 /// argument.
 struct absent {};
 
-inline std::string to_text(const dimensions& shape) {
+__attribute__((cold, noinline)) inline std::string to_text(const dimensions& shape) {
   std::string text = "[";
   for (int axis = 0; axis < shape.rank(); ++axis) {
     text += message(axis > 0 ? ", " : "", shape[axis]);
@@ -53,7 +53,7 @@ inline std::string to_text(const dimensions& shape) {
   return text + "]";
 }
 
-inline index_t element_count(const dimensions& shape) {
+__attribute__((noinline)) inline index_t element_count(const dimensions& shape) {
   index_t count = 1;
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (shape[axis] < 0 || __builtin_mul_overflow(count, shape[axis], &count)) {

@@ -45,6 +45,7 @@ struct check_text {
 
 /// The kernel's half of a check. Each belongs to one launch.
 struct check {
+  /// Null to report nothing.
   status_word* status;
   status_word id;
   index_t width;
@@ -56,6 +57,7 @@ struct check {
 
   CALIBRANT_HOST_DEVICE void report(index_t row, index_t position = 0,
                                     cause why = cause::broken_rule) const {
+    if (status == nullptr) return;
     const status_word word = id << check_shift |
                              static_cast<status_word>(row * width + position) << cause_bits |
                              static_cast<status_word>(why);
@@ -79,7 +81,8 @@ struct gate {
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool open() const { return *status >= first_own_word; }
 };
 
-[[noreturn]] inline void throw_fault(status_word word, const check_text* checks) {
+[[noreturn]] __attribute__((cold, noinline)) inline void throw_fault(status_word word,
+                                                                     const check_text* checks) {
   const check_text& text = checks[word >> check_shift];
   const auto flat = static_cast<index_t>((word >> cause_bits) & ((1ULL << position_bits) - 1));
   const auto why = static_cast<cause>(word & ((1U << cause_bits) - 1));

@@ -20,14 +20,7 @@ class footprint {
         element_(sizeof(T)),
         written_(!std::is_const_v<T>),
         empty_(array.size() == 0) {
-    for (int axis = 0; axis < array.rank(); ++axis) {
-      if (array.shape()[axis] < 2) continue;
-      const index_t stride = array.strides()[axis] * element_;
-      const index_t reach = stride * (array.shape()[axis] - 1);
-      if (reach < 0) lowest_ += reach;
-      strides_.push_back(std::abs(stride));
-      reaches_.push_back(std::abs(reach));
-    }
+    add_axes(array.shape(), array.strides());
   }
 
   [[nodiscard]] const char* name() const { return name_; }
@@ -53,6 +46,17 @@ class footprint {
   }
 
  private:
+  __attribute__((noinline)) void add_axes(const dimensions& shape, const dimensions& strides) {
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (shape[axis] < 2) continue;
+      const index_t stride = strides[axis] * element_;
+      const index_t reach = stride * (shape[axis] - 1);
+      if (reach < 0) lowest_ += reach;
+      strides_.push_back(std::abs(stride));
+      reaches_.push_back(std::abs(reach));
+    }
+  }
+
   /// The bytes covered within one repeat of `period`, or in all if it is 0.
   [[nodiscard]] index_t span(index_t period) const {
     index_t bytes = element_;

@@ -14,16 +14,17 @@
 #include <type_traits>
 
 #include <calibrant/core/result.hpp>
+#include <calibrant/detail/access.hpp>
+#include <calibrant/detail/peers.hpp>
 #include <calibrant/engine/figures.hpp>
 #include <calibrant/engine/merge.hpp>
-#include <calibrant/ranks/collective.hpp>
 
 namespace calibrant::detail {
 
 template <class Backend>
-concept backend_type = requires(Backend& on) {
+concept backend_type = requires {
   typename Backend::space;
-  on.runtime().begin_call();
+  typename Backend::runtime_type;
 };
 
 /// The values of all ranks in their order, of which this rank's start at `first_own`.
@@ -37,7 +38,9 @@ struct gathered {
 template <class Backend>
 class call {
  public:
-  explicit call(Backend& on) : runtime_(on.runtime()), report_(runtime_.begin_call()) {}
+  static constexpr index_t scan_part_length = Backend::runtime_type::scan_part_length;
+
+  explicit call(Backend& on) : runtime_(access::runtime(on)), report_(runtime_.begin_call()) {}
 
   /// Uninitialised, and valid until the next call on this back end.
   template <class T>
@@ -47,7 +50,7 @@ class call {
   }
 
   /// Declares a check for the next launch. Of two faults, the earlier check's is reported.
-  check add_check(check_text text, index_t rows = 1) {
+  __attribute__((noinline)) check add_check(check_text text, index_t rows = 1) {
     text.width = math::max<index_t>(text.width, 1);
     if (ledger_.check_count == max_checks) fail("a call has at most ", max_checks, " checks");
     if (rows > (index_t{1} << position_bits) / text.width) {
@@ -57,7 +60,8 @@ class call {
     return {&report_->status, static_cast<status_word>(ledger_.check_count++), text.width};
   }
 
-  void add_figure(const char* name, figure_terms terms, figure_kind kind = figure_kind::mean) {
+  __attribute__((noinline)) void add_figure(const char* name, figure_terms terms,
+                                            figure_kind kind = figure_kind::mean) {
     const int figure = ledger_.figure_count;
     if (figure == diagnostics::capacity) fail("a call reports at most ", figure, " diagnostics");
     ledger_.figure_names[figure] = name;
@@ -149,14 +153,11 @@ class call {
     if (status != no_fault) throw_fault(status, ledger_.checks);
     std::string own(bytes, '\0');
     if (bytes > 0) runtime_.download(own.data(), values, bytes);
-    std::vector<std::size_t> sizes;
-    const std::string all = runtime_.joined->exchange(own, sizes);
-    ranks_ = static_cast<index_t>(sizes.size());
-    gathered<char> joined{scratch<char>(static_cast<index_t>(all.size())),
-                          static_cast<index_t>(all.size()), 0};
-    if (!all.empty()) runtime_.upload(joined.values, all.data(), all.size());
-    for (std::size_t rank = 0; rank < runtime_.joined->rank(); ++rank)
-      joined.first_own += static_cast<index_t>(sizes[rank]);
+    const exchanged all = runtime_.joined->exchange(own);
+    ranks_ = all.ranks;
+    const auto size = static_cast<index_t>(all.bytes.size());
+    const gathered<char> joined{scratch<char>(size), size, all.first_own};
+    if (size > 0) runtime_.upload(joined.values, all.bytes.data(), all.bytes.size());
     return joined;
   }
 

@@ -50,10 +50,10 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
 
   context(Backend& on, const batch<GroupSpace, Columns...>& data, Main main, Outputs... further)
       : call<Backend>(on),
-        inputs_(data.inputs()),
+        inputs_(access::inputs(data)),
         outputs_{main, further...},
-        groups_(data.groups()),
-        shapes_(data.shapes()) {
+        groups_(access::groups(data)),
+        shapes_(access::shapes(data)) {
     shapes_.add_all(outputs_);
     check_no_overlap(main, further..., static_cast<const Columns&>(inputs_)...);
   }

@@ -1,10 +1,8 @@
 // A short list of numbers for each rollout, such as a judge's options.
 #pragma once
 
-#include <initializer_list>
-#include <vector>
-
 #include <calibrant/core/group.hpp>
+#include <calibrant/core/weight_list.hpp>
 #include <calibrant/engine/rollouts.hpp>
 
 namespace calibrant::detail {
@@ -54,34 +52,16 @@ feature_rows feature_column(Context& work, const char* unit) {
   }
 }
 
-/// One weight for each value of a per_feature column. Written `{0.5, 0.25}`, or as a vector.
-struct weight_list {
-  static constexpr int capacity = 32;
-
-  int size = 0;
-  array<double, capacity> values{};
-
-  weight_list(std::initializer_list<double> weights) : weight_list(std::vector(weights)) {}
-
-  weight_list(const std::vector<double>& weights) {  // NOLINT(google-explicit-constructor)
-    if (weights.size() > capacity)
-      fail("there are ", weights.size(), " weights; expected at most ", capacity);
-    for (const double weight : weights) {
-      check_setting("a weight", weight,
-                    {.lowest = 0, .highest = 1e100, .description = "a number from 0 to 1e100"});
-      values[size++] = weight;
-    }
+/// The same, for a column that has one value for each of `weights`.
+template <const auto& Column, class Context>
+feature_rows weighted_column(Context& work, const weight_list& weights, const char* unit) {
+  using name = name_of<Column>;
+  const feature_rows rows = feature_column<name>(work, unit);
+  if (work.template given<name>() && rows.width != weights.size()) {
+    fail(name::text, " has ", rows.width, " values a rollout, but there are ", weights.size(),
+         " weights");
   }
-
-  template <const auto& Column, class Context>
-  feature_rows load(Context& work, const char* unit) const {
-    using name = name_of<Column>;
-    const feature_rows rows = feature_column<name>(work, unit);
-    if (work.template given<name>() && rows.width != size) {
-      fail(name::text, " has ", rows.width, " values a rollout, but there are ", size, " weights");
-    }
-    return rows;
-  }
-};
+  return rows;
+}
 
 }  // namespace calibrant::detail

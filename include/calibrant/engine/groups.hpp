@@ -114,16 +114,13 @@ struct estimate_in_group {
   group_summaries<reward_group> groups;
   tally flat;
   check variance_fits;
-  check finite;
 
   CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
     const reward_group& peers = groups.of(row);
     flat.set(row, peers.flat() ? 1 : 0, groups.leads(row) && peers.size() > 0);
     if (math::is_missing(rewards[row])) return 0;
     if (!math::is_finite(peers.statistics().squares)) variance_fits.report(row);
-    const double advantage = estimator.advantage(rewards[row], peers);
-    if (!math::is_finite(advantage)) finite.report(row, 0, cause_of(advantage));
-    return advantage;
+    return estimator.advantage(rewards[row], peers);
   }
 };
 
@@ -131,11 +128,10 @@ struct estimate_in_group {
 template <class Context, class Estimator>
 rollout_signal estimate_in_groups(Context& work, const Estimator& estimator, rollout_signal rewards,
                                   const group_summaries<reward_group>& groups) {
-  return rollout_signal{map_rollouts(
-      work, estimate_in_group<Estimator>{
-                estimator, rewards.values, groups, work.add_tally("flat_groups", work.rollouts()),
-                work.add_check(variance_overflow),
-                work.add_check({"the estimator's advantage", accepts::finite.description})})};
+  return map_advantages(work,
+                        estimate_in_group<Estimator>{estimator, rewards.values, groups,
+                                                     work.add_tally("flat_groups", work.rollouts()),
+                                                     work.add_check(variance_overflow)});
 }
 
 }  // namespace calibrant::detail

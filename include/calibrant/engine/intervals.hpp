@@ -192,16 +192,13 @@ struct interval_estimator_stage {
     interval_plan plan;
     group_summaries<interval_group> groups;
     tally flat;
-    check finite;
 
     CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
       const interval_group& peers = groups.of(row);
       flat.set(row, peers.midpoints().squares == 0 ? 1 : 0, groups.leads(row) && peers.size() > 0);
       const interval own = plan.load(row);
       if (!interval_plan::counts(own)) return 0;
-      const double advantage = policy.advantage(own, peers);
-      if (!math::is_finite(advantage)) finite.report(row, 0, cause_of(advantage));
-      return advantage;
+      return policy.advantage(own, peers);
     }
   };
 
@@ -211,12 +208,10 @@ struct interval_estimator_stage {
     // A rollout may visit its whole group, whose size only the back end knows.
     constexpr index_t likely_work = 128;
     const interval_plan plan{intervals};
-    return rollout_signal{map_rollouts(
-        work,
-        compute{policy, plan, summarize_groups(work, plan),
-                work.add_tally("flat_groups", work.rollouts()),
-                work.add_check({"the estimator's advantage", accepts::finite.description})},
-        likely_work)};
+    return map_advantages(work,
+                          compute{policy, plan, summarize_groups(work, plan),
+                                  work.add_tally("flat_groups", work.rollouts())},
+                          likely_work);
   }
 };
 

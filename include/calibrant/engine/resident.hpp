@@ -16,8 +16,8 @@ class resident {
   resident(Backend& on, const std::vector<T>& values) {
     const std::size_t bytes = values.size() * sizeof(T);
     using buffer = typename Backend::runtime_type::buffer;
-    const auto owner = std::make_shared<buffer>(on.runtime().make_buffer(bytes));
-    if (bytes > 0) on.runtime().upload(owner->data(), values.data(), bytes);
+    const auto owner = std::make_shared<buffer>(access::runtime(on).make_buffer(bytes));
+    if (bytes > 0) access::runtime(on).upload(owner->data(), values.data(), bytes);
     data_ = {owner, reinterpret_cast<const T*>(owner->data())};
   }
 

@@ -91,6 +91,25 @@ const double* map_rollouts(Context& work, const Function& function, index_t cost
   return values;
 }
 
+template <class Function>
+struct finite_advantage {
+  Function function;
+  check finite;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    const double advantage = function(row);
+    if (!math::is_finite(advantage)) finite.report(row, 0, cause_of(advantage));
+    return advantage;
+  }
+};
+
+/// What every estimator of whole rollouts ends with: `function(row)`, which must be finite.
+template <class Context, class Function>
+rollout_signal map_advantages(Context& work, const Function& function, index_t cost = 8) {
+  const check finite = work.add_check({"the estimator's advantage", accepts::finite.description});
+  return rollout_signal{map_rollouts(work, finite_advantage<Function>{function, finite}, cost)};
+}
+
 struct audit_reward {
   const double* rewards;
   tally missing;

@@ -16,11 +16,15 @@ struct token_span {
   Real value;
 };
 
-template <class Real>
+/// Values gives `operator()(row, turn, slot)`, and hears the `finish(row, missing, turns)` of a
+/// row.
+template <class Real, class Values, class Begins, class Ends, class Mask>
 struct order_spans {
-  turn_signal signal;
-  turn_column begins;
-  turn_column ends;
+  Values values;
+  Begins begins;
+  Ends ends;
+  token_stream<const Mask> mask;
+  turn_slots slots;
   token_layout tokens;
   token_span<Real>* spans;
   check whole;
@@ -30,27 +34,45 @@ struct order_spans {
   check fits;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
+    const segment turns = slots.layout.whole_row(row);
     const auto length = static_cast<double>(tokens.whole_row(row).end);
     index_t reached = 0;
-    for (index_t slot = signal.slots.first(row); slot < signal.slots.end(row); ++slot) {
+    index_t present = 0;
+    index_t missing = 0;
+    for (index_t turn = 0, slot = slots.first(row); turn < turns.end; ++turn, ++slot) {
       spans[slot] = {reached, reached, 0};
-      if (begins.masked(slot)) continue;
-      const index_t turn = slot - signal.slots.first(row);
-      if (ends[slot] > length) return within_row.report(row, turn);
-      if (begins[slot] > ends[slot]) return forwards.report(row, turn);
-      const double value = signal.values[slot];
-      const token_span<Real> span{static_cast<index_t>(begins[slot]),
-                                  static_cast<index_t>(ends[slot]),
+      if (mask.data != nullptr && mask.at(turns, turn) == 0) continue;
+      const double value = values(turns, turn, slot);
+      const double begin = begins(turns, turn);
+      const double end = ends(turns, turn);
+      if (!(begin <= end && end <= length)) {
+        (end > length ? within_row : forwards).report(row, turn);
+        continue;
+      }
+      const token_span<Real> span{static_cast<index_t>(begin), static_cast<index_t>(end),
                                   static_cast<Real>(math::is_missing(value) ? 0 : value)};
-      if (static_cast<double>(span.begin) != begins[slot] ||
-          static_cast<double>(span.end) != ends[slot])
+      if (static_cast<double>(span.begin) != begin || static_cast<double>(span.end) != end)
         whole.report(row, turn);
       if (span.begin < reached) apart.report(row, turn);
       if (!math::is_finite(span.value)) fits.report(row, turn);
       spans[slot] = span;
       reached = span.end;
+      ++present;
+      missing += math::is_missing(value) ? 1 : 0;
     }
+    values.finish(row, missing, present);
   }
+};
+
+struct signal_values {
+  const double* values;
+
+  CALIBRANT_HOST_DEVICE double operator()(const segment& /*row*/, index_t /*turn*/,
+                                          index_t slot) const {
+    return values[slot];
+  }
+  CALIBRANT_HOST_DEVICE static void finish(index_t /*row*/, index_t /*missing*/,
+                                           index_t /*turns*/) {}
 };
 
 template <class Real, class Mask>
@@ -80,26 +102,31 @@ struct spread_segment {
   }
 };
 
-template <class Context>
-stored_tokens spread_turns(Context& work, const turn_signal& signal) {
+/// `make_values(slots)` returns the Values of `order_spans`, and declares their checks.
+template <class Context, class MakeValues>
+stored_tokens spread_turns(Context& work, const MakeValues& make_values) {
   using real = typename Context::real;
-  const turn_slots& slots = signal.slots;
+  const turn_slots slots = slots_of(work);
+  const token_layout layout = work.template layout<per_token>();
   auto* const spans = work.template scratch<token_span<real>>(slots.count());
+  auto values = make_values(slots);
+  auto begins = read_turns<column::turn_begin>(work, slots);
+  auto ends = read_turns<column::turn_end>(work, slots);
+  const auto turn_mask = work.template mask<per_turn>();
   const auto rule = [&](const char* argument, const char* words) {
     return add_turn_check(work, slots, argument, words);
   };
-  work.for_each(
-      work.rollouts(),
-      order_spans<real>{signal, load_turns<column::turn_begin>(work),
-                        load_turns<column::turn_end>(work), work.template layout<per_token>(),
-                        spans, rule("turn_begin", "and turn_end must be whole numbers"),
-                        rule("turn_end", "is past the rollout's last token"),
-                        rule("turn_begin", "is after turn_end"),
-                        rule("turn_begin", "overlaps the turn before it"),
-                        rule("the turn's value", "overflows the output's type")},
-      4 * slots.layout.tokens_per(work.rollouts()));
+  work.for_each(work.rollouts(),
+                order_spans<real, decltype(values), decltype(begins), decltype(ends),
+                            pointee<decltype(turn_mask.data)>>{
+                    values, begins, ends, turn_mask, slots, layout, spans,
+                    rule("turn_begin", "and turn_end must be whole numbers"),
+                    rule("turn_end", "is past the rollout's last token"),
+                    rule("turn_begin", "is after turn_end"),
+                    rule("turn_begin", "overlaps the turn before it"),
+                    rule("the turn's value", "overflows the output's type")},
+                8 * slots.layout.tokens_per(work.rollouts()));
 
-  const token_layout layout = work.template layout<per_token>();
   const auto mask = work.template mask<per_token>();
   work.for_each_team(layout.slots(),
                      spread_segment<real, pointee<decltype(mask.data)>>{

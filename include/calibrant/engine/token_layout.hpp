@@ -17,13 +17,12 @@ struct segment {
 /// Segments are cut from each row's own start, so a row's sums do not depend on its neighbours.
 /// Each has a slot; a packed layout leaves some slots empty, and so needs no table to find them.
 struct token_layout {
-  static constexpr index_t segment_length = 4096;
-
   index_t rows = 0;
   /// A padded row's length, or all the tokens if packed.
   index_t width = 0;
   /// Null if padded.
   const index_t* offsets = nullptr;
+  index_t segment_length = 4096;
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE segment whole_row(index_t row) const {
     if (offsets == nullptr) return {row, 0, 0, width};
@@ -56,7 +55,10 @@ struct token_layout {
  private:
   [[nodiscard]] CALIBRANT_HOST_DEVICE index_t row_of(index_t slot) const {
     if (offsets == nullptr) return slot / divide_up(width, segment_length);
-    return first_where(1, rows, [&](index_t row) { return first_slot(row) > slot; }) - 1;
+    const index_t earliest = math::max<index_t>(slot - width / segment_length, 0);
+    return first_where(earliest + 1, math::min(slot + 1, rows),
+                       [&](index_t row) { return first_slot(row) > slot; }) -
+           1;
   }
 };
 

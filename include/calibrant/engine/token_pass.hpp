@@ -36,6 +36,19 @@ struct token_body {
   void describe_rules(check_text* /*rules*/) const {}
 };
 
+/// x ↦ gain + decay·x
+struct affine_map {
+  double decay;
+  double gain;
+};
+
+template <int Sums>
+struct scan_result {
+  array<double, Sums> sums;
+  /// The carry that leaves the first token, and how it would change with the one that came in.
+  affine_map leaving;
+};
+
 template <int First, class Inputs, class Sink, class... Names, int... I>
 CALIBRANT_INLINE void check_inputs([[maybe_unused]] const Inputs& inputs,
                                    [[maybe_unused]] Sink& sink, [[maybe_unused]] bool applies,

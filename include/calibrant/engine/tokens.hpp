@@ -1,4 +1,4 @@
-// The engines for tokens: map and sum along each row, and scan each row backwards.
+// The engine for tokens: maps and sums along each row.
 #pragma once
 
 #include <type_traits>
@@ -20,31 +20,38 @@ constexpr bool is_on_axis() {
 template <class Body>
 using output_streams = array<token_stream<typename Body::real>, Body::output_count>;
 
-/// Gathers a body's columns and declares its checks. Launch the pass next.
+/// Gathers a body's columns, for a pass that reports no fault.
 template <class Axis, class Context, class Body, class... Names>
-auto prepare_pass(Context& work, const Body& body, const output_streams<Body>& outputs,
-                  list<Names...> /*reads*/) {
+auto silent_pass(Context& work, const output_streams<Body>& outputs, list<Names...> /*reads*/) {
   static_assert((is_on_axis<Axis, Names>() && ...),
                 "calibrant: a policy for tokens can read only per_token columns");
-  using real = typename Body::real;
+  const auto mask = work.template mask<Axis>();
+  return token_pass<typename Body::real, pointee<decltype(mask.data)>, sizeof...(Names),
+                    Body::output_count, Body::rule_count>{
+      work.template layout<Axis>(),
+      mask,
+      {{as_stream(as_input(work.template input<Names>()))...}},
+      outputs,
+      {}};
+}
+
+/// Also declares its checks. Launch the pass next.
+template <class Axis, class Context, class Body, class... Names>
+auto prepare_pass(Context& work, const Body& body, const output_streams<Body>& outputs,
+                  list<Names...> reads) {
   constexpr int inputs = sizeof...(Names);
   constexpr int checks = inputs + Body::rule_count + 1;
-
-  const token_layout layout = work.template layout<Axis>();
+  auto pass = silent_pass<Axis, Context, Body>(work, outputs, reads);
   check_text texts[checks] = {{Names::text, Names::accepted.description}...};
   body.describe_rules(texts + inputs);
   texts[checks - 1] = {"the result", "is not finite: the inputs are too large for this precision"};
-  check declared[checks];
   for (int i = 0; i < checks; ++i) {
     texts[i].position_unit = Axis::unit;
-    texts[i].width = layout.width;
-    declared[i] = work.add_check(texts[i], layout.rows);
+    texts[i].width = pass.layout.width;
+    const check declared = work.add_check(texts[i], pass.layout.rows);
+    if (i == 0) pass.first_check = declared;
   }
-
-  const auto mask = work.template mask<Axis>();
-  using mask_type = pointee<decltype(mask.data)>;
-  return token_pass<real, mask_type, inputs, Body::output_count, Body::rule_count>{
-      layout, mask, {{as_stream(as_input(work.template input<Names>()))...}}, outputs, declared[0]};
+  return pass;
 }
 
 /// A pass's sums, one record for each of its tasks.
@@ -105,35 +112,6 @@ row_sums<Body::sum_count> walk_tokens(Context& work, const Body& body,
                      walk_segment<std::remove_const_t<decltype(pass)>, Body>{pass, body, sums},
                      pass.layout.tokens_per(slots));
   return {sums, pass.layout};
-}
-
-template <class Pass, class Body>
-struct scan_row {
-  Pass pass;
-  Body body;
-  token_sums<Body::sum_count> sums;
-
-  template <class Team>
-  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t task) const {
-    const index_t row = pass.layout.rows - 1 - task;  // so that memory is read in one direction
-    Body entered = body;
-    entered.enter(row);
-    const auto total = team.scan(pass, pass.layout.whole_row(row), entered);
-    team.once([&] { sums.store(row, total); });
-  }
-};
-
-/// Carries a double from each row's end to its start. Masked tokens hand it on unchanged.
-template <class Context, class Body>
-token_sums<Body::sum_count> scan_tokens(Context& work, const Body& body,
-                                        const output_streams<Body>& outputs) {
-  const auto pass = prepare_pass<per_token>(work, body, outputs, typename Body::reads{});
-  const index_t rows = work.rollouts();
-  const token_sums<Body::sum_count> sums{work.template scratch<double>(rows * Body::sum_count),
-                                         rows};
-  work.for_each_team(rows, scan_row<std::remove_const_t<decltype(pass)>, Body>{pass, body, sums},
-                     pass.layout.tokens_per(rows));
-  return sums;
 }
 
 }  // namespace calibrant::detail

@@ -62,32 +62,50 @@ check add_turn_check(auto& work, const turn_slots& slots, const char* argument, 
                         work.rollouts());
 }
 
-template <class Name, class Element, class Mask>
-struct load_turn {
+/// A turn column where it lies.
+template <class Name, class Element>
+struct turn_reader {
   token_stream<const Element> given;
-  token_stream<const Mask> mask;
-  double* loaded;
   check in_domain;
 
+  /// NaN for a value that it has reported.
+  CALIBRANT_INLINE double operator()(const segment& row, index_t turn) const {
+    const auto value = static_cast<double>(given.at(row, turn));
+    if (!rejects<Name>(value)) return value;
+    in_domain.report(row.row, turn, cause_of(value));
+    return math::missing();
+  }
+};
+
+/// Declares a check, so launch the kernel that reads next.
+template <const auto& Column, class Context>
+auto read_turns(Context& work, const turn_slots& slots) {
+  using name = name_of<Column>;
+  const auto given = work.template input<name>();
+  return turn_reader<name, element_of<decltype(given)>>{
+      as_stream(given), add_turn_check(work, slots, name::text, name::accepted.description)};
+}
+
+template <class Reader, class Mask>
+struct load_turn {
+  Reader read;
+  token_stream<const Mask> mask;
+  double* loaded;
+
   CALIBRANT_HOST_DEVICE void operator()(const segment& row, index_t turn, index_t slot) const {
-    loaded[slot] = -math::infinity();
-    if (mask.data != nullptr && mask.at(row, turn) == 0) return;
-    const double value = loaded[slot] = static_cast<double>(given.at(row, turn));
-    if (rejects<Name>(value)) in_domain.report(row.row, turn, cause_of(value));
+    const bool masked = mask.data != nullptr && mask.at(row, turn) == 0;
+    loaded[slot] = masked ? -math::infinity() : read(row, turn);
   }
 };
 
 template <const auto& Column, class Context>
 turn_column load_turns(Context& work) {
-  using name = name_of<Column>;
   const turn_slots slots = slots_of(work);
-  const auto given = work.template input<name>();
+  auto read = read_turns<Column>(work, slots);
   const auto mask = work.template mask<per_turn>();
   auto* const loaded = work.template scratch<double>(slots.count());
   for_each_turn(work, slots,
-                load_turn<name, element_of<decltype(given)>, pointee<decltype(mask.data)>>{
-                    as_stream(given), mask, loaded,
-                    add_turn_check(work, slots, name::text, name::accepted.description)});
+                load_turn<decltype(read), pointee<decltype(mask.data)>>{read, mask, loaded});
   return {loaded};
 }
 

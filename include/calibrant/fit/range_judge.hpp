@@ -31,13 +31,13 @@ struct range_judge_settings {
 /// It can be saved.
 class range_judge {
  public:
-  /// Takes a prompt id, a state and a reward for each rollout. One without a reward is left out.
+  /// Takes a group id, a state and a reward for each rollout. One without a reward is left out.
   template <class Ids, class States, class Rewards>
-  range_judge(const Ids& prompts, const States& states, const Rewards& rewards,
+  range_judge(const Ids& groups, const States& states, const Rewards& rewards,
               const range_judge_settings& settings = {})
       : settings_(settings) {
     validate_settings();
-    fit_once(detail::read_ids("prompts", prompts), detail::read_states("state", states),
+    fit_once(detail::read_ids("groups", groups), detail::read_states("state", states),
              detail::read_numbers("reward", rewards, accepts::finite_or_missing));
   }
 
@@ -82,10 +82,10 @@ class range_judge {
     check_setting("range_judge_settings::smoothing", settings_.smoothing, accepts::positive);
   }
 
-  void fit_once(const std::vector<index_t>& prompts, const detail::state_table& states,
+  void fit_once(const std::vector<index_t>& groups, const detail::state_table& states,
                 const std::vector<double>& rewards) {
-    detail::check_count("state", states.rows, "prompts", prompts.size());
-    detail::check_count("reward", rewards.size(), "prompts", prompts.size());
+    detail::check_count("state", states.rows, "groups", groups.size());
+    detail::check_count("reward", rewards.size(), "groups", groups.size());
     std::vector<std::size_t> labelled;
     std::vector<index_t> ids;
     for (std::size_t row = 0; row < rewards.size(); ++row) {
@@ -93,7 +93,7 @@ class range_judge {
         detail::refuse("reward", row, detail::outside_range);
       if (math::is_missing(rewards[row])) continue;
       labelled.push_back(row);
-      ids.push_back(prompts[row]);
+      ids.push_back(groups[row]);
     }
     if (labelled.empty()) detail::fail("the calibration set is empty: no rollout has a reward");
 

@@ -8,8 +8,8 @@
 #include <cstddef>
 #include <vector>
 
+#include <calibrant/detail/newton.hpp>
 #include <calibrant/fit/linear_model.hpp>
-#include <calibrant/fit/newton.hpp>
 
 namespace calibrant {
 namespace detail {

@@ -15,10 +15,10 @@ namespace calibrant::fit {
 /// For each rollout, whether its prompt is among a random `share` of the prompts. Each part gets at
 /// least one. The choice depends on the seed and the set of ids, and not on their order.
 template <class Ids>
-std::vector<bool> split_by_prompt(const Ids& prompts, double share = 0.5, std::uint64_t seed = 0) {
+std::vector<bool> split_by_prompt(const Ids& groups, double share = 0.5, std::uint64_t seed = 0) {
   check_setting("the share of prompts", share, detail::open_unit);
   std::vector<std::uint64_t> draws;
-  for (const index_t id : detail::read_ids("prompts", prompts)) {
+  for (const index_t id : detail::read_ids("groups", groups)) {
     draws.push_back(detail::draw(seed, id));
   }
   std::vector<std::uint64_t> sorted = draws;

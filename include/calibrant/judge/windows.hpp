@@ -9,9 +9,9 @@ namespace calibrant::judge {
 
 /// For `column::turn_offsets`, `turn_begin` and `turn_end`: a window is a turn.
 struct windows {
-  std::vector<index_t> offsets{0};
-  std::vector<index_t> begin;
-  std::vector<index_t> end;
+  std::vector<index_t> turn_offsets{0};
+  std::vector<index_t> turn_begin;
+  std::vector<index_t> turn_end;
 };
 
 /// `done` is [rows, steps] on the host, and 1 at each episode's last step. No window crosses the
@@ -32,10 +32,10 @@ windows cut_windows(const Done& done, index_t length = 32) {
         detail::refuse("done", static_cast<std::size_t>(row),
                        detail::message("step ", step, " is not 0 or 1"));
       if (flag == 0 && step + 1 < steps && step + 1 - begin < length) continue;
-      cut.begin.push_back(begin);
-      cut.end.push_back(begin = step + 1);
+      cut.turn_begin.push_back(begin);
+      cut.turn_end.push_back(begin = step + 1);
     }
-    cut.offsets.push_back(static_cast<index_t>(cut.end.size()));
+    cut.turn_offsets.push_back(static_cast<index_t>(cut.turn_end.size()));
   }
   return cut;
 }

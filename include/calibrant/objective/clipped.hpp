@@ -16,7 +16,7 @@ enum class aggregation {
   token_mean,
   /// The mean of each rollout's mean, over the rollouts that have a token.
   rollout_mean,
-  /// The sum over `normalizer`, as in Dr. GRPO.
+  /// The sum over `divisor`, as in Dr. GRPO.
   constant,
 };
 
@@ -34,7 +34,7 @@ struct clipped {
   kl_estimator kl = kl_estimator::k3;
   aggregation aggregate = aggregation::token_mean;
   /// For `aggregation::constant`, which has no default: usually rollouts × the longest response.
-  double normalizer = 0;
+  double divisor = 0;
 
   void validate() const {
     check_setting("clipped::clip_low", clip_low, accepts::probability);
@@ -43,7 +43,7 @@ struct clipped {
     check_setting("clipped::entropy_bonus", entropy_bonus, accepts::finite);
     check_setting("clipped::kl_weight", kl_weight, accepts::non_negative);
     if (aggregate == aggregation::constant) {
-      check_setting("clipped::normalizer", normalizer, accepts::positive);
+      check_setting("clipped::divisor", divisor, accepts::positive);
     }
   }
 
@@ -98,7 +98,7 @@ row_value<typename Context::real> aggregation_weights(Context& work,
                                                       const objective::clipped& settings) {
   using real = typename Context::real;
   if (settings.aggregate == objective::aggregation::constant) {
-    return {nullptr, static_cast<real>(1 / settings.normalizer)};
+    return {nullptr, static_cast<real>(1 / settings.divisor)};
   }
   const row_sums<1> tokens = walk_tokens(work, count_body<real>{});
   auto* const total = work.template scratch<ratio>(1);

@@ -15,9 +15,9 @@ namespace calibrant {
 /// If anything throws on one rank, all of them throw.
 template <collective Ranks, detail::backend_type Backend, class Calls>
 auto across(Ranks& ranks, Backend& on, const Calls& calls) {
-  detail::peers*& joined = on.runtime().joined;
+  detail::peers*& joined = detail::access::runtime(on).joined;
   if (joined != nullptr) detail::fail("across cannot be nested on one back end");
-  detail::peers others(ranks);
+  detail::exchanges others(ranks);
   joined = &others;
   const auto finish = [&] {
     others.finish();

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <calibrant/core/error.hpp>
+#include <calibrant/detail/peers.hpp>
 
 namespace calibrant {
 
@@ -22,26 +23,24 @@ namespace detail {
 
 /// Each message starts with a tag. A rank that fails sends one more, which meets whichever exchange
 /// the others have reached. So all of them stop there, and none is left waiting.
-class peers {
+class exchanges final : public peers {
  public:
   template <collective Ranks>
-  explicit peers(Ranks& ranks)
-      : rank_(static_cast<std::size_t>(ranks.rank())),
+  explicit exchanges(Ranks& ranks)
+      : peers(static_cast<std::size_t>(ranks.rank())),
         ranks_(&ranks),
         all_gather_([](void* erased, std::string_view bytes) {
           return static_cast<Ranks*>(erased)->all_gather(bytes);
         }) {}
 
-  [[nodiscard]] std::size_t rank() const { return rank_; }
-
-  /// Every rank's bytes, joined. `sizes` gets the length of each.
-  std::string exchange(std::string_view bytes, std::vector<std::size_t>& sizes) {
-    std::string joined;
+  [[nodiscard]] exchanged exchange(std::string_view bytes) override {
+    exchanged all;
     for (const std::string& message : send('D', bytes)) {
-      joined.append(message, 1);
-      sizes.push_back(message.size() - 1);
+      if (all.ranks++ == static_cast<index_t>(rank()))
+        all.first_own = static_cast<index_t>(all.bytes.size());
+      all.bytes.append(message, 1);
     }
-    return joined;
+    return all;
   }
 
   void finish() { send('E', {}); }
@@ -67,16 +66,9 @@ class peers {
     return messages;
   }
 
-  std::size_t rank_;
   void* ranks_;
   std::vector<std::string> (*all_gather_)(void*, std::string_view);
   bool stopped_ = false;
-};
-
-/// The base of every runtime.
-struct joinable {
-  /// Null outside `across`.
-  peers* joined = nullptr;
 };
 
 }  // namespace detail

@@ -20,7 +20,7 @@ inline auto reinforce_plus_plus_baseline() {
 }
 
 /// Reads `column::reward_parts`, with one weight for each.
-inline auto gdpo(const detail::weight_list& weights) {
+inline auto gdpo(const weight_list& weights) {
   return pipeline(advantage::decoupled(weights), advantage::broadcast{}, advantage::whiten{});
 }
 

@@ -12,6 +12,20 @@ struct outcome {
   CALIBRANT_HOST_DEVICE static double reward(double given) { return given; }
 };
 
+/// The judge's probability alone: `column::judge`.
+struct judged {
+  using reads = columns<column::judge>;
+
+  CALIBRANT_HOST_DEVICE static double reward(double judge) { return judge; }
+};
+
+/// A scorer's expected reward: `column::prediction`.
+struct prediction {
+  using reads = columns<column::prediction>;
+
+  CALIBRANT_HOST_DEVICE static double reward(double given) { return given; }
+};
+
 /// A reward for each token: `column::token_rewards`.
 struct given_tokens {
   using reads = columns<column::token_rewards>;

@@ -1,4 +1,4 @@
-// A judge's verdict: bounds on the reward, or a prediction for a calibrator to put bounds on.
+// A judge's bounds on each rollout's reward.
 #pragma once
 
 #include <calibrant/core/columns.hpp>
@@ -17,13 +17,6 @@ struct judge_interval {
   CALIBRANT_HOST_DEVICE static interval bounds(double lower, double upper) {
     return {lower, upper};
   }
-};
-
-/// A scorer's expected reward: `column::prediction`.
-struct prediction {
-  using reads = columns<column::prediction>;
-
-  CALIBRANT_HOST_DEVICE static double reward(double given) { return given; }
 };
 
 }  // namespace calibrant::reward

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <calibrant/engine/features.hpp>
-#include <calibrant/engine/intervals.hpp>
+#include <calibrant/engine/stage.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -72,22 +72,6 @@ struct read_reply {
     confidences[row] = math::max(1 - entropy / math::log(static_cast<double>(options.width)), 0.0);
     mean_confidence.set(row, confidences[row]);
     return question.answer(group<double>(p, options.width));
-  }
-};
-
-struct bound_score {
-  feature_rows options;
-  reward_range range;
-  check whole;
-  check sums_to_one;
-
-  CALIBRANT_HOST_DEVICE interval operator()(index_t row) const {
-    const ratio total = weigh_levels(options[row]);
-    if (is_unanswered(options[row], row, whole) || total.count == 0)
-      return {math::missing(), math::missing()};
-    if (total.count > 1 + rounding_slack) sums_to_one.report(row);
-    const double known = total.sum / math::max(total.count, 1.0);
-    return {range.from_unit(known), range.from_unit(known + math::max(1 - total.count, 0.0))};
   }
 };
 
@@ -177,27 +161,6 @@ struct judge_reply {
 
 template <class Question>
 judge_reply(Question, double = 1) -> judge_reply<Question>;
-
-/// Bounds on a score whose `column::option_probabilities` come from a server's top k: the mass that
-/// they leave uncovered may lie at either end of the range. This interval is ours.
-struct partial_score {
-  reward_range range{};
-
-  void validate() const { range.validate(); }
-
-  static constexpr detail::stage_traits traits{detail::role::source, detail::signal_kind::none,
-                                               detail::signal_kind::intervals};
-  using reads = columns<column::option_probabilities>;
-  using writes = detail::interval_outputs;
-
-  detail::interval_signal run(auto& work, detail::no_signal /*start*/) const {
-    const auto options = detail::load_options<detail::name_of<column::option_probabilities>>(work);
-    return detail::settle_intervals(work, range, [&] {
-      return detail::bound_score{options, range, work.add_check(detail::partly_missing),
-                                 work.add_check({"option_probabilities", "sums to more than 1"})};
-    });
-  }
-};
 
 }  // namespace reward
 }  // namespace calibrant

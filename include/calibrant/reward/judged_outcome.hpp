@@ -6,13 +6,6 @@
 
 namespace calibrant::reward {
 
-/// The judge's probability alone: `column::judge`.
-struct judged {
-  using reads = columns<column::judge>;
-
-  CALIBRANT_HOST_DEVICE static double reward(double judge) { return judge; }
-};
-
 /// v + judge_weight · P(correct)
 struct additive {
   using reads = columns<column::reward, column::judge>;

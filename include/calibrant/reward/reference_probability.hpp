@@ -19,16 +19,20 @@ template <class Real>
 struct reference_body : token_body<Real, double, 0, 3> {
   using reads = columns<column::reference_logprobs, column::baseline_logprobs>;
 
-  bool sums_logarithms;
+  /// Not a bool, which GCC cannot spread over a vector.
+  double sums_logarithms;
 
   template <class Sink>
   CALIBRANT_INLINE void operator()(const array<Real, 2>& logprobs, Sink& sink) const {
     check_inputs<reads>(logprobs, sink);
     sink.count(0, true);
-    unroll<2>([&](int i) {
-      const double logprob = math::min(logprobs[i], Real{0});
-      sink.add(1 + i, sums_logarithms ? logprob : math::exp(logprob));
-    });
+    sink.add(1, term(logprobs[0]));
+    sink.add(2, term(logprobs[1]));
+  }
+
+  [[nodiscard]] CALIBRANT_INLINE double term(Real given) const {
+    const double logprob = math::min(given, Real{0});
+    return math::select(sums_logarithms != 0, logprob, exp_of_minus(-logprob));
   }
 };
 
@@ -78,7 +82,8 @@ struct reference_probability {
 
   template <class Context>
   detail::rollout_signal run(Context& work, detail::no_signal /*start*/) const {
-    const detail::reference_body<typename Context::real> body{{}, pooling != pooling::mean};
+    const detail::reference_body<typename Context::real> body{{},
+                                                              pooling == pooling::mean ? 0.0 : 1.0};
     const detail::reference_reward reward{
         pooling,
         subtract_baseline,

@@ -19,7 +19,7 @@ namespace detail {
 
 struct score_rubric {
   reward::rubric_settings settings;
-  array<double, weight_list::capacity> weights;
+  weight_list weights;
   rollout_columns<3> columns;
   feature_rows scores;
   feature_rows confidences;
@@ -52,7 +52,7 @@ namespace reward {
 /// brought back to their old sum; that normalisation is ours. Any missing part makes r missing.
 class rubric {
  public:
-  explicit rubric(const detail::weight_list& weights, const rubric_settings& settings = {})
+  explicit rubric(const weight_list& weights, const rubric_settings& settings = {})
       : weights_(weights), settings_(settings) {
     check_setting("rubric_settings::verifier_weight", settings.verifier_weight,
                   accepts::non_negative);
@@ -67,16 +67,16 @@ class rubric {
   detail::rollout_signal run(auto& work, detail::no_signal /*start*/) const {
     const detail::score_rubric kernel{
         settings_,
-        weights_.values,
+        weights_,
         detail::load_columns(work, columns<column::reward, column::genuine, column::process>{}),
-        weights_.load<column::scores>(work, "criterion"),
-        weights_.load<column::score_confidences>(work, "criterion"),
+        detail::weighted_column<column::scores>(work, weights_, "criterion"),
+        detail::weighted_column<column::score_confidences>(work, weights_, "criterion"),
         work.add_tally("gate", work.rollouts())};
     return detail::audited_rewards(work, detail::map_rollouts(work, kernel));
   }
 
  private:
-  detail::weight_list weights_;
+  weight_list weights_;
   rubric_settings settings_;
 };
 

@@ -7,15 +7,18 @@
 namespace calibrant {
 namespace detail {
 
-struct judge_window {
-  turn_column progress;
-  turn_column healthy;
-  tally missing;
+template <class Progress, class Healthy>
+struct window_values {
+  Progress progress;
+  Healthy healthy;
+  tally missing_share;
 
-  CALIBRANT_HOST_DEVICE double operator()(index_t /*row*/, index_t /*turn*/, index_t slot) const {
-    const double reward = progress.masked(slot) ? math::missing() : progress[slot] * healthy[slot];
-    missing.set(slot, math::is_missing(reward) ? 1 : 0, !progress.masked(slot));
-    return reward;
+  CALIBRANT_HOST_DEVICE double operator()(const segment& row, index_t turn,
+                                          index_t /*slot*/) const {
+    return progress(row, turn) * healthy(row, turn);
+  }
+  CALIBRANT_HOST_DEVICE void finish(index_t row, index_t missing, index_t turns) const {
+    missing_share.set_sum(row, static_cast<double>(missing), static_cast<double>(turns));
   }
 };
 
@@ -32,10 +35,12 @@ struct window_progress {
   using writes = detail::list<>;
 
   static detail::stored_tokens run(auto& work, detail::no_signal /*start*/) {
-    const detail::judge_window window{
-        detail::load_turns<column::progress>(work), detail::load_turns<column::healthy>(work),
-        work.add_tally("missing_verdicts", detail::slots_of(work).count())};
-    return detail::spread_turns(work, detail::map_turns(work, window));
+    return detail::spread_turns(work, [&](const detail::turn_slots& slots) {
+      auto progress = detail::read_turns<column::progress>(work, slots);
+      auto healthy = detail::read_turns<column::healthy>(work, slots);
+      return detail::window_values<decltype(progress), decltype(healthy)>{
+          progress, healthy, work.add_tally("missing_verdicts", work.rollouts())};
+    });
   }
 };
 

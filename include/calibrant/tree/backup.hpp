@@ -31,15 +31,19 @@ struct backup {
   bool use_mean = false;
 
   void validate() const { check_setting("backup::own_share", own_share, accepts::probability); }
-
-  /// For the library's engines. Where one side is missing, the other is Q.
-  CALIBRANT_HOST_DEVICE double operator()(double value,
-                                          const detail::child_values& children) const {
-    if (children.count == 0) return value;
-    const double below = use_mean ? children.sum / children.count : children.best;
-    return math::is_missing(value) ? below : below + own_share * (value - below);
-  }
 };
 
 }  // namespace tree
+
+namespace detail {
+
+/// Where one side is missing, the other is Q.
+CALIBRANT_HOST_DEVICE inline double back_up(const tree::backup& rule, double value,
+                                            const child_values& children) {
+  if (children.count == 0) return value;
+  const double below = rule.use_mean ? children.sum / children.count : children.best;
+  return math::is_missing(value) ? below : below + rule.own_share * (value - below);
+}
+
+}  // namespace detail
 }  // namespace calibrant

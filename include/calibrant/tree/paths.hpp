@@ -16,10 +16,10 @@ struct paths {
   std::vector<index_t> leaves;
   std::vector<index_t> first_trained;
   /// For `column::turn_offsets`, `turn_begin`, `turn_end` and `turn_node`.
-  std::vector<index_t> offsets{0};
-  std::vector<index_t> begin;
-  std::vector<index_t> end;
-  std::vector<index_t> nodes;
+  std::vector<index_t> turn_offsets{0};
+  std::vector<index_t> turn_begin;
+  std::vector<index_t> turn_end;
+  std::vector<index_t> turn_node;
 };
 
 /// `parents` is as `column::parent`, and `lengths` counts each node's tokens.
@@ -49,17 +49,18 @@ paths lay_out(const Parents& parents, const Lengths& lengths) {
     for (; node >= 0 && ends[at(node)] < 0; node = parent[at(node)]) {
       if (ends[at(node)] == climbing) detail::refuse("parent", at(node), "is part of a cycle");
       ends[at(node)] = climbing;
-      laid.nodes.push_back(node);
+      laid.turn_node.push_back(node);
     }
     index_t reached = node < 0 ? 0 : ends[at(node)];
     laid.leaves.push_back(static_cast<index_t>(leaf));
     laid.first_trained.push_back(reached);
-    std::reverse(laid.nodes.begin() + laid.offsets.back(), laid.nodes.end());
-    for (std::size_t turn = at(laid.offsets.back()); turn < laid.nodes.size(); ++turn) {
-      laid.begin.push_back(reached);
-      laid.end.push_back(ends[at(laid.nodes[turn])] = reached += length[at(laid.nodes[turn])]);
+    std::reverse(laid.turn_node.begin() + laid.turn_offsets.back(), laid.turn_node.end());
+    for (std::size_t turn = at(laid.turn_offsets.back()); turn < laid.turn_node.size(); ++turn) {
+      laid.turn_begin.push_back(reached);
+      laid.turn_end.push_back(ends[at(laid.turn_node[turn])] = reached +=
+                              length[at(laid.turn_node[turn])]);
     }
-    laid.offsets.push_back(static_cast<index_t>(laid.nodes.size()));
+    laid.turn_offsets.push_back(static_cast<index_t>(laid.turn_node.size()));
   }
   const auto leafless = std::ranges::find(ends, unseen);
   if (leafless != ends.end())

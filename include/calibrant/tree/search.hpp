@@ -23,6 +23,9 @@ struct verdict {
   double prior = 1;
 };
 
+/// The prompt, which is the parent of the top-level nodes.
+inline constexpr index_t top = -1;
+
 struct search_settings {
   judge::gate gate{.scale = 0.45, .floor = 0.02};
   /// A new node is pruned if its gate is below this...
@@ -39,9 +42,6 @@ struct search_settings {
 /// it.
 class search {
  public:
-  /// The prompt, which is the parent of the top-level nodes.
-  static constexpr index_t top = -1;
-
   explicit search(const search_settings& settings = {}) : settings_(settings) {
     settings.gate.validate();
     settings.backup.validate();
@@ -88,8 +88,9 @@ class search {
     std::vector<double> scores(nodes_.size());
     visits[0] = static_cast<double>(top_expansions_);
     for (std::size_t k = nodes_.size(); k-- > 0;) {
-      scores[k] =
-          math::is_missing(rewards_[k]) ? settings_.backup(values_[k], below[k + 1]) : rewards_[k];
+      scores[k] = math::is_missing(rewards_[k])
+                      ? detail::back_up(settings_.backup, values_[k], below[k + 1])
+                      : rewards_[k];
       below[entry_above(k)].add(scores[k]);
       visits[entry_above(k)] += visits[k + 1] += static_cast<double>(nodes_[k].expansions);
     }

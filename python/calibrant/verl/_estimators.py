@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import advantage, recipes
-from .._call import Result
+from .._call import Result, chained
 from ._fields import Batch
 
 
@@ -25,7 +25,7 @@ def _gae(batch: Batch, **settings: Any) -> Result:
     estimate = advantage.gae(
         batch.token_rewards, batch.tokens("values"), mask=batch.mask, **(discounts | settings)
     )
-    result = advantage.whiten(estimate.advantages, batch.mask).after(estimate)
+    result = chained(estimate, advantage.whiten(estimate.advantages, batch.mask))
     result.returns = estimate.returns
     return result
 

@@ -24,6 +24,8 @@ class emulated_runtime : public calibrant::detail::joinable {
 
  public:
   static constexpr index_t logit_slice_length = calibrant::detail::warp_slice_length;
+  /// Short, so that the samples' rows are cut.
+  static constexpr index_t scan_part_length = 2000;
 
   class buffer {
    public:
@@ -118,9 +120,9 @@ class backend_type {
  public:
   using space = calibrant::device_memory;
   using runtime_type = emulated_runtime;
-  runtime_type& runtime() { return runtime_; }
 
  private:
+  friend calibrant::detail::access;
   runtime_type runtime_;
 };
 

@@ -33,7 +33,12 @@ softmax_state summarize_blocks(logit_slice<const T> logits, const softmax_scale&
   softmax_state state;
   float maximum = lowest_logit;
   for_each_logit_block(logits, [&](index_t, index_t, const T* block, index_t padded) {
-    const block_sums sums = Loops::summarize(block, padded, maximum, scale);
+    block_sums sums{maximum, 0, 0};
+    // Until a logit is above -inf, the maximum is only a stand-in.
+    const index_t done = state.sum > 0 ? Loops::summarize_below(block, padded, sums, scale) : 0;
+    if (done > 0) state.merge(scale.state(maximum, sums.sum, sums.weighted));
+    if (done == padded) return;
+    sums = Loops::summarize(block + done, padded - done, maximum, scale);
     maximum = sums.maximum;
     state.merge(scale.state(maximum, sums.sum, sums.weighted));
   });

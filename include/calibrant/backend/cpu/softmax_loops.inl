@@ -1,6 +1,6 @@
 // The logits loops, for any vector width. Each instruction set includes this file in a struct that
-// defines `floats`, `words`, `larger`, `multiply_add`, and `load` and `store` for float16, with
-// CALIBRANT_TARGET set to its attribute. So no vector passes between functions of different
+// defines `floats`, `words`, `larger`, `multiply_add`, `any`, and `load` and `store` for float16,
+// with CALIBRANT_TARGET set to its attribute. So no vector passes between functions of different
 // targets, which GCC gets wrong where it does not inline.
 
 static constexpr index_t width = sizeof(floats) / sizeof(float);
@@ -54,21 +54,38 @@ CALIBRANT_TARGET static void store_pair(bfloat16* target, floats first, floats s
   std::memcpy(static_cast<void*>(target), &both, sizeof both);
 }
 
+/// A minimax fit to `Scale` · 2^f on [-0.5, 0.5]: exact at 0, and within 1e-7. Each step is taken
+/// for all vectors before the next, so that the processor has independent work at hand.
+template <int Scale, int Count>
+CALIBRANT_TARGET __attribute__((always_inline)) static inline void power_of_two(const floats* f,
+                                                                                floats* series) {
+  constexpr float terms[] = {0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1};
+#pragma GCC unroll 4
+  for (int k = 0; k < Count; ++k) series[k] = splat(Scale * 0.00132647273F);
+#pragma GCC unroll 5
+  for (const float term : terms) {
+#pragma GCC unroll 4
+    for (int k = 0; k < Count; ++k) series[k] = multiply_add(series[k], f[k], splat(Scale * term));
+  }
+}
+
 /// 2^(distance · to_exponent), for exponents from -127, which gives exactly 0, up to 0.
-/// The polynomial is a minimax fit to 2^f on [-0.5, 0.5]: exact at 0, and within 1e-7.
 CALIBRANT_TARGET static floats exponential(floats distance, floats to_exponent) {
   const floats round_shift = splat(0x1.8p23F + 127);  // leaves the biased exponent in the low bits
   const floats shifted = multiply_add(distance, to_exponent, round_shift);
   const floats f = multiply_add(distance, to_exponent, round_shift - shifted);
-  floats series = multiply_add(splat(0.00132647273F), f, splat(0.00967151299F));
-  series = multiply_add(series, f, splat(0.0555073358F));
-  series = multiply_add(series, f, splat(0.240222424F));
-  series = multiply_add(series, f, splat(0.693147004F));
-  series = multiply_add(series, f, splat(1));
+  floats series;
+  power_of_two<1, 1>(&f, &series);
   return series * (floats)((words)shifted << 23U);
 }
 
-/// `count` is a multiple of `logit_step` here and below.
+CALIBRANT_TARGET static double add_lanes(floats values) {
+  double total = 0;
+  for (index_t lane = 0; lane < width; ++lane) total += values[lane];
+  return total;
+}
+
+/// `count` is a multiple of four vectors here and below.
 template <class T>
 CALIBRANT_TARGET static float maximum(const T* logits, index_t count, float so_far) {
   floats best[4] = {splat(so_far), splat(so_far), splat(so_far), splat(so_far)};
@@ -84,7 +101,52 @@ CALIBRANT_TARGET static float maximum(const T* logits, index_t count, float so_f
   return so_far;
 }
 
-/// Two passes over a block that stays in the first-level cache, while the next block is fetched.
+/// Most logits lie below the maximum so far, and not so far below that they underflow. While they
+/// do, this needs no pass for the maximum and no clamp. Returns how many logits it has summed.
+template <class T>
+CALIBRANT_TARGET static index_t summarize_below(const T* logits, index_t count, block_sums& total,
+                                                const softmax_scale& scale) {
+  // As unsigned bits, a gap that is negative or NaN is above any limit.
+  const auto widest = (words)splat(-scale.least_distance);
+  const floats to_exponent = splat(-scale.to_exponent);
+  const floats round_shift = splat(0x1.8p23F);
+  floats sum{};
+  floats weighted[2]{};
+  index_t done = 0;
+  for (; done < count; done += 4 * width) {
+    prefetch_logits<4 * width>(logits + done);
+    floats gap[4];
+    floats f[4];
+    floats e[4];
+    words power[4];
+    load_pair(logits + done, gap[0], gap[1]);
+    load_pair(logits + done + 2 * width, gap[2], gap[3]);
+    words seen = widest;
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) {
+      gap[k] = splat(total.maximum) - gap[k];
+      const auto bits = (words)gap[k];
+      seen = seen > bits ? seen : bits;
+      const floats shifted = multiply_add(gap[k], to_exponent, round_shift);
+      f[k] = multiply_add(gap[k], to_exponent, round_shift - shifted);
+      power[k] = (words)shifted << 23U;
+    }
+    if (any(seen ^ widest)) break;
+    power_of_two<4, 4>(f, e);  // times 4, so that 2^-127 is still a normal number
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) {
+      e[k] = (floats)((words)e[k] + power[k]);
+      weighted[k % 2] = multiply_add(e[k], gap[k], weighted[k % 2]);
+    }
+    sum += (e[0] + e[1]) + (e[2] + e[3]);
+  }
+  total.sum = add_lanes(sum) / 4;
+  total.weighted = -add_lanes(weighted[0] + weighted[1]) / 4;
+  return done;
+}
+
+/// For any logits. Two passes over a block that stays in the first-level cache, while the next
+/// block is fetched.
 template <class T>
 CALIBRANT_TARGET static block_sums summarize(const T* logits, index_t count, float maximum_so_far,
                                              const softmax_scale& scale) {
@@ -109,12 +171,7 @@ CALIBRANT_TARGET static block_sums summarize(const T* logits, index_t count, flo
     weighted = multiply_add(e[0], d[0], weighted);
     weighted += multiply_add(e[1], d[1], multiply_add(e[2], d[2], e[3] * d[3]));
   }
-  block_sums total{peak, 0, 0};
-  for (index_t lane = 0; lane < width; ++lane) {
-    total.sum += sum[lane];
-    total.weighted += weighted[lane];
-  }
-  return total;
+  return {peak, add_lanes(sum), add_lanes(weighted)};
 }
 
 template <class T>

@@ -48,6 +48,9 @@ struct portable_softmax {
   static floats multiply_add(floats a, floats b, floats c) {
     return a * b + c;
   }
+  static bool any(words bits) {
+    return ((bits[0] | bits[1]) | (bits[2] | bits[3])) != 0;
+  }
   static floats load(const float16* source) {
     return floats{static_cast<float>(source[0]), static_cast<float>(source[1]),
                   static_cast<float>(source[2]), static_cast<float>(source[3])};
@@ -70,6 +73,9 @@ struct avx2_softmax {
   }
   CALIBRANT_TARGET static floats multiply_add(floats a, floats b, floats c) {
     return _mm256_fmadd_ps(a, b, c);
+  }
+  CALIBRANT_TARGET static bool any(words bits) {
+    return _mm256_testz_si256((__m256i)bits, (__m256i)bits) == 0;
   }
   CALIBRANT_TARGET static floats load(const float16* source) {
     return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(source)));
@@ -94,6 +100,9 @@ struct avx512_softmax {
   CALIBRANT_TARGET static floats multiply_add(floats a, floats b, floats c) {
     return _mm512_fmadd_ps(a, b, c);
   }
+  CALIBRANT_TARGET static bool any(words bits) {
+    return _mm512_test_epi32_mask((__m512i)bits, (__m512i)bits) != 0;
+  }
   CALIBRANT_TARGET static floats load(const float16* source) {
     return _mm512_maskz_cvtph_ps(all_lanes,
                                  _mm256_loadu_si256(reinterpret_cast<const __m256i*>(source)));
@@ -117,6 +126,9 @@ struct neon_softmax {
   }
   static floats multiply_add(floats a, floats b, floats c) {
     return vfmaq_f32(c, a, b);
+  }
+  static bool any(words bits) {
+    return vmaxvq_u32(bits) != 0;
   }
   static floats load(const float16* source) {
     return vcvt_f32_f16(load_bytes<float16x4_t>(source));

@@ -64,19 +64,19 @@ struct cpu_team {
   template <class Pass, class Body>
   [[nodiscard]] CALIBRANT_HOST_DEVICE auto walk(const Pass& pass, segment part,
                                                 const Body& body) const {
-    return dispatch<walk_blocks, Body::sum_count>(pass, part, body);
+    return dispatch<walk_blocks, array<double, Body::sum_count>>(pass, part, body);
   }
 
   template <class Pass, class Body>
-  [[nodiscard]] CALIBRANT_HOST_DEVICE auto scan(const Pass& pass, segment part,
-                                                const Body& body) const {
-    return dispatch<scan_blocks, Body::sum_count>(pass, part, body);
+  [[nodiscard]] CALIBRANT_HOST_DEVICE auto scan(const Pass& pass, segment part, const Body& body,
+                                                double incoming) const {
+    return dispatch<scan_blocks, scan_result<Body::sum_count>>(pass, part, body, incoming);
   }
 
  private:
-  template <class Loop, int Sums, class... Arguments>
-  [[nodiscard]] CALIBRANT_HOST_DEVICE array<double, Sums> dispatch(
-      [[maybe_unused]] const Arguments&... arguments) const {
+  template <class Loop, class Result, class... Arguments>
+  [[nodiscard]] CALIBRANT_HOST_DEVICE Result
+  dispatch([[maybe_unused]] const Arguments&... arguments) const {
 #ifdef __CUDA_ARCH__
     return {};
 #else

@@ -7,6 +7,15 @@
 
 namespace calibrant::detail {
 
+/// Whether each of 16 flags is the byte 1, as in most of most masks.
+template <class Mask>
+__attribute__((always_inline)) inline bool all_ones(const Mask* flags) {
+  constexpr std::uint64_t ones = 0x0101010101010101;
+  std::uint64_t words[2];
+  std::memcpy(words, flags, sizeof words);
+  return sizeof(Mask) == 1 && words[0] == ones && words[1] == ones;
+}
+
 /// Runs of a fixed length become vector stores, so the last may pass `end`.
 template <class Real, class Mask>
 __attribute__((always_inline)) inline void fill_tokens(token_stream<Real> output,
@@ -18,7 +27,8 @@ __attribute__((always_inline)) inline void fill_tokens(token_stream<Real> output
     for (; token < end && token + run <= part.end; token += run) {
       Real* const first = &output.at(part, token);
       prefetch(reinterpret_cast<std::intptr_t>(first) + 1024);
-      if (mask.data == nullptr) {
+      if (mask.data == nullptr || all_ones(&mask.at(part, token))) {
+#pragma GCC unroll 16
         for (int i = 0; i < run; ++i) first[i] = value;
         continue;
       }

@@ -5,7 +5,8 @@
 
 namespace calibrant::detail {
 
-/// Solves carry[t] = gain[t] + decay · carry[t + 1] over a block.
+/// Solves carry[t] = gain[t] + decay · carry[t + 1] over a block. Each solver returns the factor by
+/// which the incoming carry reaches the block's first token.
 class block_recurrence {
   static constexpr int step = 4;
 
@@ -18,10 +19,12 @@ class block_recurrence {
   alignas(64) block<lane_mask> restarts{};
 
   CALIBRANT_INLINE explicit block_recurrence(double decay)
-      : d1_(decay), d2_(d1_ * d1_), d3_(d2_ * d1_), d4_(d2_ * d2_) {}
+      : d1_(decay), d2_(d1_ * d1_), d3_(d2_ * d1_), d4_(d2_ * d2_) {
+    for (int t = 0; t < block_length; t += step) across_ *= d4_;
+  }
 
   /// Each carry follows from the one four tokens on, so four of them fill a vector.
-  __attribute__((always_inline)) void solve_unbroken(double incoming) {
+  __attribute__((always_inline)) double solve_unbroken(double incoming) {
     using quad = double __attribute__((vector_size(step * sizeof(double))));
     carry[block_length] = incoming;
     quad later{incoming, incoming, incoming, incoming};
@@ -35,20 +38,24 @@ class block_recurrence {
       reach = quad{d4_, d4_, d4_, d4_};
       std::memcpy(&carry[t], &later, sizeof later);
     }
+    return across_;
   }
 
   template <class Lanes>
-  CALIBRANT_INLINE void solve_in_turn(const Lanes& active, double incoming) {
+  CALIBRANT_INLINE double solve_in_turn(const Lanes& active, double incoming) {
     carry[block_length] = incoming;
+    double across = 1;
     for (int t = block_length - 1; t >= 0; --t) {
-      incoming = math::select(active[t] != 0, kept_if(~restarts[t], d1_), 1.0) * incoming +
-                 kept_if(active[t], gain[t]);
-      carry[t] = incoming;
+      const double decay = math::select(active[t] != 0, kept_if(~restarts[t], d1_), 1.0);
+      carry[t] = incoming = decay * incoming + kept_if(active[t], gain[t]);
+      across *= decay;
     }
+    return across;
   }
 
  private:
   double d1_, d2_, d3_, d4_;
+  double across_ = 1;
 };
 
 template <class Body>
@@ -66,16 +73,17 @@ struct scan_sink : lane_sink<Body> {
 
 struct scan_blocks {
   template <class Pass, class Body>
-  CALIBRANT_INLINE static auto run(const Pass& pass, segment part, Body body) {
+  CALIBRANT_INLINE static auto run(const Pass& pass, segment part, Body body, double carry) {
     using real = typename Pass::real;
     using loop = block_loop<Pass, Body, -1>;
     array<double, Body::sum_count> totals{};
     lane_sums<Body> sums{};
     block_buffers<Pass> buffers;
     block_recurrence recurrence(body.decay());
-    double carry = body.last_carry();
-    for (index_t number = divide_up(part.end, block_length) - 1; number >= 0; --number) {
-      typename loop::block_type tokens(pass, part, number * block_length, buffers);
+    double reach = 1;
+    for (index_t number = divide_up(part.end - part.begin, block_length) - 1; number >= 0;
+         --number) {
+      typename loop::block_type tokens(pass, part, part.begin + number * block_length, buffers);
       if (buffers.active_count == 0) {
         loop::clear(tokens);
         continue;
@@ -89,9 +97,9 @@ struct scan_blocks {
           return scan_sink<Body>{sink, recurrence, any_restart, offsets};
         });
         if (std::is_same_v<Lanes, all_lanes> && any_restart == 0) {
-          recurrence.solve_unbroken(carry);
+          reach *= recurrence.solve_unbroken(carry);
         } else {
-          recurrence.solve_in_turn(active, carry);
+          reach *= recurrence.solve_in_turn(active, carry);
         }
         for (int lane = 0; lane < block_length; ++lane) {
           walk_sink<Body> sink{{sums, integers, lane, active[lane]}, outputs};
@@ -108,10 +116,11 @@ struct scan_blocks {
         scan_block(buffers.active);
       }
       carry = recurrence.carry[0];
+      if (reach < 0x1p-1022) reach = 0;  // subnormal numbers are slow
       loop::finish(tokens, body, outputs, integers, totals);
     }
     loop::add_lanes(sums, totals);
-    return totals;
+    return scan_result<Body::sum_count>{totals, {reach, carry}};
   }
 };
 

@@ -5,12 +5,6 @@
 
 namespace calibrant::detail {
 
-/// x ↦ gain + decay·x
-struct affine_map {
-  double decay;
-  double gain;
-};
-
 template <class Warp>
 struct warp_team {
   template <class Action>
@@ -59,13 +53,15 @@ struct warp_team {
   }
 
   template <class Pass, class Body>
-  [[nodiscard]] CALIBRANT_INLINE auto scan(const Pass& pass, segment part, const Body& body) const {
+  [[nodiscard]] CALIBRANT_INLINE auto scan(const Pass& pass, segment part, const Body& body,
+                                           double incoming) const {
     lanes_of<Warp, lane_totals<Body>> totals{};
-    double carry = body.last_carry();
-    for (index_t number = divide_up(part.end, tile_length) - 1; number >= 0; --number) {
+    affine_map carry{1, incoming};
+    for (index_t number = divide_up(part.end - part.begin, tile_length) - 1; number >= 0;
+         --number) {
       lanes_of<Warp, token_tile<Pass, Body, double>> tiles{};
       Warp::each([&](int lane) {
-        tiles[lane].first = number * tile_length + lane;
+        tiles[lane].first = part.begin + number * tile_length + lane;
         tiles[lane].active = active_bits(pass, part, tiles[lane].first);
         tiles[lane].evaluate(pass, part, body, totals[lane]);
       });
@@ -81,13 +77,13 @@ struct warp_team {
       });
       Warp::each([&](int lane) { tiles[lane].store(pass, part, body); });
     }
-    return add_up_lanes<Warp, Body>(totals);
+    return scan_result<Body::sum_count>{add_up_lanes<Warp, Body>(totals), carry};
   }
 
  private:
   /// Returns the carry that reaches each lane, and moves `carry` on past lane 0.
   CALIBRANT_INLINE static lanes_of<Warp, double> carry_through(lanes_of<Warp, affine_map> maps,
-                                                               double& carry) {
+                                                               affine_map& carry) {
     for (int steps = 1; steps < warp_size; steps *= 2) {
       const auto later = Warp::shuffle_down(maps, steps);
       Warp::each([&](int lane) {
@@ -97,12 +93,16 @@ struct warp_team {
       });
     }
     lanes_of<Warp, double> leaving;
-    Warp::each([&](int lane) { leaving[lane] = maps[lane].gain + maps[lane].decay * carry; });
+    lanes_of<Warp, double> decays;
+    Warp::each([&](int lane) {
+      leaving[lane] = maps[lane].gain + maps[lane].decay * carry.gain;
+      decays[lane] = maps[lane].decay;
+    });
     auto reaching = Warp::shuffle_down(leaving, 1);
     Warp::each([&](int lane) {
-      if (lane == warp_size - 1) reaching[lane] = carry;
+      if (lane == warp_size - 1) reaching[lane] = carry.gain;
     });
-    carry = Warp::first(leaving);
+    carry = {carry.decay * Warp::first(decays), Warp::first(leaving)};
     return reaching;
   }
 };

@@ -1,25 +1,17 @@
-#include "logits_file.hpp"
-
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include "logits_tensor.hpp"
 
 #include <array>
-#include <cerrno>
 #include <cstdint>
 #include <cstring>
-#include <system_error>
 
 #include <nlohmann/json.hpp>
 
 #include "input_error.hpp"
+#include "json_scanner.hpp"
+#include "limits.hpp"
 
 namespace advantages {
 namespace {
-
-/// The format's own limit.
-constexpr std::uint64_t longest_header = 100'000'000;
 
 struct tensor {
   std::string type;
@@ -39,11 +31,21 @@ std::array<std::uint64_t, 2> two_sizes(const nlohmann::json& entry, const char* 
 
 /// The file is the header's length in eight little-endian bytes, the JSON header, then the data.
 tensor find_logits(std::string_view file) {
+  if (file.size() < 8) refuse("the file is truncated before its header");
   std::uint64_t length = 0;
   for (std::size_t i = 8; i-- > 0;) length = length << 8U | static_cast<unsigned char>(file[i]);
   file.remove_prefix(8);
-  if (length > longest_header) refuse("not a safetensors file: its header's length is absurd");
+  if (length > limits::header_bytes) {
+    refuse("not a safetensors file, or its header is longer than the limit of ",
+           limits::header_bytes >> 20U, " MiB");
+  }
   if (length > file.size()) refuse("the file is truncated inside its header");
+  json_scanner scanner;
+  for (const char byte : file.substr(0, length)) {
+    scanner.take(byte);
+    if (scanner.depth() > limits::nesting)
+      refuse("its header is nested deeper than the limit of ", limits::nesting);
+  }
 
   const auto header = nlohmann::json::parse(file.substr(0, length), nullptr, false);
   if (!header.is_object()) refuse("not a safetensors file: its header is not a JSON object");
@@ -64,28 +66,8 @@ tensor find_logits(std::string_view file) {
 
 }  // namespace
 
-void logits_file::unmap::operator()(char* start) const {
-  munmap(start, bytes);
-}
-
-void logits_file::map(const std::string& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) refuse(std::generic_category().message(errno));
-  struct stat status {};
-  const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
-  const auto bytes = static_cast<std::size_t>(status.st_size);
-  void* const start = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  const int failure = errno;
-  close(descriptor);
-  if (start != MAP_FAILED) mapping_ = {static_cast<char*>(start), unmap{bytes}};
-
-  if (!regular) refuse("not a regular file, so it cannot be mapped into memory");
-  if (bytes < 8) refuse("the file is truncated before its header");
-  if (!mapping_) refuse("cannot map it into memory: ", std::generic_category().message(failure));
-}
-
 template <class T>
-void logits_file::expose(std::string_view bytes, const calibrant::dimensions& shape) {
+void logits_tensor::expose(std::string_view bytes, const calibrant::dimensions& shape) {
   std::size_t needed = 0;
   if (shape[0] < 0 || shape[1] < 1 || __builtin_mul_overflow(shape[0], shape[1], &needed) ||
       __builtin_mul_overflow(needed, sizeof(T), &needed) || needed != bytes.size()) {
@@ -99,9 +81,8 @@ void logits_file::expose(std::string_view bytes, const calibrant::dimensions& sh
   logits_ = calibrant::view(static_cast<const T*>(data), shape);
 }
 
-logits_file::logits_file(const std::string& path) try : mapping_(nullptr, unmap{0}) {
-  map(path);
-  const tensor found = find_logits({mapping_.get(), mapping_.get_deleter().bytes});
+logits_tensor::logits_tensor(const std::string& name, std::string_view file) try {
+  const tensor found = find_logits(file);
   const calibrant::dimensions shape{found.shape[0], found.shape[1]};
   if (found.type == "F32") {
     expose<float>(found.bytes, shape);
@@ -110,10 +91,10 @@ logits_file::logits_file(const std::string& path) try : mapping_(nullptr, unmap{
   } else if (found.type == "BF16") {
     expose<calibrant::bfloat16>(found.bytes, shape);
   } else {
-    refuse("the tensor's dtype is ", found.type, "; expected F32, F16 or BF16");
+    refuse("the tensor's dtype is ", shortened(found.type), "; expected F32, F16 or BF16");
   }
 } catch (const input_error& fault) {
-  refuse(path, ": ", fault.what());
+  refuse(name, ": ", fault.what());
 }
 
 }  // namespace advantages

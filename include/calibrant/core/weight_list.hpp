@@ -1,0 +1,36 @@
+// One weight for each criterion of a rubric, or each part of a reward.
+#pragma once
+
+#include <initializer_list>
+#include <vector>
+
+#include <calibrant/core/domain.hpp>
+
+namespace calibrant {
+
+/// Written `{0.5, 0.25}`, or as a vector. Throws `error` for a negative weight, or too many.
+class weight_list {
+ public:
+  static constexpr int capacity = 32;
+
+  weight_list(std::initializer_list<double> weights) : weight_list(std::vector(weights)) {}
+
+  weight_list(const std::vector<double>& weights) {  // NOLINT(google-explicit-constructor)
+    if (weights.size() > capacity)
+      detail::fail("there are ", weights.size(), " weights; expected at most ", capacity);
+    for (const double weight : weights) {
+      check_setting("a weight", weight,
+                    {.lowest = 0, .highest = 1e100, .description = "a number from 0 to 1e100"});
+      values_[size_++] = weight;
+    }
+  }
+
+  [[nodiscard]] int size() const { return size_; }
+  CALIBRANT_HOST_DEVICE double operator[](int k) const { return values_[k]; }
+
+ private:
+  int size_ = 0;
+  double values_[capacity]{};
+};
+
+}  // namespace calibrant

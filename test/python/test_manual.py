@@ -1,0 +1,71 @@
+"""The manual's Python and shell snippets, and its links. The C++ snippets are built by CMake."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+from snippets import PAGES, ROOT, snippets, with_checks
+
+#: The starts of the commands that are not run here, and why.
+NOT_RUN = {
+    "./run test": "it runs this file",
+    "./run bench": "it takes minutes, and needs a quiet machine",
+    "./run language": "test_language.py runs its parts on a tiny model",
+    "pip install": "./run test has just done it",
+    "python examples/sample_rollouts.py": "test_real_logits.py runs it on fewer prompts",
+    "./run advantages --recipe trac --student-logits": "the same",
+    "export VERL_": "a verl job needs GPUs",
+    "python -m verl": "the same",
+}
+
+
+def commands():
+    for snippet in snippets("sh"):
+        for line in snippet.code.replace("\\\n", "").splitlines():
+            if not line.startswith(tuple(NOT_RUN)):
+                yield line
+
+
+def test_every_snippet_is_in_a_language_that_is_run():
+    assert {snippet.language for snippet in snippets()} == {"cpp", "python", "sh"}
+
+
+@pytest.mark.parametrize("snippet", list(snippets("python")), ids=str)
+def test_python(snippet, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = with_checks(snippet.code, "#", r"expect(\2, \3, atol=5e-4)")
+    assert code != snippet.code, "a snippet must say what it gives"
+    padded = "\n" * (snippet.line - 1) + code
+    exec(compile(padded, snippet.page, "exec"), {"expect": np.testing.assert_allclose})
+
+
+@pytest.mark.parametrize("command", list(commands()))
+def test_shell(command, tmp_path):
+    for name in ("include", "examples"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    command = command.replace("./run", str(ROOT / "run"))
+    done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout
+
+
+def test_the_first_example_is_the_file():
+    example = (ROOT / "examples" / "first_pipeline.cpp").read_text()
+    assert next(snippets("cpp")).code in example
+
+
+def headings(page):
+    found = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in found}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in headings(target), f"{path}#{anchor}"
+    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text(encoding="utf-8")
