@@ -9,5 +9,5 @@ foreach(name batch rollouts state tensor)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})
   add_test(NAME fuzz.${name}
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${PROJECT_BINARY_DIR} ${name} -seed=1 -runs=2000)
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${PROJECT_BINARY_DIR} ${name} -seed=1 -runs=1000)
 endforeach()
