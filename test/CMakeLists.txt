@@ -28,6 +28,7 @@ calibrant_test(fit unit/fit.cpp unit/learning.cpp LINKS catch_main Eigen3::Eigen
 calibrant_test(threads unit/threads.cpp LINKS catch_main workload)
 calibrant_test(adapters unit/eigen.cpp unit/mdspan.cpp unit/xtensor.cpp
                LINKS catch_main Eigen3::Eigen xtensor)
+target_compile_options(test_adapters PRIVATE -O0) # quick to build
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize") # the sanitizers replace operator new themselves
   calibrant_test(allocation unit/allocation.cpp LINKS catch_main workload)
 endif()

@@ -6,7 +6,7 @@ file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${include} ${include}/*.hpp
 list(FILTER headers EXCLUDE REGEX "/(backend/.*/|detail/|engine/|logits/|ranks/mpi)")
 get_target_property(eigen Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
 add_test(NAME build.headers_alone
-         COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -w -I. -I${eigen} -xc++ ${headers}
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/link/alone.sh ${CMAKE_CXX_COMPILER} ${eigen} ${headers}
          WORKING_DIRECTORY ${include})
 
 calibrant_program(two_units link/first.cpp link/second.cpp)

@@ -7,4 +7,4 @@ corpus=$directory/corpus/$name
 mkdir -p "$corpus"
 python3 "$here/seeds.py" "$name" "$corpus"
 exec "$directory/bin/fuzz_$name" "$corpus" -artifact_prefix="$directory/" -max_len=4096 -timeout=10 \
-  -malloc_limit_mb=256 -verbosity=0 -print_final_stats=1 "${@:3}"
+  -malloc_limit_mb=256 -verbosity=0 -print_funcs=0 -print_final_stats=1 "${@:3}"
