@@ -44,7 +44,8 @@ class Forest:
             written.branch(branches)
             written.sample(tokens)
             verdicts = [Verdict(value=0.5)] * len(written.ids)
-            if sampling in ("shuffled", "judged") and depth < len(levels):
+            judged = sampling in ("shuffled", "judged") and depth < len(levels)
+            if judged:
                 read.branch(branches)
                 read.ids = written.ids
                 verdicts = self._ask(judge, read, shuffled=sampling == "shuffled")
@@ -54,7 +55,7 @@ class Forest:
                 return
             frontier = [nodes[k] for k in alive]
             written.keep(torch.tensor(alive))
-            if read.ids.shape == (len(nodes), written.ids.shape[1]):
+            if judged:
                 read.keep(torch.tensor(alive))
         rewards = policy.verify(written.ids, [tree.problem for tree, _ in frontier])
         for (tree, node), reward in zip(frontier, rewards, strict=True):

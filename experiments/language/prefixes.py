@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from peft import PeftModel
 
 
 class Prefixes:
@@ -20,7 +21,7 @@ class Prefixes:
     def logits(self) -> torch.Tensor:
         """After each row's last token."""
         if self._cached < self.ids.shape[1]:
-            if getattr(self._model, "active_adapter", None) in self._other_adapters():
+            if isinstance(self._model, PeftModel) and self._model.active_adapter != self._adapter:
                 self._model.set_adapter(self._adapter)
             read = self._model(
                 input_ids=self.ids[:, self._cached :],
@@ -31,9 +32,6 @@ class Prefixes:
             self._cache, self._cached = read.past_key_values, self.ids.shape[1]
             self._logits = read.logits[:, -1]
         return self._logits
-
-    def _other_adapters(self) -> list[str]:
-        return [name for name in getattr(self._model, "peft_config", ()) if name != self._adapter]
 
     def keep(self, rows: torch.Tensor) -> None:
         rows = rows.to(self.ids.device)
