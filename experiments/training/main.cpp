@@ -1,5 +1,5 @@
 // experiments DOCS [NAME]: writes the page and its curves, or prints the section of one experiment.
-// experiments --check: trains each method briefly, and fails unless its policy learns.
+// experiments --check: trains every method, and fails unless one of each experiment learns.
 #include <filesystem>
 #include <fstream>
 #include <iostream>
