@@ -54,13 +54,13 @@ const rollout_file& show_trust(const std::vector<rollout_file>& groups) {
   const rollout_file* best = groups.data();
   double best_trust = -1;
   for (const rollout_file& group : groups) {
-    const calibrant::diagnostics figures = run_recipe("trac", group).figures;
-    const double trust = figures["expertise"] * figures["discrimination"] * figures["confidence"];
+    const calibrant::diagnostics stats = run_recipe("trac", group).stats;
+    const double trust = stats["expertise"] * stats["discrimination"] * stats["confidence"];
     const std::vector<double> rewards = group.numbers("reward");
     std::printf("  %6td  %8.0f of %zu  %9.2f   %14.2f   %15.2f   %5.2f\n", &group - groups.data(),
                 std::accumulate(rewards.begin(), rewards.end(), 0.0), group.size(),
-                figures["expertise"], figures["discrimination"], figures["confidence"], trust);
-    if (figures["flat_groups"] == 0 && trust > best_trust) {
+                stats["expertise"], stats["discrimination"], stats["confidence"], trust);
+    if (stats["flat_groups"] == 0 && trust > best_trust) {
       best = &group;
       best_trust = trust;
     }

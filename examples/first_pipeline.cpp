@@ -15,9 +15,9 @@ int main() {
   backend::cpu on;
   const group_index groups(on, prompts);
   const pipeline grpo(advantage::grpo{});
-  const diagnostics figures = grpo(on, batch(groups, column::reward = rewards), advantages).get();
+  const diagnostics stats = grpo(on, batch(groups, column::reward = rewards), advantages).get();
 
   for (const float value : advantages) std::printf("%.2f ", value);
-  std::printf("flat groups: %.1f\n", figures["flat_groups"]);
+  std::printf("flat groups: %.1f\n", stats["flat_groups"]);
 }
 // Prints: 1.15 -0.58 -0.58 0.00 0.00 0.00 flat groups: 0.5

@@ -3,7 +3,7 @@ set(include ${PROJECT_SOURCE_DIR}/include)
 
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${include} ${include}/*.hpp)
 # Those that users include. The MPI test includes its header.
-list(FILTER headers EXCLUDE REGEX "/(backend/.*/|detail/|engine/|logits/|ranks/mpi)")
+list(FILTER headers EXCLUDE REGEX "/(detail/|ranks/mpi)")
 get_target_property(eigen Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
 add_test(NAME build.headers_alone
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/link/alone.sh ${CMAKE_CXX_COMPILER} ${eigen} ${headers}
@@ -39,7 +39,7 @@ foreach(flag fast-math finite-math-only unsafe-math-optimizations)
   if(flag MATCHES unsafe AND CMAKE_CXX_COMPILER_ID MATCHES Clang)
     set(refusal "precise is disabled") # the next line of its report has the library's words
   endif()
-  must_not_compile(${flag} ${CMAKE_CXX_COMPILER} ../include/calibrant/core/config.hpp
+  must_not_compile(${flag} ${CMAKE_CXX_COMPILER} ../include/calibrant/config.hpp
                    "-fsyntax-only;-f${flag}" ${refusal})
 endforeach()
 

@@ -20,8 +20,8 @@ answer by_rollout(const rollout_file& file, const Pipeline& stages, const Column
   backend::cpu on;
   const group_index groups(on, file.groups());
   std::vector<double> advantages(file.size());
-  const diagnostics figures = stages(on, batch(groups, given...), advantages).get();
-  return {{{"advantage", std::move(advantages)}}, figures};
+  const diagnostics stats = stages(on, batch(groups, given...), advantages).get();
+  return {{{"advantage", std::move(advantages)}}, stats};
 }
 
 template <class Pipeline>
@@ -51,10 +51,10 @@ answer compute_turns(const job& work) {
   const auto run_with = [&](auto gate) {
     return pipeline(advantage::turns{gate})(on, data, advantages.values).get();
   };
-  const diagnostics figures = work.choice<bool>("gate_losses")
-                                  ? run_with(advantage::gate_gains_and_losses{})
-                                  : run_with(advantage::gate_gains{});
-  return {{{"advantage", std::move(advantages)}}, figures};
+  const diagnostics stats = work.choice<bool>("gate_losses")
+                                ? run_with(advantage::gate_gains_and_losses{})
+                                : run_with(advantage::gate_gains{});
+  return {{{"advantage", std::move(advantages)}}, stats};
 }
 
 answer compute_tree(const job& work) {

@@ -18,9 +18,9 @@ answer estimate(const rollout_file& file, const Estimator& estimator) {
   const group_index groups(on, file.groups());
   const std::vector<double> rewards = file.numbers_or_missing("reward");
   std::vector<double> advantages(file.size());
-  const diagnostics figures =
+  const diagnostics stats =
       pipeline(estimator)(on, batch(groups, column::reward = rewards), advantages).get();
-  return {{{"advantage", std::move(advantages)}}, figures};
+  return {{{"advantage", std::move(advantages)}}, stats};
 }
 
 }  // namespace

@@ -20,10 +20,10 @@ answer estimate(backend::cpu& on, const rollout_file& file, const Pipeline& stag
   std::vector<double> lower(file.size());
   std::vector<double> upper(file.size());
   std::vector<double> advantages(file.size());
-  const diagnostics figures = stages(on, batch(groups, column::label = labels, judged...),
-                                     advantages, output::lower = lower, output::upper = upper)
-                                  .get();
-  return {{{"lower", lower}, {"upper", upper}, {"advantage", advantages}}, figures};
+  const diagnostics stats = stages(on, batch(groups, column::label = labels, judged...), advantages,
+                                   output::lower = lower, output::upper = upper)
+                                .get();
+  return {{{"lower", lower}, {"upper", upper}, {"advantage", advantages}}, stats};
 }
 
 answer from_bounds(backend::cpu& on, const job& work) {
@@ -56,12 +56,12 @@ answer compute_range(const job& work) {
                              column::weight = fitted->weights);
   computed.state = fitted->state;
   computed.notes = fitted->notes;
-  if (computed.figures["infinite_cutoffs"] > 0) {
+  if (computed.stats["infinite_cutoffs"] > 0) {
     computed.notes.push_back(join(
         "too little calibration data, so some intervals are the whole range: at these weights, "
         "alpha=",
-        alpha, " needs ", computed.figures["calibration_needed"],
-        " calibration rollouts, and there are ", computed.figures["calibration_size"]));
+        alpha, " needs ", computed.stats["calibration_needed"],
+        " calibration rollouts, and there are ", computed.stats["calibration_size"]));
   }
   return computed;
 }

@@ -50,7 +50,7 @@ struct answer {
 
   /// In the order in which they are written.
   std::vector<std::pair<const char*, values>> fields;
-  calibrant::diagnostics figures;
+  calibrant::diagnostics stats;
   /// For --state, and for the summary.
   std::string state{};
   std::vector<std::string> notes{};

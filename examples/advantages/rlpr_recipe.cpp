@@ -37,14 +37,14 @@ answer compute_rlpr(const job& work) {
     return rlpr(on, data, advantages, output::reward = rewards, output::kept = kept).get();
   };
   const auto format_ok = file.has("format_ok") ? file.flags("format_ok") : std::vector<double>{};
-  const diagnostics figures =
+  const diagnostics stats =
       format_ok.empty() ? run_with() : run_with(column::format_ok = format_ok);
-  state.record(figures);
+  state.record(stats);
   schedule.finish_step(state);
   return {{{"reward", std::move(rewards)},
            {"advantage", std::move(advantages)},
            {"kept", std::vector<bool>(kept.begin(), kept.end())}},
-          figures,
+          stats,
           save(state),
           {join("step ", state.finished_steps, ", with the threshold ", spread.threshold)}};
 }

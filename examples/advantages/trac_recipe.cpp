@@ -83,8 +83,8 @@ answer compute_trac(const job& work) {
                    column::teacher_logprobs = tokens.teacher_logprobs,
                    column::teacher_entropy = tokens.teacher_entropy);
   lists<double> advantages{std::vector<double>(tokens.logprobs.size()), tokens.mask.offsets};
-  const diagnostics figures = trac(on, data, advantages.values).get();
-  return {{{"advantage", std::move(advantages)}}, figures};
+  const diagnostics stats = trac(on, data, advantages.values).get();
+  return {{{"advantage", std::move(advantages)}}, stats};
 }
 
 }  // namespace

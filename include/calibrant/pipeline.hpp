@@ -6,9 +6,9 @@
 #include <type_traits>
 #include <utility>
 
-#include <calibrant/detail/composition.hpp>
-#include <calibrant/engine/stage.hpp>
-#include <calibrant/engine/turns.hpp>
+#include <calibrant/detail/engine/stage.hpp>
+#include <calibrant/detail/engine/turns.hpp>
+#include <calibrant/detail/stages/composition.hpp>
 #include <calibrant/reward/given.hpp>
 #include <calibrant/reward/judge_interval.hpp>
 
@@ -103,7 +103,7 @@ class pipeline {
   /// Fills `advantages`, which has one value a rollout or, if the last stage works on tokens or
   /// turns, the shape of their columns. Further outputs are named: `output::returns = returns`.
   /// Throws `error` for a wrong shape. On a GPU it enqueues the work and does not wait.
-  template <detail::backend_type Backend, class Batch, class Advantages, class... Outputs>
+  template <back_end Backend, class Batch, class Advantages, class... Outputs>
   result<Backend> operator()(Backend& on, const Batch& data, Advantages&& advantages,
                              const Outputs&... outputs) const {
     constexpr bool grouped = !sequence::whole.needs_groups ||

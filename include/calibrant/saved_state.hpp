@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include <calibrant/detail/state_format.hpp>
+#include <calibrant/detail/host/state_format.hpp>
 
 namespace calibrant {
 

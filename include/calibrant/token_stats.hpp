@@ -5,10 +5,10 @@
 #include <type_traits>
 #include <utility>
 
-#include <calibrant/backend/cpu/softmax.hpp>
-#include <calibrant/engine/call.hpp>
-#include <calibrant/logits/arguments.hpp>
-#include <calibrant/logits/backward.hpp>
+#include <calibrant/detail/backend/cpu/softmax.hpp>
+#include <calibrant/detail/engine/call.hpp>
+#include <calibrant/detail/logits/arguments.hpp>
+#include <calibrant/detail/logits/backward.hpp>
 
 namespace calibrant {
 
@@ -24,7 +24,7 @@ struct token_stats {
 
   /// Takes `column::mask`, and fills any of `output::logprobs`, `entropy` and `states`. Within
   /// `across`, and with a `vocabulary`, each rank holds one shard.
-  template <detail::backend_type Backend, class Logits, class Tokens, class... Named>
+  template <back_end Backend, class Logits, class Tokens, class... Named>
   result<Backend> operator()(Backend& on, const Logits& logits, const Tokens& tokens,
                              const Named&... named) const {
     detail::allow_only<columns<column::mask, output::logprobs, output::entropy, output::states>,
@@ -55,7 +55,7 @@ struct token_stats {
   }
 
   /// Fills `states` from one chunk or shard of the vocabulary. Takes `column::mask`.
-  template <detail::backend_type Backend, class Logits, class Tokens, class States, class... Named>
+  template <back_end Backend, class Logits, class Tokens, class States, class... Named>
   result<Backend> partial(Backend& on, const Logits& logits, const Tokens& tokens, States&& states,
                           const Named&... named) const {
     detail::allow_only<columns<column::mask>, Named...>();
@@ -68,7 +68,7 @@ struct token_stats {
   }
 
   /// Merges the states of another part of the vocabulary into `total`.
-  template <detail::backend_type Backend, class Total, class States>
+  template <back_end Backend, class Total, class States>
   static result<Backend> merge(Backend& on, Total&& total, const States& states) {
     const detail::logit_arguments given(typename Backend::space{},
                                         detail::given::total = std::forward<Total>(total),
@@ -81,7 +81,7 @@ struct token_stats {
   }
 
   /// Fills `output::logprobs` and `output::entropy` from states that cover the whole `vocabulary`.
-  template <detail::backend_type Backend, class States, class... Named>
+  template <back_end Backend, class States, class... Named>
   result<Backend> finish(Backend& on, const States& states, const Named&... named) const {
     detail::allow_only<columns<output::logprobs, output::entropy>, Named...>();
     check_setting("token_stats::vocabulary", static_cast<double>(vocabulary), accepts::positive);
@@ -94,7 +94,7 @@ struct token_stats {
 
   /// Fills `gradient`, which is like `logits`, from `column::logprobs_gradient`, `entropy_gradient`
   /// or both. `states` are the forward pass's for these logits, merged over all shards.
-  template <detail::backend_type Backend, class Logits, class Tokens, class States, class Gradient,
+  template <back_end Backend, class Logits, class Tokens, class States, class Gradient,
             class... Named>
   result<Backend> backward(Backend& on, const Logits& logits, const Tokens& tokens,
                            const States& states, Gradient&& gradient, const Named&... named) const {

@@ -1,8 +1,8 @@
 // The extension module, and its one entry for all that runs on a back end.
+#include <calibrant/detail/logits/softmax_state.hpp>
 #include <calibrant/fit/calibration_set.hpp>
 #include <calibrant/fit/isotonic.hpp>
 #include <calibrant/fit/linear_model.hpp>
-#include <calibrant/logits/softmax_state.hpp>
 #include <calibrant/ranks/collective.hpp>
 
 #include "python.hpp"
@@ -81,7 +81,7 @@ nb::tuple run(const std::string& method, const nb::dict& inputs, const nb::dict&
     if (!nb::try_cast(value, asked.settings[name])) throw type_error(name + " must be a number");
   }
 
-  const diagnostics figures = unlocked([&] {
+  const diagnostics stats = unlocked([&] {
     if (device < 0) return on_cpu::run(method, asked);
     if constexpr (has_cuda) return on_gpu::run(method, asked);
     throw std::runtime_error(
@@ -89,7 +89,7 @@ nb::tuple run(const std::string& method, const nb::dict& inputs, const nb::dict&
   });
   nb::dict values;
   nb::dict counts;
-  for (const diagnostic& figure : figures) {
+  for (const diagnostic& figure : stats) {
     const nb::str name(figure.name.data(), figure.name.size());
     values[name] = figure.count > 0 ? figure.value : math::missing();
     counts[name] = figure.count;

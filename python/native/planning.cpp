@@ -18,10 +18,10 @@ using figure = std::tuple<std::string, double, double>;
 
 template <class State>
 State recorded(State copy, const std::vector<figure>& given) {
-  diagnostics figures;
+  diagnostics stats;
   for (const auto& [name, value, count] : given)
-    figures.push_back({name, count > 0 ? value : 0, count});
-  copy.record(figures);
+    stats.push_back({name, count > 0 ? value : 0, count});
+  copy.record(stats);
   return copy;
 }
 

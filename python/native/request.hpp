@@ -12,7 +12,7 @@
 #include <calibrant/core/view.hpp>
 
 namespace calibrant::detail {
-class peers;
+class communicator;
 }
 namespace calibrant::fit {
 class calibration_set;
@@ -67,7 +67,7 @@ struct request {
   /// A GPU's number, or -1.
   int device = -1;
   std::uintptr_t stream = 0;
-  detail::peers* joined = nullptr;
+  detail::communicator* joined = nullptr;
 };
 
 namespace on_cpu {

@@ -12,18 +12,18 @@ namespace {
 
 struct outcome {
   numbers advantages;
-  diagnostics figures;
+  diagnostics stats;
 };
 
 template <class Real = float, class Estimator>
 outcome estimate(test_rig& rig, const Estimator& estimator, const group_index<backend_type>& groups,
                  const numbers& rewards) {
   const auto advantages = rig.blank<Real>({rewards.size()});
-  const diagnostics figures =
+  const diagnostics stats =
       pipeline(estimator)(rig.on, batch(groups, column::reward = rig.put<Real>(rewards)),
                           advantages)
           .get();
-  return {rig.get(advantages), figures};
+  return {rig.get(advantages), stats};
 }
 
 template <class Real = float, class Estimator>
@@ -81,7 +81,7 @@ CASE("a missing reward leaves its group's statistics") {
   const group_index groups(rig.on, rig.put<int>({0, 0, 0, 1, 2, 2}));
   const outcome got = estimate(rig, advantage::grpo{}, groups, {-1, -0.5, nan, nan, 4, 4});
   expect_near(got.advantages, {-0.707105, 0.707105, 0, 0, 0, 0});
-  expect_near({got.figures["missing_rewards"], got.figures["flat_groups"]}, {2.0 / 6, 0.5});
+  expect_near({got.stats["missing_rewards"], got.stats["flat_groups"]}, {2.0 / 6, 0.5});
 }
 
 CASE("an episode in several rows counts once") {
@@ -100,7 +100,7 @@ CASE("diagnostics add up over thousands of groups") {
   for (int group = 0; group < 3000; ++group) rewards.insert(rewards.end(), {1, group % 3 * 0.5});
   const outcome got =
       estimate(rig, advantage::grpo{}, group_index(rig.on, fixed_groups{6000, 2}), rewards);
-  expect_equal({got.figures["flat_groups"], got.figures.at("flat_groups").count}, {1.0 / 3, 3000});
+  expect_equal({got.stats["flat_groups"], got.stats.at("flat_groups").count}, {1.0 / 3, 3000});
 }
 
 CASE("a filter reports what it kept, and the spread of all groups") {
@@ -109,12 +109,12 @@ CASE("a filter reports what it kept, and the spread of all groups") {
   const auto advantages = rig.blank<float>({6});
   const auto kept = rig.blank<std::uint8_t>({6});
 
-  const diagnostics figures = pipeline(filter::spread{1}, advantage::dr_grpo{})(
-                                  rig.on, data, advantages, output::kept = kept)
-                                  .get();
+  const diagnostics stats = pipeline(filter::spread{1}, advantage::dr_grpo{})(
+                                rig.on, data, advantages, output::kept = kept)
+                                .get();
   expect_equal(rig.get(kept), {0, 0, 1, 1, 0, 0});
   expect_equal(rig.get(advantages), {0, 0, -1, 1, 0, 0});
-  expect_near({figures["filtered_groups"], figures["reward_spread"], figures["missing_rewards"]},
+  expect_near({stats["filtered_groups"], stats["reward_spread"], stats["missing_rewards"]},
               {2.0 / 3, 2.5 / std::sqrt(2) / 3, 0});
 
   pipeline(filter::rewards_differ{})(rig.on, data, advantages, output::kept = kept).get();

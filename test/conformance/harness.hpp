@@ -10,7 +10,7 @@
 #include <vector>
 
 #include <calibrant/core/adapter.hpp>
-#include <calibrant/detail/access.hpp>
+#include <calibrant/detail/base/access.hpp>
 
 #include CONFORMANCE_RIG
 

@@ -28,7 +28,7 @@ numbers in_one_group(test_rig& rig, const numbers& lower, const numbers& upper,
 struct intervals {
   numbers lower;
   numbers upper;
-  diagnostics figures;
+  diagnostics stats;
 };
 
 template <class... More>
@@ -38,13 +38,13 @@ intervals predict(test_rig& rig, const fit::calibration_set& set,
   const auto lower = rig.blank<double>({predictions.size()});
   const auto upper = rig.blank<double>({predictions.size()});
   const pipeline stages(reward::prediction{}, calibrate::conformal(rig.on, set, settings));
-  const diagnostics figures =
+  const diagnostics stats =
       stages(rig.on,
              batch(column::prediction = rig.put<double>(predictions),
                    column::weight = rig.put<double>(weights), more...),
              rig.blank<double>({predictions.size()}), output::lower = lower, output::upper = upper)
           .get();
-  return {rig.get(lower), rig.get(upper), figures};
+  return {rig.get(lower), rig.get(upper), stats};
 }
 
 /// Errors of 1 to n on a range of 2^20, so that an upper bound at 0 is the cutoff.
@@ -102,11 +102,11 @@ CASE("rounding never adds a rank to a cutoff") {
 CASE("too few scores give the whole range, and say how many are needed") {
   const intervals got = predict(rig, errors_up_to(8), {}, {5}, {1});
   expect_equal({got.lower[0], got.upper[0]}, {0, whole_range});
-  expect_equal({got.figures["infinite_cutoffs"], got.figures["calibration_size"],
-                got.figures["calibration_needed"]},
+  expect_equal({got.stats["infinite_cutoffs"], got.stats["calibration_size"],
+                got.stats["calibration_needed"]},
                {1, 8, 9});
   expect_equal(
-      {predict(rig, errors_up_to(8), {}, {5, nan, 5}, {1, 9, 3}).figures["calibration_needed"]},
+      {predict(rig, errors_up_to(8), {}, {5, nan, 5}, {1, 9, 3}).stats["calibration_needed"]},
       {27});
 }
 
@@ -116,12 +116,12 @@ CASE("a query's own weight counts, at any scale, unless it is capped") {
     set.reweigh(numbers{unit, unit, 2 * unit});
     const intervals got = predict(rig, set, {.alpha = 0.2}, {0, 0, 0}, {unit, 4 * unit, 0});
     expect_near(got.upper, {3, whole_range, 3});
-    expect_near({got.figures["effective_sample_size"]}, {16.0 / 6});
+    expect_near({got.stats["effective_sample_size"]}, {16.0 / 6});
   }
   set.reweigh(numbers{1, 1, 6});
   const intervals capped = predict(rig, set, {.alpha = 0.5, .cap = 1}, {0, 0}, {1, 50});
   expect_near(capped.upper, {2, 2});
-  expect_near({capped.figures["capped_weights"], capped.figures["effective_sample_size"]},
+  expect_near({capped.stats["capped_weights"], capped.stats["effective_sample_size"]},
               {0.5, 64.0 / 38});
 }
 
@@ -132,7 +132,7 @@ CASE("a reward that lies exactly on a bound is covered") {
       const fit::calibration_set set(numbers(9, prediction), numbers(9, label), {.range = {1, 5}});
       const intervals got =
           predict(rig, set, {}, {prediction}, {1}, column::label = rig.put<double>({label}));
-      expect_equal({got.figures["coverage"]}, {1});
+      expect_equal({got.stats["coverage"]}, {1});
     }
   }
 }
@@ -144,8 +144,8 @@ CASE("labels become points after they have measured the intervals") {
                                 column::label = rig.put<double>({nan, nan, 0.45, 0, 1, nan}));
   expect_near(got.lower, {0.04, 0.99, 0.45, 0, 1, nan});
   expect_near(got.upper, {0.16, 1, 0.45, 0, 1, nan});
-  expect_near({got.figures["coverage"], got.figures["interval_width"],
-               got.figures["labelled_rollouts"], got.figures["missing_intervals"]},
+  expect_near({got.stats["coverage"], got.stats["interval_width"], got.stats["labelled_rollouts"],
+               got.stats["missing_intervals"]},
               {0.5, 0.53 / 4, 0.5, 1.0 / 6});
 }
 

@@ -39,8 +39,8 @@ std::pair<numbers, diagnostics> in_one_group(test_rig& rig, const Pipeline& stag
   const auto advantages = rig.blank<double>({size});
   const batch data(groups, column::reward = truth, column::label = truth,
                    column::judge = rig.put<double>(judged));
-  const diagnostics figures = stages(rig.on, data, advantages).get();
-  return {rig.get(advantages), figures};
+  const diagnostics stats = stages(rig.on, data, advantages).get();
+  return {rig.get(advantages), stats};
 }
 
 }  // namespace
@@ -73,10 +73,10 @@ CASE("the label budget gives the worked values, and counts a group that it canno
   const numbers judged{0.8, 0.6, 0.5, 0.1};
   expect_near(in_one_group(rig, recipes::label_budget(), {1, 0, nan, nan}, judged).first,
               {1.5, -1.1, 0, -0.4});
-  const auto [advantages, figures] =
+  const auto [advantages, stats] =
       in_one_group(rig, recipes::label_budget(), {1, nan, nan, nan}, judged);
   expect_near(advantages, {0.3, 0.1, 0, -0.4});
-  expect_equal({figures["uncorrected_groups"], figures["labelled_rollouts"]}, {1, 0.25});
+  expect_equal({stats["uncorrected_groups"], stats["labelled_rollouts"]}, {1, 0.25});
 }
 
 CASE("over every draw of labels, the mean is the fully labelled advantage") {

@@ -19,8 +19,8 @@ auto labelled(test_rig& rig, const numbers& predictions, const numbers& labels) 
 
 CASE("Brier score and ECE weigh bins by count, and leave out what is missing") {
   const auto data = labelled(rig, {0, 0.3, 0.35, 0.9, 1, nan, 0.5}, {0, 1, 0, 1, 0, 1, nan});
-  const diagnostics figures = metrics::calibration{}(rig.on, data).get();
-  expect_near({figures["brier"], figures["ece"], figures.at("ece").count},
+  const diagnostics stats = metrics::calibration{}(rig.on, data).get();
+  expect_near({stats["brier"], stats["ece"], stats.at("ece").count},
               {(0.49 + 0.1225 + 0.01 + 1) / 5, (0.35 + 0.9) / 5, 5});
   const auto bins = rig.blank<double>({4, 3});
   metrics::calibration{.bins = 4}(rig.on, data, output::bins = bins).get();
@@ -45,21 +45,21 @@ CASE("AUROC matches every pair, overall and within groups") {
     return rig.put<double>(reference::column_of(rows, member));
   };
   const group_index groups(rig.on, rig.put<int>(reference::column_of(rows, &rollout::group)));
-  const diagnostics figures =
+  const diagnostics stats =
       metrics::auroc{}(rig.on, batch(groups, column::prediction = put(&rollout::prediction),
                                      column::label = put(&rollout::label)))
           .get();
-  expect_near({figures["auroc"], figures["group_auroc"]},
+  expect_near({stats["auroc"], stats["group_auroc"]},
               {reference::auroc(rows), reference::group_auroc(rows)}, {1e-12});
 }
 
 CASE("coverage includes both bounds, and the effective size ignores the weights' scale") {
-  const diagnostics figures =
+  const diagnostics stats =
       metrics::coverage{}(rig.on, batch(column::lower = rig.put<double>({-4, 1, 1, nan, 0}),
                                         column::upper = rig.put<double>({0, 2, 3, nan, 5}),
                                         column::label = rig.put<double>({0, 1, 4, 0, nan})))
           .get();
-  expect_near({figures["coverage"], figures["interval_width"]}, {2.0 / 3, 3});
+  expect_near({stats["coverage"], stats["interval_width"]}, {2.0 / 3, 3});
   for (const double unit : {1.0, 1e300, 1e-300}) {
     const batch weights(column::weight = rig.put<double>({0, unit, 3 * unit, 2 * unit}));
     expect_near({metrics::effective_sample_size{}(rig.on, weights).get()["effective_sample_size"]},

@@ -95,9 +95,9 @@ CASE("a user's column and factors are checked like the library's") {
                    output)
         .get();
   };
-  const diagnostics figures = run(0.25, {1, 0.5});
+  const diagnostics stats = run(0.25, {1, 0.5});
   expect_equal(rig.get(output), {2, 2});
-  expect_equal({figures["doubled"], figures["raw_value"]}, {0.5, 0.75});
+  expect_equal({stats["doubled"], stats["raw_value"]}, {0.5, 0.75});
   expect_error("difficulty, rollout 0: is out of range", [&] { run(2, {1, 1}); });
   expect_error("doubled, rollout 0: gave a weight that is not from 0 to 1", [&] {
     run(1, {1, 1});

@@ -23,11 +23,11 @@ CASE("whitening and diagnostics cover both ranks, while groups built outside sta
   const group_index groups(rig.on, fixed_groups{2, 2});
   const batch data(groups, column::reward = rig.put<float>({3, 1}));
   const auto advantages = rig.blank<float>({2, 1});
-  const diagnostics figures = across(ranks, rig.on, [&] {
+  const diagnostics stats = across(ranks, rig.on, [&] {
     return recipes::reinforce_plus_plus_baseline()(rig.on, data, advantages).get();
   });
   expect_near(rig.get(advantages), {std::sqrt(0.75), -std::sqrt(0.75)});
-  expect_equal({figures.at("flat_groups").count}, {2});
+  expect_equal({stats.at("flat_groups").count}, {2});
 }
 
 CASE("shards merge across ranks") {

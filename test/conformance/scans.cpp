@@ -18,8 +18,8 @@ numbers whitened(test_rig& rig, const numbers& values, const numbers& mask, doub
   const auto output = rig.blank<Real>({1, values.size()});
   const batch data(column::token_rewards = one_row<Real>(rig, values),
                    column::mask = one_row<char>(rig, mask));
-  const diagnostics figures = pipeline(advantage::whiten{})(rig.on, data, output).get();
-  expect_equal({figures["unwhitened_tokens"]}, {left_alone});
+  const diagnostics stats = pipeline(advantage::whiten{})(rig.on, data, output).get();
+  expect_equal({stats["unwhitened_tokens"]}, {left_alone});
   return rig.get(output);
 }
 

@@ -19,7 +19,7 @@ struct example {
 
 struct outcome {
   numbers advantages;
-  diagnostics figures;
+  diagnostics stats;
 };
 
 outcome run(test_rig& rig, const example& given, array_of<float> advantages = {}) {
@@ -32,8 +32,8 @@ outcome run(test_rig& rig, const example& given, array_of<float> advantages = {}
                    column::logprobs = rig.put<float>(given.student),
                    column::teacher_logprobs = rig.put<float>(given.teacher),
                    column::teacher_entropy = rig.put<float>(given.entropy));
-  const diagnostics figures = recipes::trac({.beta = given.beta})(rig.on, data, advantages).get();
-  return {rig.get(advantages), figures};
+  const diagnostics stats = recipes::trac({.beta = given.beta})(rig.on, data, advantages).get();
+  return {rig.get(advantages), stats};
 }
 
 constexpr double grpo = 0.707106;
@@ -41,10 +41,10 @@ constexpr double grpo = 0.707106;
 }  // namespace
 
 CASE("TRAC gives the worked values and diagnostics") {
-  const auto [advantages, figures] = run(rig, {});
+  const auto [advantages, stats] = run(rig, {});
   expect_near(advantages, {0.744606, 0.734697, -0.707106, -1.082106});
-  expect_near({figures["expertise"], figures["discrimination"], figures["confidence"],
-               figures["clipped_tokens"], figures["missing_token_rewards"], figures["flat_groups"]},
+  expect_near({stats["expertise"], stats["discrimination"], stats["confidence"],
+               stats["clipped_tokens"], stats["missing_token_rewards"], stats["flat_groups"]},
               {0.75, 1, (2 + std::exp(-1) + std::exp(-0.5)) / 4, 0.25, 0, 0});
 }
 
@@ -65,10 +65,10 @@ CASE("a flat group and a rollout without a reward keep their teacher term") {
 CASE("a teacher log-prob of -inf is clipped, and a missing one is left out") {
   expect_near(run(rig, {.teacher = {-0.5, -1, -0.5, -inf}}).advantages,
               {0.744606, 0.734697, -0.707106, -1.082106});
-  const auto [advantages, figures] =
+  const auto [advantages, stats] =
       run(rig, {.teacher = {nan, -1, -0.5, -8}, .entropy = {nan, 1, 0.5, 0}});
   expect_near(advantages, {grpo, 0.734697, -0.707106, -1.082106});
-  expect_near({figures["missing_token_rewards"], figures["clipped_tokens"]}, {0.25, 1.0 / 3});
+  expect_near({stats["missing_token_rewards"], stats["clipped_tokens"]}, {0.25, 1.0 / 3});
 }
 
 CASE("equal mean token rewards tie exactly, at any lengths") {
@@ -77,7 +77,7 @@ CASE("equal mean token rewards tie exactly, at any lengths") {
                                 .teacher = numbers(tokens, 0),
                                 .entropy = numbers(tokens, 0),
                                 .offsets = {0, 8994, tokens}});
-  expect_equal({got.figures["discrimination"]}, {0});
+  expect_equal({got.stats["discrimination"]}, {0});
 }
 
 CASE("TRAC names the first bad value") {

@@ -8,9 +8,9 @@ using namespace calibrant;
 namespace {
 
 diagnostics spread_of(double mean, double groups) {
-  diagnostics figures;
-  figures.push_back({"reward_spread", mean, groups});
-  return figures;
+  diagnostics stats;
+  stats.push_back({"reward_spread", mean, groups});
+  return stats;
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Centres rewards in their group, and scales them by the whole batch's spread.
 #pragma once
 
-#include <calibrant/engine/stage.hpp>
+#include <calibrant/detail/engine/stage.hpp>
 
 namespace calibrant {
 namespace detail {

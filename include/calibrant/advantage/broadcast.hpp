@@ -1,7 +1,7 @@
 // Gives every unmasked token its rollout's advantage.
 #pragma once
 
-#include <calibrant/engine/stage.hpp>
+#include <calibrant/detail/engine/stage.hpp>
 
 namespace calibrant {
 namespace detail {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <calibrant/advantage/grpo.hpp>
-#include <calibrant/engine/features.hpp>
-#include <calibrant/engine/groups.hpp>
-#include <calibrant/engine/stage_traits.hpp>
+#include <calibrant/detail/engine/features.hpp>
+#include <calibrant/detail/engine/groups.hpp>
+#include <calibrant/detail/engine/stage_traits.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -26,10 +26,10 @@ struct add_part {
   check variance_fits;
 
   CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    const reward_group& peers = groups.of(row);
-    if (!math::is_finite(peers.statistics().squares)) variance_fits.report(row);
+    const reward_group& members = groups.of(row);
+    if (!math::is_finite(members.statistics().squares)) variance_fits.report(row);
     const double own =
-        math::is_missing(rewards[row]) ? 0 : estimator.advantage(rewards[row], peers);
+        math::is_missing(rewards[row]) ? 0 : estimator.advantage(rewards[row], members);
     return (sum == nullptr ? 0 : sum[row]) + weight * own;
   }
 };

@@ -4,8 +4,8 @@
 
 #include <type_traits>
 
-#include <calibrant/engine/scan.hpp>
-#include <calibrant/engine/stage.hpp>
+#include <calibrant/detail/engine/scan.hpp>
+#include <calibrant/detail/engine/stage.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -53,7 +53,7 @@ struct gae_body : consuming_body<Signal, Real, HasValues ? 2 : 1> {
       const double used = Signal::length > 0 ? value : weight * value;
       sink.pass_left(gamma * lambda * reward + gamma * (1 - lambda) * used);
       sink.write(0, reward - used);
-      sink.write(1, Signal::length > 0 ? reward : value - used);
+      sink.write(1, value);
     } else {
       sink.pass_left(gamma * reward);
       sink.write(0, reward);
@@ -106,7 +106,7 @@ stored_tokens look_ahead(Context& work, const Signal& rewards, double gamma, dou
                          {optional_rollout_column<name_of<column::bootstrap_value>>(work)}};
     output_streams<body_type> outputs{{as_stream(work.main_output())}};
     if constexpr (HasValues) outputs[1] = work.template optional_stream<name_of<output::returns>>();
-    rewards.add_figures(work, scan_tokens(work, body, outputs));
+    rewards.add_diagnostics(work, scan_tokens(work, body, outputs));
     return {};
   }
 }

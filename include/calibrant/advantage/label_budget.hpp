@@ -1,7 +1,7 @@
 // A judge's advantages, corrected by a few labels so that its bias cancels. This estimator is ours.
 #pragma once
 
-#include <calibrant/engine/stage.hpp>
+#include <calibrant/detail/engine/stage.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -46,8 +46,8 @@ struct budget_plan {
 struct correct_judge {
   budget_plan plan;
   group_summaries<budget_summary> groups;
-  tally labelled;
-  tally uncorrected;
+  mean_terms labelled;
+  mean_terms uncorrected;
 
   CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
     const judged_rollout own = plan.load(row);
@@ -84,8 +84,8 @@ struct label_budget {
                                    detail::rollout_column<detail::name_of<column::label>>(work)};
     return detail::map_advantages(
         work, detail::correct_judge{plan, detail::summarize_groups(work, plan),
-                                    work.add_tally("labelled_rollouts", work.rollouts()),
-                                    work.add_tally("uncorrected_groups", work.rollouts())});
+                                    work.add_mean("labelled_rollouts", work.rollouts()),
+                                    work.add_mean("uncorrected_groups", work.rollouts())});
   }
 };
 

@@ -1,8 +1,8 @@
 // Takes the advantages of a tree's nodes to the rows of `tree::lay_out`.
 #pragma once
 
-#include <calibrant/engine/stage_traits.hpp>
-#include <calibrant/engine/turns.hpp>
+#include <calibrant/detail/engine/stage_traits.hpp>
+#include <calibrant/detail/engine/turns.hpp>
 
 namespace calibrant {
 namespace detail {

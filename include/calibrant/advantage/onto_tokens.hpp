@@ -1,8 +1,8 @@
 // Gives each turn's advantage to its tokens.
 #pragma once
 
-#include <calibrant/engine/spread.hpp>
-#include <calibrant/engine/stage_traits.hpp>
+#include <calibrant/detail/engine/stage_traits.hpp>
+#include <calibrant/detail/engine/turn_fill.hpp>
 
 namespace calibrant::advantage {
 
@@ -15,7 +15,7 @@ struct onto_tokens {
   using writes = detail::list<>;
 
   static detail::stored_tokens run(auto& work, const detail::turn_signal& advantages) {
-    return detail::spread_turns(
+    return detail::fill_turns(
         work, [&](const auto& /*slots*/) { return detail::signal_values{advantages.values}; });
   }
 };

@@ -1,7 +1,7 @@
 // A baseline in which long rollouts count for more.
 #pragma once
 
-#include <calibrant/engine/stage.hpp>
+#include <calibrant/detail/engine/stage.hpp>
 
 namespace calibrant {
 namespace detail {

@@ -43,12 +43,12 @@ struct pairwise {
   void validate() const { detail::validate(weight); }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double advantage(interval own,
-                                                       const interval_group& peers) const {
+                                                       const interval_group& members) const {
     double sum = 0;
-    for (const interval& peer : peers) {
+    for (const interval& peer : members) {
       sum += weight.pair_weight(own.width(), peer.width()) * (own.midpoint() - peer.midpoint());
     }
-    return sum / static_cast<double>(peers.size());
+    return sum / static_cast<double>(members.size());
   }
 };
 

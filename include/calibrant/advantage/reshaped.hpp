@@ -1,7 +1,7 @@
 // Adds token rewards to a rollout-level advantage.
 #pragma once
 
-#include <calibrant/engine/stage.hpp>
+#include <calibrant/detail/engine/stage.hpp>
 #include <calibrant/reward/given.hpp>
 
 namespace calibrant {

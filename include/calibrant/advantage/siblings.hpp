@@ -3,8 +3,8 @@
 
 #include <calibrant/advantage/grpo.hpp>
 #include <calibrant/core/concepts.hpp>
-#include <calibrant/engine/forest.hpp>
-#include <calibrant/engine/stage_traits.hpp>
+#include <calibrant/detail/engine/forest.hpp>
+#include <calibrant/detail/engine/stage_traits.hpp>
 #include <calibrant/tree/backup.hpp>
 
 namespace calibrant {
@@ -33,14 +33,14 @@ struct estimate_tree {
   double* worth;
   double* members;
   double* advantages;
-  tally ignored;
+  mean_terms ignored;
   check value_fits;
   check finite;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
     const index_t end = trees.table.group_end[first];
-    for (index_t seat = end - 1; seat >= first; --seat) back_up(trees.order[seat]);
-    for (index_t seat = first; seat < end;) seat = compare_siblings(seat);
+    for (index_t position = end - 1; position >= first; --position) back_up(trees.order[position]);
+    for (index_t position = first; position < end;) position = compare_siblings(position);
   }
 
  private:
@@ -56,23 +56,23 @@ struct estimate_tree {
     ignored.set(row, eldest >= 0 ? 1 : 0, scored);
   }
 
-  /// Takes the seat of an eldest child, and returns the next such seat.
-  CALIBRANT_HOST_DEVICE index_t compare_siblings(index_t seat) const {
-    const index_t eldest = trees.order[seat];
+  /// Takes the position of an eldest child, and returns the next such position.
+  CALIBRANT_HOST_DEVICE index_t compare_siblings(index_t position) const {
+    const index_t eldest = trees.order[position];
     index_t size = 0;
     for (index_t row = eldest; row >= 0; row = trees.links[row].next_sibling) {
-      if (!math::is_missing(worth[row])) members[seat + size++] = worth[row];
+      if (!math::is_missing(worth[row])) members[position + size++] = worth[row];
     }
-    const reward_group peers(group<double>(members + seat, size));
+    const reward_group compared(group<double>(members + position, size));
     const index_t parent = trees.links[eldest].parent;
-    for (index_t row = eldest; row >= 0; row = trees.links[row].next_sibling, ++seat) {
+    for (index_t row = eldest; row >= 0; row = trees.links[row].next_sibling, ++position) {
       const bool valued = !math::is_missing(worth[row]);
-      const double own = valued ? estimator.advantage(worth[row], peers) : 0;
+      const double own = valued ? estimator.advantage(worth[row], compared) : 0;
       worth[row] = parent < 0 ? own : worth[parent];
       advantages[row] = parent < 0 || !valued ? own : own + settings.ancestor_weight * worth[row];
-      if (!math::is_finite(advantages[row] + peers.statistics().squares)) finite.report(row);
+      if (!math::is_finite(advantages[row] + compared.statistics().squares)) finite.report(row);
     }
-    return seat;
+    return position;
   }
 };
 
@@ -112,7 +112,7 @@ struct siblings {
     work.for_each(rows, detail::estimate_tree<Estimator>{
                             estimator, settings, detail::order_forest(work), rewards.values,
                             detail::rollout_column<detail::name_of<column::value>>(work), numbers(),
-                            numbers(), advantages, work.add_tally("rewards_off_leaves", rows),
+                            numbers(), advantages, work.add_mean("rewards_off_leaves", rows),
                             work.add_check({"value", detail::outside_range}),
                             work.add_check({"the node's advantage", "is not finite"})});
     return {advantages};

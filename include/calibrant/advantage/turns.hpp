@@ -2,30 +2,30 @@
 #pragma once
 
 #include <calibrant/core/concepts.hpp>
-#include <calibrant/engine/groups.hpp>
-#include <calibrant/engine/stage_traits.hpp>
-#include <calibrant/engine/turns.hpp>
+#include <calibrant/detail/engine/groups.hpp>
+#include <calibrant/detail/engine/stage_traits.hpp>
+#include <calibrant/detail/engine/turns.hpp>
 
 namespace calibrant {
 namespace detail {
 
-/// An episode's rows are adjacent seats, and its turns go on from each to the next.
+/// An episode's rows are adjacent positions, and its turns go on from each to the next.
 struct episode_turns {
   group_table table;
   turn_slots slots;
 
-  [[nodiscard]] CALIBRANT_HOST_DEVICE bool goes_on_at(index_t seat) const {
-    return seat < table.rollouts && table.continues[seat];
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool goes_on_at(index_t position) const {
+    return position < table.rollouts && table.continues[position];
   }
-  [[nodiscard]] CALIBRANT_HOST_DEVICE index_t first(index_t seat) const {
-    return slots.first(table.row_at[seat]);
+  [[nodiscard]] CALIBRANT_HOST_DEVICE index_t first(index_t position) const {
+    return slots.first(table.row_at[position]);
   }
-  [[nodiscard]] CALIBRANT_HOST_DEVICE index_t end(index_t seat) const {
-    return slots.end(table.row_at[seat]);
+  [[nodiscard]] CALIBRANT_HOST_DEVICE index_t end(index_t position) const {
+    return slots.end(table.row_at[position]);
   }
 };
 
-/// For the episode that starts at a seat: each turn's return, and each row's gated outcome.
+/// For the episode that starts at a position: each turn's return, and each row's gated outcome.
 template <class Gate>
 struct gate_episode {
   Gate gate;
@@ -35,8 +35,8 @@ struct gate_episode {
   const double* rewards;
   double* returns;
   double* outcomes;
-  tally final_safety;
-  tally missing;
+  mean_terms final_safety;
+  mean_terms missing;
   check agrees;
   check finite;
 
@@ -52,11 +52,11 @@ struct gate_episode {
     const double reward = rewards[turns.table.row_at[lead]];
     const double outcome = math::is_missing(reward) ? reward : gate.gate(safety, reward);
     double later = 0;
-    for (index_t seat = last; seat >= lead; --seat) {
-      const index_t row = turns.table.row_at[seat];
+    for (index_t position = last; position >= lead; --position) {
+      const index_t row = turns.table.row_at[position];
       if (!same_reward(rewards[row], reward)) agrees.report(row);
       outcomes[row] = outcome;
-      for (index_t slot = turns.end(seat) - 1; slot >= turns.first(seat); --slot) {
+      for (index_t slot = turns.end(position) - 1; slot >= turns.first(position); --slot) {
         returns[slot] = progress.masked(slot) ? math::missing() : later += returns[slot];
       }
     }
@@ -71,8 +71,8 @@ struct gate_episode {
     double safety = 1;
     double reached = 0;
     ratio unjudged;
-    for (index_t seat = lead; seat <= last; ++seat) {
-      for (index_t slot = turns.first(seat); slot < turns.end(seat); ++slot) {
+    for (index_t position = lead; position <= last; ++position) {
+      for (index_t slot = turns.first(position); slot < turns.end(position); ++slot) {
         if (progress.masked(slot)) continue;
         const double now = math::is_missing(progress[slot]) ? reached : progress[slot];
         if (!math::is_missing(safe[slot])) safety *= safe[slot];
@@ -87,7 +87,7 @@ struct gate_episode {
 };
 
 struct turn_cursor {
-  index_t seat;
+  index_t position;
   index_t slot;
 };
 
@@ -103,12 +103,12 @@ struct centre_turns {
   CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
     turn_cursor* const cursors = all_cursors + first;
     index_t live = 0;
-    for (index_t seat = first; seat < turns.table.group_end[first]; ++seat) {
-      if (!turns.table.continues[seat]) cursors[live++] = {seat, turns.first(seat) - 1};
+    for (index_t position = first; position < turns.table.group_end[first]; ++position) {
+      if (!turns.table.continues[position]) cursors[live++] = {position, turns.first(position) - 1};
     }
     if (live == 0) return;
-    const reward_group& peers = groups.summaries[first];
-    if (!math::is_finite(peers.statistics().squares))
+    const reward_group& members = groups.summaries[first];
+    if (!math::is_finite(members.statistics().squares))
       variance_fits.report(turns.table.row_at[first]);
     while (live > 0) {
       moments returns;
@@ -120,9 +120,9 @@ struct centre_turns {
       }
       live = kept;
       for (index_t k = 0; k < live; ++k) {
-        const double outcome = outcomes[turns.table.row_at[cursors[k].seat]];
+        const double outcome = outcomes[turns.table.row_at[cursors[k].position]];
         double& value = values[cursors[k].slot];
-        value = (math::is_missing(outcome) ? 0 : outcome - peers.mean()) + (value - returns.mean);
+        value = (math::is_missing(outcome) ? 0 : outcome - members.mean()) + (value - returns.mean);
       }
     }
   }
@@ -131,8 +131,8 @@ struct centre_turns {
   /// To the episode's next unmasked turn, if it has one.
   CALIBRANT_HOST_DEVICE bool advance(turn_cursor& at) const {
     do {
-      for (++at.slot; at.slot == turns.end(at.seat); at.slot = turns.first(at.seat)) {
-        if (!turns.goes_on_at(++at.seat)) return false;
+      for (++at.slot; at.slot == turns.end(at.position); at.slot = turns.first(at.position)) {
+        if (!turns.goes_on_at(++at.position)) return false;
       }
     } while (math::is_missing(values[at.slot]));
     return true;
@@ -184,7 +184,7 @@ struct turns {
                   detail::gate_episode<Gate>{
                       gate, episodes, detail::load_turns<column::progress>(work),
                       detail::load_turns<column::safe>(work), rewards.values, values, outcomes,
-                      work.add_tally("safety", rows), work.add_tally("missing_verdicts", rows),
+                      work.add_mean("safety", rows), work.add_mean("missing_verdicts", rows),
                       work.add_check(detail::episode_disagrees),
                       work.add_check({"the gate", "gave a value that is not finite"})},
                   cost);

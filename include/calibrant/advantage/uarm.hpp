@@ -42,14 +42,14 @@ class uarm {
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double advantage(interval own,
-                                                       const interval_group& peers) const {
-    const moments& widths = peers.widths();
+                                                       const interval_group& members) const {
+    const moments& widths = members.widths();
     const double mean_noise = noise(widths.population_variance() + widths.mean * widths.mean);
-    const double excess = peers.midpoints().population_variance() - mean_noise;
+    const double excess = members.midpoints().population_variance() - mean_noise;
     if (excess <= 0) return 0;
     const double signal = excess + zeta_;
     return math::sqrt(signal) / (signal + noise(own.width() * own.width())) *
-           (own.midpoint() - peers.midpoints().mean);
+           (own.midpoint() - members.midpoints().mean);
   }
 
  private:

@@ -1,8 +1,8 @@
 // Standardises token values over the whole batch.
 #pragma once
 
-#include <calibrant/engine/stage.hpp>
-#include <calibrant/engine/token_statistics.hpp>
+#include <calibrant/detail/engine/stage.hpp>
+#include <calibrant/detail/engine/token_statistics.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -16,7 +16,7 @@ struct plan_whitening {
   const moments* total;
   double epsilon;
   standardisation* plan;
-  tally unwhitened;
+  mean_terms unwhitened;
   check variance_fits;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t /*only*/) const {
@@ -59,12 +59,13 @@ struct whiten {
 
   auto run(auto& work, const auto& values) const {
     auto* const plan = work.template scratch<detail::standardisation>(1);
-    work.for_each(1, detail::plan_whitening{
-                         detail::token_moments(work, values), epsilon, plan,
-                         work.add_shared_tally("unwhitened_tokens", 1, detail::figure_kind::total),
-                         work.add_check({.argument = "whiten",
-                                         .expectation = "the variance overflows a double",
-                                         .row_unit = nullptr})});
+    work.for_each(1,
+                  detail::plan_whitening{
+                      detail::token_moments(work, values), epsilon, plan,
+                      work.add_shared_mean("unwhitened_tokens", 1, detail::diagnostic_kind::total),
+                      work.add_check({.argument = "whiten",
+                                      .expectation = "the variance overflows a double",
+                                      .row_unit = nullptr})});
     return then(values, detail::whiten_step{{}, plan});
   }
 };

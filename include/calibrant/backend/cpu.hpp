@@ -6,12 +6,10 @@
 #include <cstring>
 #include <memory>
 
-#include <calibrant/backend/cpu/team.hpp>
-#include <calibrant/backend/cpu/thread_pool.hpp>
-#include <calibrant/core/result.hpp>
-#include <calibrant/detail/access.hpp>
-#include <calibrant/detail/arena.hpp>
-#include <calibrant/detail/peers.hpp>
+#include <calibrant/detail/backend/cpu/team.hpp>
+#include <calibrant/detail/backend/cpu/thread_pool.hpp>
+#include <calibrant/detail/base/arena.hpp>
+#include <calibrant/detail/engine/group_sort.hpp>
 
 namespace calibrant {
 namespace backend {
@@ -85,14 +83,14 @@ class cpu_runtime : public joinable {
   }
 
   template <class Kernel>
-  void launch(index_t count, index_t work, gate entry, const Kernel& kernel) {
+  void launch(index_t count, index_t work, launch_guard entry, const Kernel& kernel) {
     launch_ranges(count, work, entry, &kernel, [](const void* erased, index_t begin, index_t end) {
       for (index_t i = begin; i < end; ++i) (*static_cast<const Kernel*>(erased))(i);
     });
   }
 
   template <class Kernel>
-  void launch_teams(index_t count, index_t work, gate entry, const Kernel& kernel) {
+  void launch_teams(index_t count, index_t work, launch_guard entry, const Kernel& kernel) {
     launch(count, work, entry, [&, team = cpu_team{settings_.isa}](index_t i) { kernel(team, i); });
   }
 
@@ -113,7 +111,7 @@ class cpu_runtime : public joinable {
   }
 
   /// Out of line, so that it is compiled once.
-  __attribute__((noinline)) void launch_ranges(index_t count, index_t work, gate entry,
+  __attribute__((noinline)) void launch_ranges(index_t count, index_t work, launch_guard entry,
                                                const void* kernel,
                                                void (*run)(const void*, index_t, index_t)) {
     if (!entry.open()) return;

@@ -10,11 +10,10 @@
 
 #include <cub/device/device_merge_sort.cuh>
 
-#include <calibrant/backend/cuda/kernels.cuh>
-#include <calibrant/backend/cuda/resources.cuh>
-#include <calibrant/detail/access.hpp>
-#include <calibrant/detail/arena.hpp>
-#include <calibrant/detail/peers.hpp>
+#include <calibrant/detail/backend/cuda/kernels.cuh>
+#include <calibrant/detail/backend/cuda/resources.cuh>
+#include <calibrant/detail/base/arena.hpp>
+#include <calibrant/detail/engine/group_sort.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -68,12 +67,12 @@ class cuda_runtime : public joinable {
   void download(void* to, const void* from, std::size_t bytes) { upload(to, from, bytes); }
 
   template <class Kernel>
-  void launch(index_t count, index_t /*work*/, gate entry, const Kernel& kernel) {
+  void launch(index_t count, index_t /*work*/, launch_guard entry, const Kernel& kernel) {
     enqueue<1>(count, entry, kernel);
   }
 
   template <class Kernel>
-  void launch_teams(index_t count, index_t /*work*/, gate entry, const Kernel& kernel) {
+  void launch_teams(index_t count, index_t /*work*/, launch_guard entry, const Kernel& kernel) {
     enqueue<warp_size>(count, entry, kernel);
   }
 
@@ -95,7 +94,7 @@ class cuda_runtime : public joinable {
   }
 
   template <int Threads, class Kernel>
-  void enqueue(index_t count, gate entry, const Kernel& kernel) {
+  void enqueue(index_t count, launch_guard entry, const Kernel& kernel) {
     constexpr index_t most_blocks = 0x7fffffff;
     cudaLaunchConfig_t shape{};
     shape.gridDim =

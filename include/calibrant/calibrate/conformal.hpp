@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include <calibrant/calibrate/conformal_cutoffs.hpp>
-#include <calibrant/engine/intervals.hpp>
-#include <calibrant/engine/resident.hpp>
+#include <calibrant/detail/engine/intervals.hpp>
+#include <calibrant/detail/engine/resident.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -32,8 +32,8 @@ struct conformal_bounds {
   fit::score_scale scale;
   cutoff_rule rule;
   const cutoff_step* steps;
-  tally infinite;
-  tally capped;
+  mean_terms infinite;
+  mean_terms capped;
 
   CALIBRANT_HOST_DEVICE interval operator()(index_t row) const {
     const double cutoff = rule.cutoff(steps, queries.weight(row));
@@ -52,9 +52,9 @@ struct describe_calibration {
   cutoff_rule rule;
   double size;
   double effective_size;
-  tally size_figure;
-  tally needed_figure;
-  tally effective_figure;
+  mean_terms size_figure;
+  mean_terms needed_figure;
+  mean_terms effective_figure;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t /*only*/) const {
     size_figure.set(0, size);
@@ -73,7 +73,7 @@ namespace calibrate {
 template <class Space>
 class conformal {
  public:
-  template <detail::backend_type Backend>
+  template <back_end Backend>
   conformal(Backend& on, const fit::calibration_set& set, const conformal_settings& settings = {})
       : conformal(on, conformal_cutoffs(set, settings), set) {}
 
@@ -99,8 +99,8 @@ class conformal {
                                       scale_,
                                       rule_,
                                       steps_.in(work),
-                                      work.add_tally("infinite_cutoffs", work.rollouts()),
-                                      work.add_tally("capped_weights", work.rollouts())};
+                                      work.add_mean("infinite_cutoffs", work.rollouts()),
+                                      work.add_mean("capped_weights", work.rollouts())};
     });
   }
 
@@ -118,9 +118,9 @@ class conformal {
     work.merge_lists(1, work.rollouts(), queries, sums);
     work.for_each(1,
                   detail::describe_calibration{sums, rule_, size_, effective_size_,
-                                               work.add_shared_tally("calibration_size", 1),
-                                               work.add_shared_tally("calibration_needed", 1),
-                                               work.add_shared_tally("effective_sample_size", 1)});
+                                               work.add_shared_mean("calibration_size", 1),
+                                               work.add_shared_mean("calibration_needed", 1),
+                                               work.add_shared_mean("effective_sample_size", 1)});
   }
 
   fit::score_scale scale_;

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <vector>
 
-#include <calibrant/engine/resident.hpp>
-#include <calibrant/engine/stage.hpp>
+#include <calibrant/detail/engine/resident.hpp>
+#include <calibrant/detail/engine/stage.hpp>
 #include <calibrant/fit/isotonic.hpp>
 
 namespace calibrant {
@@ -30,7 +30,7 @@ namespace calibrate {
 template <class Space>
 class monotone {
  public:
-  template <detail::backend_type Backend>
+  template <back_end Backend>
   monotone(Backend& on, const fit::monotone_curve& curve)
       : points_(on, curve.points_), count_(static_cast<index_t>(curve.points_.size())) {}
 

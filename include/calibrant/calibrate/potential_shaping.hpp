@@ -1,7 +1,7 @@
 // Adds a hint that leaves the best policy unchanged. Published (Ng, Harada and Russell, 1999).
 #pragma once
 
-#include <calibrant/engine/stage.hpp>
+#include <calibrant/detail/engine/stage.hpp>
 
 namespace calibrant {
 namespace detail {

@@ -3,8 +3,8 @@
 
 #include <tuple>
 
-#include <calibrant/engine/stage.hpp>
-#include <calibrant/engine/token_statistics.hpp>
+#include <calibrant/detail/engine/stage.hpp>
+#include <calibrant/detail/engine/token_statistics.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -23,7 +23,7 @@ struct token_weight_step : token_step {
 
   Factor factor;
 
-  static const char* figure() { return Factor::name; }
+  static const char* diagnostic() { return Factor::name; }
   static check_text rule() { return {Factor::name, weight_complaint}; }
 
   template <class Real, class... Values>
@@ -87,7 +87,7 @@ template <class Weights>
 struct multiply_weights {
   const double* product;
   Weights weights;
-  tally mean;
+  mean_terms mean;
   check in_range;
 
   CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
@@ -155,7 +155,7 @@ class reliability_product {
     const auto multiply = [&]<class Weights>(const Weights& weights) {
       product = detail::map_rollouts(
           work, detail::multiply_weights<Weights>{
-                    product, weights, work.add_tally(Factor::name, work.rollouts()),
+                    product, weights, work.add_mean(Factor::name, work.rollouts()),
                     work.add_check({Factor::name, detail::weight_complaint})});
     };
     if constexpr (group_factor<Factor>) {

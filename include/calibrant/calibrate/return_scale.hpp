@@ -1,8 +1,8 @@
 // Keeps rewards at a size that a critic can learn, by the running spread of their returns.
 #pragma once
 
-#include <calibrant/engine/scan.hpp>
-#include <calibrant/engine/stage.hpp>
+#include <calibrant/detail/engine/scan.hpp>
+#include <calibrant/detail/engine/stage.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -55,9 +55,9 @@ struct plan_scaling {
   const moments* batch;
   double epsilon;
   double* factor;
-  tally mean;
-  tally variance;
-  tally scale;
+  mean_terms mean;
+  mean_terms variance;
+  mean_terms scale;
   check variance_fits;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t /*only*/) const {
@@ -90,9 +90,9 @@ struct return_state {
   moments returns{};
 
   /// Adds one batch, from the diagnostics of a pipeline with a `return_scale`.
-  void record(const diagnostics& figures) {
-    const diagnostic& mean = figures.at("return_mean");
-    returns.merge({mean.count, mean.value, figures["return_variance"] * mean.count});
+  void record(const diagnostics& stats) {
+    const diagnostic& mean = stats.at("return_mean");
+    returns.merge({mean.count, mean.value, stats["return_variance"] * mean.count});
   }
 
  private:
@@ -139,11 +139,10 @@ struct return_scale {
     work.merge_lists(1, sums.tasks, detail::load_return_moments{sums}, total);
     auto* const factor = work.template scratch<double>(1);
     work.for_each(
-        1,
-        detail::plan_scaling{
-            state.returns, total, epsilon, factor, work.add_shared_tally("return_mean", 1),
-            work.add_shared_tally("return_variance", 1), work.add_shared_tally("return_scale", 1),
-            work.add_check({"return_scale", "the variance overflows a double", nullptr})});
+        1, detail::plan_scaling{
+               state.returns, total, epsilon, factor, work.add_shared_mean("return_mean", 1),
+               work.add_shared_mean("return_variance", 1), work.add_shared_mean("return_scale", 1),
+               work.add_check({"return_scale", "the variance overflows a double", nullptr})});
     return then(then(rewards, detail::scaling_step<real>{{}, factor}),
                 detail::clip_step<real>{{}, detail::narrow_bound<real>(clip)});
   }

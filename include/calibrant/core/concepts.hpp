@@ -127,11 +127,11 @@ concept interval_reducer = detail::copyable_policy<Policy> &&
   { policy.reduce(reward) } -> std::convertible_to<double>;
 };
 
-/// `double advantage(interval own, const interval_group& peers)`, on the range mapped to [0, 1].
+/// `double advantage(interval own, const interval_group& members)`, on the range mapped to [0, 1].
 template <class Policy>
 concept interval_estimator = detail::copyable_policy<Policy> &&
-    requires(const Policy policy, interval own, const interval_group& peers) {
-  { policy.advantage(own, peers) } -> std::convertible_to<double>;
+    requires(const Policy policy, interval own, const interval_group& members) {
+  { policy.advantage(own, members) } -> std::convertible_to<double>;
 };
 
 /// `double pair_weight(double width, double other_width)`, for `advantage::pairwise`. If it is

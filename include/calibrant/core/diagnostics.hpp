@@ -1,4 +1,4 @@
-// The named figures that a call reports about its batch.
+// The named stats that a call reports about its batch.
 #pragma once
 
 #include <string>

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include <calibrant/core/config.hpp>
-#include <calibrant/detail/message.hpp>
+#include <calibrant/config.hpp>
+#include <calibrant/detail/base/message.hpp>
 
 namespace calibrant {
 

@@ -8,7 +8,8 @@
 #include <vector>
 
 #include <calibrant/core/adapter.hpp>
-#include <calibrant/engine/call.hpp>
+#include <calibrant/core/result.hpp>
+#include <calibrant/detail/base/access.hpp>
 
 namespace calibrant {
 
@@ -20,16 +21,16 @@ struct fixed_groups {
 
 namespace detail {
 
-/// Rollouts take seats in the order of their ids, and a group is known by its first seat.
+/// Rows have positions in the order of their ids, and a group is known by its first position.
 /// So nothing depends on the number of groups, which on a GPU the host does not know.
 struct group_table {
   index_t rollouts = 0;
   index_t* row_at = nullptr;
-  /// By seat: one past the group's last seat at its first, and 0 at the others.
+  /// By position: one past the group's last position at its first, and 0 at the others.
   index_t* group_end = nullptr;
   /// By row.
-  index_t* first_seat = nullptr;
-  /// By seat: whether the row goes on with the episode of the seat before.
+  index_t* group_start = nullptr;
+  /// By position: whether the row goes on with the episode of the position before.
   bool* continues = nullptr;
   /// If it spans ranks, the rows above are all ranks' in their order, and these are this rank's.
   bool spans_ranks = false;
@@ -41,57 +42,9 @@ struct row_number_over {
   index_t divisor;
 };
 
-struct seat_key {
-  index_t group;
-  index_t episode;
-  index_t row;
-};
-
-struct seat_order {
-  CALIBRANT_HOST_DEVICE bool operator()(const seat_key& a, const seat_key& b) const {
-    if (a.group != b.group) return a.group < b.group;
-    return a.episode != b.episode ? a.episode < b.episode : a.row < b.row;
-  }
-};
-
-/// `row` counts within this rank, whose first is `first_own` of all.
-template <class Id>
-CALIBRANT_HOST_DEVICE index_t id_at(strided<Id> ids, index_t row, index_t /*first_own*/) {
-  return static_cast<index_t>(ids[row]);
-}
-
-CALIBRANT_HOST_DEVICE inline index_t id_at(row_number_over ids, index_t row, index_t first_own) {
-  return (first_own + row) / ids.divisor;
-}
-
-template <class Groups, class Episodes>
-struct make_seat_key {
-  Groups groups;
-  Episodes episodes;
-  index_t first_own;
-  seat_key* keys;
-
-  CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
-    keys[row] = {id_at(groups, row, first_own), id_at(episodes, row, first_own), first_own + row};
-  }
-};
-
-struct mark_groups {
-  const seat_key* keys;
-  group_table table;
-
-  CALIBRANT_HOST_DEVICE void operator()(index_t seat) const {
-    const seat_key own = keys[seat];
-    const bool leads = seat == 0 || keys[seat - 1].group != own.group;
-    table.row_at[seat] = own.row;
-    table.continues[seat] = !leads && keys[seat - 1].episode == own.episode;
-    index_t end = leads ? seat : 0;
-    for (; leads && end < table.rollouts && keys[end].group == own.group; ++end) {
-      table.first_seat[keys[end].row] = seat;
-    }
-    table.group_end[seat] = end;
-  }
-};
+/// Builds the table. Every back end brings the definition.
+template <class Backend>
+struct group_sort;
 
 }  // namespace detail
 
@@ -110,7 +63,7 @@ std::vector<index_t> number_ids(const Strings& ids) {
 }
 
 /// Built from integer ids, one a rollout, in any order. It keeps no reference to them.
-template <detail::backend_type Backend>
+template <back_end Backend>
 class group_index {
  public:
   /// Takes what `assign` takes.
@@ -128,7 +81,7 @@ class group_index {
   template <detail::adaptable Ids>
   void assign(Backend& on, const Ids& groups) {
     const auto ids = id_view(groups, "groups");
-    build(on, ids.size(), detail::as_strided(ids), detail::row_number_over{1});
+    build(on, ids.size(), ids, detail::row_number_over{1});
   }
 
   /// Rows of a group with the same episode id are one rollout: they count once in its statistics.
@@ -137,7 +90,7 @@ class group_index {
     const auto ids = id_view(groups, "groups");
     const auto episode_ids = id_view(episodes, "episodes");
     detail::check_shape("episodes", episode_ids.shape(), ids.shape(), "like groups");
-    build(on, ids.size(), detail::as_strided(ids), detail::as_strided(episode_ids));
+    build(on, ids.size(), ids, episode_ids);
   }
 
   void assign(Backend& on, fixed_groups groups) {
@@ -165,35 +118,7 @@ class group_index {
 
   template <class Groups, class Episodes>
   void build(Backend& on, index_t own, Groups groups, Episodes episodes) {
-    detail::call<Backend> work(on);
-    auto* const keys = work.template scratch<detail::seat_key>(own);
-    detail::gathered<detail::seat_key> seats{keys, own, 0};
-    // Across ranks, the first turn finds this rank's first row.
-    for (int turns = work.spans_ranks() ? 2 : 1; turns > 0; --turns) {
-      work.for_each(
-          own, detail::make_seat_key<Groups, Episodes>{groups, episodes, seats.first_own, keys});
-      if (work.spans_ranks()) seats = work.gather(keys, own);
-    }
-    const index_t rollouts = seats.count;
-    if constexpr (std::is_same_v<Groups, detail::row_number_over>) {
-      if (rollouts % groups.divisor != 0)
-        detail::fail(rollouts, " rollouts do not divide into groups of ", groups.divisor);
-    } else {
-      work.sort(seats.values, rollouts, detail::seat_order{});
-    }
-
-    const auto bytes = static_cast<std::size_t>(rollouts) * (3 * sizeof(index_t) + sizeof(bool));
-    if (memory_.size() < bytes) memory_ = detail::access::runtime(on).make_buffer(bytes);
-    auto* const words = reinterpret_cast<index_t*>(memory_.data());
-    table_ = {rollouts,
-              words,
-              words + rollouts,
-              words + 2 * rollouts,
-              reinterpret_cast<bool*>(words + 3 * rollouts),
-              work.spans_ranks(),
-              seats.first_own,
-              own};
-    work.for_each(rollouts, detail::mark_groups{seats.values, table_});
+    table_ = detail::group_sort<Backend>::run(on, own, groups, episodes, memory_);
   }
 
   typename Backend::runtime_type::buffer memory_;

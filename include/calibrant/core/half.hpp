@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include <calibrant/detail/meta.hpp>
+#include <calibrant/detail/base/meta.hpp>
 
 namespace calibrant {
 

@@ -6,8 +6,7 @@
 
 #include <calibrant/core/adapter.hpp>
 #include <calibrant/core/domain.hpp>
-#include <calibrant/detail/meta.hpp>
-#include <calibrant/detail/overlap.hpp>
+#include <calibrant/detail/base/meta.hpp>
 
 namespace calibrant {
 
@@ -93,11 +92,6 @@ struct named_arguments : Bindings... {
     (visit(typename Bindings::name{}, get<typename Bindings::name>()), ...);
   }
 };
-
-template <class... Bindings>
-void check_no_overlap(const Bindings&... arguments) {
-  check_footprints({footprint(Bindings::name::text, arguments.array)...});
-}
 
 /// Fails to compile, naming the first of Wanted that Given lacks.
 template <class Given>

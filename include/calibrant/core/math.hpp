@@ -5,7 +5,7 @@
 #include <concepts>
 #include <cstdint>
 
-#include <calibrant/detail/meta.hpp>
+#include <calibrant/detail/base/meta.hpp>
 
 namespace calibrant::math {
 

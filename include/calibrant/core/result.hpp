@@ -4,7 +4,7 @@
 #include <utility>
 
 #include <calibrant/core/diagnostics.hpp>
-#include <calibrant/detail/fault.hpp>
+#include <calibrant/detail/base/fault.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -22,28 +22,42 @@ struct ratio {
 /// All that comes back from the back end's memory.
 struct report {
   status_word status;
-  ratio figures[diagnostics::capacity];
+  ratio stats[diagnostics::capacity];
 };
 
-enum class figure_kind { mean, total };
+enum class diagnostic_kind { mean, total };
+
+[[noreturn]] __attribute__((cold, noinline)) inline void throw_fault(status_word word,
+                                                                     const check_text* checks) {
+  const check_text& text = checks[word >> check_shift];
+  const auto flat = static_cast<index_t>((word >> cause_bits) & ((1ULL << position_bits) - 1));
+  const auto why = static_cast<cause>(word & ((1U << cause_bits) - 1));
+  const index_t row = text.row_unit != nullptr ? flat / text.width : -1;
+  const index_t position = text.position_unit != nullptr ? flat % text.width : -1;
+
+  std::string place = text.argument;
+  if (row >= 0) place += message(", ", text.row_unit, " ", row);
+  if (position >= 0) place += message(", ", text.position_unit, " ", position);
+  throw data_error(place, message(words_for(why), text.expectation), text.argument, row, position);
+}
 
 /// What the host remembers of a call, to put the report into words.
 struct ledger {
   check_text checks[max_checks];
   int check_count = 0;
-  const char* figure_names[diagnostics::capacity];
-  figure_kind figure_kinds[diagnostics::capacity];
-  int figure_count = 0;
+  const char* names[diagnostics::capacity];
+  diagnostic_kind kinds[diagnostics::capacity];
+  int diagnostic_count = 0;
 
   [[nodiscard]] diagnostics read(const report& outcome) const {
     if (outcome.status != no_fault) throw_fault(outcome.status, checks);
-    diagnostics figures;
-    for (int i = 0; i < figure_count; ++i) {
-      const auto [sum, count] = outcome.figures[i];
-      const bool averaged = figure_kinds[i] == figure_kind::mean && count > 0;
-      figures.push_back({figure_names[i], averaged ? sum / count : sum, count});
+    diagnostics stats;
+    for (int i = 0; i < diagnostic_count; ++i) {
+      const auto [sum, count] = outcome.stats[i];
+      const bool averaged = kinds[i] == diagnostic_kind::mean && count > 0;
+      stats.push_back({names[i], averaged ? sum / count : sum, count});
     }
-    return figures;
+    return stats;
   }
 };
 

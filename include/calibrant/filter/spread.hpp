@@ -30,8 +30,8 @@ struct spread_state {
   double step_groups = 0;
 
   /// Adds one batch to the open step, from the diagnostics of a pipeline with a filter.
-  void record(const diagnostics& figures) {
-    const diagnostic& batch = figures.at("reward_spread");
+  void record(const diagnostics& stats) {
+    const diagnostic& batch = stats.at("reward_spread");
     step_sum += batch.value * batch.count;
     step_groups += batch.count;
   }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include <calibrant/core/interval.hpp>
-#include <calibrant/detail/host_data.hpp>
+#include <calibrant/detail/host/host_data.hpp>
 
 namespace calibrant::fit {
 

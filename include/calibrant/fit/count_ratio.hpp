@@ -6,8 +6,8 @@
 #include <map>
 #include <vector>
 
-#include <calibrant/detail/host_data.hpp>
-#include <calibrant/detail/search.hpp>
+#include <calibrant/detail/base/search.hpp>
+#include <calibrant/detail/host/host_data.hpp>
 
 namespace calibrant::fit {
 

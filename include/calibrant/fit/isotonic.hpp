@@ -7,8 +7,8 @@
 #include <vector>
 
 #include <calibrant/core/moments.hpp>
-#include <calibrant/detail/host_data.hpp>
-#include <calibrant/detail/search.hpp>
+#include <calibrant/detail/base/search.hpp>
+#include <calibrant/detail/host/host_data.hpp>
 
 namespace calibrant {
 namespace calibrate {

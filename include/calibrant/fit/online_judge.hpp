@@ -9,7 +9,7 @@
 #include <vector>
 
 #include <calibrant/calibrate/log_odds_line.hpp>
-#include <calibrant/detail/newton.hpp>
+#include <calibrant/detail/host/newton.hpp>
 #include <calibrant/fit/linear_model.hpp>
 
 namespace calibrant {

@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <vector>
 
-#include <calibrant/detail/newton.hpp>
+#include <calibrant/detail/host/newton.hpp>
 #include <calibrant/fit/linear_model.hpp>
 
 namespace calibrant {

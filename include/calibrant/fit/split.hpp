@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <vector>
 
-#include <calibrant/detail/host_data.hpp>
-#include <calibrant/detail/random.hpp>
+#include <calibrant/detail/base/random.hpp>
+#include <calibrant/detail/host/host_data.hpp>
 
 namespace calibrant::fit {
 

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <utility>
 
-#include <calibrant/detail/random.hpp>
-#include <calibrant/engine/measure.hpp>
+#include <calibrant/detail/base/random.hpp>
+#include <calibrant/detail/engine/measure.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -22,15 +22,16 @@ struct pick_in_group {
   CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
     const index_t end = table.group_end[first];
     std::uint64_t left = 0;
-    for (index_t seat = first; seat < end; ++seat) left += table.continues[seat] ? 0U : 1U;
+    for (index_t position = first; position < end; ++position)
+      left += table.continues[position] ? 0U : 1U;
     auto wanted = static_cast<std::uint64_t>(per_group);
     bool taken = false;
-    for (index_t seat = first; seat < end; ++seat) {
-      if (!table.continues[seat]) {
-        taken = draw(seed, table.row_at[seat]) % left-- < wanted;
+    for (index_t position = first; position < end; ++position) {
+      if (!table.continues[position]) {
+        taken = draw(seed, table.row_at[position]) % left-- < wanted;
         wanted -= taken ? 1U : 0U;
       }
-      flags[table.row_at[seat]] = taken ? 1 : 0;
+      flags[table.row_at[position]] = taken ? 1 : 0;
     }
   }
 };
@@ -45,7 +46,7 @@ struct pick_labels {
   std::uint64_t seed = 0;
 
   /// Fills `picked` with 1 for `per_group` rollouts of each group, uniformly, and 0 for the others.
-  template <detail::backend_type Backend, class Picked>
+  template <back_end Backend, class Picked>
   result<Backend> operator()(Backend& on, const group_index<Backend>& groups,
                              Picked&& picked) const {
     check_setting("pick_labels::per_group", static_cast<double>(per_group), accepts::non_negative);

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include <calibrant/detail/host_data.hpp>
+#include <calibrant/detail/host/host_data.hpp>
 
 namespace calibrant::judge {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <calibrant/engine/measure.hpp>
+#include <calibrant/detail/engine/measure.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -43,7 +43,7 @@ struct rank_rollout {
 struct add_area {
   const ranked_rollout* ranked;
   index_t count;
-  tally area;
+  mean_terms area;
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE index_t before(index_t run,
                                                      std::int64_t rank = INT64_MIN) const {
@@ -72,7 +72,7 @@ void add_auroc(auto& work, const char* name, labelled_predictions data, const in
   work.for_each(count, rank_rollout{data, group_of, ranked,
                                     work.add_check({"label", "is not 0, 1 or missing"})});
   work.sort(ranked, count, rank_order{});
-  work.for_each(count, add_area{ranked, count, work.add_tally(name, count)}, 64);
+  work.for_each(count, add_area{ranked, count, work.add_mean(name, count)}, 64);
 }
 
 }  // namespace detail
@@ -82,13 +82,13 @@ namespace metrics {
 /// Reports `auroc` of `column::prediction` for 0/1 `column::label`, with ties as ½. If the batch
 /// has groups, also `group_auroc`: the plain mean over the groups that have both labels.
 struct auroc {
-  template <detail::backend_type Backend, class Batch>
+  template <back_end Backend, class Batch>
   result<Backend> operator()(Backend& on, const Batch& data) const {
     return detail::measure<detail::labelled_predictions::reads>(on, data, [](auto& work) {
       const auto loaded = detail::labelled_predictions::load(work);
       detail::add_auroc(work, "auroc", loaded, nullptr);
       if constexpr (!std::is_same_v<typename Batch::group_space, detail::ungrouped>) {
-        detail::add_auroc(work, "group_auroc", loaded, work.groups().first_seat);
+        detail::add_auroc(work, "group_auroc", loaded, work.groups().group_start);
       }
     });
   }

@@ -1,7 +1,7 @@
 // How far predicted probabilities are from the labels: Brier score and expected calibration error.
 #pragma once
 
-#include <calibrant/engine/measure.hpp>
+#include <calibrant/detail/engine/measure.hpp>
 
 namespace calibrant {
 namespace output {
@@ -15,7 +15,7 @@ namespace detail {
 
 struct square_error {
   labelled_predictions data;
-  tally brier;
+  mean_terms brier;
   check prediction_fits;
   check label_fits;
 
@@ -55,7 +55,7 @@ struct load_bin_member {
 struct close_bin {
   const bin_sums* sums;
   token_stream<double> table;
-  tally error;
+  mean_terms error;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t bin) const {
     const bin_sums own = sums[bin];
@@ -78,7 +78,7 @@ struct calibration {
   index_t bins = 10;
 
   /// Fills `output::bins`, if it is given.
-  template <detail::backend_type Backend, class Batch, class... Outputs>
+  template <back_end Backend, class Batch, class... Outputs>
   result<Backend> operator()(Backend& on, const Batch& data, const Outputs&... outputs) const {
     static_assert(
         detail::require_all<columns<output::bins>>(detail::list<typename Outputs::name...>{}));
@@ -95,14 +95,14 @@ struct calibration {
     const auto data = detail::labelled_predictions::load(work);
     work.for_each(
         work.rollouts(),
-        detail::square_error{data, work.add_tally("brier", work.rollouts()),
+        detail::square_error{data, work.add_mean("brier", work.rollouts()),
                              work.add_check({"prediction", accepts::probability.description}),
                              work.add_check({"label", accepts::probability.description})});
     auto* const sums = work.template scratch<detail::bin_sums>(bins);
     work.merge_lists(bins, work.rollouts(), detail::load_bin_member{data, bins}, sums);
     work.for_each(bins, detail::close_bin{
                             sums, work.template optional_stream<detail::name_of<output::bins>>(),
-                            work.add_shared_tally("ece", bins)});
+                            work.add_shared_mean("ece", bins)});
   }
 };
 

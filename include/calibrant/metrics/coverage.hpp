@@ -1,8 +1,8 @@
 // How often intervals hold the truth, and how wide they are.
 #pragma once
 
-#include <calibrant/engine/intervals.hpp>
-#include <calibrant/engine/measure.hpp>
+#include <calibrant/detail/engine/intervals.hpp>
+#include <calibrant/detail/engine/measure.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -25,7 +25,7 @@ namespace metrics {
 /// Reports `interval_width` of `column::lower` and `upper`, and their `coverage` of
 /// `column::label`.
 struct coverage {
-  template <detail::backend_type Backend, class Batch>
+  template <back_end Backend, class Batch>
   result<Backend> operator()(Backend& on, const Batch& data) const {
     using reads = columns<column::lower, column::upper, column::label>;
     return detail::measure<reads>(on, data, [](auto& work) {

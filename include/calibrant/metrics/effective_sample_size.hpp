@@ -1,7 +1,7 @@
 // How many equal weights a set of weights is worth.
 #pragma once
 
-#include <calibrant/engine/measure.hpp>
+#include <calibrant/detail/engine/measure.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -41,10 +41,10 @@ struct load_weight {
 
 struct report_effective_size {
   const weight_sums* sums;
-  tally figure;
+  mean_terms entry;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t /*only*/) const {
-    figure.set(0, sums->effective_size());
+    entry.set(0, sums->effective_size());
   }
 };
 
@@ -54,14 +54,14 @@ namespace metrics {
 
 /// Reports `effective_sample_size`, (Σw)² / Σw², of `column::weight`.
 struct effective_sample_size {
-  template <detail::backend_type Backend, class Batch>
+  template <back_end Backend, class Batch>
   result<Backend> operator()(Backend& on, const Batch& data) const {
     return detail::measure<columns<column::weight>>(on, data, [](auto& work) {
       const detail::load_weight load{detail::rollout_column<detail::name_of<column::weight>>(work)};
       auto* const sums = work.template scratch<detail::weight_sums>(1);
       work.merge_lists(1, work.rollouts(), load, sums);
-      work.for_each(1, detail::report_effective_size{
-                           sums, work.add_shared_tally("effective_sample_size", 1)});
+      work.for_each(
+          1, detail::report_effective_size{sums, work.add_shared_mean("effective_sample_size", 1)});
     });
   }
 };

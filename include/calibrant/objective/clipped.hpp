@@ -4,8 +4,8 @@
 #include <type_traits>
 #include <utility>
 
-#include <calibrant/engine/rollouts.hpp>
-#include <calibrant/engine/token_signal.hpp>
+#include <calibrant/detail/engine/rollouts.hpp>
+#include <calibrant/detail/engine/token_signal.hpp>
 #include <calibrant/objective/token_loss.hpp>
 
 namespace calibrant {
@@ -49,7 +49,7 @@ struct clipped {
 
   /// Fills `gradient` with ∂loss/∂logprobs and, if asked, `output::entropy_gradient`.
   /// The diagnostics hold the `loss`.
-  template <detail::backend_type Backend, class Batch, class Gradient, class... Outputs>
+  template <back_end Backend, class Batch, class Gradient, class... Outputs>
   result<Backend> operator()(Backend& on, const Batch& data, Gradient&& gradient,
                              const Outputs&... outputs) const;
 };
@@ -100,7 +100,7 @@ row_value<typename Context::real> aggregation_weights(Context& work,
   if (settings.aggregate == objective::aggregation::constant) {
     return {nullptr, static_cast<real>(1 / settings.divisor)};
   }
-  const row_sums<1> tokens = walk_tokens(work, count_body<real>{});
+  const row_sums<1> tokens = map_tokens(work, count_body<real>{});
   auto* const total = work.template scratch<ratio>(1);
   work.merge_lists(1, work.rollouts(), load_token_count{tokens}, total);
   const bool by_rollout = settings.aggregate == objective::aggregation::rollout_mean;
@@ -198,22 +198,22 @@ void run_objective(Context& work, const objective::clipped& settings) {
                        {optional_rollout_column<name_of<column::advantage>>(work)},
                        aggregation_weights(work, settings)};
   const auto sums =
-      walk_tokens(work, body,
-                  {{as_stream(work.main_output()),
-                    work.template optional_stream<name_of<output::entropy_gradient>>()}});
+      map_tokens(work, body,
+                 {{as_stream(work.main_output()),
+                   work.template optional_stream<name_of<output::entropy_gradient>>()}});
 
-  work.add_figure("loss", sums.terms(loss_sum::loss, loss_sum::tokens), figure_kind::total);
-  work.add_figure("clipped_tokens", sums.terms(loss_sum::clipped, loss_sum::tokens));
+  work.add_diagnostic("loss", sums.terms(loss_sum::loss, loss_sum::tokens), diagnostic_kind::total);
+  work.add_diagnostic("clipped_tokens", sums.terms(loss_sum::clipped, loss_sum::tokens));
   if (body_type::ref_policy_at >= 0)
-    work.add_figure("kl", sums.terms(loss_sum::kl, loss_sum::tokens));
+    work.add_diagnostic("kl", sums.terms(loss_sum::kl, loss_sum::tokens));
   if (body_type::entropy_at >= 0) {
-    work.add_figure("entropy", sums.terms(loss_sum::entropy, loss_sum::tokens));
+    work.add_diagnostic("entropy", sums.terms(loss_sum::entropy, loss_sum::tokens));
   }
 }
 
 }  // namespace detail
 
-template <detail::backend_type Backend, class Batch, class Gradient, class... Outputs>
+template <back_end Backend, class Batch, class Gradient, class... Outputs>
 result<Backend> objective::clipped::operator()(Backend& on, const Batch& data, Gradient&& gradient,
                                                const Outputs&... outputs) const {
   using given = typename Batch::inputs_type::names;

@@ -4,7 +4,7 @@
 #include <exception>
 #include <type_traits>
 
-#include <calibrant/engine/call.hpp>
+#include <calibrant/detail/engine/call.hpp>
 #include <calibrant/ranks/collective.hpp>
 
 namespace calibrant {
@@ -13,9 +13,9 @@ namespace calibrant {
 /// then wait for each other. Batch statistics and diagnostics cover all ranks; so does a
 /// `group_index` built here; and `token_stats` with a `vocabulary` merges the ranks' shards.
 /// If anything throws on one rank, all of them throw.
-template <collective Ranks, detail::backend_type Backend, class Calls>
+template <collective Ranks, back_end Backend, class Calls>
 auto across(Ranks& ranks, Backend& on, const Calls& calls) {
-  detail::peers*& joined = detail::access::runtime(on).joined;
+  detail::communicator*& joined = detail::access::runtime(on).joined;
   if (joined != nullptr) detail::fail("across cannot be nested on one back end");
   detail::exchanges others(ranks);
   joined = &others;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <calibrant/core/error.hpp>
-#include <calibrant/detail/peers.hpp>
+#include <calibrant/detail/base/communicator.hpp>
 
 namespace calibrant {
 
@@ -23,11 +23,11 @@ namespace detail {
 
 /// Each message starts with a tag. A rank that fails sends one more, which meets whichever exchange
 /// the others have reached. So all of them stop there, and none is left waiting.
-class exchanges final : public peers {
+class exchanges final : public communicator {
  public:
   template <collective Ranks>
   explicit exchanges(Ranks& ranks)
-      : peers(static_cast<std::size_t>(ranks.rank())),
+      : communicator(static_cast<std::size_t>(ranks.rank())),
         ranks_(&ranks),
         all_gather_([](void* erased, std::string_view bytes) {
           return static_cast<Ranks*>(erased)->all_gather(bytes);

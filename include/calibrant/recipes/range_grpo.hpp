@@ -17,7 +17,7 @@ struct range_grpo_settings {
 
 /// Reads `column::prediction` and, if the batch has them, `weight` and `label`. fit/range_judge.hpp
 /// makes the set, the predictions and the weights from a judge's states.
-template <detail::backend_type Backend>
+template <back_end Backend>
 auto range_grpo(Backend& on, const fit::calibration_set& set,
                 const range_grpo_settings& settings = {}) {
   const calibrate::conformal_settings cutoffs{.alpha = settings.alpha,

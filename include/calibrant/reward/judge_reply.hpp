@@ -1,8 +1,8 @@
 // Reads a judge's answer from the logits or probabilities of its options. Published (DC-Jev).
 #pragma once
 
-#include <calibrant/engine/features.hpp>
-#include <calibrant/engine/stage.hpp>
+#include <calibrant/detail/engine/features.hpp>
+#include <calibrant/detail/engine/stage.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -46,7 +46,7 @@ struct read_reply {
   double temperature;
   double* normalised;
   double* confidences;
-  tally mean_confidence;
+  mean_terms mean_confidence;
   check whole;
 
   CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
@@ -149,7 +149,7 @@ struct judge_reply {
                              detail::read_reply<Question>{
                                  question, options, has_logits ? temperature : 0,
                                  work.template scratch<double>(work.rollouts() * options.width),
-                                 confidences, work.add_tally("judge_confidence", work.rollouts()),
+                                 confidences, work.add_mean("judge_confidence", work.rollouts()),
                                  work.add_check(detail::partly_missing)},
                              16 * options.width);
     using confidence = detail::name_of<output::confidence>;

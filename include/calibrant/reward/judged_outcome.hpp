@@ -1,5 +1,5 @@
 // A verifier's reward, joined with a judge's probability. Published (DC-Jev). If either is missing,
-// so is the result: the verifier's alone would rank below its peers' sums.
+// so is the result: the verifier's alone would rank below its members' sums.
 #pragma once
 
 #include <calibrant/core/columns.hpp>

@@ -1,7 +1,7 @@
 // An interval for a judge's score, where a server gives only its most likely tokens.
 #pragma once
 
-#include <calibrant/engine/intervals.hpp>
+#include <calibrant/detail/engine/intervals.hpp>
 #include <calibrant/reward/judge_reply.hpp>
 
 namespace calibrant {

@@ -1,7 +1,7 @@
 // A reward without a verifier: how much the rollout's reasoning raises the reference's probability.
 #pragma once
 
-#include <calibrant/engine/stage.hpp>
+#include <calibrant/detail/engine/stage.hpp>
 
 namespace calibrant {
 namespace reward {
@@ -88,7 +88,7 @@ struct reference_probability {
         pooling,
         subtract_baseline,
         format_weight,
-        detail::walk_tokens<per_reference_token>(work, body),
+        detail::map_tokens<per_reference_token>(work, body),
         detail::optional_rollout_column<detail::name_of<column::format_ok>>(work),
         work.add_check({"reference_logprobs", "is empty; a reference needs at least one token"})};
     return detail::audited_rewards(work, detail::map_rollouts(work, reward));

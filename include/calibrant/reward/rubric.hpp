@@ -1,8 +1,8 @@
 // A weighted sum of a verifier's reward and a judge's scores, under a gate. Published (DC-Jev).
 #pragma once
 
-#include <calibrant/engine/features.hpp>
-#include <calibrant/engine/stage_traits.hpp>
+#include <calibrant/detail/engine/features.hpp>
+#include <calibrant/detail/engine/stage_traits.hpp>
 #include <calibrant/judge/gate.hpp>
 
 namespace calibrant {
@@ -23,7 +23,7 @@ struct score_rubric {
   rollout_columns<3> columns;
   feature_rows scores;
   feature_rows confidences;
-  tally mean_gate;
+  mean_terms mean_gate;
 
   CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
     ratio plain;
@@ -71,7 +71,7 @@ class rubric {
         detail::load_columns(work, columns<column::reward, column::genuine, column::process>{}),
         detail::weighted_column<column::scores>(work, weights_, "criterion"),
         detail::weighted_column<column::score_confidences>(work, weights_, "criterion"),
-        work.add_tally("gate", work.rollouts())};
+        work.add_mean("gate", work.rollouts())};
     return detail::audited_rewards(work, detail::map_rollouts(work, kernel));
   }
 

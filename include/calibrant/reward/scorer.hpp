@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <vector>
 
-#include <calibrant/engine/resident.hpp>
-#include <calibrant/engine/rollouts.hpp>
-#include <calibrant/engine/stage_traits.hpp>
+#include <calibrant/detail/engine/resident.hpp>
+#include <calibrant/detail/engine/rollouts.hpp>
+#include <calibrant/detail/engine/stage_traits.hpp>
 #include <calibrant/fit/linear_model.hpp>
 
 namespace calibrant {
@@ -56,7 +56,7 @@ namespace reward {
 template <class Space>
 class scorer {
  public:
-  template <detail::backend_type Backend>
+  template <back_end Backend>
   scorer(Backend& on, const fit::linear_model& model)
       : terms_(on, terms_of(model)),
         model_{static_cast<index_t>(model.coefficients.size()), model.intercept, model.link,

@@ -1,7 +1,7 @@
 // A token reward from how much more likely a teacher finds the token than the student does.
 #pragma once
 
-#include <calibrant/engine/stage.hpp>
+#include <calibrant/detail/engine/stage.hpp>
 
 namespace calibrant {
 namespace detail {

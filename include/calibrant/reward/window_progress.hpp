@@ -1,8 +1,8 @@
 // A reward for each step of a control task, from a judge's view of its window. Published (DC-Jev).
 #pragma once
 
-#include <calibrant/engine/spread.hpp>
-#include <calibrant/engine/stage_traits.hpp>
+#include <calibrant/detail/engine/stage_traits.hpp>
+#include <calibrant/detail/engine/turn_fill.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -11,7 +11,7 @@ template <class Progress, class Healthy>
 struct window_values {
   Progress progress;
   Healthy healthy;
-  tally missing_share;
+  mean_terms missing_share;
 
   CALIBRANT_HOST_DEVICE double operator()(const segment& row, index_t turn,
                                           index_t /*slot*/) const {
@@ -35,11 +35,11 @@ struct window_progress {
   using writes = detail::list<>;
 
   static detail::stored_tokens run(auto& work, detail::no_signal /*start*/) {
-    return detail::spread_turns(work, [&](const detail::turn_slots& slots) {
+    return detail::fill_turns(work, [&](const detail::turn_slots& slots) {
       auto progress = detail::read_turns<column::progress>(work, slots);
       auto healthy = detail::read_turns<column::healthy>(work, slots);
       return detail::window_values<decltype(progress), decltype(healthy)>{
-          progress, healthy, work.add_tally("missing_verdicts", work.rollouts())};
+          progress, healthy, work.add_mean("missing_verdicts", work.rollouts())};
     });
   }
 };

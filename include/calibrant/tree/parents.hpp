@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include <calibrant/detail/host_data.hpp>
+#include <calibrant/detail/host/host_data.hpp>
 
 namespace calibrant::tree {
 

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <vector>
 
-#include <calibrant/detail/host_data.hpp>
+#include <calibrant/detail/host/host_data.hpp>
 
 namespace calibrant::tree {
 

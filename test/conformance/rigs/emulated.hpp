@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include <calibrant/core/result.hpp>
+#include <calibrant/detail/engine/group_sort.hpp>
 
 #include "emulated_warp.hpp"
 #include "variant.hpp"
@@ -20,7 +20,7 @@ namespace conformance {
 class emulated_runtime : public calibrant::detail::joinable {
   using index_t = calibrant::index_t;
   using report = calibrant::detail::report;
-  using gate = calibrant::detail::gate;
+  using launch_guard = calibrant::detail::launch_guard;
 
  public:
   static constexpr index_t logit_slice_length = calibrant::detail::warp_slice_length;
@@ -85,7 +85,7 @@ class emulated_runtime : public calibrant::detail::joinable {
   }
 
   template <class Kernel>
-  static void launch(index_t count, index_t /*work*/, gate entry, const Kernel& kernel) {
+  static void launch(index_t count, index_t /*work*/, launch_guard entry, const Kernel& kernel) {
     static_assert(std::is_trivially_copyable_v<Kernel> && sizeof kernel <= 4000,
                   "a kernel travels to the GPU as at most 4 KiB of parameters");
     queue().emplace_back([=] {
@@ -96,7 +96,7 @@ class emulated_runtime : public calibrant::detail::joinable {
   }
 
   template <class Kernel>
-  static void launch_teams(index_t count, index_t work, gate entry, const Kernel& kernel) {
+  static void launch_teams(index_t count, index_t work, launch_guard entry, const Kernel& kernel) {
     launch(count, work, entry,
            [kernel](index_t i) { kernel(calibrant::detail::warp_team<emulated_warp>{}, i); });
   }

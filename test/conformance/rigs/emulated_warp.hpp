@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include <calibrant/backend/warp/softmax.hpp>
+#include <calibrant/detail/backend/warp/softmax.hpp>
 
 namespace conformance {
 

@@ -1,0 +1,96 @@
+// A CPU team's work on a slice of logits: cuts it into blocks that the vector loops can take.
+#pragma once
+
+#include <algorithm>
+
+#include <calibrant/detail/backend/cpu/softmax_vectors.hpp>
+#include <calibrant/detail/backend/cpu/team.hpp>
+
+namespace calibrant::detail {
+
+/// Calls `action(first, length, data, padded_length)` on each block. Strided logits, and the last
+/// few of a slice, are copied and padded with -inf.
+template <class T, class Action>
+void for_each_logit_block(logit_slice<const T> logits, const Action& action) {
+  T copy[logit_block];
+  for (index_t first = 0; first < logits.length;) {
+    logit_slice<const T> part = logits.part(first, logit_block);
+    if (part.stride == 1 && part.length >= logit_step) {
+      part.length -= part.length % logit_step;
+      action(first, part.length, part.data, part.length);
+    } else {
+      const index_t padded = divide_up(part.length, logit_step) * logit_step;
+      for (index_t i = 0; i < part.length; ++i) copy[i] = part[i];
+      std::fill(copy + part.length, copy + padded, T(-math::infinity<float>()));
+      action(first, part.length, copy, padded);
+    }
+    first += part.length;
+  }
+}
+
+template <class Loops, class T>
+softmax_state summarize_blocks(logit_slice<const T> logits, const softmax_scale& scale) {
+  softmax_state state;
+  float maximum = lowest_logit;
+  for_each_logit_block(logits, [&](index_t, index_t, const T* block, index_t padded) {
+    block_sums sums{maximum, 0, 0};
+    // Until a logit is above -inf, the maximum is only a stand-in.
+    const index_t done = state.sum > 0 ? Loops::summarize_below(block, padded, sums, scale) : 0;
+    if (done > 0) state.merge(scale.state(maximum, sums.sum, sums.weighted));
+    if (done == padded) return;
+    sums = Loops::summarize(block + done, padded - done, maximum, scale);
+    maximum = sums.maximum;
+    state.merge(scale.state(maximum, sums.sum, sums.weighted));
+  });
+  return state;
+}
+
+template <class Loops, class T>
+void differentiate_blocks(logit_slice<const T> logits, logit_slice<T> gradient, gradient_line line,
+                          const softmax_scale& scale) {
+  T copy[logit_block];
+  for_each_logit_block(logits, [&](index_t first, index_t length, const T* block, index_t padded) {
+    const bool in_place = gradient.stride == 1 && length == padded;
+    Loops::differentiate(block, in_place ? &gradient[first] : copy, padded, line, scale);
+    for (index_t i = 0; !in_place && i < length; ++i) gradient[first + i] = copy[i];
+  });
+}
+
+// Marked for the device too, because their callers are, but only ever run on the host.
+
+template <class T>
+CALIBRANT_HOST_DEVICE softmax_state summarize_logits([[maybe_unused]] cpu_team team,
+                                                     [[maybe_unused]] logit_slice<const T> logits,
+                                                     [[maybe_unused]] const softmax_scale& scale) {
+#ifdef __CUDA_ARCH__
+  return {};
+#else
+  return with_softmax_loops(
+      team.isa, [&](auto loops) { return summarize_blocks<decltype(loops)>(logits, scale); });
+#endif
+}
+
+template <class T>
+CALIBRANT_HOST_DEVICE void differentiate_logits([[maybe_unused]] cpu_team team,
+                                                [[maybe_unused]] logit_slice<const T> logits,
+                                                [[maybe_unused]] logit_slice<T> gradient,
+                                                [[maybe_unused]] gradient_line line,
+                                                [[maybe_unused]] const softmax_scale& scale) {
+#ifndef __CUDA_ARCH__
+  with_softmax_loops(team.isa, [&](auto loops) {
+    differentiate_blocks<decltype(loops)>(logits, gradient, line, scale);
+  });
+#endif
+}
+
+template <class T>
+CALIBRANT_HOST_DEVICE void clear_logits(cpu_team /*team*/, logit_slice<T> gradient) {
+  if (gradient.stride == 1) {
+    memset(static_cast<void*>(gradient.data), 0,
+           static_cast<std::size_t>(gradient.length) * sizeof(T));
+  } else {
+    for (index_t i = 0; i < gradient.length; ++i) gradient[i] = T{};
+  }
+}
+
+}  // namespace calibrant::detail

@@ -1,0 +1,92 @@
+// A team on the CPU: the vector lanes of one core.
+#pragma once
+
+#include <calibrant/core/isa.hpp>
+#include <calibrant/detail/backend/cpu/token_fill.hpp>
+#include <calibrant/detail/backend/cpu/token_scan.hpp>
+
+namespace calibrant::detail {
+
+// `flatten` pulls the whole loop, the user's policy included, into a function for one instruction
+// set. No vector crosses a call, so a build that inlines nothing is slower but still right.
+#if defined(__x86_64__)
+template <class Loop, class... Arguments>
+CALIBRANT_DETAIL_AVX2 __attribute__((flatten)) auto run_avx2(const Arguments&... arguments) {
+  return Loop::run(arguments...);
+}
+
+template <class Loop, class... Arguments>
+CALIBRANT_DETAIL_AVX512 __attribute__((flatten)) auto run_avx512(const Arguments&... arguments) {
+  return Loop::run(arguments...);
+}
+#endif
+
+/// SSE2 on x86-64 and NEON on AArch64, which every compiler for them may assume.
+template <class Loop, class... Arguments>
+__attribute__((flatten, noinline)) auto run_baseline(const Arguments&... arguments) {
+  return Loop::run(arguments...);
+}
+
+/// Marked for the device too, because kernels are, but only ever run on the host.
+struct cpu_team {
+  backend::isa isa;
+
+  template <class Action>
+  CALIBRANT_HOST_DEVICE void once(const Action& action) const {
+    action();
+  }
+
+  template <class Action>
+  CALIBRANT_HOST_DEVICE void each(index_t begin, index_t end, const Action& action) const {
+    for (index_t i = begin; i < end; ++i) action(i);
+  }
+
+  /// Gives `value` to the segment's unmasked tokens before `end`, and 0 to the masked ones. It may
+  /// write on, as far as the segment goes.
+  template <class Real, class Mask>
+  CALIBRANT_INLINE void fill([[maybe_unused]] const token_stream<Real>& output,
+                             [[maybe_unused]] const token_stream<const Mask>& mask,
+                             [[maybe_unused]] const segment& part, [[maybe_unused]] index_t end,
+                             [[maybe_unused]] Real value) const {
+#ifndef __CUDA_ARCH__
+    fill_tokens(output, mask, part, end, value);
+#endif
+  }
+
+  template <class T, class Load>
+  [[nodiscard]] CALIBRANT_HOST_DEVICE T merge_range(index_t begin, index_t end,
+                                                    const Load& load) const {
+    T total;
+    for (index_t i = begin; i < end; ++i) total.merge(load(i));
+    return total;
+  }
+
+  template <class Pass, class Body>
+  [[nodiscard]] CALIBRANT_HOST_DEVICE auto map(const Pass& pass, segment part,
+                                               const Body& body) const {
+    return dispatch<map_blocks, array<double, Body::sum_count>>(pass, part, body);
+  }
+
+  template <class Pass, class Body>
+  [[nodiscard]] CALIBRANT_HOST_DEVICE auto scan(const Pass& pass, segment part, const Body& body,
+                                                double incoming) const {
+    return dispatch<scan_blocks, scan_result<Body::sum_count>>(pass, part, body, incoming);
+  }
+
+ private:
+  template <class Loop, class Result, class... Arguments>
+  [[nodiscard]] CALIBRANT_HOST_DEVICE Result
+  dispatch([[maybe_unused]] const Arguments&... arguments) const {
+#ifdef __CUDA_ARCH__
+    return {};
+#else
+#if defined(__x86_64__)
+    if (isa == backend::isa::avx512) return run_avx512<Loop>(arguments...);
+    if (isa == backend::isa::avx2) return run_avx2<Loop>(arguments...);
+#endif
+    return run_baseline<Loop>(arguments...);
+#endif
+  }
+};
+
+}  // namespace calibrant::detail

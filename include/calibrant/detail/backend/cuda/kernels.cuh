@@ -1,0 +1,94 @@
+// The real warp, and the two kernels that run every engine.
+#pragma once
+
+#include <cstring>
+
+#include <cuda_runtime.h>
+
+#include <calibrant/detail/backend/warp/softmax.hpp>
+
+namespace calibrant::detail {
+
+struct device_warp {
+  static constexpr unsigned all = 0xffffffffU;
+
+  /// A thread holds only its own lane's.
+  template <class T>
+  struct lanes {
+    T own;
+    CALIBRANT_INLINE T& operator[](int /*lane*/) { return own; }
+    CALIBRANT_INLINE const T& operator[](int /*lane*/) const { return own; }
+  };
+
+  template <class Action>
+  __device__ __forceinline__ static void each(const Action& action) {
+    action(static_cast<int>(threadIdx.x % warp_size));
+  }
+
+  template <class Action>
+  __device__ __forceinline__ static void once(const Action& action) {
+    __syncwarp();
+    if (threadIdx.x % warp_size == 0) action();
+    __syncwarp();
+  }
+
+  template <class T>
+  __device__ __forceinline__ static lanes<T> shuffle_down(const lanes<T>& values, int steps) {
+    return {
+        by_words(values.own, [=](unsigned word) { return __shfl_down_sync(all, word, steps); })};
+  }
+
+  template <class T>
+  __device__ __forceinline__ static T first(const lanes<T>& values) {
+    return by_words(values.own, [](unsigned word) { return __shfl_sync(all, word, 0); });
+  }
+
+  __device__ __forceinline__ static packet load(const void* address) {
+    const uint4 bytes = __ldcs(static_cast<const uint4*>(address));
+    return {{bytes.x, bytes.y, bytes.z, bytes.w}};
+  }
+
+  __device__ __forceinline__ static void store(void* address, const packet& bytes) {
+    __stcs(static_cast<uint4*>(address),
+           uint4{bytes.words[0], bytes.words[1], bytes.words[2], bytes.words[3]});
+  }
+
+  __device__ __forceinline__ static float exp2(float exponent) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    return power;
+  }
+
+ private:
+  template <class T, class Move>
+  __device__ __forceinline__ static T by_words(T value, const Move& move) {
+    static_assert(sizeof(T) % sizeof(unsigned) == 0);
+    unsigned words[sizeof(T) / sizeof(unsigned)];
+    memcpy(words, &value, sizeof value);
+#pragma unroll
+    for (unsigned& word : words) word = move(word);
+    memcpy(&value, words, sizeof value);
+    return value;
+  }
+};
+
+inline constexpr int block_threads = 128;
+
+/// Runs item i on `Threads` threads: one, or a warp. Without the second bound, ptxas spills
+/// registers to fit more blocks.
+template <int Threads, class Kernel>
+__global__ void __launch_bounds__(block_threads, 1)
+    run_items(index_t count, launch_guard entry, const __grid_constant__ Kernel kernel) {
+  if (!entry.open()) return;
+  const index_t step = index_t{gridDim.x} * (block_threads / Threads);
+  for (index_t i = (index_t{blockIdx.x} * block_threads + threadIdx.x) / Threads; i < count;
+       i += step) {
+    if constexpr (Threads == 1) {
+      kernel(i);
+    } else {
+      kernel(warp_team<device_warp>{}, i);
+    }
+  }
+}
+
+}  // namespace calibrant::detail

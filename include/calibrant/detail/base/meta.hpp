@@ -1,0 +1,72 @@
+// Compile-time tools. The standard ones are not callable on a GPU without a compiler flag.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include <calibrant/config.hpp>
+
+namespace calibrant::detail {
+
+template <class... Types>
+struct list {
+  static constexpr int size = sizeof...(Types);
+};
+
+template <class... Lists>
+struct join_lists : std::type_identity<list<>> {};
+template <class... Types>
+struct join_lists<list<Types...>> : std::type_identity<list<Types...>> {};
+template <class... First, class... Second, class... Rest>
+struct join_lists<list<First...>, list<Second...>, Rest...>
+    : join_lists<list<First..., Second...>, Rest...> {};
+template <class... Lists>
+using join = typename join_lists<Lists...>::type;
+
+/// The position of Wanted in List, or -1.
+template <class Wanted, class List>
+inline constexpr int position_in = -1;
+template <class Wanted, class First, class... Rest>
+inline constexpr int position_in<Wanted, list<First, Rest...>> =
+    std::is_same_v<Wanted, First>            ? 0
+    : position_in<Wanted, list<Rest...>> < 0 ? -1
+                                             : 1 + position_in<Wanted, list<Rest...>>;
+
+template <class Wanted, class List>
+inline constexpr bool contains = position_in<Wanted, List> >= 0;
+
+template <class Model, class T>
+using const_like = std::conditional_t<std::is_const_v<Model>, const T, T>;
+
+template <class Pointer>
+using pointee = std::remove_const_t<std::remove_pointer_t<Pointer>>;
+
+template <class T, int Size>
+struct array {
+  T items[static_cast<unsigned>(Size > 0 ? Size : 1)];
+
+  CALIBRANT_INLINE T& operator[](int i) { return items[i]; }
+  CALIBRANT_INLINE const T& operator[](int i) const { return items[i]; }
+};
+
+template <class Body, int... I>
+CALIBRANT_INLINE void unroll_over(const Body& body, std::integer_sequence<int, I...> /*indices*/) {
+  (body(I), ...);
+}
+
+/// A loop that is unrolled at every optimisation level, so that small arrays become registers.
+template <int Count, class Body>
+CALIBRANT_INLINE void unroll(const Body& body) {
+  unroll_over(body, std::make_integer_sequence<int, Count>{});
+}
+
+template <class To, class From>
+CALIBRANT_INLINE To bit_cast(const From& from) {
+  return __builtin_bit_cast(To, from);
+}
+
+CALIBRANT_INLINE index_t divide_up(index_t count, index_t step) {
+  return (count + step - 1) / step;
+}
+
+}  // namespace calibrant::detail

@@ -1,0 +1,190 @@
+// One call on a back end: its scratch memory, launches, checks and diagnostics.
+//
+// A back end's runtime supplies only these; every engine is written once on top of them.
+//   begin_call(), end_call()         a cleared report, and a receipt for it
+//   scratch(bytes), make_buffer()    memory for this call, and memory to keep
+//   upload(to, from, bytes)          from the host, complete on return
+//   download(to, from, bytes)        to the host, after all earlier work
+//   launch(n, work, guard, f)         f(i) for each i below n
+//   launch_teams(n, work, guard, f)   f(team, i), where a team is a CPU core's lanes or a warp
+//   sort(keys, n, less)
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+
+#include <calibrant/core/result.hpp>
+#include <calibrant/detail/base/access.hpp>
+#include <calibrant/detail/base/communicator.hpp>
+#include <calibrant/detail/engine/diagnostic_terms.hpp>
+#include <calibrant/detail/engine/merge.hpp>
+
+namespace calibrant::detail {
+
+/// The values of all ranks in their order, of which this rank's start at `first_own`.
+template <class T>
+struct gathered {
+  T* values;
+  index_t count;
+  index_t first_own;
+};
+
+template <class Backend>
+class call {
+ public:
+  static constexpr index_t scan_part_length = Backend::runtime_type::scan_part_length;
+
+  explicit call(Backend& on) : runtime_(access::runtime(on)), report_(runtime_.begin_call()) {}
+
+  /// Uninitialised, and valid until the next call on this back end.
+  template <class T>
+  T* scratch(index_t count) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    return static_cast<T*>(runtime_.scratch(static_cast<std::size_t>(count) * sizeof(T)));
+  }
+
+  /// Declares a check for the next launch. Of two faults, the earlier check's is reported.
+  __attribute__((noinline)) check add_check(check_text text, index_t rows = 1) {
+    text.width = math::max<index_t>(text.width, 1);
+    if (ledger_.check_count == max_checks) fail("a call has at most ", max_checks, " checks");
+    if (rows > (index_t{1} << position_bits) / text.width) {
+      fail(text.argument, " is too large: ", rows, " rows of up to ", text.width, " values");
+    }
+    ledger_.checks[ledger_.check_count] = text;
+    return {&report_->status, static_cast<status_word>(ledger_.check_count++), text.width};
+  }
+
+  __attribute__((noinline)) void add_diagnostic(const char* name, diagnostic_terms terms,
+                                                diagnostic_kind kind = diagnostic_kind::mean) {
+    const int entry = ledger_.diagnostic_count;
+    if (entry == diagnostics::capacity) fail("a call reports at most ", entry, " diagnostics");
+    ledger_.names[entry] = name;
+    ledger_.kinds[entry] = kind;
+    terms_.stats[entry] = terms;
+    most_terms_ = math::max(most_terms_, terms.count);
+    ++ledger_.diagnostic_count;
+  }
+
+  mean_terms add_mean(const char* name, index_t items,
+                      diagnostic_kind kind = diagnostic_kind::mean) {
+    double* const records = scratch<double>(2 * items);
+    add_diagnostic(name, {records, items, 2, 0, 1}, kind);
+    return {records};
+  }
+
+  /// For a diagnostic that every rank works out alike, and that must count once.
+  mean_terms add_shared_mean(const char* name, index_t items,
+                             diagnostic_kind kind = diagnostic_kind::mean) {
+    const mean_terms records = add_mean(name, items, kind);
+    if (spans_ranks() && runtime_.joined->rank() > 0)
+      terms_.stats[ledger_.diagnostic_count - 1].count = 0;
+    return records;
+  }
+
+  [[nodiscard]] bool spans_ranks() const { return runtime_.joined != nullptr; }
+
+  /// Waits for the work so far, and throws if its data was bad. Only if the call `spans_ranks`.
+  template <class T>
+  gathered<T> gather(const T* values, index_t count) {
+    const gathered<char> bytes = gather_bytes(values, static_cast<std::size_t>(count) * sizeof(T));
+    constexpr auto size = static_cast<index_t>(sizeof(T));
+    return gathered<T>{reinterpret_cast<T*>(bytes.values), bytes.count / size,
+                       bytes.first_own / size};
+  }
+
+  /// Merges each of `values` with its like on the other ranks, if there are any.
+  template <class T>
+  void merge_across_ranks(T* values, index_t count) {
+    if (!spans_ranks()) return;
+    const gathered<T> all = gather(values, count);
+    if (all.count != count * ranks_) fail("the ranks disagree on the size of what they merge");
+    for_each(count, merge_ranks<T>{all.values, count, all.count, values});
+  }
+
+  /// `work` is the rough cost of one item, in elements touched: it decides when threads pay.
+  template <class Kernel>
+  void for_each(index_t count, const Kernel& kernel, index_t work = 8) {
+    const launch_guard entry = next_guard();
+    if (count > 0) runtime_.launch(count, work, entry, kernel);
+  }
+
+  template <class Kernel>
+  void for_each_team(index_t count, const Kernel& kernel, index_t work) {
+    const launch_guard entry = next_guard();
+    if (count > 0) runtime_.launch_teams(count, work, entry, kernel);
+  }
+
+  /// Runs even after a fault, when the keys may be unwritten: `less` must order any bits.
+  template <class Key, class Less>
+  void sort(Key* keys, index_t count, const Less& less) {
+    if (count > 1) runtime_.sort(keys, count, less);
+  }
+
+  /// merged[k] = the merge of load(k, 0) ... load(k, items - 1), over all ranks, in an order fixed
+  /// by `items`.
+  template <class T, class Load>
+  void merge_lists(index_t lists, index_t items, const Load& load, T* merged) {
+    constexpr index_t chunk = 1024;
+    const index_t chunks = math::clamp<index_t>(divide_up(items, chunk), 1, chunk);
+    T* const partials = chunks == 1 ? merged : scratch<T>(lists * chunks);
+    for_each_team(lists * chunks, merge_chunk<T, Load>{load, items, chunks, partials},
+                  items / chunks);
+    if (chunks > 1) {
+      for_each_team(lists, merge_chunk<T, load_partial<T>>{{partials, chunks}, chunks, 1, merged},
+                    chunks);
+    }
+    if (lists > 0) merge_across_ranks(merged, lists);
+  }
+
+  result<Backend> finish() {
+    merge_lists(ledger_.diagnostic_count, most_terms_, terms_, &report_->stats[0]);
+    return {ledger_, runtime_.end_call()};
+  }
+
+ private:
+  __attribute__((cold, noinline)) gathered<char> gather_bytes(const void* values,
+                                                              std::size_t bytes) {
+    status_word status = no_fault;
+    runtime_.download(&status, &report_->status, sizeof status);
+    if (status != no_fault) throw_fault(status, ledger_.checks);
+    std::string own(bytes, '\0');
+    if (bytes > 0) runtime_.download(own.data(), values, bytes);
+    const exchanged all = runtime_.joined->exchange(own);
+    ranks_ = all.ranks;
+    const auto size = static_cast<index_t>(all.bytes.size());
+    const gathered<char> joined{scratch<char>(size), size, all.first_own};
+    if (size > 0) runtime_.upload(joined.values, all.bytes.data(), all.bytes.size());
+    return joined;
+  }
+
+  launch_guard next_guard() {
+    const launch_guard entry{&report_->status, static_cast<status_word>(checks_launched_)
+                                                   << check_shift};
+    checks_launched_ = ledger_.check_count;
+    return entry;
+  }
+
+  typename Backend::runtime_type& runtime_;
+  report* report_;
+  ledger ledger_{};
+  load_diagnostic_term terms_{};
+  index_t most_terms_ = 0;
+  index_t ranks_ = 1;
+  int checks_launched_ = 0;
+};
+
+/// A one-dimensional view as a kernel holds it.
+template <class T>
+struct strided {
+  T* data;
+  index_t stride;
+
+  CALIBRANT_HOST_DEVICE T& operator[](index_t i) const { return data[i * stride]; }
+};
+
+template <class View>
+strided<typename View::element_type> as_strided(const View& array) {
+  return {array.data(), array.strides()[0]};
+}
+
+}  // namespace calibrant::detail

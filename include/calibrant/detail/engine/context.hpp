@@ -1,0 +1,159 @@
+// A call together with its arguments: what a stage runs in.
+#pragma once
+
+#include <type_traits>
+
+#include <calibrant/core/batch.hpp>
+#include <calibrant/detail/engine/overlap.hpp>
+#include <calibrant/detail/engine/token_layout.hpp>
+
+namespace calibrant::detail {
+
+/// Names the call's first output where a stage reads back what an earlier one stored there.
+struct stored_signal {
+  static constexpr const char* text = "the estimator's result";
+  /// It was checked when it was written.
+  static constexpr domain accepted = anything;
+};
+
+template <class Real, class Name, class View>
+constexpr bool has_precision(const binding<Name, View>* /*bound*/) {
+  constexpr bool typed = Name::kind == keyword_kind::values || Name::kind == keyword_kind::output;
+  return !typed || !is_on_tokens<Name> || std::is_same_v<element_of<View>, Real>;
+}
+
+template <class Backend, class Batch, class Main, class... Outputs>
+class context;
+
+/// Main is the binding of the call's first output, whose element type is the call's precision.
+template <class Backend, class GroupSpace, class... Columns, class Main, class... Outputs>
+class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public call<Backend> {
+  using inputs_type = named_arguments<Columns...>;
+  using outputs_type = named_arguments<Main, Outputs...>;
+
+ public:
+  using space = typename Backend::space;
+  using real = element_of<typename Main::view_type>;
+
+  static_assert(inputs_type::template all_in<space> && outputs_type::template all_in<space> &&
+                    contains<GroupSpace, list<ungrouped, space>>,
+                "calibrant: an array or the group index is not in this back end's memory space");
+  static_assert(std::is_same_v<real, float> || std::is_same_v<real, double>,
+                "calibrant: the output must hold float or double");
+  static_assert((has_precision<real>(static_cast<Columns*>(nullptr)) && ...) &&
+                    (has_precision<real>(static_cast<Outputs*>(nullptr)) && ...),
+                "calibrant: token columns and outputs must all hold float, or all double");
+
+  template <class Name>
+  static constexpr bool has = inputs_type::template has<Name>;
+  template <class Name>
+  static constexpr bool wants = outputs_type::template has<Name>;
+
+  context(Backend& on, const batch<GroupSpace, Columns...>& data, Main main, Outputs... further)
+      : call<Backend>(on),
+        inputs_(access::inputs(data)),
+        outputs_{main, further...},
+        groups_(access::groups(data)),
+        shapes_(access::shapes(data)) {
+    shapes_.add_all(outputs_);
+    check_no_overlap(main, further..., static_cast<const Columns&>(inputs_)...);
+  }
+
+  [[nodiscard]] index_t rollouts() const { return shapes_.rollouts(); }
+
+  /// For a stage that needs every row of a group at hand.
+  [[nodiscard]] const group_table& groups() const {
+    if (groups_->spans_ranks)
+      fail("this stage needs whole groups, so build their index outside `across`");
+    return *groups_;
+  }
+
+  [[nodiscard]] const group_table& groups_on_any_rank() const {
+    if (groups_->spans_ranks && !this->spans_ranks())
+      fail("a group index that was built in `across` works only there");
+    return *groups_;
+  }
+
+  /// Whether the batch has the column, and it is not `absent`.
+  template <class Name>
+  [[nodiscard]] bool given() const {
+    if constexpr (has<Name>) return input<Name>().rank() > 0;
+    return false;
+  }
+
+  template <class Name>
+  [[nodiscard]] const auto& input() const {
+    if constexpr (std::is_same_v<Name, stored_signal>) {
+      return main_output();
+    } else {
+      return inputs_.template get<Name>();
+    }
+  }
+
+  template <class Name>
+  [[nodiscard]] const auto& output() const {
+    return outputs_.template get<Name>();
+  }
+
+  [[nodiscard]] const auto& main_output() const { return output<typename Main::name>(); }
+
+  /// A token output, or a null stream if the caller did not ask for it.
+  template <class Name>
+  [[nodiscard]] token_stream<real> optional_stream() const {
+    if constexpr (wants<Name>) {
+      return as_stream(output<Name>());
+    } else {
+      return {};
+    }
+  }
+
+  /// The first use of a packed axis launches the check of its offsets.
+  template <class Axis>
+  token_layout layout() {
+    using offsets = typename axis_columns<Axis>::offsets;
+    const index_t width = shapes_.template width<Axis>();
+    if constexpr (has<offsets>) {
+      if (!shapes_.template packed<Axis>()) return {rollouts(), width, nullptr};
+      token_layout& known = packed_[position_in<Axis, axes>];
+      if (known.offsets == nullptr) {
+        known =
+            packed_layout(*this, offsets::text, as_strided(input<offsets>()), rollouts(), width);
+      }
+      return known;
+    } else {
+      return {rollouts(), width, nullptr};
+    }
+  }
+
+  /// Byte masks of every type, and no mask at all, share one instantiation of each kernel.
+  template <class Axis>
+  [[nodiscard]] auto mask() const {
+    using name = typename axis_columns<Axis>::mask;
+    if constexpr (!has<name>) {
+      return token_stream<const unsigned char>{};
+    } else if constexpr (sizeof(*input<name>().data()) == 1) {
+      const auto given = as_stream(input<name>());
+      return token_stream<const unsigned char>{reinterpret_cast<const unsigned char*>(given.data),
+                                               given.row_stride, given.stride};
+    } else {
+      return as_stream(input<name>());
+    }
+  }
+
+ private:
+  const inputs_type& inputs_;
+  outputs_type outputs_;
+  const group_table* groups_;
+  shape_agreement<inputs_type> shapes_;
+  token_layout packed_[axes::size];
+};
+
+/// Those of the columns that the call's batch has.
+template <class Context, const auto&... Columns>
+using columns_present =
+    join<std::conditional_t<Context::template has<name_of<Columns>>, columns<Columns>, list<>>...>;
+
+template <class Backend, class Batch, class Main, class... Outputs>
+context(Backend&, const Batch&, Main, Outputs...) -> context<Backend, Batch, Main, Outputs...>;
+
+}  // namespace calibrant::detail

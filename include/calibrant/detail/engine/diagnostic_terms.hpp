@@ -1,0 +1,42 @@
+// Where kernels leave the terms of a diagnostic, until the call adds them up.
+#pragma once
+
+#include <calibrant/core/result.hpp>
+
+namespace calibrant::detail {
+
+/// Where a diagnostic's terms lie: `count` records of `stride` doubles.
+struct diagnostic_terms {
+  const double* records;
+  index_t count;
+  int stride;
+  int sum_at;
+  int count_at;
+};
+
+/// Where a kernel leaves each item's part of a diagnostic. It must set every item.
+struct mean_terms {
+  double* records;
+
+  CALIBRANT_HOST_DEVICE void set(index_t item, double value, bool counted = true) const {
+    set_sum(item, counted ? value : 0, counted ? 1 : 0);
+  }
+
+  CALIBRANT_HOST_DEVICE void set_sum(index_t item, double sum, double count) const {
+    records[2 * item] = sum;
+    records[2 * item + 1] = count;
+  }
+};
+
+struct load_diagnostic_term {
+  array<diagnostic_terms, diagnostics::capacity> stats;
+
+  CALIBRANT_HOST_DEVICE ratio operator()(index_t entry, index_t item) const {
+    const diagnostic_terms& terms = stats[static_cast<int>(entry)];
+    if (item >= terms.count) return {};
+    const double* record = terms.records + item * terms.stride;
+    return {record[terms.sum_at], record[terms.count_at]};
+  }
+};
+
+}  // namespace calibrant::detail

@@ -1,0 +1,112 @@
+// The engine that carries a value along each row, from its end to its start. A row longer than the
+// back end's `scan_part_length` is cut into parts, so that several teams can share it. The cuts
+// depend on the row alone, and so do the results.
+#pragma once
+
+#include <calibrant/detail/engine/tokens.hpp>
+
+namespace calibrant::detail {
+
+/// A carry that is scaled by less than this is dropped. A float spans only 277 binary orders.
+template <class Real>
+inline constexpr double faded = sizeof(Real) == 4 ? 0x1p-340 : 0x1p-1022;
+
+/// Finds what a part does to a carry, without writing. With a discount, its first few thousand
+/// tokens are all that its left neighbour can feel.
+template <class Pass, class Body>
+struct probe_part {
+  Pass pass;
+  Body body;
+  affine_map* maps;
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t slot) const {
+    const segment part = pass.layout.at_slot(slot);
+    affine_map map{1, 0};
+    Body entered = body;
+    entered.enter(part.row);
+    segment piece{part.row, part.start, part.begin, part.begin};
+    for (index_t length = 1024;
+         part.begin > 0 && piece.end < part.end && map.decay >= faded<typename Pass::real>;
+         length *= 2) {
+      piece.begin = piece.end;
+      piece.end = math::min(piece.begin + length, part.end);
+      const affine_map later = team.scan(pass, piece, entered, 0).leaving;
+      map = {map.decay * later.decay, map.gain + map.decay * later.gain};
+    }
+    team.once([&] {
+      maps[slot] = {piece.end < part.end && part.begin > 0 ? 0 : map.decay, map.gain};
+    });
+  }
+};
+
+template <class Body>
+struct chain_parts {
+  token_layout layout;
+  Body body;
+  const affine_map* maps;
+  double* carries;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
+    Body entered = body;
+    entered.enter(row);
+    double carry = entered.last_carry();
+    for (index_t slot = layout.first_slot(row + 1) - 1; slot >= layout.first_slot(row); --slot) {
+      carries[slot] = carry;
+      carry = maps[slot].gain + maps[slot].decay * carry;
+    }
+  }
+};
+
+template <class Pass, class Body>
+struct scan_part {
+  Pass pass;
+  Body body;
+  /// By slot, or null if no row is cut.
+  const double* carries;
+  token_sums<Body::sum_count> sums;
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t task) const {
+    const index_t slot = sums.tasks - 1 - task;  // so that memory is read in one direction
+    const segment part = pass.layout.at_slot(slot);
+    Body entered = body;
+    entered.enter(part.row);
+    const double carry = carries == nullptr ? entered.last_carry() : carries[slot];
+    const auto scanned = team.scan(pass, part, entered, carry);
+    team.once([&] { sums.store(slot, scanned.sums); });
+  }
+};
+
+/// The carry that reaches each part, or null if no row can be cut. The scan itself reports any
+/// fault.
+template <class Context, class Body>
+const double* carries_into_parts(Context& work, const Body& body) {
+  auto pass = silent_pass<per_token, Context, Body>(work, {}, typename Body::reads{});
+  if (pass.layout.width <= Context::scan_part_length) return nullptr;
+  pass.layout.segment_length = Context::scan_part_length;
+  const index_t slots = pass.layout.slots();
+  auto* const maps = work.template scratch<affine_map>(slots);
+  auto* const carries = work.template scratch<double>(slots);
+  work.for_each_team(slots, probe_part<decltype(pass), Body>{pass, body, maps},
+                     pass.layout.tokens_per(slots));
+  work.for_each(pass.layout.rows, chain_parts<Body>{pass.layout, body, maps, carries});
+  return carries;
+}
+
+/// Carries a double from each row's end to its start. Masked tokens hand it on unchanged.
+template <class Context, class Body>
+token_sums<Body::sum_count> scan_tokens(Context& work, const Body& body,
+                                        const output_streams<Body>& outputs) {
+  const double* const carries = carries_into_parts(work, body);
+  auto pass = prepare_pass<per_token>(work, body, outputs, typename Body::reads{});
+  pass.layout.segment_length = Context::scan_part_length;
+  const index_t slots = pass.layout.slots();
+  const token_sums<Body::sum_count> sums{work.template scratch<double>(slots * Body::sum_count),
+                                         slots};
+  work.for_each_team(slots, scan_part<decltype(pass), Body>{pass, body, carries, sums},
+                     pass.layout.tokens_per(slots));
+  return sums;
+}
+
+}  // namespace calibrant::detail

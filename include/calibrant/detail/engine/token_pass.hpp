@@ -1,0 +1,137 @@
+// What the token engines and the teams agree on: a pass's columns, and a body's interface.
+#pragma once
+
+#include <utility>
+
+#include <calibrant/core/domain.hpp>
+#include <calibrant/detail/engine/token_layout.hpp>
+
+namespace calibrant::detail {
+
+/// A token body is the arithmetic of one pass. It derives from this, and adds `reads`, its
+/// columns, and `operator()(inputs, sink)`, which gets one value of each and calls:
+///   sink.flag_input(i, bad), sink.flag_rule(i, broken)
+///   sink.count(i, yes), sink.add(i, value)      for sum i
+///   sink.write(i, value)                        for output i
+///   sink.is_token(t)                            whether this is token t of its row
+///   sink.pass_left(gain)                        in a scan only
+/// A scan starts from `body.last_carry()`. It adds the carry from the token's right to the first
+/// written value, adds that sum to the later ones, and hands `body.decay() * carry + gain` on.
+/// If the body `restarts`, it calls `sink.restart(yes)`, and such a token takes no carry. If it
+/// `varies`, it calls `sink.scale_carry(factor)`, which first scales the token's carry. If it
+/// `observes_output`, `body.observe(value, sink)` then sees its first output, carry included.
+/// A masked token arrives as zeros, and its calls have no effect.
+template <class Real, class Sum, int Outputs, int Sums, int Rules = 0>
+struct token_body {
+  using real = Real;
+  using sum_type = Sum;
+  static constexpr int output_count = Outputs;
+  static constexpr int sum_count = Sums;
+  static constexpr int rule_count = Rules;
+  static constexpr bool may_write_missing = false;
+  static constexpr bool restarts = false;
+  static constexpr bool varies = false;
+  static constexpr bool observes_output = false;
+
+  /// Called on a copy before each segment, to load what belongs to the row.
+  CALIBRANT_INLINE void enter(index_t /*row*/) {}
+  /// Gives the words for each rule.
+  void describe_rules(check_text* /*rules*/) const {}
+};
+
+/// x ↦ gain + decay·x
+struct affine_map {
+  double decay;
+  double gain;
+};
+
+template <int Sums>
+struct scan_result {
+  array<double, Sums> sums;
+  /// The carry that leaves the first token, and how it would change with the one that came in.
+  affine_map leaving;
+};
+
+template <int First, class Inputs, class Sink, class... Names, int... I>
+CALIBRANT_INLINE void check_inputs([[maybe_unused]] const Inputs& inputs,
+                                   [[maybe_unused]] Sink& sink, [[maybe_unused]] bool applies,
+                                   list<Names...> /*names*/,
+                                   std::integer_sequence<int, I...> /*indices*/) {
+  (sink.flag_input(First + I, math::both(applies, rejects<Names>(inputs[First + I]))), ...);
+}
+
+/// Holds the columns Names, which start at `inputs[First]`, to their domains.
+template <class Names, int First = 0, class Inputs, class Sink>
+CALIBRANT_INLINE void check_inputs(const Inputs& inputs, Sink& sink, bool applies = true) {
+  check_inputs<First>(inputs, sink, applies, Names{},
+                      std::make_integer_sequence<int, Names::size>{});
+}
+
+template <class Body, class Real>
+CALIBRANT_INLINE bool is_bad_output(Real output) {
+  return Body::may_write_missing ? math::abs(output) == math::infinity<Real>()
+                                 : !math::is_finite(output);
+}
+
+template <class Real, class Mask, int Inputs, int Outputs, int Rules>
+struct token_pass {
+  using real = Real;
+  using mask_type = Mask;
+  static constexpr int input_count = Inputs;
+  static constexpr int output_count = Outputs;
+
+  token_layout layout;
+  token_stream<const Mask> mask;
+  array<token_stream<const Real>, Inputs> inputs;
+  array<token_stream<Real>, Outputs> outputs;
+  /// One check for each input, one for each rule, and one for the outputs.
+  check first_check;
+
+  [[nodiscard]] CALIBRANT_INLINE bool is_active(const segment& part, index_t token) const {
+    return mask.data == nullptr || mask.at(part, token) != 0;
+  }
+
+  [[nodiscard]] CALIBRANT_INLINE array<Real, Inputs> load(const segment& part,
+                                                          index_t token) const {
+    array<Real, Inputs> values{};
+    unroll<Inputs>([&](int i) { values[i] = inputs[i].at(part, token); });
+    return values;
+  }
+
+  /// The fast loops only notice that something is wrong. This runs a token again to say what.
+  template <class Body>
+  CALIBRANT_HOST_DEVICE void report_flags(const segment& part, index_t token,
+                                          const Body& body) const {
+    if (!is_active(part, token)) return;
+    reporting_sink sink{first_check, part.row, token, load(part, token)};
+    body(sink.values, sink);
+  }
+
+  CALIBRANT_HOST_DEVICE void report_output(const segment& part, index_t token) const {
+    first_check.next(Inputs + Rules).report(part.row, token);
+  }
+
+ private:
+  struct reporting_sink {
+    check first;
+    index_t row;
+    index_t token;
+    array<Real, Inputs> values;
+
+    CALIBRANT_INLINE void flag_input(int i, bool bad) const {
+      if (bad) first.next(i).report(row, token, cause_of(values[i]));
+    }
+    CALIBRANT_INLINE void flag_rule(int i, bool broken) const {
+      if (broken) first.next(Inputs + i).report(row, token);
+    }
+    CALIBRANT_INLINE void count(int /*sum*/, bool /*yes*/) const {}
+    CALIBRANT_INLINE void add(int /*sum*/, double /*value*/) const {}
+    CALIBRANT_INLINE void write(int /*output*/, double /*value*/) const {}
+    CALIBRANT_INLINE void pass_left(double /*gain*/) const {}
+    CALIBRANT_INLINE void restart(bool /*yes*/) const {}
+    CALIBRANT_INLINE void scale_carry(double /*factor*/) const {}
+    [[nodiscard]] CALIBRANT_INLINE bool is_token(index_t other) const { return token == other; }
+  };
+};
+
+}  // namespace calibrant::detail

@@ -1,0 +1,117 @@
+// The engine for tokens: maps and sums along each row.
+#pragma once
+
+#include <type_traits>
+
+#include <calibrant/detail/engine/context.hpp>
+#include <calibrant/detail/engine/token_pass.hpp>
+
+namespace calibrant::detail {
+
+template <class Axis, class Name>
+constexpr bool is_on_axis() {
+  if constexpr (std::is_same_v<Name, stored_signal>) {
+    return true;
+  } else {
+    return std::is_same_v<typename Name::extent, Axis> && Name::kind == keyword_kind::values;
+  }
+}
+
+template <class Body>
+using output_streams = array<token_stream<typename Body::real>, Body::output_count>;
+
+/// Gathers a body's columns, for a pass that reports no fault.
+template <class Axis, class Context, class Body, class... Names>
+auto silent_pass(Context& work, const output_streams<Body>& outputs, list<Names...> /*reads*/) {
+  static_assert((is_on_axis<Axis, Names>() && ...),
+                "calibrant: a policy for tokens can read only per_token columns");
+  const auto mask = work.template mask<Axis>();
+  return token_pass<typename Body::real, pointee<decltype(mask.data)>, sizeof...(Names),
+                    Body::output_count, Body::rule_count>{
+      work.template layout<Axis>(),
+      mask,
+      {{as_stream(as_input(work.template input<Names>()))...}},
+      outputs,
+      {}};
+}
+
+/// Also declares its checks. Launch the pass next.
+template <class Axis, class Context, class Body, class... Names>
+auto prepare_pass(Context& work, const Body& body, const output_streams<Body>& outputs,
+                  list<Names...> reads) {
+  constexpr int inputs = sizeof...(Names);
+  constexpr int checks = inputs + Body::rule_count + 1;
+  auto pass = silent_pass<Axis, Context, Body>(work, outputs, reads);
+  check_text texts[checks] = {{Names::text, Names::accepted.description}...};
+  body.describe_rules(texts + inputs);
+  texts[checks - 1] = {"the result", "is not finite: the inputs are too large for this precision"};
+  for (int i = 0; i < checks; ++i) {
+    texts[i].position_unit = Axis::unit;
+    texts[i].width = pass.layout.width;
+    const check declared = work.add_check(texts[i], pass.layout.rows);
+    if (i == 0) pass.first_check = declared;
+  }
+  return pass;
+}
+
+/// A pass's sums, one record for each of its tasks.
+template <int Count>
+struct token_sums {
+  double* records;
+  index_t tasks;
+
+  CALIBRANT_HOST_DEVICE void store(index_t task, const array<double, Count>& sums) const {
+    unroll<Count>([&](int i) { records[task * Count + i] = sums[i]; });
+  }
+
+  /// As a diagnostic: the total of one sum over the total of another.
+  [[nodiscard]] diagnostic_terms terms(int sum_at, int count_at) const {
+    return {records, tasks, Count, sum_at, count_at};
+  }
+};
+
+/// The sums of a map, which later kernels can read by row.
+template <int Count>
+struct row_sums : token_sums<Count> {
+  token_layout layout;
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE array<double, Count> of(index_t row) const {
+    array<double, Count> total{};
+    for (index_t slot = layout.first_slot(row); slot < layout.first_slot(row + 1); ++slot) {
+      unroll<Count>([&](int i) { total[i] += this->records[slot * Count + i]; });
+    }
+    return total;
+  }
+};
+
+template <class Pass, class Body>
+struct map_segment {
+  Pass pass;
+  Body body;
+  token_sums<Body::sum_count> sums;
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t slot) const {
+    const segment part = pass.layout.at_slot(slot);
+    Body entered = body;
+    entered.enter(part.row);
+    const auto total = team.map(pass, part, entered);
+    team.once([&] { sums.store(slot, total); });
+  }
+};
+
+/// Runs `body` on every unmasked token: writes its outputs, and adds up its sums in double.
+template <class Axis = per_token, class Context, class Body>
+row_sums<Body::sum_count> map_tokens(Context& work, const Body& body,
+                                     const output_streams<Body>& outputs = {}) {
+  const auto pass = prepare_pass<Axis>(work, body, outputs, typename Body::reads{});
+  const index_t slots = pass.layout.slots();
+  const token_sums<Body::sum_count> sums{work.template scratch<double>(slots * Body::sum_count),
+                                         slots};
+  work.for_each_team(slots,
+                     map_segment<std::remove_const_t<decltype(pass)>, Body>{pass, body, sums},
+                     pass.layout.tokens_per(slots));
+  return {sums, pass.layout};
+}
+
+}  // namespace calibrant::detail
