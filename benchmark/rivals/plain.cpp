@@ -26,8 +26,8 @@ void teacher(const trac_group& group) {
   const trac_group in = group;
   for (std::size_t i = 0; i < in.rollouts * in.tokens; ++i) {
     const float reward = math::clamp(in.teacher[i] - in.student[i], -5.0F, 5.0F);
-    in.advantages[i] = math::select(in.mask[i] != 0,
-                                    reward * calibrant::detail::exp_of_minus(in.entropy[i]), 0.0F);
+    in.advantages[i] =
+        math::select(in.mask[i] != 0, reward * calibrant::math::exp_of_minus(in.entropy[i]), 0.0F);
   }
 }
 

@@ -31,6 +31,7 @@
 #include <calibrant/calibrate/length_term.hpp>
 #include <calibrant/calibrate/log_odds_line.hpp>
 #include <calibrant/calibrate/monotone.hpp>
+#include <calibrant/calibrate/per_rollout.hpp>
 #include <calibrant/calibrate/potential_shaping.hpp>
 #include <calibrant/calibrate/reliability_product.hpp>
 #include <calibrant/calibrate/return_scale.hpp>
@@ -63,10 +64,12 @@
 #include <calibrant/reward/judge_interval.hpp>
 #include <calibrant/reward/judge_reply.hpp>
 #include <calibrant/reward/judged_outcome.hpp>
+#include <calibrant/reward/kl_penalty.hpp>
 #include <calibrant/reward/partial_score.hpp>
 #include <calibrant/reward/reference_probability.hpp>
 #include <calibrant/reward/rubric.hpp>
 #include <calibrant/reward/scorer.hpp>
+#include <calibrant/reward/sum.hpp>
 #include <calibrant/reward/teacher_logprob.hpp>
 #include <calibrant/reward/top_k_entropy.hpp>
 #include <calibrant/reward/window_progress.hpp>

@@ -74,7 +74,7 @@ TEST_CASE("the exponential for weights is within 2e-7, and never leaves 0 to 1")
   for (std::uint64_t bits = 0; bits <= 0xffffffffU; bits += 1021) {
     const auto x = std::bit_cast<float>(static_cast<std::uint32_t>(bits));
     if (std::isnan(x)) continue;
-    const double weight = detail::exp_of_minus(x);
+    const double weight = math::exp_of_minus(x);
     worst = std::max(worst, std::abs(weight - std::exp(-std::max<double>(x, 0))));
     in_range = in_range && weight >= 0 && weight <= 1;
   }
@@ -99,9 +99,9 @@ TEST_CASE("the exponential for probabilities is within 2 ulp in double") {
     const double value = step * 0.00373;
     const double wanted = std::exp(-value);
     const double ulp = std::nextafter(wanted, 2) - wanted;
-    worst = std::max(worst, std::abs(calibrant::detail::exp_of_minus(value) - wanted) / ulp);
+    worst = std::max(worst, std::abs(calibrant::math::exp_of_minus(value) - wanted) / ulp);
   }
   CHECK(worst <= 2);
-  CHECK(calibrant::detail::exp_of_minus(-1.0) == 1);
-  CHECK(calibrant::detail::exp_of_minus(calibrant::math::infinity()) == 0);
+  CHECK(calibrant::math::exp_of_minus(-1.0) == 1);
+  CHECK(calibrant::math::exp_of_minus(calibrant::math::infinity()) == 0);
 }

@@ -2,18 +2,17 @@
 #pragma once
 
 #include <calibrant/advantage/grpo.hpp>
-#include <calibrant/detail/engine/features.hpp>
-#include <calibrant/detail/engine/groups.hpp>
-#include <calibrant/detail/engine/stage_traits.hpp>
+#include <calibrant/core/weight_list.hpp>
+#include <calibrant/detail/stages/rollout_call.hpp>
 
 namespace calibrant {
 namespace detail {
 
 struct pick_feature {
-  feature_rows rows;
+  feature_reader rows;
   index_t feature;
 
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const { return rows[row][feature]; }
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const { return rows(site_of(row))[feature]; }
 };
 
 struct add_part {
@@ -53,15 +52,17 @@ class decoupled {
   using reads = columns<column::reward_parts>;
   using writes = detail::list<>;
 
-  detail::rollout_signal run(auto& work, detail::no_signal /*start*/) const {
-    const auto parts = detail::weighted_column<column::reward_parts>(work, weights_, "part");
+  detail::by_rollout<double> run(auto& work, detail::no_signal /*start*/) const {
+    weights_.check_column("reward_parts", work.data.shape(column::reward_parts));
+    const auto parts = detail::reader_of<detail::name_of<column::reward_parts>>(work);
     const double* sum = nullptr;
     for (int k = 0; k < weights_.size(); ++k) {
       const double* const rewards = detail::map_rollouts(work, detail::pick_feature{parts, k});
       sum = detail::map_rollouts(
-          work, detail::add_part{estimator_, weights_[k], sum, rewards,
-                                 detail::summarize_groups(work, detail::reward_plan{rewards}),
-                                 work.add_check(detail::variance_overflow)});
+          work,
+          detail::add_part{estimator_, weights_[k], sum, rewards,
+                           detail::summarize_groups(work, detail::value_plan<double>{rewards}),
+                           work.add_check(detail::variance_overflow)});
     }
     return {sum};
   }

@@ -1,7 +1,7 @@
 // Range-GRPO's estimator: intervals compared in pairs, each pair counting less the wider it is.
 #pragma once
 
-#include <calibrant/core/concepts.hpp>
+#include <calibrant/concepts/comparison.hpp>
 
 namespace calibrant::advantage {
 
@@ -40,13 +40,13 @@ struct pairwise {
 
   Weight weight{};
 
-  void validate() const { detail::validate(weight); }
+  void validate() const { validate_inner(weight); }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double advantage(interval own,
                                                        const interval_group& members) const {
     double sum = 0;
-    for (const interval& peer : members) {
-      sum += weight.pair_weight(own.width(), peer.width()) * (own.midpoint() - peer.midpoint());
+    for (const interval& other : members) {
+      sum += weight.pair_weight(own.width(), other.width()) * (own.midpoint() - other.midpoint());
     }
     return sum / static_cast<double>(members.size());
   }

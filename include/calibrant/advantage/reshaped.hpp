@@ -1,20 +1,43 @@
-// Adds token rewards to a rollout-level advantage.
+// Adds any signal to a rollout-level advantage.
 #pragma once
 
-#include <calibrant/detail/engine/stage.hpp>
+#include <calibrant/detail/stages/sequence.hpp>
 #include <calibrant/reward/given.hpp>
 
 namespace calibrant {
 namespace detail {
 
+/// base + β · signal, for a rollout or a turn.
+struct reshape_value {
+  const double* base;
+  const double* kept;
+  double beta;
+  const double* values;
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double scale(index_t row) const {
+    return kept == nullptr ? 1 : math::value_or(kept[row], 0);
+  }
+  CALIBRANT_HOST_DEVICE double operator()(const site& at) const {
+    return scale(at.of.row) * (base[at.of.row] + beta * math::value_or(values[at.slot], 0));
+  }
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    return (*this)(site{{row, 0, 0, 0}, 0, row});
+  }
+};
+
 template <class Real>
 struct reshape_step : token_step {
-  row_value<Real> base;
-  Real beta;
+  reshape_value rows;
+  Real base = 0;
+  Real beta = 0;
 
-  CALIBRANT_INLINE void enter(index_t row) { base.enter(row); }
-  CALIBRANT_INLINE step_result<Real> operator()(Real reward) const {
-    return {base.value + beta * math::select(math::is_missing(reward), Real{0}, reward)};
+  CALIBRANT_INLINE void enter(index_t row) {
+    base = static_cast<Real>(rows.scale(row) * rows.base[row]);
+    beta = static_cast<Real>(rows.scale(row) * rows.beta);
+  }
+  template <class At, class Inputs, class Sink>
+  CALIBRANT_INLINE Real apply(Real reward, const Inputs& /*inputs*/, Sink& /*sink*/) const {
+    return base + beta * math::value_or(reward, 0);
   }
 };
 
@@ -26,42 +49,47 @@ struct reshaping {
   double beta = 0.1;
 };
 
-/// A_it = base(`column::reward`)_i + β · r_it. A token without a reward gets the base alone, and a
-/// rollout without one keeps its token term. The sum is published (TRAC); β's default is ours.
+/// A = base advantage + β · r, where r is by token, turn or rollout, or an interval's midpoint.
+/// Base is an estimator for `column::reward`, or a whole pipeline; a filter just before `reshaped`
+/// judges the base's rewards. Where r is missing the base stands alone, and a rollout without a
+/// base reward keeps β · r. The sum is published (TRAC); β's default is ours.
 template <class Base>
 class reshaped {
-  using base_stage = detail::stage_of<Base>;
-  static_assert(base_stage::traits.part == detail::role::estimator &&
-                    base_stage::traits.takes == detail::signal_kind::rollouts &&
-                    base_stage::traits.gives == detail::signal_kind::rollouts,
+  using base = detail::sequence_for<Base>;
+  static constexpr bool sound = detail::require_sound<base::whole.fault>();
+  static_assert(!sound ||
+                    (base::whole.estimates && base::whole.gives == detail::signal_kind::rollouts),
                 "calibrant: advantage::reshaped needs an estimator for whole rollouts, like grpo");
 
  public:
-  explicit reshaped(const Base& base, const reshaping& settings = {})
-      : base_(base), settings_(settings) {}
+  explicit reshaped(const Base& estimator, const reshaping& settings = {})
+      : base_(detail::sequence_of(estimator)), settings_(settings) {}
 
-  void validate() const {
-    detail::validate(base_);
-    check_setting("reshaping::beta", settings_.beta, accepts::non_negative);
-  }
+  void validate() const { check_setting("reshaping::beta", settings_.beta, accepts::non_negative); }
 
   static constexpr detail::stage_traits traits{detail::role::estimator, detail::signal_kind::tokens,
-                                               detail::signal_kind::tokens,
-                                               base_stage::traits.needs_groups};
-  using reads = detail::join<reward::outcome::reads, typename base_stage::reads>;
-  using writes = detail::list<>;
+                                               detail::signal_kind::none, base::whole.needs_groups,
+                                               detail::also_takes::any_signal};
+  using reads = typename base::reads;
+  using writes = typename base::writes;
 
-  template <class Context, class Signal>
-  auto run(Context& work, const Signal& token_rewards) const {
-    using real = typename Context::real;
-    const auto outcomes = detail::as_stage(reward::outcome{}).run(work, detail::no_signal{});
-    const auto base = detail::as_stage(base_).run(work, outcomes);
-    return then(token_rewards,
-                detail::reshape_step<real>{{}, {base.values}, static_cast<real>(settings_.beta)});
+  template <class Context, class Signal, class Filter = detail::no_stage>
+  auto run(Context& work, const Signal& rewards, const Filter& filter = {}) const {
+    const double* const advantages = base_.template run<detail::nesting::base>(work, filter).values;
+    detail::reshape_value rows{advantages, work.kept, settings_.beta, nullptr};
+    if constexpr (detail::kind_of<Signal> == detail::signal_kind::tokens) {
+      return then(rewards, detail::reshape_step<typename Context::real>{{}, rows});
+    } else if constexpr (detail::kind_of<Signal> == detail::signal_kind::turns) {
+      rows.values = rewards.values;
+      return Signal{rewards.slots, map_turns(work, rewards.slots, rows)};
+    } else {
+      rows.values = midpoints(work, rewards);
+      return detail::by_rollout<double>{map_rollouts(work, rows)};
+    }
   }
 
  private:
-  Base base_;
+  base base_;
   reshaping settings_;
 };
 

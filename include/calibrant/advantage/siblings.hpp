@@ -2,9 +2,8 @@
 #pragma once
 
 #include <calibrant/advantage/grpo.hpp>
-#include <calibrant/core/concepts.hpp>
 #include <calibrant/detail/engine/forest.hpp>
-#include <calibrant/detail/engine/stage_traits.hpp>
+#include <calibrant/detail/stages/policy_stage.hpp>
 #include <calibrant/tree/backup.hpp>
 
 namespace calibrant {
@@ -86,14 +85,16 @@ namespace advantage {
 /// A top-level node gets the first term alone. Published (DC-Jev), but for the second term.
 template <class Estimator = grpo>
 struct siblings {
-  static_assert(group_estimator<Estimator>,
-                "calibrant: advantage::siblings needs a group estimator, like grpo");
+  static_assert(detail::gives<Estimator, detail::member::advantage, double,
+                              detail::list<double, reward_group>>,
+                "calibrant: advantage::siblings needs an estimator that sees only its group's "
+                "rewards, like grpo");
 
   Estimator estimator{};
   sibling_settings settings{};
 
   void validate() const {
-    detail::validate(estimator);
+    validate_inner(estimator);
     settings.backup.validate();
     settings.range.validate();
     check_setting("sibling_settings::ancestor_weight", settings.ancestor_weight,
@@ -105,7 +106,7 @@ struct siblings {
   using reads = columns<column::parent, column::value>;
   using writes = detail::list<>;
 
-  detail::rollout_signal run(auto& work, detail::rollout_signal rewards) const {
+  detail::by_rollout<double> run(auto& work, detail::by_rollout<double> rewards) const {
     const index_t rows = work.rollouts();
     const auto numbers = [&] { return work.template scratch<double>(rows); };
     double* const advantages = numbers();

@@ -1,13 +1,25 @@
 // Credit for each turn of an agent, from judged progress under a cumulative safety gate.
 #pragma once
 
-#include <calibrant/core/concepts.hpp>
-#include <calibrant/detail/engine/groups.hpp>
-#include <calibrant/detail/engine/stage_traits.hpp>
-#include <calibrant/detail/engine/turns.hpp>
+#include <calibrant/detail/stages/policy_stage.hpp>
 
 namespace calibrant {
 namespace detail {
+
+/// By slot. A masked turn has -inf, which no such column accepts.
+struct turn_column {
+  const double* values;
+
+  template <const auto& Column>
+  static turn_column load(auto& work, const turn_slots& slots) {
+    return {map_turns(work, slots, read_turns<Column>(work), -math::infinity())};
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool masked(index_t slot) const {
+    return values[slot] == -math::infinity();
+  }
+  CALIBRANT_HOST_DEVICE double operator[](index_t slot) const { return values[slot]; }
+};
 
 /// An episode's rows are adjacent positions, and its turns go on from each to the next.
 struct episode_turns {
@@ -167,32 +179,33 @@ struct turns {
 
   Gate gate{};
 
-  void validate() const { detail::validate(gate); }
+  void validate() const { validate_inner(gate); }
 
   static constexpr detail::stage_traits traits{
       detail::role::estimator, detail::signal_kind::rollouts, detail::signal_kind::turns, true};
   using reads = columns<column::progress, column::safe>;
   using writes = detail::list<>;
 
-  detail::turn_signal run(auto& work, detail::rollout_signal rewards) const {
+  detail::by_turn run(auto& work, detail::by_rollout<double> rewards) const {
     const index_t rows = work.rollouts();
-    const detail::episode_turns episodes{work.groups(), detail::slots_of(work)};
+    const detail::episode_turns episodes{work.groups(), {work.template layout<per_turn>()}};
     const index_t cost = 8 * episodes.slots.layout.tokens_per(rows);
     auto* const values = work.template scratch<double>(episodes.slots.count());
     auto* const outcomes = work.template scratch<double>(rows);
-    work.for_each(rows,
-                  detail::gate_episode<Gate>{
-                      gate, episodes, detail::load_turns<column::progress>(work),
-                      detail::load_turns<column::safe>(work), rewards.values, values, outcomes,
-                      work.add_mean("safety", rows), work.add_mean("missing_verdicts", rows),
-                      work.add_check(detail::episode_disagrees),
-                      work.add_check({"the gate", "gave a value that is not finite"})},
-                  cost);
+    work.for_each(
+        rows,
+        detail::gate_episode<Gate>{
+            gate, episodes, detail::turn_column::load<column::progress>(work, episodes.slots),
+            detail::turn_column::load<column::safe>(work, episodes.slots), rewards.values, values,
+            outcomes, work.add_mean("safety", rows), work.add_mean("missing_verdicts", rows),
+            work.add_check(detail::episode_disagrees),
+            work.add_check({"the gate", "gave a value that is not finite"})},
+        cost);
     work.for_each(
         rows,
         detail::centre_turns{episodes, outcomes,
-                             detail::summarize_groups(work, detail::reward_plan{outcomes}), values,
-                             work.template scratch<detail::turn_cursor>(rows),
+                             detail::summarize_groups(work, detail::value_plan<double>{outcomes}),
+                             values, work.template scratch<detail::turn_cursor>(rows),
                              work.add_check(detail::variance_overflow)},
         cost);
     return {episodes.slots, values};

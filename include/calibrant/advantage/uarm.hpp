@@ -37,7 +37,7 @@ class uarm {
  public:
   explicit uarm(const uarm_settings& settings = {})
       : quantile_(detail::two_sided_normal_quantile(settings.alpha)), zeta_(settings.zeta) {
-    check_setting("uarm::alpha", settings.alpha, detail::open_unit);
+    check_setting("uarm::alpha", settings.alpha, accepts::open_unit);
     check_setting("uarm::zeta", settings.zeta, accepts::non_negative);
   }
 

@@ -14,7 +14,7 @@ struct confidence {
 
   template <class Real>
   CALIBRANT_INLINE static Real token_weight(Real entropy) {
-    return detail::exp_of_minus(entropy);
+    return math::exp_of_minus(entropy);
   }
 };
 

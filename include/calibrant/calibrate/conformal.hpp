@@ -1,65 +1,61 @@
-// The weighted conformal calibrator: turns any source's rewards into intervals.
+// The weighted conformal calibrator: turns rewards into intervals, and corrects a judge's own.
 #pragma once
 
-#include <cmath>
-
 #include <calibrant/calibrate/conformal_cutoffs.hpp>
-#include <calibrant/detail/engine/intervals.hpp>
-#include <calibrant/detail/engine/resident.hpp>
+#include <calibrant/concepts/rollout_map.hpp>
 
 namespace calibrant {
 namespace detail {
 
-struct conformal_queries {
-  const double* predictions;
-  /// Null for weights of 1.
-  const double* weights;
-
-  [[nodiscard]] CALIBRANT_HOST_DEVICE bool asks(index_t row) const {
-    return !math::is_missing(predictions[row]);
-  }
-  [[nodiscard]] CALIBRANT_HOST_DEVICE double weight(index_t row) const {
-    return weights == nullptr ? 1 : weights[row];
-  }
-  CALIBRANT_HOST_DEVICE weight_sums operator()(index_t /*list*/, index_t row) const {
-    return weight_sums::of(asks(row) ? weight(row) : 0);
-  }
-};
-
 struct conformal_bounds {
-  conformal_queries queries;
-  const double* normalizers;
+  using reads = columns<column::if_given<column::weight>, column::if_given<column::normalizer>>;
+  using plan_reports = notes<note::mean<"calibration_size">, note::mean<"calibration_needed">,
+                             note::mean<"effective_sample_size">>;
+  using reports = notes<note::share<"infinite_cutoffs">, note::share<"capped_weights">>;
+
+  reward_range range;
   fit::score_scale scale;
-  cutoff_rule rule;
-  const cutoff_step* steps;
-  mean_terms infinite;
-  mean_terms capped;
-
-  CALIBRANT_HOST_DEVICE interval operator()(index_t row) const {
-    const double cutoff = rule.cutoff(steps, queries.weight(row));
-    infinite.set(row, math::is_finite(cutoff) ? 0 : 1, queries.asks(row));
-    capped.set(row, queries.weight(row) > rule.cap ? 1 : 0, queries.asks(row));
-    const double centre = scale.range.clamp(queries.predictions[row]);
-    const double normalizer = normalizers == nullptr ? scale.at(centre) : normalizers[row];
-    // Rounded outwards. With discrete states many rewards lie exactly on a bound.
-    const double reach = cutoff * normalizer * scale.range.span() * (1 + 0x1p-49);
-    return {scale.range.clamp(centre - reach), scale.range.clamp(centre + reach)};
-  }
-};
-
-struct describe_calibration {
-  const weight_sums* queries;
   cutoff_rule rule;
   double size;
   double effective_size;
-  mean_terms size_figure;
-  mean_terms needed_figure;
-  mean_terms effective_figure;
+  fitted_table<cutoff_step> table{};
 
-  CALIBRANT_HOST_DEVICE void operator()(index_t /*only*/) const {
-    size_figure.set(0, size);
-    needed_figure.set(0, std::ceil(size * rule.shortfall(queries->largest)));
-    effective_figure.set(0, effective_size);
+  void check_batch(const auto& data) const {
+    if ((data.shape(column::normalizer).rank() > 0) !=
+        (scale.normalizer == fit::normalizer::given)) {
+      throw_error(
+          "column::normalizer and a calibration set with normalizer::given need each other");
+    }
+  }
+
+  CALIBRANT_HOST_DEVICE static weight_sums batch_terms(interval /*reward*/, double weight,
+                                                       double /*normalizer*/) {
+    return weight_sums::of(math::value_or(weight, 1));
+  }
+
+  /// There is nothing to plan, only to report.
+  CALIBRANT_HOST_DEVICE bool batch_plan(const weight_sums& queries, double& has, double& needs,
+                                        double& worth) const {
+    has = size;
+    needs = std::ceil(size * rule.shortfall(queries.largest));
+    worth = effective_size;
+    return true;
+  }
+
+  CALIBRANT_HOST_DEVICE interval calibrate_interval(interval reward, bool /*plan*/, double weight,
+                                                    double normalizer, bool& infinite,
+                                                    bool& capped) const {
+    weight = math::value_or(weight, 1);
+    const double cutoff = rule.cutoff(table.begin(), weight);
+    infinite = !math::is_finite(cutoff);
+    capped = weight > rule.cap;
+    reward = {range.clamp(reward.lower), range.clamp(reward.upper)};
+    const double centre = reward.midpoint();
+    const double reach = cutoff * math::value_or(normalizer, scale.at(centre)) * range.span();
+    // Rounded outwards. With discrete states many rewards lie exactly on a bound.
+    const double outwards = reach * (reach < 0 ? 1 - 0x1p-49 : 1 + 0x1p-49);
+    return {range.clamp(math::min(reward.lower - outwards, centre)),
+            range.clamp(math::max(reward.upper + outwards, centre))};
   }
 };
 
@@ -67,67 +63,24 @@ struct describe_calibration {
 
 namespace calibrate {
 
-/// interval = s ± cutoff · ψ(s) within the range, where s is the source's reward, clamped to it.
-/// A query weighs `column::weight`, or 1. A rollout with a `column::label` gets that point.
-/// It copies what it needs to the back end, so make a new one after `reweigh`.
+/// [l − cutoff · ψ, u + cutoff · ψ] within the range, with ψ at the midpoint. A plain reward s is
+/// the point [s, s]. A set `from_intervals` has ψ = 1 and may narrow them, as far as the midpoint
+/// (Romano et al., arXiv 1905.03222). A query weighs `column::weight`, or 1. A rollout with a
+/// `column::label` gets that point. It copies what it needs to the back end, so make a new one
+/// after `reweigh`.
 template <class Space>
-class conformal {
+class conformal : public with_table<detail::conformal_bounds, Space> {
  public:
   template <back_end Backend>
   conformal(Backend& on, const fit::calibration_set& set, const conformal_settings& settings = {})
       : conformal(on, conformal_cutoffs(set, settings), set) {}
 
-  static constexpr detail::stage_traits traits{
-      detail::role::calibrator, detail::signal_kind::rollouts, detail::signal_kind::intervals};
-  using reads = detail::list<>;
-  using writes = detail::interval_outputs;
-
-  template <class Context>
-  detail::interval_signal run(Context& work, detail::rollout_signal predictions) const {
-    using normalizer = detail::name_of<column::normalizer>;
-    if (work.template given<normalizer>() != (scale_.normalizer == fit::normalizer::given)) {
-      detail::fail(
-          "column::normalizer and a calibration set with normalizer::given need each other");
-    }
-    const double* const normalizers = detail::optional_rollout_column<normalizer>(work);
-    const detail::conformal_queries queries{
-        predictions.values, detail::optional_rollout_column<detail::name_of<column::weight>>(work)};
-    describe(work, queries);
-    return detail::settle_intervals(work, scale_.range, [&] {
-      return detail::conformal_bounds{queries,
-                                      normalizers,
-                                      scale_,
-                                      rule_,
-                                      steps_.in(work),
-                                      work.add_mean("infinite_cutoffs", work.rollouts()),
-                                      work.add_mean("capped_weights", work.rollouts())};
-    });
-  }
-
  private:
   template <class Backend>
   conformal(Backend& on, const conformal_cutoffs& cutoffs, const fit::calibration_set& set)
-      : scale_(set.scale()),
-        rule_(cutoffs.rule_),
-        steps_(on, cutoffs.steps_),
-        size_(static_cast<double>(set.size())),
-        effective_size_(cutoffs.effective_sample_size()) {}
-
-  void describe(auto& work, const detail::conformal_queries& queries) const {
-    auto* const sums = work.template scratch<detail::weight_sums>(1);
-    work.merge_lists(1, work.rollouts(), queries, sums);
-    work.for_each(1,
-                  detail::describe_calibration{sums, rule_, size_, effective_size_,
-                                               work.add_shared_mean("calibration_size", 1),
-                                               work.add_shared_mean("calibration_needed", 1),
-                                               work.add_shared_mean("effective_sample_size", 1)});
-  }
-
-  fit::score_scale scale_;
-  detail::cutoff_rule rule_;
-  detail::resident<detail::cutoff_step, Space> steps_;
-  double size_;
-  double effective_size_;
+      : conformal::with_table(on, cutoffs.steps_,
+                              {set.scale().range, set.scale(), cutoffs.rule_,
+                               static_cast<double>(set.size()), cutoffs.effective_sample_size()}) {}
 };
 
 template <class Backend>

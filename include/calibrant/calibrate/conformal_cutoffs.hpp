@@ -7,7 +7,6 @@
 #include <vector>
 
 #include <calibrant/fit/calibration_set.hpp>
-#include <calibrant/metrics/effective_sample_size.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -36,7 +35,7 @@ struct cutoff_rule {
   [[nodiscard]] CALIBRANT_HOST_DEVICE double cutoff(const cutoff_step* table, double weight) const {
     const double wanted = needed(weight);
     const index_t first =
-        first_where(0, steps, [&](index_t k) { return table[k].reached >= wanted; });
+        math::first_where(0, steps, [&](index_t k) { return table[k].reached >= wanted; });
     return first < steps ? table[first].score : math::infinity();
   }
 
@@ -69,7 +68,7 @@ struct conformal_settings {
   double cap_quantile = 0;
 
   void validate() const {
-    check_setting("conformal_settings::alpha", alpha, detail::open_unit);
+    check_setting("conformal_settings::alpha", alpha, accepts::open_unit);
     check_setting("conformal_settings::cap", cap,
                   {accepts::positive.lowest, math::infinity(), false, "a number above 0"});
     check_setting("conformal_settings::cap_quantile", cap_quantile, accepts::probability);
@@ -91,8 +90,8 @@ class conformal_cutoffs {
     if (settings.cap_quantile > 0)
       cap = std::min(cap, detail::quantile(weights, settings.cap_quantile));
     if (cap == 0) {
-      detail::fail("the calibration weights are all zero once capped at their ",
-                   settings.cap_quantile, " quantile");
+      throw_error("the calibration weights are all zero once capped at their ",
+                  settings.cap_quantile, " quantile");
     }
     const int exponent = std::max(std::ilogb(std::min(cap, uncapped.largest)), -1000);
     rule_ = {settings.alpha, cap, std::ldexp(1.0, -exponent), 0, 0};

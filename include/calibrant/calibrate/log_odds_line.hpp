@@ -1,45 +1,4 @@
-// Corrects a judge's probabilities by a line on their log-odds.
+// `calibrate::log_odds_line` lies beside the fit that makes it.
 #pragma once
 
-#include <calibrant/core/keyword.hpp>
-
-namespace calibrant {
-namespace detail {
-
-/// Judges do say exactly 0 and 1, whose log-odds would be infinite.
-CALIBRANT_HOST_DEVICE inline double log_odds(double probability, double margin) {
-  const double within = math::clamp(probability, margin, 1 - margin);
-  return math::log(within / (1 - within));
-}
-
-inline constexpr domain margin_domain{
-    .lowest = 1e-15, .highest = 0.49, .description = "a number from 1e-15 to 0.49"};
-
-}  // namespace detail
-
-namespace calibrate {
-
-/// p ← σ(slope · log-odds of p + intercept), with p first kept `margin` from 0 and 1.
-/// `fit::online_recalibration` fits it.
-struct log_odds_line {
-  using reads = columns<>;
-
-  double slope = 1;
-  double intercept = 0;
-  double margin = 1e-4;
-
-  void validate() const {
-    check_setting("log_odds_line::slope", slope, accepts::finite);
-    check_setting("log_odds_line::intercept", intercept, accepts::finite);
-    check_setting("log_odds_line::margin", margin, detail::margin_domain);
-  }
-
-  /// NaN, which a pipeline reports, for a number that is not a probability.
-  [[nodiscard]] CALIBRANT_HOST_DEVICE double calibrate(double probability) const {
-    if (probability < 0 || probability > 1) return math::missing();
-    return math::sigmoid(slope * detail::log_odds(probability, margin) + intercept);
-  }
-};
-
-}  // namespace calibrate
-}  // namespace calibrant
+#include <calibrant/fit/log_odds_line.hpp>

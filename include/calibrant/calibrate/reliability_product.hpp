@@ -1,10 +1,7 @@
-// Scales token rewards by a product of factors, each from 0 to 1.
+// Scales any signal by a product of factors, each from 0 to 1.
 #pragma once
 
-#include <tuple>
-
-#include <calibrant/detail/engine/stage.hpp>
-#include <calibrant/detail/engine/token_statistics.hpp>
+#include <calibrant/detail/stages/sequence.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -16,57 +13,45 @@ CALIBRANT_INLINE bool is_weight(Real weight) {
   return math::both(weight >= 0, weight <= 1);
 }
 
+template <class Call, class Real>
+struct weight_step : Call {
+  static constexpr int rule_count = Call::rule_count + 1;
+  static constexpr int sum_count = Call::sum_count + 2;
+
+  template <class At, class Inputs, class Sink>
+  CALIBRANT_INLINE Real apply(Real reward, const Inputs& inputs, Sink& sink) const {
+    const bool given = !math::is_missing(reward);
+    const auto weight =
+        static_cast<Real>(this->template evaluate<At>(inputs, sink, given, Real{1}));
+    sink.flag_rule(At::rule + Call::rule_count, math::both(given, !is_weight(weight)));
+    if constexpr (At::observes) Call::observe(sink, At::sum + Call::sum_count, weight, given);
+    return reward * weight;
+  }
+
+  void describe_rules(check_text* rules) const {
+    Call::describe_rules(rules);
+    rules[Call::rule_count] = {this->policy.name, weight_complaint};
+  }
+  void add_diagnostics(auto& work, const auto& sums, int first) const {
+    work.add_diagnostic(this->policy.name,
+                        sums.terms(first + Call::sum_count, first + Call::sum_count + 1));
+    Call::add_diagnostics(work, sums, first);
+  }
+};
+
+/// A rollout enters its group if it has both a verdict and a signal.
 template <class Factor>
-struct token_weight_step : token_step {
-  using reads = typename Factor::reads;
-  static constexpr bool observes = true;
-
-  Factor factor;
-
-  static const char* diagnostic() { return Factor::name; }
-  static check_text rule() { return {Factor::name, weight_complaint}; }
-
-  template <class Real, class... Values>
-  CALIBRANT_INLINE step_result<Real> operator()(Real reward, Values... values) const {
-    const auto weight = static_cast<Real>(factor.token_weight(values...));
-    return {reward * weight, weight, !math::is_missing(reward), !is_weight(weight)};
-  }
-};
-
-template <class Real>
-struct row_weight_step : token_step {
-  row_value<Real> weight;
-
-  CALIBRANT_INLINE void enter(index_t row) { weight.enter(row); }
-  CALIBRANT_INLINE step_result<Real> operator()(Real reward) const {
-    return {reward * weight.value};
-  }
-};
-
-template <class Factor>
-struct rollout_weights {
-  Factor factor;
-  rollout_columns<Factor::reads::size> columns;
-
-  [[nodiscard]] CALIBRANT_HOST_DEVICE double of(index_t row) const {
-    return columns.apply(row, [&](auto... values) { return factor.rollout_weight(values...); });
-  }
-  CALIBRANT_HOST_DEVICE static bool leads(index_t /*row*/) { return true; }
-};
-
-/// A rollout enters its group if it has both a reward and a token reward.
-template <class Factor, class Totals>
 struct scored_plan {
   using member = scored_rollout;
   using summary = double;
 
   Factor factor;
-  const double* rewards;
-  Totals token_rewards;
+  const double* verdicts;
+  const row_total<1>* totals;
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE scored_rollout load(index_t row) const {
-    const ratio total = token_rewards.of(row);
-    return {rewards[row], total.sum / math::max(total.count, 1.0), total.count};
+    return {verdicts[row], totals[row].sums[0] / math::max(totals[row].count, 1.0),
+            totals[row].count};
   }
   CALIBRANT_HOST_DEVICE static bool absorb(scored_rollout& first, const scored_rollout& later) {
     first.tokens += later.tokens;
@@ -82,109 +67,164 @@ struct scored_plan {
   }
 };
 
-/// Weights gives `of(row)`, and `leads(row)` for the rows that enter the factor's mean.
-template <class Weights>
-struct multiply_weights {
-  const double* product;
-  Weights weights;
+/// Multiplies the trust so far by one factor's weight.
+struct trust_checks {
+  const double* trust;
   mean_terms mean;
   check in_range;
 
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    const double weight = weights.of(row);
+  static trust_checks declare(auto& work, const double* trust, const char* name) {
+    return {trust, work.add_mean(name, work.rollouts()), work.add_check({name, weight_complaint})};
+  }
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row, double weight, bool /*given*/,
+                                          bool counted = true) const {
     if (!is_weight(weight)) in_range.report(row);
-    mean.set(row, weight, weights.leads(row));
-    return product == nullptr ? weight : product[row] * weight;
+    mean.set(row, weight, counted);
+    return trust == nullptr ? weight : trust[row] * weight;
   }
 };
 
-template <class Factor>
-struct factor_reads : std::type_identity<typename Factor::reads> {};
-template <group_factor Factor>
-struct factor_reads<Factor> : std::type_identity<columns<column::reward>> {};
+struct trust_group {
+  group_summaries<double> weights;
+  trust_checks checks;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    return checks(row, weights.of(row), false, weights.leads(row));
+  }
+};
+
+struct mean_trust {
+  const row_total<1>* totals;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    return totals[row].count > 0 ? math::min(totals[row].sums[0] / totals[row].count, 1.0) : 1;
+  }
+};
+
+template <class Part>
+constexpr bool require_factor() {
+  using factor = policy_of<Part>;
+  constexpr bool sound =
+      require_policy<Part,
+                     list<member::token_weight, member::rollout_weight, member::group_weight>>();
+  static_assert(!sound || reliability_factor<factor>,
+                "calibrant: each part of a reliability product must have `token_weight`, "
+                "`rollout_weight` or `group_weight`");
+  static_assert(!sound || token_factor<factor> || rollout_factor<factor> ||
+                    reads_of<factor>::size + reports_of<factor>::size == 0,
+                "calibrant: `group_weight` takes no `reads` and no `reports`");
+  return sound && reliability_factor<factor>;
+}
+
+/// The verdicts that group factors get by default.
+struct verifier_column {
+  static constexpr composition whole{};
+  using reads = columns<column::reward>;
+  using writes = list<>;
+
+  template <nesting>
+  static by_rollout<double> run(auto& work) {
+    return {rollout_column<name_of<column::reward>>(work)};
+  }
+};
+
+template <class Verifier, class... Factors>
+struct product_stage {
+  static constexpr bool compares = (group_factor<policy_of<Factors>> || ...);
+  static constexpr stage_traits traits{
+      (require_factor<Factors>() && ...) ? role::calibrator : role::broken, signal_kind::tokens,
+      signal_kind::none, compares || (reads_episodes(reads_of<policy_of<Factors>>{}) || ...),
+      also_takes::any_signal};
+  using reads = join<std::conditional_t<compares, typename Verifier::reads, list<>>,
+                     typename policy_stage<Factors>::reads...>;
+  using writes = join<typename Verifier::writes, typename policy_stage<Factors>::writes...>;
+
+  Verifier verifier;
+  tuple<policy_stage<Factors>...> factors;
+
+  void validate() const {
+    each_type(list<Factors...>{}, [&]<class, int K>() { detail::validate(get<K>(factors).part); });
+  }
+
+  auto run(auto& work, const auto& rewards) const {
+    if constexpr (compares) {
+      const auto [stored, totals] = with_totals(work, rewards);
+      return apply(work, stored, midpoints(work, verifier.template run<nesting::term>(work)),
+                   totals);
+    } else {
+      return apply(work, rewards, nullptr, nullptr);
+    }
+  }
+
+ private:
+  template <class Context, class Signal>
+  auto apply(Context& work, const Signal& rewards, const double* verdicts,
+             const row_total<1>* totals) const {
+    constexpr bool on_tokens = kind_of<Signal> == signal_kind::tokens;
+    const double* trust = nullptr;
+    if constexpr (!on_tokens && (token_factor<policy_of<Factors>> || ...)) {
+      const auto weights =
+          then(weigh_tokens(work, tokens_of(work, nullptr)), total_step<real_of<Context>>{});
+      trust = map_rollouts(work, mean_trust{row_totals(work, map_tokens(work, weights))});
+    }
+    each_type(list<policy_of<Factors>...>{}, [&]<class Factor, int K>() {
+      const Factor& factor = get<K>(factors).policy_in(work);
+      const auto checks = [&] { return trust_checks::declare(work, trust, Factor::name); };
+      if constexpr (rollout_factor<Factor>)
+        trust = apply_policy<member::rollout_weight, true>(work, factor, no_values, checks);
+      if constexpr (group_factor<Factor>) {
+        trust = map_rollouts(
+            work, trust_group{summarize_groups(work, scored_plan<Factor>{factor, verdicts, totals}),
+                              checks()});
+      }
+    });
+    if constexpr (on_tokens) {
+      return weigh(work, weigh_tokens(work, rewards), trust);
+    } else {
+      return weigh(work, rewards, trust);
+    }
+  }
+
+  template <int K = 0>
+  auto weigh_tokens(auto& work, const auto& rewards) const {
+    if constexpr (K == sizeof...(Factors)) {
+      return rewards;
+    } else if constexpr (token_factor<policy_of<type_at<K, Factors...>>>) {
+      const auto step = bind_tokens<weight_step, member::token_weight>(
+          work, unwrap(get<K>(factors).part), no_plan);
+      return weigh_tokens<K + 1>(work, then(rewards, step));
+    } else {
+      return weigh_tokens<K + 1>(work, rewards);
+    }
+  }
+};
 
 }  // namespace detail
 
 namespace calibrate {
 
-/// r ← r · the product of the factors' weights. A group factor judges the rewards as they arrive,
-/// so the factors' order does not matter. Published (TRAC: Wu et al., ACL 2026).
+/// With trust t, the product of the factors' weights: r ← t · r, and an interval becomes
+/// [t·l + (1 − t)·lowest, t·u + (1 − t)·highest]. On a signal that is not by token, the token
+/// factors give their mean over the row. A group factor compares `column::reward` with the signal
+/// as it arrives, so the factors' order does not matter. Published for tokens (TRAC: Wu et al., ACL
+/// 2026).
 template <class... Factors>
-class reliability_product {
-  static_assert((reliability_factor<Factors> && ...),
-                "calibrant: each part of a reliability product must be a token, rollout or group "
-                "factor, with the members that core/concepts.hpp lists");
-
+class reliability_product : public detail::product_stage<detail::verifier_column, Factors...> {
  public:
-  explicit reliability_product(const Factors&... factors) : factors_(factors...) {}
+  explicit reliability_product(const Factors&... given)
+      : reliability_product::product_stage{{}, {{{given}}...}} {}
 
-  void validate() const {
-    std::apply([](const auto&... factors) { (detail::validate(factors), ...); }, factors_);
+  /// The same, but group factors compare with this source's rewards.
+  template <class Source>
+  [[nodiscard]] auto against(const Source& verifier) const {
+    using source = detail::sequence_for<Source>;
+    static_assert(reliability_product::compares, "calibrant: `against` needs a group factor");
+    static_assert(detail::require_source<source>() &&
+                  detail::require_sound<detail::misfit_of(source::whole.gives,
+                                                          detail::signal_kind::rollouts)>());
+    return detail::product_stage<source, Factors...>{detail::sequence_of(verifier), this->factors};
   }
-
-  static constexpr detail::stage_traits traits{
-      detail::role::calibrator, detail::signal_kind::tokens, detail::signal_kind::tokens,
-      (group_factor<Factors> || ...)};
-  using reads = detail::join<typename detail::factor_reads<Factors>::type...>;
-  using writes = detail::list<>;
-
-  template <class Context, class Signal>
-  auto run(Context& work, const Signal& rewards) const {
-    if constexpr (traits.needs_groups) {
-      return weigh(work, detail::stored_tokens{}, detail::store_and_sum_rows(work, rewards));
-    } else {
-      return weigh(work, rewards, detail::no_signal{});
-    }
-  }
-
- private:
-  template <class Context, class Signal, class Totals>
-  auto weigh(Context& work, const Signal& rewards, const Totals& totals) const {
-    detail::row_weight_step<typename Context::real> rows{{}, {nullptr, 1}};
-    std::apply(
-        [&](const auto&... factors) {
-          (weigh_rows(work, totals, factors, rows.weight.by_row), ...);
-        },
-        factors_);
-    return detail::then(weigh_tokens(rewards), rows);
-  }
-
-  template <class Context, class Totals, class Factor>
-  static void weigh_rows(Context& work, const Totals& totals, const Factor& factor,
-                         const double*& product) {
-    const auto multiply = [&]<class Weights>(const Weights& weights) {
-      product = detail::map_rollouts(
-          work, detail::multiply_weights<Weights>{
-                    product, weights, work.add_mean(Factor::name, work.rollouts()),
-                    work.add_check({Factor::name, detail::weight_complaint})});
-    };
-    if constexpr (group_factor<Factor>) {
-      multiply(detail::summarize_groups(
-          work,
-          detail::scored_plan<Factor, Totals>{
-              factor, detail::rollout_column<detail::name_of<column::reward>>(work), totals}));
-    } else if constexpr (rollout_factor<Factor>) {
-      multiply(detail::rollout_weights<Factor>{
-          factor, detail::load_columns(work, typename Factor::reads{})});
-    }
-  }
-
-  template <std::size_t Position = 0, class Signal>
-  [[nodiscard]] auto weigh_tokens(const Signal& rewards) const {
-    if constexpr (Position == sizeof...(Factors)) {
-      return rewards;
-    } else {
-      using factor = std::tuple_element_t<Position, std::tuple<Factors...>>;
-      if constexpr (token_factor<factor>) {
-        return weigh_tokens<Position + 1>(detail::then(
-            rewards, detail::token_weight_step<factor>{{}, std::get<Position>(factors_)}));
-      } else {
-        return weigh_tokens<Position + 1>(rewards);
-      }
-    }
-  }
-
-  std::tuple<Factors...> factors_;
 };
 
 }  // namespace calibrate

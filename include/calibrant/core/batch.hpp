@@ -11,13 +11,6 @@ namespace detail {
 
 struct ungrouped {};
 
-template <class Name>
-inline constexpr bool is_per_rollout = std::is_same_v<typename Name::extent, per_rollout>;
-
-template <class Name>
-inline constexpr bool is_on_tokens =
-    contains<typename Name::extent, list<per_token, per_reference_token>>;
-
 template <class Name, class Element>
 constexpr void check_column_type() {
   static_assert(Name::kind != keyword_kind::output,
@@ -85,10 +78,10 @@ class shape_agreement {
     if constexpr (is_per_rollout<Name>) {
       check_rank(Name::text, shape, 1, "one value for each rollout");
       agree(rollouts_, shape[0], Name::text, "rollouts");
-    } else if constexpr (std::is_same_v<axis, per_feature>) {
+    } else if constexpr (has_features<Name>) {
       check_rank(Name::text, shape, 2, "[rollouts, features]");
       agree(rollouts_, shape[0], Name::text, "rollouts");
-    } else if constexpr (std::is_same_v<axis, any_shape>) {
+    } else if constexpr (std::is_base_of_v<any_shape, axis>) {
       static_cast<void>(shape);
     } else if constexpr (Name::kind == keyword_kind::offsets) {
       check_rank(Name::text, shape, 1, "one value for each rollout, and one more");
@@ -155,6 +148,13 @@ class batch {
 
   [[nodiscard]] index_t rollouts() const { return shapes().rollouts(); }
 
+  /// Of rank 0 if the batch lacks the column.
+  template <class Name>
+  [[nodiscard]] dimensions shape(detail::keyword<Name> /*column*/) const {
+    if constexpr (inputs_type::template has<Name>) return inputs_.template get<Name>().shape();
+    return {};
+  }
+
  private:
   friend detail::access;
 
@@ -175,6 +175,9 @@ class batch {
   const detail::group_table* groups_ = nullptr;
   inputs_type inputs_;
 };
+
+template <class Batch, const auto& Column>
+inline constexpr bool batch_has = Batch::inputs_type::template has<detail::name_of<Column>>;
 
 template <class... Names, class... Views>
 batch(detail::binding<Names, Views>...)

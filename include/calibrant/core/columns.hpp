@@ -8,20 +8,13 @@
 namespace calibrant {
 namespace detail {
 
-/// How far float32 rounding elsewhere may have pushed a log-prob above 0 or an entropy below it.
-inline constexpr double rounding_slack = 1e-3;
-
 inline constexpr domain teacher_logprob_domain{
     .lowest = -std::numeric_limits<double>::infinity(),
     .may_be_missing = true,
     .description = "a log-probability, -inf for probability 0, or NaN for missing"};
-inline constexpr domain reference_logprob_domain{
-    .lowest = -std::numeric_limits<double>::infinity(),
-    .highest = rounding_slack,
-    .description = "a log-probability: 0 or below, or -inf for probability 0"};
 inline constexpr domain logit_domain{.lowest = -std::numeric_limits<double>::infinity(),
                                      .description = "a finite number, or -inf for probability 0"};
-inline constexpr domain entropy_domain{.lowest = -rounding_slack,
+inline constexpr domain entropy_domain{.lowest = -accepts::rounding_slack,
                                        .description = "a finite entropy, 0 or above"};
 
 }  // namespace detail
@@ -45,7 +38,7 @@ CALIBRANT_COLUMN(reward, per_rollout, accepts::finite_or_missing);
 CALIBRANT_COLUMN(token_rewards, per_token, accepts::finite_or_missing);
 CALIBRANT_COLUMN(turn_rewards, per_turn, accepts::finite_or_missing);
 /// [rollouts, parts]: several rewards for each rollout.
-CALIBRANT_COLUMN(reward_parts, per_feature, accepts::finite_or_missing);
+CALIBRANT_COLUMN(reward_parts, detail::per_part, accepts::finite_or_missing);
 /// The reward of a greedy rollout of the same prompt.
 CALIBRANT_COLUMN(greedy_reward, per_rollout, accepts::finite);
 
@@ -57,8 +50,8 @@ CALIBRANT_COLUMN(teacher_entropy, per_token, detail::entropy_domain);
 CALIBRANT_COLUMN(teacher_pass_rate, per_rollout, accepts::probability);
 
 /// The reference answer scored after the rollout's reasoning, and with no reasoning.
-CALIBRANT_COLUMN(reference_logprobs, per_reference_token, detail::reference_logprob_domain);
-CALIBRANT_COLUMN(baseline_logprobs, per_reference_token, detail::reference_logprob_domain);
+CALIBRANT_COLUMN(reference_logprobs, per_reference_token, accepts::logprob);
+CALIBRANT_COLUMN(baseline_logprobs, per_reference_token, accepts::logprob);
 CALIBRANT_COLUMN(format_ok, per_rollout, accepts::probability);
 
 /// A critic's value of each token, and of the state after the last: 0 unless the row was cut short.
@@ -79,16 +72,16 @@ CALIBRANT_COLUMN(normalizer, per_rollout, accepts::positive);
 CALIBRANT_COLUMN(state, per_feature, accepts::finite);
 
 /// [rollouts, options]: a judge's reply.
-CALIBRANT_COLUMN(option_logits, per_feature, detail::logit_domain);
-CALIBRANT_COLUMN(option_probabilities, per_feature, accepts::probability_or_missing);
+CALIBRANT_COLUMN(option_logits, detail::per_option, detail::logit_domain);
+CALIBRANT_COLUMN(option_probabilities, detail::per_option, accepts::probability_or_missing);
 /// A judge's probability that the rollout is correct, that it earned its reward honestly, and its
 /// score of the way there.
 CALIBRANT_COLUMN(judge, per_rollout, accepts::probability_or_missing);
 CALIBRANT_COLUMN(genuine, per_rollout, accepts::probability_or_missing);
 CALIBRANT_COLUMN(process, per_rollout, accepts::probability_or_missing);
 /// [rollouts, criteria]: a rubric's scores, and the judge's confidence in each.
-CALIBRANT_COLUMN(scores, per_feature, accepts::probability_or_missing);
-CALIBRANT_COLUMN(score_confidences, per_feature, accepts::probability_or_missing);
+CALIBRANT_COLUMN(scores, detail::per_criterion, accepts::probability_or_missing);
+CALIBRANT_COLUMN(score_confidences, detail::per_criterion, accepts::probability_or_missing);
 CALIBRANT_COLUMN(length, per_rollout, accepts::non_negative);
 
 /// The judged progress after each turn or in each window, and the probabilities that all was well.
@@ -112,7 +105,7 @@ CALIBRANT_COLUMN(parent, per_rollout, {.lowest = -1, .description = "a row's num
 CALIBRANT_COLUMN(value, per_rollout, accepts::finite_or_missing);
 /// Where rows are paths: the node that each turn is, and one advantage for each node.
 CALIBRANT_COLUMN(turn_node, per_turn, accepts::non_negative);
-CALIBRANT_COLUMN(node_advantages, detail::any_shape, accepts::finite);
+CALIBRANT_COLUMN(node_advantages, detail::per_node, accepts::finite);
 
 /// What the objective reads.
 CALIBRANT_COLUMN(advantage, per_rollout, accepts::finite);

@@ -1,4 +1,4 @@
-// The named stats that a call reports about its batch.
+// The named values that a call reports about its batch.
 #pragma once
 
 #include <string>
@@ -15,10 +15,10 @@ struct diagnostic {
   double count = 0;
 };
 
-/// A short list, in the order of the stages. Iterate over it to log it.
+/// A short list, in the order of the stages. A name that comes again ends in `_2`, `_3` and so on.
 class diagnostics {
  public:
-  static constexpr int capacity = 24;
+  static constexpr int capacity = 48;
 
   [[nodiscard]] const diagnostic* begin() const { return entries_; }
   [[nodiscard]] const diagnostic* end() const { return entries_ + size_; }

@@ -29,6 +29,16 @@ inline constexpr domain probability{
     .lowest = 0, .highest = 1, .description = "a number from 0 to 1"};
 inline constexpr domain probability_or_missing{0, 1, true,
                                                "a number from 0 to 1, or NaN for missing"};
+inline constexpr domain open_unit{.lowest = std::numeric_limits<double>::min(),
+                                  .highest = 1 - 0x1p-53,
+                                  .description = "a number above 0 and below 1"};
+
+/// How far float32 rounding elsewhere may have pushed a log-prob above 0 or an entropy below it.
+inline constexpr double rounding_slack = 1e-3;
+inline constexpr domain logprob{
+    .lowest = -std::numeric_limits<double>::infinity(),
+    .highest = rounding_slack,
+    .description = "a log-probability: 0 or below, or -inf for probability 0"};
 
 }  // namespace accepts
 
@@ -49,10 +59,6 @@ template <class Choice>
 void check_choice(const char* name, Choice value, Choice last) {
   if (value < Choice{} || value > last) fail(name, " is not one of its choices");
 }
-
-inline constexpr domain open_unit{.lowest = std::numeric_limits<double>::min(),
-                                  .highest = 1 - 0x1p-53,
-                                  .description = "a number above 0 and below 1"};
 
 inline constexpr domain anything{.lowest = -std::numeric_limits<double>::infinity(),
                                  .highest = std::numeric_limits<double>::infinity(),

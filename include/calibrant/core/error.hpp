@@ -45,15 +45,22 @@ class data_error : public error {
 
 namespace detail {
 
-[[noreturn]] __attribute__((cold, noinline)) inline void throw_error(
+[[noreturn]] __attribute__((cold, noinline)) inline void throw_joined(
     std::initializer_list<message_part> parts) {
   throw error(join_parts(parts));
 }
 
 template <class... Parts>
 [[noreturn]] __attribute__((cold, noinline)) void fail(Parts... parts) {
-  throw_error({message_part(parts)...});
+  throw_joined({message_part(parts)...});
 }
 
 }  // namespace detail
+
+/// Throws `error`, with these texts and numbers as its message.
+template <class... Parts>
+[[noreturn]] void throw_error(Parts... parts) {
+  detail::fail(parts...);
+}
+
 }  // namespace calibrant

@@ -55,9 +55,10 @@ class reward_group : public group<double> {
   bool flat_ = true;
 };
 
-/// A rollout as a group factor sees it: the verifier's verdict beside the token rewards' verdict.
+/// A rollout as a group factor sees it: the verifier's verdict beside the signal's.
 struct scored_rollout {
   double reward;
+  /// The signal's mean over tokens or turns, its one value, or its interval's midpoint.
   double mean_token_reward;
   /// How many tokens that mean is over; at least 1.
   double tokens;

@@ -12,7 +12,9 @@ namespace calibrant {
 
 /// What a column has one value for.
 struct per_rollout {};
-struct per_feature {};
+struct per_feature {
+  static constexpr const char* unit = "feature";
+};
 struct per_token {
   static constexpr const char* unit = "token";
 };
@@ -28,7 +30,34 @@ namespace detail {
 /// The extent of an array whose shape has nothing to do with the batch.
 struct any_shape {};
 
+/// The same as `per_feature` and `any_shape`, but for the word in an error.
+struct per_option : per_feature {
+  static constexpr const char* unit = "option";
+};
+struct per_criterion : per_feature {
+  static constexpr const char* unit = "criterion";
+};
+struct per_part : per_feature {
+  static constexpr const char* unit = "part";
+};
+struct per_node : any_shape {
+  static constexpr const char* unit = "node";
+};
+
+/// How a policy reads a column, unless concepts/arguments.hpp says otherwise.
+enum class reading { plain, in_place, episode_total, next };
+
 enum class keyword_kind { values, mask, offsets, output };
+
+template <class Name>
+inline constexpr bool is_per_rollout = std::is_same_v<typename Name::extent, per_rollout>;
+
+template <class Name>
+inline constexpr bool is_on_tokens =
+    contains<typename Name::extent, list<per_token, per_reference_token>>;
+
+template <class Name>
+inline constexpr bool has_features = std::is_base_of_v<per_feature, typename Name::extent>;
 
 template <class Name, class View>
 struct binding {
@@ -123,6 +152,9 @@ using columns = detail::list<detail::name_of<Columns>...>;
 // A macro, because only a literal can put the name into a compiler's message.
 #define CALIBRANT_DETAIL_KEYWORD(NAME, KIND, EXTENT, ABSENT, ...)         \
   struct NAME##_keyword {                                                 \
+    using stored = NAME##_keyword;                                        \
+    static constexpr bool optional = false;                               \
+    static constexpr auto how = ::calibrant::detail::reading::plain;      \
     using extent = EXTENT;                                                \
     static constexpr auto kind = ::calibrant::detail::keyword_kind::KIND; \
     static constexpr const char* text = #NAME;                            \

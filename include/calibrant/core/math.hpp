@@ -48,6 +48,12 @@ CALIBRANT_INLINE T select(bool condition, T if_true, T if_false) {
   return condition ? if_true : if_false;
 }
 
+/// `value`, or `otherwise` if it is missing.
+template <std::floating_point Real>
+CALIBRANT_INLINE Real value_or(Real value, std::type_identity_t<Real> otherwise) {
+  return select(is_missing(value), otherwise, value);
+}
+
 /// min, max and clamp pass a missing `value` through.
 template <class T>
 CALIBRANT_INLINE T min(T value, T highest) {
@@ -62,6 +68,13 @@ CALIBRANT_INLINE T max(T value, T lowest) {
 template <class T>
 CALIBRANT_INLINE T clamp(T value, T lowest, T highest) {
   return min(max(value, lowest), highest);
+}
+
+/// A setting in a token's precision. One that is too large for it stays finite.
+template <std::floating_point Real>
+CALIBRANT_INLINE Real narrow(double setting) {
+  constexpr double most = sizeof(Real) == 4 ? __FLT_MAX__ : __DBL_MAX__;
+  return static_cast<Real>(clamp(setting, -most, most));
 }
 
 template <std::floating_point Real>
@@ -126,10 +139,6 @@ CALIBRANT_INLINE float exp(float value) {
 #endif
 }
 
-}  // namespace calibrant::math
-
-namespace calibrant::detail {
-
 /// e^−max(value, 0), for weights and probabilities. In double it is within 2 ulp. In float it is
 /// within 2e-7 absolutely, at half the cost of exp.
 CALIBRANT_INLINE double exp_of_minus(double value) {
@@ -152,9 +161,9 @@ CALIBRANT_INLINE double exp_of_minus(double value) {
       1 / 6.0 +
       r2 * (1 / 120.0 + r2 * (1 / 5040.0 + r2 * (1 / 362880.0 +
                                                  r2 * (1 / 39916800.0 + r2 * (1 / 6227020800.0)))));
-  const std::uint64_t biased = bit_cast<std::uint64_t>(shifted) & 0x7ffU;
-  return (1 + (r + r2 * (even + r * odd))) * bit_cast<double>(biased / 2 << 52U) *
-         bit_cast<double>((biased - biased / 2) << 52U);
+  const std::uint64_t biased = detail::bit_cast<std::uint64_t>(shifted) & 0x7ffU;
+  return (1 + (r + r2 * (even + r * odd))) * detail::bit_cast<double>(biased / 2 << 52U) *
+         detail::bit_cast<double>((biased - biased / 2) << 52U);
 #endif
 }
 
@@ -162,10 +171,10 @@ CALIBRANT_INLINE float exp_of_minus(float value) {
 #ifdef __CUDA_ARCH__
   return expf(-fmaxf(value, 0));
 #else
-  const auto given = bit_cast<std::uint32_t>(value);
+  const auto given = detail::bit_cast<std::uint32_t>(value);
   const std::uint32_t above = given & ((given >> 31U) - 1);
   // At 88 the exponent's bits come out as 0.
-  const float exponent = -1.44269504F * math::min(bit_cast<float>(above), 88.0F);
+  const float exponent = -1.44269504F * math::min(detail::bit_cast<float>(above), 88.0F);
   constexpr float round_shift = 0x1.8p23F + 127;  // leaves the biased exponent in the low bits
   const float shifted = exponent + round_shift;
   const float f = exponent - (shifted - round_shift);
@@ -173,8 +182,22 @@ CALIBRANT_INLINE float exp_of_minus(float value) {
   const float tail =
       (0.240222424F + 0.0555073358F * f) + f2 * (0.00967151299F + 0.00132647273F * f);
   const float series = (1.0F + 0.693147004F * f) + f2 * tail;
-  return series * bit_cast<float>(bit_cast<std::uint32_t>(shifted) << 23U);
+  return series * detail::bit_cast<float>(detail::bit_cast<std::uint32_t>(shifted) << 23U);
 #endif
 }
 
-}  // namespace calibrant::detail
+/// The first index from `begin` at which `holds`, or `end`. Once it holds, it must go on holding.
+template <class Predicate>
+CALIBRANT_HOST_DEVICE index_t first_where(index_t begin, index_t end, const Predicate& holds) {
+  while (begin < end) {
+    const index_t middle = begin + (end - begin) / 2;
+    if (holds(middle)) {
+      end = middle;
+    } else {
+      begin = middle + 1;
+    }
+  }
+  return begin;
+}
+
+}  // namespace calibrant::math

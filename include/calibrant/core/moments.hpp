@@ -1,9 +1,20 @@
-// Count, mean and variance, in a form that merges across groups, threads and ranks.
+// Summaries that merge across groups, threads and ranks.
 #pragma once
 
 #include <calibrant/core/math.hpp>
 
 namespace calibrant {
+
+/// Numbers that are added up place by place. Written `summands<2>{reward * length, length}`.
+template <int Count>
+struct summands {
+  double values[static_cast<unsigned>(Count)]{};
+
+  CALIBRANT_INLINE double operator[](int i) const { return values[i]; }
+  CALIBRANT_HOST_DEVICE void merge(const summands& other) {
+    for (int i = 0; i < Count; ++i) values[i] += other.values[i];
+  }
+};
 
 struct moments {
   double count = 0;
@@ -33,4 +44,32 @@ struct moments {
   }
 };
 
+namespace detail {
+
+/// The sums are of weights over the largest, so that no square overflows or vanishes.
+struct weight_sums {
+  double largest = 0;
+  double sum = 0;
+  double squares = 0;
+
+  CALIBRANT_HOST_DEVICE static weight_sums of(double weight) { return {weight, 1, 1}; }
+
+  CALIBRANT_HOST_DEVICE void merge(weight_sums other) {
+    if (other.largest > largest) {
+      const weight_sums smaller = *this;
+      *this = other;
+      other = smaller;
+    }
+    if (other.largest == 0) return;
+    const double share = other.largest / largest;
+    sum += share * other.sum;
+    squares += share * share * other.squares;
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double effective_size() const {
+    return largest > 0 ? sum * sum / squares : 0;
+  }
+};
+
+}  // namespace detail
 }  // namespace calibrant

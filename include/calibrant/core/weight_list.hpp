@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <calibrant/core/domain.hpp>
+#include <calibrant/core/view.hpp>
 
 namespace calibrant {
 
@@ -23,6 +24,12 @@ class weight_list {
                     {.lowest = 0, .highest = 1e100, .description = "a number from 0 to 1e100"});
       values_[size_++] = weight;
     }
+  }
+
+  /// Throws `error` unless a column of this shape is absent, or has one value for each weight.
+  void check_column(const char* name, const dimensions& shape) const {
+    if (shape.rank() > 0 && shape[1] != size_)
+      detail::fail(name, " has ", shape[1], " values a rollout, but there are ", size_, " weights");
   }
 
   [[nodiscard]] int size() const { return size_; }

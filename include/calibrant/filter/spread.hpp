@@ -39,8 +39,8 @@ struct spread_state {
   /// Adds what another rank recorded in the same open step.
   void merge(const spread_state& other) {
     if (other.finished_steps != finished_steps) {
-      detail::fail("cannot merge a spread_state at step ", other.finished_steps + 1,
-                   " into one at step ", finished_steps + 1);
+      throw_error("cannot merge a spread_state at step ", other.finished_steps + 1,
+                  " into one at step ", finished_steps + 1);
     }
     step_sum += other.step_sum;
     step_groups += other.step_groups;
@@ -57,7 +57,7 @@ struct spread_state {
   void check_loaded() const {
     if (averaged_steps < 0 || averaged_steps > finished_steps ||
         finished_steps > index_t{1} << 53) {
-      detail::fail(averaged_steps, " of its ", finished_steps, " steps cannot have been averaged");
+      throw_error(averaged_steps, " of its ", finished_steps, " steps cannot have been averaged");
     }
     for (const double value : {average, step_sum, step_groups}) {
       check_setting("a spread or count", value, accepts::non_negative);

@@ -65,6 +65,31 @@ class calibration_set {
     return {scale, detail::read_numbers("score", scores, accepts::non_negative)};
   }
 
+  /// For a judge's own intervals. The scores are max(lower − reward, reward − upper), on the range
+  /// mapped to [0, 1]: below 0 where the interval holds the reward with room to spare.
+  template <class Lower, class Upper, class Rewards>
+  static calibration_set from_intervals(const Lower& lower, const Upper& upper,
+                                        const Rewards& rewards, reward_range range = {}) {
+    range.validate();
+    std::vector<double> scores = detail::read_numbers("lower", lower, accepts::finite_or_missing);
+    const auto uppers = detail::read_numbers("upper", upper, accepts::finite_or_missing);
+    const auto truths = detail::read_numbers("reward", rewards, accepts::finite_or_missing);
+    detail::check_count("upper", uppers.size(), "lower", scores.size());
+    detail::check_count("reward", truths.size(), "lower", scores.size());
+    for (std::size_t row = 0; row < scores.size(); ++row) {
+      const interval bounds{scores[row], uppers[row]};
+      if (math::is_missing(bounds.lower) != math::is_missing(bounds.upper))
+        detail::refuse("lower", row, "and upper must be given or missing together");
+      if (bounds.lower > bounds.upper) detail::refuse("lower", row, "is above upper");
+      if (range.excludes(bounds.lower)) detail::refuse("lower", row, detail::outside_range);
+      if (range.excludes(bounds.upper)) detail::refuse("upper", row, detail::outside_range);
+      if (range.excludes(truths[row])) detail::refuse("reward", row, detail::outside_range);
+      scores[row] =
+          math::max(bounds.lower - truths[row], truths[row] - bounds.upper) / range.span();
+    }
+    return {{range, normalizer::none}, scores};
+  }
+
   /// Takes the density ratio of each rollout, in the order in which they were first given.
   /// If it throws, the old weights stay.
   template <class Weights>
@@ -136,7 +161,9 @@ class calibration_set {
     detail::check_count("rows", rows_.size(), "scores", size());
     detail::check_count("weights", weights_.size(), "scores", size());
     for (std::size_t k = 0; k < size(); ++k) {
-      detail::check_value("score", k, scores_[k], accepts::non_negative);
+      detail::check_value(
+          "score", k, scores_[k],
+          scale_.normalizer == normalizer::none ? accepts::finite : accepts::non_negative);
       detail::check_value("weight", k, weights_[k], accepts::non_negative);
       if (rows_[k] >= given_) detail::fail("a score belongs to no rollout");
     }

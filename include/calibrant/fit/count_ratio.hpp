@@ -6,7 +6,6 @@
 #include <map>
 #include <vector>
 
-#include <calibrant/detail/base/search.hpp>
 #include <calibrant/detail/host/host_data.hpp>
 
 namespace calibrant::fit {
@@ -21,7 +20,7 @@ class ratio_table {
     std::vector<double> ratios(asked.rows);
     for (std::size_t row = 0; row < asked.rows; ++row) {
       const auto at = static_cast<std::size_t>(
-          detail::first_where(0, static_cast<index_t>(states_.rows), [&](index_t k) {
+          math::first_where(0, static_cast<index_t>(states_.rows), [&](index_t k) {
             return !std::ranges::lexicographical_compare(states_[static_cast<std::size_t>(k)],
                                                          asked[row]);
           }));

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include <calibrant/core/moments.hpp>
-#include <calibrant/detail/base/search.hpp>
 #include <calibrant/detail/host/host_data.hpp>
 
 namespace calibrant {
@@ -33,7 +32,8 @@ struct curve_point {
 
 CALIBRANT_HOST_DEVICE inline double curve_at(const curve_point* points, index_t count,
                                              double score) {
-  const index_t next = first_where(0, count, [&](index_t k) { return points[k].score > score; });
+  const index_t next =
+      math::first_where(0, count, [&](index_t k) { return points[k].score > score; });
   if (next == 0 || next == count) return points[next == 0 ? 0 : count - 1].value;
   const curve_point left = points[next - 1];
   const curve_point right = points[next];

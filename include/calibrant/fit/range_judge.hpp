@@ -77,7 +77,7 @@ class range_judge {
     settings_.scale.validate();
     detail::check_choice("range_judge_settings::scorer", settings_.scorer, scorer_method::ridge);
     detail::check_choice("range_judge_settings::ratio", settings_.ratio, ratio_method::counts);
-    check_setting("range_judge_settings::scorer_share", settings_.scorer_share, detail::open_unit);
+    check_setting("range_judge_settings::scorer_share", settings_.scorer_share, accepts::open_unit);
     check_setting("range_judge_settings::penalty", settings_.penalty, accepts::positive);
     check_setting("range_judge_settings::smoothing", settings_.smoothing, accepts::positive);
   }

@@ -16,7 +16,7 @@ namespace calibrant::fit {
 /// least one. The choice depends on the seed and the set of ids, and not on their order.
 template <class Ids>
 std::vector<bool> split_by_prompt(const Ids& groups, double share = 0.5, std::uint64_t seed = 0) {
-  check_setting("the share of prompts", share, detail::open_unit);
+  check_setting("the share of prompts", share, accepts::open_unit);
   std::vector<std::uint64_t> draws;
   for (const index_t id : detail::read_ids("groups", groups)) {
     draws.push_back(detail::draw(seed, id));

@@ -44,7 +44,7 @@ inline std::vector<double> option_probabilities(const std::vector<std::string>& 
   }
   std::vector<double> probabilities(options.size());
   for (const alternative& token : top) {
-    check_setting("an alternative's logprob", token.logprob, detail::reference_logprob_domain);
+    check_setting("an alternative's logprob", token.logprob, accepts::logprob);
     const auto found = std::ranges::find(plain, detail::plain_spelling(token.text));
     if (found == plain.end()) continue;
     double& sum = probabilities[static_cast<std::size_t>(found - plain.begin())];

@@ -53,8 +53,7 @@ struct pick_labels {
     const auto pick = [this](auto& work) {
       auto* const flags = work.template scratch<double>(work.rollouts());
       work.for_each(work.rollouts(), detail::pick_in_group{work.groups(), per_group, seed, flags});
-      detail::store_rollouts(work, flags, work.template output<detail::name_of<detail::picked>>(),
-                             "picked");
+      detail::store_rollouts<detail::name_of<detail::picked>, false>(work, flags);
     };
     return detail::measure<detail::list<>>(on, batch(groups), pick,
                                            detail::picked = std::forward<Picked>(picked));

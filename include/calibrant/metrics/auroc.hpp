@@ -47,7 +47,9 @@ struct add_area {
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE index_t before(index_t run,
                                                      std::int64_t rank = INT64_MIN) const {
-    return first_where(0, count, [&](index_t i) { return !rank_order{}(ranked[i], {run, rank}); });
+    return math::first_where(0, count, [&](index_t i) {
+      return !rank_order{}(ranked[i], {run, rank});
+    });
   }
 
   CALIBRANT_HOST_DEVICE void operator()(index_t i) const {

@@ -8,13 +8,12 @@ namespace calibrant {
 namespace detail {
 
 struct checked_bounds {
-  rollout_columns<2> columns;
+  const double* lower;
+  const double* upper;
   bounds_checks consistent;
 
   CALIBRANT_HOST_DEVICE interval operator()(index_t row) const {
-    const interval given{columns.columns[0][row], columns.columns[1][row]};
-    consistent(row, given);
-    return given;
+    return consistent(row, {lower[row], upper[row]}, false);
   }
 };
 
@@ -29,10 +28,12 @@ struct coverage {
   result<Backend> operator()(Backend& on, const Batch& data) const {
     using reads = columns<column::lower, column::upper, column::label>;
     return detail::measure<reads>(on, data, [](auto& work) {
-      const auto bounds = detail::load_columns(work, columns<column::lower, column::upper>{});
-      detail::settle_intervals(work, {-math::infinity(), math::infinity()}, [&] {
-        return detail::checked_bounds{bounds, detail::bounds_checks::declare(work)};
-      });
+      const reward_range any{-math::infinity(), math::infinity()};
+      const detail::checked_bounds bounds{
+          detail::rollout_column<detail::name_of<column::lower>>(work),
+          detail::rollout_column<detail::name_of<column::upper>>(work),
+          detail::bounds_checks::declare(work, any)};
+      detail::label_intervals(work, detail::map_rollouts(work, bounds), any);
     });
   }
 };

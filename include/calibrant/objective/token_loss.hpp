@@ -1,7 +1,7 @@
 // The arithmetic of the policy objective for one token: each term with its derivative.
 #pragma once
 
-#include <calibrant/core/math.hpp>
+#include <calibrant/concepts/loss.hpp>
 
 namespace calibrant {
 namespace objective {
@@ -12,12 +12,6 @@ enum class kl_estimator { k1, k2, k3 };
 }  // namespace objective
 
 namespace detail {
-
-template <class Real>
-struct with_slope {
-  Real value;
-  Real slope;
-};
 
 /// exp(x) up to x = 40, and its tangent beyond. That limit is ours: the square of e^40 still fits
 /// a float, so a gradient's norm stays finite.
@@ -43,40 +37,33 @@ CALIBRANT_INLINE with_slope<Real> exp_remainder(Real x) {
 }
 
 /// The three estimators as one sum, so that the token loop has no branch on which is chosen.
-template <class Real>
 struct kl_term {
-  Real k1;
-  Real k2;
-  Real k3;
+  float k1;
+  float k2;
+  float k3;
 
   explicit kl_term(objective::kl_estimator chosen)
       : k1(chosen == objective::kl_estimator::k1),
         k2(chosen == objective::kl_estimator::k2),
         k3(chosen == objective::kl_estimator::k3) {}
 
+  template <class Real>
   CALIBRANT_INLINE with_slope<Real> operator()(Real d) const {
     with_slope<Real> remainder = exp_remainder(-d);
     return {k1 * d + k2 * d * d / 2 + k3 * remainder.value, k1 + k2 * d - k3 * remainder.slope};
   }
 };
 
-template <class Real>
-struct surrogate_term {
-  with_slope<Real> loss;
-  bool clipped;
-};
-
 /// −min(ρA, clip(ρ, lowest, highest)·A), with ρ = exp(log_ratio).
 template <class Real>
-CALIBRANT_INLINE surrogate_term<Real> clipped_surrogate(Real log_ratio, Real advantage, Real lowest,
-                                                        Real highest) {
+CALIBRANT_INLINE with_slope<Real> clipped_surrogate(Real log_ratio, Real advantage, Real lowest,
+                                                    Real highest, bool& clipped) {
   with_slope<Real> ratio = tame_exp(log_ratio);
   const Real free = ratio.value * advantage;
   const Real bound = math::clamp(ratio.value, lowest, highest) * advantage;
-  const bool clipped = bound < free;
-  return {{-math::select(clipped, bound, free),
-           math::select(clipped, Real{0}, -ratio.slope * advantage)},
-          clipped};
+  clipped = bound < free;
+  return {-math::select(clipped, bound, free),
+          math::select(clipped, Real{0}, -ratio.slope * advantage)};
 }
 
 }  // namespace detail

@@ -36,4 +36,11 @@ struct given_tokens {
   }
 };
 
+/// A reward for each turn: `column::turn_rewards`.
+struct given_turns {
+  using reads = columns<column::turn_rewards>;
+
+  CALIBRANT_HOST_DEVICE static double turn_reward(double given) { return given; }
+};
+
 }  // namespace calibrant::reward

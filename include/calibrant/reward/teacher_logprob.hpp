@@ -1,27 +1,16 @@
 // A token reward from how much more likely a teacher finds the token than the student does.
 #pragma once
 
-#include <calibrant/detail/engine/stage.hpp>
+#include <calibrant/concepts/token_map.hpp>
 
-namespace calibrant {
-namespace detail {
-
-struct teacher_log_ratio {
-  using reads = columns<column::logprobs, column::teacher_logprobs>;
-
-  template <class Real>
-  CALIBRANT_INLINE static Real token_reward(Real student, Real teacher) {
-    return teacher - student;
-  }
-};
-
-}  // namespace detail
-
-namespace reward {
+namespace calibrant::reward {
 
 /// r = clip(log π_teacher(y) − log π_student(y), −clip, clip).
 /// The log-ratio is published (TRAC: Wu et al., ACL 2026); the clip is ours.
 struct teacher_logprob {
+  using reads = columns<column::logprobs, column::teacher_logprobs>;
+  using reports = notes<note::share<"clipped_tokens">>;
+
   double clip = 5;
   /// The temperatures at which the two log-probs were taken; 0 leaves one undeclared. Where they
   /// differ, even a copy of the student earns a reward, so that must be allowed by name.
@@ -37,24 +26,18 @@ struct teacher_logprob {
                   accepts::non_negative);
     if (student_temperature > 0 && teacher_temperature > 0 &&
         student_temperature != teacher_temperature && !allow_different_temperatures) {
-      detail::fail("teacher_logprob: the student was scored at temperature ", student_temperature,
-                   " and the teacher at ", teacher_temperature,
-                   "; score both alike, or set allow_different_temperatures");
+      throw_error("teacher_logprob: the student was scored at temperature ", student_temperature,
+                  " and the teacher at ", teacher_temperature,
+                  "; score both alike, or set allow_different_temperatures");
     }
   }
 
-  static constexpr detail::stage_traits traits{detail::role::source, detail::signal_kind::none,
-                                               detail::signal_kind::tokens};
-  using reads = detail::teacher_log_ratio::reads;
-  using writes = detail::list<>;
-
-  template <class Context>
-  auto run(Context& work, detail::no_signal start) const {
-    using real = typename Context::real;
-    return then(detail::as_stage(detail::teacher_log_ratio{}).run(work, start),
-                detail::clip_step<real>{{}, detail::narrow_bound<real>(clip)});
+  template <class Real>
+  CALIBRANT_INLINE Real token_reward(Real student, Real teacher, bool& clipped) const {
+    const Real limit = math::narrow<Real>(clip);
+    clipped = math::abs(teacher - student) > limit;
+    return math::clamp(teacher - student, -limit, limit);
   }
 };
 
-}  // namespace reward
-}  // namespace calibrant
+}  // namespace calibrant::reward

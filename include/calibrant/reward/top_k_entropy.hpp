@@ -15,13 +15,13 @@ inline double top_k_entropy(std::span<const double> logprobs) {
   double entropy = 0;
   const auto add = [&](double p) { entropy -= p > 0 && p < 1 ? p * std::log(p) : 0; };
   for (const double logprob : logprobs) {
-    check_setting("a top-k logprob", logprob, detail::reference_logprob_domain);
+    check_setting("a top-k logprob", logprob, accepts::logprob);
     covered += std::exp(logprob);
     add(std::exp(logprob));
   }
   // Servers round log-probs, some to bfloat16.
   if (covered > 1.02)
-    detail::fail("the top-k probabilities sum to ", covered, "; expected at most 1");
+    throw_error("the top-k probabilities sum to ", covered, "; expected at most 1");
   add(1 - covered);
   return entropy;
 }

@@ -9,6 +9,8 @@ struct access {
     return on.runtime_;
   }
 
+  static const auto& policy(const auto& part) { return part.policy_; }
+  static const auto& sequence(const auto& pipeline) { return pipeline.sequence_; }
   static const auto& table(const auto& index) { return index.table_; }
   static const auto& inputs(const auto& batch) { return batch.inputs_; }
   static auto groups(const auto& batch) { return batch.groups_; }

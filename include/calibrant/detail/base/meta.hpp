@@ -38,8 +38,66 @@ inline constexpr bool contains = position_in<Wanted, List> >= 0;
 template <class Model, class T>
 using const_like = std::conditional_t<std::is_const_v<Model>, const T, T>;
 
+template <bool Wanted, class T>
+using list_if = std::conditional_t<Wanted, list<T>, list<>>;
+
 template <class Pointer>
 using pointee = std::remove_const_t<std::remove_pointer_t<Pointer>>;
+
+template <int... I>
+using index_list = std::integer_sequence<int, I...>;
+template <int Count>
+using indices = std::make_integer_sequence<int, Count>;
+
+template <class... Kept, class Next>
+std::conditional_t<contains<Next, list<Kept...>>, list<Kept...>, list<Kept..., Next>> operator|(
+    list<Kept...>, list<Next>);
+template <class... Types>
+decltype((list<>{} | ... | list<Types>{})) without_repeats(list<Types...>);
+template <class List>
+using distinct = decltype(without_repeats(List{}));
+
+template <int I, class T>
+struct field {
+  T value;
+};
+template <class Indices, class... Types>
+struct fields;
+template <int... I, class... Types>
+struct fields<index_list<I...>, Types...> : field<I, Types>... {};
+/// Written `{{first}, {second}}`.
+template <class... Types>
+using tuple = fields<indices<sizeof...(Types)>, Types...>;
+
+template <int I, class T>
+CALIBRANT_INLINE T& get(field<I, T>& own) {
+  return own.value;
+}
+template <int I, class T>
+CALIBRANT_INLINE const T& get(const field<I, T>& own) {
+  return own.value;
+}
+
+template <int... I, class... First, int... J, class... Second>
+tuple<First..., Second...> concatenate(const fields<index_list<I...>, First...>& first,
+                                       const fields<index_list<J...>, Second...>& second) {
+  return {{get<I>(first)}..., {get<J>(second)}...};
+}
+
+template <int I, class... Types>
+using type_at =
+    pointee<std::remove_reference_t<decltype(get<I>(std::declval<tuple<Types*...>&>()))>>;
+
+template <class... Types, int... I>
+void each_type(list<Types...> /*types*/, [[maybe_unused]] const auto& visit,
+               index_list<I...> /*indices*/) {
+  (visit.template operator()<Types, I>(), ...);
+}
+/// Calls `visit<Type, position>()` for each, on the host.
+template <class... Types>
+void each_type(list<Types...> types, const auto& visit) {
+  each_type(types, visit, indices<sizeof...(Types)>{});
+}
 
 template <class T, int Size>
 struct array {
@@ -50,14 +108,14 @@ struct array {
 };
 
 template <class Body, int... I>
-CALIBRANT_INLINE void unroll_over(const Body& body, std::integer_sequence<int, I...> /*indices*/) {
+CALIBRANT_INLINE void unroll_over(const Body& body, index_list<I...> /*indices*/) {
   (body(I), ...);
 }
 
 /// A loop that is unrolled at every optimisation level, so that small arrays become registers.
 template <int Count, class Body>
 CALIBRANT_INLINE void unroll(const Body& body) {
-  unroll_over(body, std::make_integer_sequence<int, Count>{});
+  unroll_over(body, indices<Count>{});
 }
 
 template <class To, class From>

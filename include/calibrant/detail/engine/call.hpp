@@ -58,24 +58,25 @@ class call {
                                                 diagnostic_kind kind = diagnostic_kind::mean) {
     const int entry = ledger_.diagnostic_count;
     if (entry == diagnostics::capacity) fail("a call reports at most ", entry, " diagnostics");
-    ledger_.names[entry] = name;
+    int times = 1;
+    for (int i = 0; i < entry; ++i) times += std::string_view(name) == given_names_[i] ? 1 : 0;
+    given_names_[entry] = name;
+    ledger_.names[entry] = times == 1 ? name : numbered_name(name, times);
     ledger_.kinds[entry] = kind;
     terms_.stats[entry] = terms;
     most_terms_ = math::max(most_terms_, terms.count);
     ++ledger_.diagnostic_count;
   }
 
-  mean_terms add_mean(const char* name, index_t items,
-                      diagnostic_kind kind = diagnostic_kind::mean) {
+  __attribute__((noinline)) mean_terms add_mean(const char* name, index_t items) {
     double* const records = scratch<double>(2 * items);
-    add_diagnostic(name, {records, items, 2, 0, 1}, kind);
+    add_diagnostic(name, {records, items, 2, 0, 1});
     return {records};
   }
 
   /// For a diagnostic that every rank works out alike, and that must count once.
-  mean_terms add_shared_mean(const char* name, index_t items,
-                             diagnostic_kind kind = diagnostic_kind::mean) {
-    const mean_terms records = add_mean(name, items, kind);
+  mean_terms add_shared_mean(const char* name, index_t items) {
+    const mean_terms records = add_mean(name, items);
     if (spans_ranks() && runtime_.joined->rank() > 0)
       terms_.stats[ledger_.diagnostic_count - 1].count = 0;
     return records;
@@ -136,6 +137,14 @@ class call {
     if (lists > 0) merge_across_ranks(merged, lists);
   }
 
+  /// The same for one list.
+  template <class Load>
+  const auto* merged(index_t items, const Load& load) {
+    auto* const total = scratch<decltype(load(0, 0))>(1);
+    merge_lists(1, items, load, total);
+    return total;
+  }
+
   result<Backend> finish() {
     merge_lists(ledger_.diagnostic_count, most_terms_, terms_, &report_->stats[0]);
     return {ledger_, runtime_.end_call()};
@@ -167,6 +176,7 @@ class call {
   typename Backend::runtime_type& runtime_;
   report* report_;
   ledger ledger_{};
+  const char* given_names_[diagnostics::capacity];
   load_diagnostic_term terms_{};
   index_t most_terms_ = 0;
   index_t ranks_ = 1;

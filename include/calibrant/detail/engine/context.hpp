@@ -9,13 +9,6 @@
 
 namespace calibrant::detail {
 
-/// Names the call's first output where a stage reads back what an earlier one stored there.
-struct stored_signal {
-  static constexpr const char* text = "the estimator's result";
-  /// It was checked when it was written.
-  static constexpr domain accepted = anything;
-};
-
 template <class Real, class Name, class View>
 constexpr bool has_precision(const binding<Name, View>* /*bound*/) {
   constexpr bool typed = Name::kind == keyword_kind::values || Name::kind == keyword_kind::output;
@@ -45,16 +38,25 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
                 "calibrant: token columns and outputs must all hold float, or all double");
 
   template <class Name>
-  static constexpr bool has = inputs_type::template has<Name>;
+  static constexpr bool has = inputs_type::template has<typename Name::stored>;
   template <class Name>
   static constexpr bool wants = outputs_type::template has<Name>;
 
-  context(Backend& on, const batch<GroupSpace, Columns...>& data, Main main, Outputs... further)
+  const batch<GroupSpace, Columns...>& data;
+  /// By row: 1, or NaN where a filter has dropped the rollout. Null until one has run.
+  const double* kept = nullptr;
+  /// The same, where a reward that was to be paid at the last token is missing.
+  const double* paid = nullptr;
+  /// Whether a stage may store tokens in the first output, which a signal may be read from.
+  bool owns_output = true;
+
+  context(Backend& on, const batch<GroupSpace, Columns...>& given, Main main, Outputs... further)
       : call<Backend>(on),
-        inputs_(access::inputs(data)),
+        data(given),
+        inputs_(access::inputs(given)),
         outputs_{main, further...},
-        groups_(access::groups(data)),
-        shapes_(access::shapes(data)) {
+        groups_(access::groups(given)),
+        shapes_(access::shapes(given)) {
     shapes_.add_all(outputs_);
     check_no_overlap(main, further..., static_cast<const Columns&>(inputs_)...);
   }
@@ -83,11 +85,7 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
 
   template <class Name>
   [[nodiscard]] const auto& input() const {
-    if constexpr (std::is_same_v<Name, stored_signal>) {
-      return main_output();
-    } else {
-      return inputs_.template get<Name>();
-    }
+    return inputs_.template get<typename Name::stored>();
   }
 
   template <class Name>
@@ -105,6 +103,24 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
     } else {
       return {};
     }
+  }
+
+  /// Room for a token signal: the first output if it can serve, and else scratch memory.
+  token_stream<real> token_buffer() {
+    if (is_on_tokens<typename Main::name> && owns_output) return as_stream(main_output());
+    return token_scratch();
+  }
+
+  token_stream<real> token_scratch() {
+    const token_layout tokens = layout<per_token>();
+    return {this->template scratch<real>(tokens.tokens_per(1)),
+            tokens.offsets == nullptr ? tokens.width : 0, 1};
+  }
+
+  /// Where a rollout column lies in double, once a stage has loaded it.
+  template <class Name>
+  const double*& loaded() {
+    return loaded_[position_in<typename Name::stored, typename inputs_type::names>];
   }
 
   /// The first use of a packed axis launches the check of its offsets.
@@ -146,12 +162,8 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
   const group_table* groups_;
   shape_agreement<inputs_type> shapes_;
   token_layout packed_[axes::size];
+  array<const double*, sizeof...(Columns)> loaded_{};
 };
-
-/// Those of the columns that the call's batch has.
-template <class Context, const auto&... Columns>
-using columns_present =
-    join<std::conditional_t<Context::template has<name_of<Columns>>, columns<Columns>, list<>>...>;
 
 template <class Backend, class Batch, class Main, class... Outputs>
 context(Backend&, const Batch&, Main, Outputs...) -> context<Backend, Batch, Main, Outputs...>;

@@ -1,6 +1,11 @@
 // Where kernels leave the terms of a diagnostic, until the call adds them up.
 #pragma once
 
+#include <forward_list>
+#include <mutex>
+#include <string>
+#include <string_view>
+
 #include <calibrant/core/result.hpp>
 
 namespace calibrant::detail {
@@ -27,6 +32,23 @@ struct mean_terms {
     records[2 * item + 1] = count;
   }
 };
+
+/// `name_times`, kept for good. Only its first use allocates.
+__attribute__((cold, noinline)) inline const char* numbered_name(std::string_view name, int times) {
+  struct entry {
+    std::string text;
+    std::size_t name_length;
+    int times;
+  };
+  static std::mutex mutex;
+  static std::forward_list<entry> known;
+  const std::lock_guard lock(mutex);
+  for (const entry& each : known) {
+    if (each.times == times && each.name_length == name.size() && each.text.starts_with(name))
+      return each.text.c_str();
+  }
+  return known.emplace_front(entry{message(name, "_", times), name.size(), times}).text.c_str();
+}
 
 struct load_diagnostic_term {
   array<diagnostic_terms, diagnostics::capacity> stats;

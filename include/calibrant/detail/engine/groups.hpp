@@ -1,7 +1,7 @@
 // The engine for groups: gathers each group's members side by side, and summarises them once.
 #pragma once
 
-#include <calibrant/core/group.hpp>
+#include <calibrant/core/interval.hpp>
 #include <calibrant/detail/engine/rollouts.hpp>
 
 namespace calibrant::detail {
@@ -11,6 +11,8 @@ struct group_summaries {
   group_table table;
   /// By position; only a group's first position is filled.
   const Summary* summaries;
+  /// Likewise: the first row that entered the group, or -1.
+  const index_t* first_members;
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE const Summary& of(index_t row) const {
     return summaries[table.group_start[table.first_own + row]];
@@ -19,6 +21,11 @@ struct group_summaries {
   /// True for one row of each group.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool leads(index_t row) const {
     return table.row_at[table.group_start[table.first_own + row]] == table.first_own + row;
+  }
+
+  /// The same for each group that is not empty.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool is_first_member(index_t row) const {
+    return first_members[table.group_start[table.first_own + row]] == table.first_own + row;
   }
 };
 
@@ -35,19 +42,24 @@ struct gather_group {
   group_table table;
   typename Plan::member* members;
   typename Plan::summary* summaries;
+  index_t* first_members;
   check episode_agrees;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
     const index_t end = table.group_end[first];
     if (end == 0) return;
     index_t size = 0;
+    first_members[first] = -1;
     for (index_t position = first; position < end;) {
-      auto member = load(table.row_at[position]);
+      const index_t lead = table.row_at[position];
+      auto member = load(lead);
       for (++position; position < end && table.continues[position]; ++position) {
         const index_t row = table.row_at[position];
         if (!plan.absorb(member, load(row))) episode_agrees.report(row);
       }
-      if (plan.counts(member)) members[first + size++] = member;
+      if (!plan.counts(member)) continue;
+      if (size == 0) first_members[first] = lead;
+      members[first + size++] = member;
     }
     summaries[first] = plan.summarize(group<typename Plan::member>(members + first, size));
   }
@@ -69,69 +81,93 @@ inline constexpr check_text episode_disagrees{"reward",
                                               "differs from an earlier row of its episode"};
 
 template <class Context, class Plan>
-group_summaries<typename Plan::summary> summarize_groups(Context& work, const Plan& plan) {
+group_summaries<typename Plan::summary> summarize_groups(Context& work, const Plan& plan,
+                                                         check_text disagrees = episode_disagrees) {
   const group_table& table = work.groups_on_any_rank();
   const index_t positions = table.rollouts;
   auto* const members = work.template scratch<typename Plan::member>(positions);
   auto* const summaries = work.template scratch<typename Plan::summary>(positions);
+  auto* const first_members = work.template scratch<index_t>(positions);
   const typename Plan::member* shared = nullptr;
   if (table.spans_ranks) {
     work.for_each(work.rollouts(), load_member<Plan>{plan, members});
     shared = work.gather(members, work.rollouts()).values;
   }
   work.for_each(positions, gather_group<Plan>{plan, shared, table, members, summaries,
-                                              work.add_check(episode_disagrees)});
-  return {table, summaries};
+                                              first_members, work.add_check(disagrees)});
+  return {table, summaries, first_members};
 }
 
 CALIBRANT_HOST_DEVICE inline bool same_reward(double a, double b) {
   return a == b || (math::is_missing(a) && math::is_missing(b));
 }
 
-struct reward_plan {
-  using member = double;
-  using summary = reward_group;
+CALIBRANT_HOST_DEVICE inline bool same_reward(interval a, interval b) {
+  return same_reward(a.lower, b.lower) && same_reward(a.upper, b.upper);
+}
 
-  const double* rewards;
+CALIBRANT_INLINE bool is_present(double reward) {
+  return !math::is_missing(reward);
+}
+CALIBRANT_INLINE bool is_present(interval reward) {
+  return !math::is_missing(reward.lower);
+}
 
-  [[nodiscard]] CALIBRANT_HOST_DEVICE double load(index_t row) const { return rewards[row]; }
-  CALIBRANT_HOST_DEVICE static bool absorb(double first, double later) {
+template <class Value>
+CALIBRANT_INLINE Value missing_value() {
+  if constexpr (std::is_same_v<Value, interval>) {
+    return {math::missing(), math::missing()};
+  } else {
+    return math::missing();
+  }
+}
+
+/// Groups rewards, or intervals on their range mapped to [0, 1].
+template <class Value>
+struct value_plan {
+  using member = Value;
+  using summary = std::conditional_t<std::is_same_v<Value, double>, reward_group, interval_group>;
+
+  const Value* values;
+  reward_range range{};
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE Value load(index_t row) const {
+    if constexpr (std::is_same_v<Value, interval>)
+      return {range.to_unit(values[row].lower), range.to_unit(values[row].upper)};
+    return values[row];
+  }
+  CALIBRANT_HOST_DEVICE static bool absorb(Value first, Value later) {
     return same_reward(first, later);
   }
-  CALIBRANT_HOST_DEVICE static bool counts(double reward) { return !math::is_missing(reward); }
-  CALIBRANT_HOST_DEVICE static reward_group summarize(group<double> members) {
-    return reward_group(members);
-  }
+  CALIBRANT_HOST_DEVICE static bool counts(Value value) { return is_present(value); }
+  CALIBRANT_HOST_DEVICE static summary summarize(group<Value> members) { return summary(members); }
 };
 
 inline constexpr check_text variance_overflow{"reward",
                                               "is in a group whose variance overflows a double"};
 
-template <class Estimator>
-struct estimate_in_group {
-  Estimator estimator;
-  const double* rewards;
-  group_summaries<reward_group> groups;
-  mean_terms flat;
-  check variance_fits;
+struct add_up_episode {
+  group_table table;
+  const double* values;
+  double* totals;
 
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    const reward_group& members = groups.of(row);
-    flat.set(row, members.flat() ? 1 : 0, groups.leads(row) && members.size() > 0);
-    if (math::is_missing(rewards[row])) return 0;
-    if (!math::is_finite(members.statistics().squares)) variance_fits.report(row);
-    return estimator.advantage(rewards[row], members);
+  CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
+    if (table.continues[first]) return;
+    double total = values[table.row_at[first]];
+    index_t end = first + 1;
+    for (; end < table.rollouts && table.continues[end]; ++end) total += values[table.row_at[end]];
+    for (index_t position = first; position < end; ++position)
+      totals[table.row_at[position]] = total;
   }
 };
 
-/// Runs a group estimator. A rollout without a reward gets 0.
-template <class Context, class Estimator>
-rollout_signal estimate_in_groups(Context& work, const Estimator& estimator, rollout_signal rewards,
-                                  const group_summaries<reward_group>& groups) {
-  return map_advantages(work,
-                        estimate_in_group<Estimator>{estimator, rewards.values, groups,
-                                                     work.add_mean("flat_groups", work.rollouts()),
-                                                     work.add_check(variance_overflow)});
+/// Each row's value becomes the sum over its episode.
+const double* episode_totals(auto& work, const double* values) {
+  const group_table& table = work.groups_on_any_rank();
+  if (table.spans_ranks) values = work.gather(values, work.rollouts()).values;
+  auto* const totals = work.template scratch<double>(table.rollouts);
+  work.for_each(table.rollouts, add_up_episode{table, values, totals});
+  return totals + table.first_own;
 }
 
 }  // namespace calibrant::detail

@@ -80,32 +80,33 @@ struct scan_part {
 
 /// The carry that reaches each part, or null if no row can be cut. The scan itself reports any
 /// fault.
-template <class Context, class Body>
-const double* carries_into_parts(Context& work, const Body& body) {
-  auto pass = silent_pass<per_token, Context, Body>(work, {}, typename Body::reads{});
+template <class Context, class Real, class Body>
+const double* carries_into_parts(Context& work, const with_inputs<Real, Body>& job) {
+  auto pass = silent_pass<per_token>(work, job, {});
   if (pass.layout.width <= Context::scan_part_length) return nullptr;
   pass.layout.segment_length = Context::scan_part_length;
   const index_t slots = pass.layout.slots();
   auto* const maps = work.template scratch<affine_map>(slots);
   auto* const carries = work.template scratch<double>(slots);
-  work.for_each_team(slots, probe_part<decltype(pass), Body>{pass, body, maps},
+  work.for_each_team(slots, probe_part<decltype(pass), Body>{pass, job.body, maps},
                      pass.layout.tokens_per(slots));
-  work.for_each(pass.layout.rows, chain_parts<Body>{pass.layout, body, maps, carries});
+  work.for_each(pass.layout.rows, chain_parts<Body>{pass.layout, job.body, maps, carries});
   return carries;
 }
 
 /// Carries a double from each row's end to its start. Masked tokens hand it on unchanged.
-template <class Context, class Body>
-token_sums<Body::sum_count> scan_tokens(Context& work, const Body& body,
+template <class Context, class Real, class Body>
+token_sums<Body::sum_count> scan_tokens(Context& work, const with_inputs<Real, Body>& job,
                                         const output_streams<Body>& outputs) {
-  const double* const carries = carries_into_parts(work, body);
-  auto pass = prepare_pass<per_token>(work, body, outputs, typename Body::reads{});
+  const double* const carries = carries_into_parts(work, job);
+  auto pass = prepare_pass<per_token>(work, job, outputs);
   pass.layout.segment_length = Context::scan_part_length;
   const index_t slots = pass.layout.slots();
   const token_sums<Body::sum_count> sums{work.template scratch<double>(slots * Body::sum_count),
                                          slots};
-  work.for_each_team(slots, scan_part<decltype(pass), Body>{pass, body, carries, sums},
+  work.for_each_team(slots, scan_part<decltype(pass), Body>{pass, job.body, carries, sums},
                      pass.layout.tokens_per(slots));
+  job.body.add_diagnostics(work, sums, 0);
   return sums;
 }
 

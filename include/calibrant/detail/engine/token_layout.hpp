@@ -1,7 +1,6 @@
 // Padded and packed tokens as one thing: rows cut into segments, the unit of parallel work.
 #pragma once
 
-#include <calibrant/detail/base/search.hpp>
 #include <calibrant/detail/engine/call.hpp>
 
 namespace calibrant::detail {
@@ -56,8 +55,8 @@ struct token_layout {
   [[nodiscard]] CALIBRANT_HOST_DEVICE index_t row_of(index_t slot) const {
     if (offsets == nullptr) return slot / divide_up(width, segment_length);
     const index_t earliest = math::max<index_t>(slot - width / segment_length, 0);
-    return first_where(earliest + 1, math::min(slot + 1, rows),
-                       [&](index_t row) { return first_slot(row) > slot; }) -
+    return math::first_where(earliest + 1, math::min(slot + 1, rows),
+                             [&](index_t row) { return first_slot(row) > slot; }) -
            1;
   }
 };

@@ -8,8 +8,8 @@
 
 namespace calibrant::detail {
 
-/// A token body is the arithmetic of one pass. It derives from this, and adds `reads`, its
-/// columns, and `operator()(inputs, sink)`, which gets one value of each and calls:
+/// A token body is the arithmetic of one pass: a chain of steps (token_chain.hpp) that ends in one
+/// derived from this. Its `operator()(inputs, sink)` gets one value of each column, and calls:
 ///   sink.flag_input(i, bad), sink.flag_rule(i, broken)
 ///   sink.count(i, yes), sink.add(i, value)      for sum i
 ///   sink.write(i, value)                        for output i
@@ -21,22 +21,15 @@ namespace calibrant::detail {
 /// `varies`, it calls `sink.scale_carry(factor)`, which first scales the token's carry. If it
 /// `observes_output`, `body.observe(value, sink)` then sees its first output, carry included.
 /// A masked token arrives as zeros, and its calls have no effect.
-template <class Real, class Sum, int Outputs, int Sums, int Rules = 0>
+template <class Real, class Sum, int Outputs>
 struct token_body {
   using real = Real;
   using sum_type = Sum;
   static constexpr int output_count = Outputs;
-  static constexpr int sum_count = Sums;
-  static constexpr int rule_count = Rules;
   static constexpr bool may_write_missing = false;
   static constexpr bool restarts = false;
   static constexpr bool varies = false;
   static constexpr bool observes_output = false;
-
-  /// Called on a copy before each segment, to load what belongs to the row.
-  CALIBRANT_INLINE void enter(index_t /*row*/) {}
-  /// Gives the words for each rule.
-  void describe_rules(check_text* /*rules*/) const {}
 };
 
 /// x ↦ gain + decay·x
@@ -51,21 +44,6 @@ struct scan_result {
   /// The carry that leaves the first token, and how it would change with the one that came in.
   affine_map leaving;
 };
-
-template <int First, class Inputs, class Sink, class... Names, int... I>
-CALIBRANT_INLINE void check_inputs([[maybe_unused]] const Inputs& inputs,
-                                   [[maybe_unused]] Sink& sink, [[maybe_unused]] bool applies,
-                                   list<Names...> /*names*/,
-                                   std::integer_sequence<int, I...> /*indices*/) {
-  (sink.flag_input(First + I, math::both(applies, rejects<Names>(inputs[First + I]))), ...);
-}
-
-/// Holds the columns Names, which start at `inputs[First]`, to their domains.
-template <class Names, int First = 0, class Inputs, class Sink>
-CALIBRANT_INLINE void check_inputs(const Inputs& inputs, Sink& sink, bool applies = true) {
-  check_inputs<First>(inputs, sink, applies, Names{},
-                      std::make_integer_sequence<int, Names::size>{});
-}
 
 template <class Body, class Real>
 CALIBRANT_INLINE bool is_bad_output(Real output) {

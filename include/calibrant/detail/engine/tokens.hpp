@@ -8,42 +8,39 @@
 
 namespace calibrant::detail {
 
-template <class Axis, class Name>
-constexpr bool is_on_axis() {
-  if constexpr (std::is_same_v<Name, stored_signal>) {
-    return true;
-  } else {
-    return std::is_same_v<typename Name::extent, Axis> && Name::kind == keyword_kind::values;
-  }
-}
+/// A body or a part of one, with the columns that it reads.
+template <class Real, class Body>
+struct with_inputs {
+  Body body;
+  array<token_stream<const Real>, Body::reads::size> inputs;
+};
 
 template <class Body>
 using output_streams = array<token_stream<typename Body::real>, Body::output_count>;
 
-/// Gathers a body's columns, for a pass that reports no fault.
-template <class Axis, class Context, class Body, class... Names>
-auto silent_pass(Context& work, const output_streams<Body>& outputs, list<Names...> /*reads*/) {
-  static_assert((is_on_axis<Axis, Names>() && ...),
-                "calibrant: a policy for tokens can read only per_token columns");
+/// A pass that reports no fault.
+template <class Axis, class Context, class Real, class Body>
+auto silent_pass(Context& work, const with_inputs<Real, Body>& job,
+                 const output_streams<Body>& outputs) {
   const auto mask = work.template mask<Axis>();
-  return token_pass<typename Body::real, pointee<decltype(mask.data)>, sizeof...(Names),
-                    Body::output_count, Body::rule_count>{
-      work.template layout<Axis>(),
-      mask,
-      {{as_stream(as_input(work.template input<Names>()))...}},
-      outputs,
-      {}};
+  return token_pass<Real, pointee<decltype(mask.data)>, Body::reads::size, Body::output_count,
+                    Body::rule_count>{work.template layout<Axis>(), mask, job.inputs, outputs, {}};
+}
+
+template <class... Names>
+check_text* describe_inputs(check_text* texts, list<Names...> /*names*/) {
+  ((*texts++ = check_text{Names::text, Names::accepted.description}), ...);
+  return texts;
 }
 
 /// Also declares its checks. Launch the pass next.
-template <class Axis, class Context, class Body, class... Names>
-auto prepare_pass(Context& work, const Body& body, const output_streams<Body>& outputs,
-                  list<Names...> reads) {
-  constexpr int inputs = sizeof...(Names);
-  constexpr int checks = inputs + Body::rule_count + 1;
-  auto pass = silent_pass<Axis, Context, Body>(work, outputs, reads);
-  check_text texts[checks] = {{Names::text, Names::accepted.description}...};
-  body.describe_rules(texts + inputs);
+template <class Axis, class Context, class Real, class Body>
+auto prepare_pass(Context& work, const with_inputs<Real, Body>& job,
+                  const output_streams<Body>& outputs) {
+  constexpr int checks = Body::reads::size + Body::rule_count + 1;
+  auto pass = silent_pass<Axis>(work, job, outputs);
+  array<check_text, checks> texts{};
+  job.body.describe_rules(describe_inputs(texts.items, typename Body::reads{}));
   texts[checks - 1] = {"the result", "is not finite: the inputs are too large for this precision"};
   for (int i = 0; i < checks; ++i) {
     texts[i].position_unit = Axis::unit;
@@ -100,17 +97,19 @@ struct map_segment {
   }
 };
 
-/// Runs `body` on every unmasked token: writes its outputs, and adds up its sums in double.
-template <class Axis = per_token, class Context, class Body>
-row_sums<Body::sum_count> map_tokens(Context& work, const Body& body,
+/// Runs `body` on every unmasked token: writes its outputs, adds up its sums in double, and
+/// reports its diagnostics.
+template <class Axis = per_token, class Context, class Real, class Body>
+row_sums<Body::sum_count> map_tokens(Context& work, const with_inputs<Real, Body>& job,
                                      const output_streams<Body>& outputs = {}) {
-  const auto pass = prepare_pass<Axis>(work, body, outputs, typename Body::reads{});
+  const auto pass = prepare_pass<Axis>(work, job, outputs);
   const index_t slots = pass.layout.slots();
   const token_sums<Body::sum_count> sums{work.template scratch<double>(slots * Body::sum_count),
                                          slots};
   work.for_each_team(slots,
-                     map_segment<std::remove_const_t<decltype(pass)>, Body>{pass, body, sums},
+                     map_segment<std::remove_const_t<decltype(pass)>, Body>{pass, job.body, sums},
                      pass.layout.tokens_per(slots));
+  job.body.add_diagnostics(work, sums, 0);
   return {sums, pass.layout};
 }
 

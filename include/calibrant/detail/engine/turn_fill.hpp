@@ -1,12 +1,9 @@
 // Gives each turn's value to its tokens, and 0 to the tokens between turns.
 #pragma once
 
-#include <calibrant/detail/engine/token_signal.hpp>
 #include <calibrant/detail/engine/turns.hpp>
 
 namespace calibrant::detail {
-
-using turn_bounds = columns<column::turn_begin, column::turn_end>;
 
 /// A masked turn is empty, and lies where the one before it ended. So ends ascend along a row.
 template <class Real>
@@ -16,8 +13,7 @@ struct token_span {
   Real value;
 };
 
-/// Values gives `operator()(row, turn, slot)`, and hears the `finish(row, missing, turns)` of a
-/// row.
+/// Values has `enter(row)` and `operator()(site)`.
 template <class Real, class Values, class Begins, class Ends, class Mask>
 struct order_spans {
   Values values;
@@ -34,17 +30,16 @@ struct order_spans {
   check fits;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
-    const segment turns = slots.layout.whole_row(row);
     const auto length = static_cast<double>(tokens.whole_row(row).end);
     index_t reached = 0;
-    index_t present = 0;
-    index_t missing = 0;
-    for (index_t turn = 0, slot = slots.first(row); turn < turns.end; ++turn, ++slot) {
-      spans[slot] = {reached, reached, 0};
-      if (mask.data != nullptr && mask.at(turns, turn) == 0) continue;
-      const double value = values(turns, turn, slot);
-      const double begin = begins(turns, turn);
-      const double end = ends(turns, turn);
+    values.enter(row);
+    for (site at = slots.start_of(row); at.turn < at.of.end; ++at.turn, ++at.slot) {
+      const index_t turn = at.turn;
+      spans[at.slot] = {reached, reached, 0};
+      if (mask.data != nullptr && mask.at(at.of, turn) == 0) continue;
+      const double value = values(at);
+      const double begin = begins(at);
+      const double end = ends(at);
       if (!(begin <= end && end <= length)) {
         (end > length ? within_row : forwards).report(row, turn);
         continue;
@@ -55,24 +50,10 @@ struct order_spans {
         whole.report(row, turn);
       if (span.begin < reached) apart.report(row, turn);
       if (!math::is_finite(span.value)) fits.report(row, turn);
-      spans[slot] = span;
+      spans[at.slot] = span;
       reached = span.end;
-      ++present;
-      missing += math::is_missing(value) ? 1 : 0;
     }
-    values.finish(row, missing, present);
   }
-};
-
-struct signal_values {
-  const double* values;
-
-  CALIBRANT_HOST_DEVICE double operator()(const segment& /*row*/, index_t /*turn*/,
-                                          index_t slot) const {
-    return values[slot];
-  }
-  CALIBRANT_HOST_DEVICE static void finish(index_t /*row*/, index_t /*missing*/,
-                                           index_t /*turns*/) {}
 };
 
 template <class Real, class Mask>
@@ -92,8 +73,8 @@ struct fill_segment {
       rest.begin = math::min(end, rest.end);
     };
     const index_t last = slots.end(rest.row);
-    index_t slot = first_where(slots.first(rest.row), last,
-                               [&](index_t k) { return spans[k].end > rest.begin; });
+    index_t slot = math::first_where(slots.first(rest.row), last,
+                                     [&](index_t k) { return spans[k].end > rest.begin; });
     for (; slot < last && spans[slot].begin < rest.end; ++slot) {
       fill_to(spans[slot].begin, 0);
       fill_to(spans[slot].end, spans[slot].value);
@@ -102,22 +83,19 @@ struct fill_segment {
   }
 };
 
-/// `make_values(slots)` returns the Values of `order_spans`, and declares their checks.
-template <class Context, class MakeValues>
-stored_tokens fill_turns(Context& work, const MakeValues& make_values) {
-  using real = typename Context::real;
-  const turn_slots slots = slots_of(work);
-  const token_layout layout = work.template layout<per_token>();
-  auto* const spans = work.template scratch<token_span<real>>(slots.count());
-  auto values = make_values(slots);
-  auto begins = read_turns<column::turn_begin>(work, slots);
-  auto ends = read_turns<column::turn_end>(work, slots);
+/// The checks of `values` must be the last that were declared.
+template <class Real, class Values>
+void fill_turns(auto& work, const turn_slots& slots, const token_layout& layout,
+                const Values& values, const token_stream<Real>& output) {
+  auto* const spans = work.template scratch<token_span<Real>>(slots.count());
+  auto begins = read_turns<column::turn_begin>(work);
+  auto ends = read_turns<column::turn_end>(work);
   const auto turn_mask = work.template mask<per_turn>();
   const auto rule = [&](const char* argument, const char* words) {
     return add_turn_check(work, slots, argument, words);
   };
   work.for_each(work.rollouts(),
-                order_spans<real, decltype(values), decltype(begins), decltype(ends),
+                order_spans<Real, Values, decltype(begins), decltype(ends),
                             pointee<decltype(turn_mask.data)>>{
                     values, begins, ends, turn_mask, slots, layout, spans,
                     rule("turn_begin", "and turn_end must be whole numbers"),
@@ -128,11 +106,10 @@ stored_tokens fill_turns(Context& work, const MakeValues& make_values) {
                 8 * slots.layout.tokens_per(work.rollouts()));
 
   const auto mask = work.template mask<per_token>();
-  work.for_each_team(layout.slots(),
-                     fill_segment<real, pointee<decltype(mask.data)>>{
-                         layout, as_stream(work.main_output()), mask, slots, spans},
-                     layout.tokens_per(layout.slots()));
-  return {};
+  work.for_each_team(
+      layout.slots(),
+      fill_segment<Real, pointee<decltype(mask.data)>>{layout, output, mask, slots, spans},
+      layout.tokens_per(layout.slots()));
 }
 
 }  // namespace calibrant::detail

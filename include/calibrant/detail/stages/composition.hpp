@@ -2,94 +2,139 @@
 #pragma once
 
 #include <initializer_list>
-
-#include <calibrant/detail/engine/stage_traits.hpp>
+#include <type_traits>
 
 namespace calibrant::detail {
 
-enum class composition_fault {
-  none,
-  out_of_order,
-  two_sources,
-  two_filters,
-  two_estimators,
-  needs_rollouts,
-  needs_tokens,
-  needs_intervals,
-  needs_points,
-  turns_unmatched,
+/// A `broken` part has had its own error.
+enum class role { source, calibrator, filter, estimator, finisher, broken };
+
+enum class signal_kind { tokens = -1, none, rollouts, intervals, turns };
+
+enum class also_takes { nothing, intervals, any_signal };
+
+struct stage_traits {
+  role part;
+  /// At the head of a pipeline, the stage gets the batch's rewards of this kind.
+  signal_kind takes;
+  /// `none` for what it was given.
+  signal_kind gives;
+  bool needs_groups = false;
+  also_takes also = also_takes::nothing;
 };
 
+/// A stage has `traits`, the lists `reads` and `writes` (its further outputs), and
+/// `run(context, signal)`, which returns the next signal.
+template <class Stage>
+concept stage_type = std::is_same_v<decltype(Stage::traits), const stage_traits>;
+
+enum class misfit {
+  none,
+  reported,
+  out_of_order,
+  two_sources,
+  two_estimators,
+  tokens_to_rollouts,
+  turns_to_rollouts,
+  turns_to_tokens,
+  rollouts_to_tokens,
+  intervals_to_points,
+  needs_turns
+};
+
+/// A join that loses nothing is no misfit. An advantage is not paid at the last token.
+constexpr misfit misfit_of(signal_kind given, signal_kind taken, bool is_reward = true) {
+  using kind = signal_kind;
+  if (given == taken) return misfit::none;
+  if (taken == kind::turns) return misfit::needs_turns;
+  if (given == kind::intervals) return misfit::intervals_to_points;
+  if (given == kind::tokens) return misfit::tokens_to_rollouts;
+  if (given == kind::turns)
+    return taken == kind::tokens ? misfit::turns_to_tokens : misfit::turns_to_rollouts;
+  return taken == kind::tokens && !is_reward ? misfit::rollouts_to_tokens : misfit::none;
+}
+
+constexpr misfit misfit_of(signal_kind given, const stage_traits& stage) {
+  const bool taken = stage.also == also_takes::any_signal ||
+                     (stage.also == also_takes::intervals && given == signal_kind::intervals);
+  return taken ? misfit::none : misfit_of(given, stage.takes, stage.part != role::finisher);
+}
+
+constexpr signal_kind given_by(const stage_traits& stage, signal_kind given) {
+  if (stage.gives != signal_kind::none) return stage.gives;
+  return stage.part == role::estimator && given == signal_kind::intervals ? signal_kind::rollouts
+                                                                          : given;
+}
+
 struct composition {
-  composition_fault fault = composition_fault::none;
+  misfit fault = misfit::none;
   signal_kind gives = signal_kind::none;
   bool estimates = false;
   bool needs_groups = false;
-  /// The last source or calibrator, if what it gives is one reward a rollout; else -1.
-  int reward_stage = -1;
+  bool makes_intervals = false;
+  /// How many stages make the reward, if that is one number a rollout; else -1.
+  int reward_stages = -1;
 };
 
-constexpr composition_fault fault_between(const stage_traits& before, const stage_traits& after) {
-  if (after.part < before.part) return composition_fault::out_of_order;
-  if (after.part == before.part) {
-    if (after.part == role::source) return composition_fault::two_sources;
-    if (after.part == role::filter) return composition_fault::two_filters;
-    if (after.part == role::estimator) return composition_fault::two_estimators;
-  }
-  if (after.takes == signal_kind::none) return composition_fault::two_sources;
-  if (after.takes == before.gives) return composition_fault::none;
-  if (after.takes == signal_kind::intervals) return composition_fault::needs_intervals;
-  if (before.gives == signal_kind::intervals) return composition_fault::needs_points;
-  if (after.takes == signal_kind::turns || before.gives == signal_kind::turns)
-    return composition_fault::turns_unmatched;
-  if (after.takes == signal_kind::either) return composition_fault::none;
-  return after.takes == signal_kind::rollouts ? composition_fault::needs_rollouts
-                                              : composition_fault::needs_tokens;
-}
-
 constexpr composition compose(std::initializer_list<stage_traits> stages) {
-  composition whole;
-  int position = 0;
+  composition whole{.gives = stages.begin()->takes};
+  if (whole.gives == signal_kind::rollouts) whole.reward_stages = 0;
+  whole.makes_intervals = whole.gives == signal_kind::intervals;
+  int count = 0;
+  // What a filter has judged may give way to a new source.
+  bool may_start = true;
   for (const stage_traits& stage : stages) {
-    if (position > 0 && whole.fault == composition_fault::none) {
-      whole.fault = fault_between(stages.begin()[position - 1], stage);
+    if (stage.part == role::broken) return {misfit::reported};
+    misfit fault = misfit::none;
+    if (whole.estimates && stage.part != role::finisher) {
+      fault = stage.part == role::estimator ? misfit::two_estimators : misfit::out_of_order;
+    } else if (stage.takes != signal_kind::none) {
+      fault = misfit_of(whole.gives, stage);
+    } else if (!may_start) {
+      fault = misfit::two_sources;
     }
-    whole.gives = stage.gives;
+    if (whole.fault == misfit::none) whole.fault = fault;
+    ++count;
+    may_start = stage.part == role::filter;
+    whole.gives = given_by(stage, whole.gives);
     whole.estimates |= stage.part == role::estimator;
     whole.needs_groups |= stage.needs_groups;
-    if (stage.part <= role::calibrator) {
-      whole.reward_stage = stage.gives == signal_kind::rollouts ? position : -1;
-    }
-    ++position;
+    whole.makes_intervals |= whole.gives == signal_kind::intervals;
+    if (stage.part <= role::calibrator)
+      whole.reward_stages = whole.gives == signal_kind::rollouts ? count : -1;
   }
   return whole;
 }
 
-template <composition_fault Fault>
+template <misfit Fault>
 constexpr bool require_sound() {
-  static_assert(Fault != composition_fault::out_of_order,
+  static_assert(Fault != misfit::out_of_order,
                 "calibrant: the stages must run source, calibrators, filter, estimator, and then "
                 "broadcast or whiten");
-  static_assert(Fault != composition_fault::two_sources,
-                "calibrant: a pipeline has one reward source");
-  static_assert(Fault != composition_fault::two_filters, "calibrant: a pipeline has one filter");
-  static_assert(Fault != composition_fault::two_estimators,
+  static_assert(
+      Fault != misfit::two_sources,
+      "calibrant: a pipeline has one reward source, at its head; reward::sum adds several");
+  static_assert(Fault != misfit::two_estimators,
                 "calibrant: a pipeline has one advantage estimator");
-  static_assert(Fault != composition_fault::needs_rollouts,
-                "calibrant: a stage needs one value a rollout, but the stage before it gives one a "
-                "token; advantage::reshaped and advantage::gae take token rewards");
-  static_assert(Fault != composition_fault::needs_tokens,
-                "calibrant: a stage needs one value a token, but the stage before it gives one a "
-                "rollout; advantage::broadcast spreads advantages over tokens");
-  static_assert(Fault != composition_fault::needs_intervals,
-                "calibrant: a stage needs intervals, but the stage before it gives plain rewards; "
-                "calibrate::conformal makes intervals of them");
-  static_assert(Fault != composition_fault::needs_points,
-                "calibrant: a stage needs plain rewards, but the stage before it gives intervals; "
-                "calibrate::midpoint makes rewards of them");
-  static_assert(Fault != composition_fault::turns_unmatched,
-                "calibrant: advantage::onto_tokens, and no other stage, takes one value a turn");
-  return Fault == composition_fault::none;
+  static_assert(Fault != misfit::tokens_to_rollouts,
+                "calibrant: a stage needs one value a rollout, but gets one a token; insert "
+                "calibrate::token_mean or calibrate::token_sum");
+  static_assert(Fault != misfit::turns_to_rollouts,
+                "calibrant: a stage needs one value a rollout, but gets one a turn; insert "
+                "calibrate::turn_mean or calibrate::turn_sum");
+  static_assert(Fault != misfit::turns_to_tokens,
+                "calibrant: a stage needs one value a token, but gets one a turn; insert "
+                "advantage::onto_tokens");
+  static_assert(Fault != misfit::rollouts_to_tokens,
+                "calibrant: a stage needs one value a token, but gets one a rollout; insert "
+                "advantage::broadcast");
+  static_assert(Fault != misfit::intervals_to_points,
+                "calibrant: a stage needs plain rewards, but gets intervals; insert "
+                "calibrate::midpoint, calibrate::lower_bound or calibrate::upper_bound");
+  static_assert(Fault != misfit::needs_turns,
+                "calibrant: a stage needs one value a turn, as reward::given_turns and "
+                "advantage::turns give");
+  return Fault == misfit::none;
 }
 
 }  // namespace calibrant::detail

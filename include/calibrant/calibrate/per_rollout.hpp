@@ -1,0 +1,38 @@
+// One reward a rollout, from those of its tokens or turns. Masked and missing ones stay out, and a
+// row with none is missing.
+#pragma once
+
+#include <calibrant/concepts/row_reduction.hpp>
+
+namespace calibrant::calibrate {
+
+struct token_sum {
+  template <class Real>
+  CALIBRANT_INLINE static summands<1> reward_terms(Real reward) {
+    return {reward};
+  }
+  CALIBRANT_HOST_DEVICE static double row_reward(summands<1> sum, double /*count*/) {
+    return sum[0];
+  }
+};
+
+struct token_mean : token_sum {
+  CALIBRANT_HOST_DEVICE static double row_reward(summands<1> sum, double count) {
+    return sum[0] / count;
+  }
+};
+
+struct turn_sum {
+  CALIBRANT_HOST_DEVICE static summands<1> turn_terms(double reward) { return {reward}; }
+  CALIBRANT_HOST_DEVICE static double row_reward(summands<1> sum, double /*count*/) {
+    return sum[0];
+  }
+};
+
+struct turn_mean : turn_sum {
+  CALIBRANT_HOST_DEVICE static double row_reward(summands<1> sum, double count) {
+    return sum[0] / count;
+  }
+};
+
+}  // namespace calibrant::calibrate

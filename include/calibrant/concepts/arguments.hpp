@@ -1,0 +1,126 @@
+// What a policy's function can ask for: columns through its `reads`, and notes through `reports`.
+#pragma once
+
+#include <cstddef>
+
+#include <calibrant/core/columns.hpp>
+#include <calibrant/core/group.hpp>
+
+namespace calibrant {
+namespace detail {
+
+template <class Name>
+struct optional_read : Name {
+  static constexpr bool optional = true;
+};
+
+template <class Name, reading How, class... Ends>
+struct special_read : Name {
+  static constexpr reading how = How;
+  using ends = list<Ends...>;
+};
+
+template <std::size_t Size>
+struct fixed_text {
+  char letters[Size]{};
+
+  constexpr fixed_text(const char (&text)[Size]) {  // NOLINT(google-explicit-constructor)
+    for (std::size_t i = 0; i < Size; ++i) letters[i] = text[i];
+  }
+};
+
+enum class note_kind { mean, share, group_share, ratio, refusal, output, only_where };
+
+/// nvcc cannot name such a type in a kernel's template arguments, so kernels name the policy.
+template <note_kind Kind, class Column, fixed_text Name = "", fixed_text Complaint = "">
+struct note_type {
+  static constexpr note_kind kind = Kind;
+  using column = Column;
+  using needs = list<>;
+  static constexpr const char* name = Name.letters;
+  static constexpr const char* complaint = Complaint.letters;
+};
+
+}  // namespace detail
+
+namespace column {
+
+/// Missing, or a row of no features, if the batch lacks the column.
+template <const auto& Column>
+inline constexpr detail::keyword<detail::optional_read<detail::name_of<Column>>> if_given{};
+
+/// A rollout's features with no copy, as `const auto&`. `[i]` checks the value that it reads.
+template <const auto& Column>
+inline constexpr detail::keyword<
+    detail::special_read<detail::name_of<Column>, detail::reading::in_place>>
+    in_place{};
+
+/// A rollout column, summed over the rows of the rollout's episode.
+template <const auto& Column>
+inline constexpr detail::keyword<
+    detail::special_read<detail::name_of<Column>, detail::reading::episode_total>>
+    episode_total{};
+
+/// A token column at the row's next unmasked token. After the last it is the rollout column End, if
+/// the batch has that; else, and after an episode's end, it is 0. It costs a pass of its own.
+template <const auto& Column, const auto&... End>
+inline constexpr detail::keyword<
+    detail::special_read<detail::name_of<Column>, detail::reading::next, detail::name_of<End>...>>
+    next{};
+
+}  // namespace column
+
+/// How a `per_feature` column arrives: one rollout's values. A source may write over them.
+class feature_row : public group<double> {
+ public:
+  CALIBRANT_HOST_DEVICE feature_row(double* values, index_t size)
+      : group(values, size), values_(values) {}
+
+  CALIBRANT_HOST_DEVICE double& operator[](index_t i) const { return values_[i]; }
+
+ private:
+  double* values_;
+};
+
+/// `using reports = notes<note::share<"clipped">>;` Each is a last parameter, by reference.
+template <class... Notes>
+using notes = detail::list<Notes...>;
+
+namespace note {
+
+/// `Real&`: a diagnostic, the mean of the values that are set.
+template <detail::fixed_text Name>
+using mean = detail::note_type<detail::note_kind::mean, void, Name>;
+
+/// `bool&`: a diagnostic, the share of rollouts, tokens or turns at which it is set.
+template <detail::fixed_text Name>
+using share = detail::note_type<detail::note_kind::share, void, Name>;
+
+/// `bool&`: the same for groups, as each one's first rollout sets it. For estimators.
+template <detail::fixed_text Name>
+using group_share = detail::note_type<detail::note_kind::group_share, void, Name>;
+
+/// `summands<2>&`: a diagnostic, the total of the first over that of the second. Not for tokens.
+template <detail::fixed_text Name>
+using ratio = detail::note_type<detail::note_kind::ratio, void, Name>;
+
+/// `bool&`: if set, the call ends in the `data_error` "Argument, rollout 3: Complaint".
+template <detail::fixed_text Argument, detail::fixed_text Complaint>
+using refusal = detail::note_type<detail::note_kind::refusal, void, Argument, Complaint>;
+
+/// `Real&`: a value of a further output, if the caller asks for that.
+template <const auto& Output>
+using output = detail::note_type<detail::note_kind::output, detail::name_of<Output>>;
+
+/// `bool&`: the token column is checked only where this is set, and may hold anything elsewhere.
+template <const auto& Column>
+using only_where = detail::note_type<detail::note_kind::only_where, detail::name_of<Column>>;
+
+/// A diagnostic that is reported only if the batch has the column.
+template <const auto& Column, class Note>
+struct if_given : Note {
+  using needs = columns<Column>;
+};
+
+}  // namespace note
+}  // namespace calibrant

@@ -1,0 +1,101 @@
+// What all policies share. A policy is a small, trivially copyable struct whose members are its
+// settings. Its functions are const or static, pure, marked CALIBRANT_HOST_DEVICE, and do not
+// throw. Any policy may have:
+//   using reads = columns<...>             its function's parameters, after those of its shape
+//   using reports = notes<...>             and after those, references to what it reports
+//   fitted_table<T> table                  see `with_table`
+//   void validate() const                  run on the host when a pipeline is built
+//   void check_batch(const auto&) const    run on the host at each call, with the batch
+// One that takes a signal is not called where that is missing, unless it has
+//   static constexpr bool sees_missing = true
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <calibrant/concepts/signature.hpp>
+#include <calibrant/core/batch.hpp>
+
+namespace calibrant {
+
+/// Fitted values in a back end's memory.
+template <class T>
+struct fitted_table : group<T> {
+  using group<T>::group;
+  using value_type = T;
+};
+
+/// A policy, with its member `table` filled from `values`. They are copied to the back end once,
+/// and shared by all copies of this, so make a new one after a refit.
+template <class Policy, class Space>
+class with_table {
+  using value_type = typename decltype(Policy::table)::value_type;
+
+ public:
+  template <back_end Backend>
+  with_table(Backend& on, const std::vector<value_type>& values, const Policy& policy)
+      : policy_(policy) {
+    const std::size_t bytes = values.size() * sizeof(value_type);
+    using buffer = typename Backend::runtime_type::buffer;
+    const auto copy = std::make_shared<buffer>(detail::access::runtime(on).make_buffer(bytes));
+    if (bytes > 0) detail::access::runtime(on).upload(copy->data(), values.data(), bytes);
+    policy_.table = {reinterpret_cast<const value_type*>(copy->data()),
+                     static_cast<index_t>(values.size())};
+    owner_ = copy;
+  }
+
+ private:
+  friend detail::access;
+  Policy policy_;
+  std::shared_ptr<const void> owner_;
+};
+
+template <class Backend, class Values, class Policy>
+with_table(Backend&, const Values&, const Policy&) -> with_table<Policy, typename Backend::space>;
+
+namespace detail {
+
+template <class Policy, class Space>
+Space table_space(const with_table<Policy, Space>* part);
+void table_space(const void* part);
+
+template <class Part>
+using table_space_of = decltype(table_space(static_cast<const Part*>(nullptr)));
+
+/// A part is a policy, or a `with_table` of one.
+template <class Part>
+const auto& unwrap(const Part& part) {
+  if constexpr (std::is_void_v<table_space_of<Part>>) {
+    return part;
+  } else {
+    return access::policy(part);
+  }
+}
+
+template <class Part>
+using policy_of = std::remove_cvref_t<decltype(unwrap(std::declval<const Part&>()))>;
+
+template <class Part>
+void validate(const Part& part) {
+  using policy = policy_of<Part>;
+  if constexpr (requires(const policy& given) { given.validate(); }) {
+    unwrap(part).validate();
+  } else {
+    static_assert(
+        !requires(policy & given) { given.validate(); } &&
+            !requires { requires function_pointer<decltype(&policy::validate)>; },
+        "calibrant: a policy's `validate` must be const, and take no argument");
+  }
+}
+
+}  // namespace detail
+
+/// For the `validate` of a policy that holds another, and passes it no column and no note.
+template <class Policy>
+void validate_inner(const Policy& policy) {
+  static_assert(detail::reads_of<Policy>::size + detail::reports_of<Policy>::size == 0,
+                "calibrant: a policy inside another cannot have `reads` or `reports`");
+  detail::validate(policy);
+}
+
+}  // namespace calibrant

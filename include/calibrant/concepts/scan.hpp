@@ -1,0 +1,33 @@
+// Estimators that carry a value along each row, from its last token to its first. The carry starts
+// as
+//   double after_row(row columns...)       with `using row_reads = columns<...>`, or else 0
+// A masked token hands it on unchanged, and one that is `column::terminated` or `truncated` takes
+// 0. A missing token reward arrives as 0. A `note::output` is the advantage plus what is left in
+// it. Law: a step depends on its token alone. Rows are cut, and their steps are taken in any order.
+#pragma once
+
+#include <calibrant/concepts/policy.hpp>
+
+namespace calibrant {
+
+/// The token's advantage is add + keep · carry, and that is the next carry. `keep` is from 0 to 1.
+struct scan_step {
+  double add;
+  double keep;
+};
+
+/// For a policy with one `double scan_discount()` from 0 to 1, which is faster. The token's
+/// advantage is value + carry, and the next carry is add + discount · carry.
+struct discounted_step {
+  double value;
+  double add;
+};
+
+/// `scan_step scan_back(Real reward, Real... columns)`, or the same with a `discounted_step`.
+template <class Policy>
+concept backward_scan = std::is_trivially_copyable_v<Policy> &&
+    std::same_as<detail::result_of<detail::member::scan_back, Policy, float, detail::list<float>>,
+                 std::conditional_t<detail::gives<Policy, detail::member::scan_discount, double>,
+                                    discounted_step, scan_step>>;
+
+}  // namespace calibrant

@@ -1,0 +1,36 @@
+// Policies that see a summary of their group, or of the whole batch on all ranks.
+//
+// A group arrives as a `reward_group` or an `interval_group`, unless the policy has
+//   Summary group_terms(value, columns...)
+// Then it is the merge of its rollouts' terms. The rows of an episode count once, and must agree.
+//
+// A calibrator, finisher or estimator that has
+//   Plan batch_plan(const Summary& batch, notes...)      with `using plan_reports = notes<...>`
+// gets that plan before its columns. The batch's Summary is the `moments` of the signal, or merges
+//   Summary batch_terms(value, columns...)       for each rollout, in a calibrator
+//   Summary batch_terms(const Group& group)      for each group, in an estimator
+// For tokens, `Scan batch_scan()` makes it the moments of that backward scan's outputs.
+//
+// Laws: a Summary is trivially copyable, starts empty, and has `void merge(const Summary&)`, whose
+// result does not depend on the order. Nor does anything else depend on the order of the rollouts.
+#pragma once
+
+#include <calibrant/concepts/policy.hpp>
+
+namespace calibrant {
+
+/// `bool keep(const reward_group& rewards, columns...)`. The group may be empty. It is asked for
+/// each rollout, so with columns it may keep part of a group.
+template <class Policy>
+concept group_filter =
+    detail::gives_somehow<Policy, detail::member::keep, bool,
+                          detail::list<detail::group_summary_of<Policy, double>>>;
+
+/// `double advantage(double reward, const reward_group& rewards, columns...)`: finite. The group
+/// includes `reward`.
+template <class Policy>
+concept group_estimator = detail::gives_somehow<
+    Policy, detail::member::advantage, double,
+    detail::with_plan<Policy, double, detail::group_summary_of<Policy, double>>>;
+
+}  // namespace calibrant

@@ -1,0 +1,71 @@
+// What the stages that policies become have in common.
+#pragma once
+
+#include <calibrant/core/concepts.hpp>
+#include <calibrant/detail/stages/signals.hpp>
+
+namespace calibrant::detail {
+
+template <class... Notes>
+join<list_if<Notes::kind == note_kind::output, typename Notes::column>...> outputs_in(
+    list<Notes...>);
+
+template <class... Names>
+constexpr bool reads_episodes(list<Names...> /*names*/) {
+  return ((Names::how == reading::episode_total) || ...);
+}
+
+template <class Policy>
+concept sees_missing = Policy::sees_missing;
+
+template <class Part>
+struct policy_stage {
+  using policy_type = policy_of<Part>;
+  using reads = join<reads_of<policy_type>, row_reads_of<policy_type>>;
+  using writes = decltype(outputs_in(reports_of<policy_type>{}));
+
+  static constexpr stage_traits as(role own, signal_kind takes, signal_kind gives) {
+    return {own, takes, gives, reads_episodes(reads{})};
+  }
+
+  Part part;
+
+  /// The policy, once it has accepted this call.
+  template <class Context>
+  const policy_type& policy_in(const Context& work) const {
+    static_assert(contains<table_space_of<Part>, list<void, typename Context::space>>,
+                  "calibrant: a fitted stage was made for another back end's memory space");
+    if constexpr (requires(const policy_type& given) { given.check_batch(work.data); }) {
+      unwrap(part).check_batch(work.data);
+    } else {
+      static_assert(
+          !requires(policy_type & given) { given.check_batch(work.data); } &&
+              !requires { requires function_pointer<decltype(&policy_type::check_batch)>; },
+          "calibrant: a policy's `check_batch` must be const, and take any batch");
+    }
+    return unwrap(part);
+  }
+};
+
+template <class... Names>
+constexpr bool has_all([[maybe_unused]] const auto& work, list<Names...> /*names*/) {
+  return (work.template given<Names>() && ...);
+}
+
+template <note_kind Kind, class Real>
+CALIBRANT_INLINE note_argument<Kind, Real> unset_note() {
+  if constexpr (Kind == note_kind::mean || Kind == note_kind::output) return math::missing<Real>();
+  return {};
+}
+
+/// A rollout column as Name reads it, or null if the batch lacks it.
+template <class Name>
+const double* row_column(auto& work) {
+  const double* const values = rollout_column<Name>(work);
+  if constexpr (Name::how == reading::episode_total) {
+    if (values != nullptr) return episode_totals(work, values);
+  }
+  return values;
+}
+
+}  // namespace calibrant::detail

@@ -1,0 +1,113 @@
+// The stages that reduce a row's tokens or turns to one reward.
+#pragma once
+
+#include <calibrant/detail/stages/rollout_stages.hpp>
+#include <calibrant/detail/stages/token_call.hpp>
+
+namespace calibrant::detail {
+
+/// Its last sums are a count and the policy's Count terms.
+template <class Call, class Real, int Count, bool IsSource>
+struct terms_body : Call, token_body<Real, double, 0> {
+  static constexpr int sum_count = 1 + Count;
+
+  template <class At, class Inputs, class Sink>
+  CALIBRANT_INLINE Real apply(Real reward, const Inputs& inputs, Sink& sink) const {
+    const bool given = IsSource || !math::is_missing(reward);
+    summands<Count> terms;
+    if constexpr (IsSource) {
+      terms = this->template evaluate<At>(inputs, sink, true, Real{1});
+    } else {
+      terms = this->template evaluate<At>(inputs, sink, given, Real{1}, reward);
+    }
+    sink.count(At::sum, given);
+    unroll<Count>([&](int i) { sink.add(At::sum + 1 + i, math::select(given, terms[i], 0.0)); });
+    return reward;
+  }
+};
+
+template <int Count, bool IsSource>
+struct terms_of {
+  template <class Call, class Real>
+  using body = terms_body<Call, Real, Count, IsSource>;
+};
+
+template <class... Names>
+std::conditional_t<(std::is_same_v<typename Names::extent, per_reference_token> || ...),
+                   per_reference_token, per_token>
+    axis_of(list<Names...>);
+
+template <class Part>
+struct row_source_stage : policy_stage<Part> {
+  static constexpr stage_traits traits =
+      policy_stage<Part>::as(role::source, signal_kind::none, signal_kind::rollouts);
+
+  by_rollout<double> run(auto& work, no_signal /*start*/) const {
+    using policy = policy_of<Part>;
+    using axis = decltype(axis_of(reads_of<policy>{}));
+    constexpr int count = summand_count<result_of<member::row_terms, policy, float>>;
+    const policy& source = this->policy_in(work);
+    const auto terms = bind_tokens<terms_of<count, true>::template body, member::row_terms, axis>(
+        work, source, no_plan);
+    const auto* const totals =
+        row_totals<count>(work, map_tokens<axis>(work, then(no_tokens(work), terms)));
+    return {apply_policy<member::row_reward, true>(work, source, totals,
+                                                   [&] { return reward_checks::of_source(work); })};
+  }
+};
+
+template <int Count>
+by_rollout<double> finish_rows(auto& work, const auto& policy, const row_total<Count>* totals) {
+  return {apply_policy<member::row_reward, false>(
+      work, policy, totals, [&] { return reward_checks::of(work, "the reduced reward"); })};
+}
+
+template <class Part>
+struct token_reducer_stage : policy_stage<Part> {
+  static constexpr stage_traits traits =
+      policy_stage<Part>::as(role::calibrator, signal_kind::tokens, signal_kind::rollouts);
+
+  by_rollout<double> run(auto& work, const auto& rewards) const {
+    constexpr int count =
+        summand_count<result_of<member::reward_terms, policy_of<Part>, float, list<float>>>;
+    const auto& policy = this->policy_in(work);
+    const auto tokens = as_tokens(work, rewards);
+    const auto terms = bind_tokens<terms_of<count, false>::template body, member::reward_terms>(
+        work, policy, no_plan);
+    return finish_rows(work, policy,
+                       row_totals<count>(work, map_tokens(work, then(tokens, terms))));
+  }
+};
+
+template <class Call, int Count>
+struct total_turn_terms {
+  by_turn rewards;
+  Call call;
+
+  CALIBRANT_HOST_DEVICE row_total<Count> operator()(index_t row) const {
+    row_total<Count> total;
+    for (site at = rewards.slots.start_of(row); at.turn < at.of.end; ++at.turn, ++at.slot) {
+      if (!is_present(rewards.values[at.slot])) continue;
+      total.count += 1;
+      total.sums.merge(call(at, rewards.values[at.slot]));
+    }
+    return total;
+  }
+};
+
+template <class Part>
+struct turn_reducer_stage : policy_stage<Part> {
+  static constexpr stage_traits traits =
+      policy_stage<Part>::as(role::calibrator, signal_kind::turns, signal_kind::rollouts);
+
+  by_rollout<double> run(auto& work, const by_turn& rewards) const {
+    constexpr int count =
+        summand_count<result_of<member::turn_terms, policy_of<Part>, double, list<double>>>;
+    const auto& policy = this->policy_in(work);
+    auto call = bind<member::turn_terms, scope::turn>(work, policy);
+    return finish_rows(work, policy,
+                       map_rollouts(work, total_turn_terms<decltype(call), count>{rewards, call}));
+  }
+};
+
+}  // namespace calibrant::detail

@@ -1,0 +1,180 @@
+// The stage that scans each row backwards.
+#pragma once
+
+#include <calibrant/detail/engine/scan.hpp>
+#include <calibrant/detail/stages/rollout_call.hpp>
+#include <calibrant/detail/stages/token_call.hpp>
+
+namespace calibrant::detail {
+
+using episode_ends =
+    columns<column::if_given<column::terminated>, column::if_given<column::truncated>>;
+
+struct row_start {
+  double carry = 0;
+  /// 0 for a rollout that was dropped, or whose reward is missing: it gets no advantage.
+  double weight = 1;
+};
+
+/// Call is `unfit` for a policy with no `after_row`.
+template <class Call>
+struct start_row {
+  Call call;
+  rollout_reader kept;
+  rollout_reader paid;
+
+  CALIBRANT_HOST_DEVICE row_start operator()(index_t row) const {
+    if (is_dropped(kept, row) || is_dropped(paid, row)) return {0, 0};
+    if constexpr (fits<Call>) return {call(site_of(row)), 1};
+    return {};
+  }
+  CALIBRANT_HOST_DEVICE static bool is_dropped(rollout_reader marks, index_t row) {
+    return marks.values != nullptr && !is_present(marks.values[row]);
+  }
+};
+
+/// If it Measures, it sums 1, its output and that squared.
+template <class Call, class Real, bool Measures>
+struct basic_scan_body
+    : Call,
+      token_body<Real, std::conditional_t<Measures, double, Real>, 1 + Call::further_outputs> {
+  static constexpr int terminated = position_in<name_of<column::terminated>, typename Call::reads>;
+  static constexpr int truncated = position_in<name_of<column::truncated>, typename Call::reads>;
+  static constexpr bool restarts = terminated >= 0 || truncated >= 0;
+  static constexpr bool varies = !gives<decltype(Call::policy), member::scan_discount, double>;
+  static constexpr bool observes_output = Measures;
+  static constexpr int rule_count = Call::rule_count + (varies ? 1 : 0);
+  static constexpr int sum_count = Call::sum_count + (Measures ? 3 : 0);
+
+  const row_start* starts = nullptr;
+  row_start start{};
+
+  CALIBRANT_INLINE void enter(index_t row) {
+    Call::enter(row);
+    start = starts[row];
+  }
+  [[nodiscard]] CALIBRANT_INLINE double last_carry() const { return start.carry; }
+  [[nodiscard]] CALIBRANT_INLINE double decay() const {
+    if constexpr (!varies) return this->policy.scan_discount();
+    return 1;
+  }
+
+  template <class At, class Inputs, class Sink>
+  CALIBRANT_INLINE Real apply(Real reward, const Inputs& inputs, Sink& sink) const {
+    auto step = this->template evaluate<At>(inputs, sink, true, Real{1}, math::value_or(reward, 0));
+    if constexpr (restarts) {
+      sink.restart(
+          math::either(inputs[At::input + (terminated >= 0 ? terminated : truncated)] != 0,
+                       inputs[At::input + (truncated >= 0 ? truncated : terminated)] != 0));
+    }
+    sink.pass_left(start.weight * step.add);
+    if constexpr (varies) {
+      sink.flag_rule(At::rule + Call::rule_count, !math::both(step.keep >= 0, step.keep <= 1));
+      sink.scale_carry(step.keep);
+      sink.write(0, start.weight * step.add);
+    } else {
+      sink.write(0, start.weight * step.value);
+    }
+    if constexpr (Measures) sink.count(Call::sum_count, start.weight != 0);
+    return reward;
+  }
+
+  template <class Sink>
+  CALIBRANT_INLINE static void observe(double value, Sink& sink) {
+    sink.add(Call::sum_count + 1, value);
+    sink.add(Call::sum_count + 2, value * value);
+  }
+
+  void describe_rules(check_text* rules) const {
+    Call::describe_rules(rules);
+    if (varies) rules[Call::rule_count] = {"the scan", "gave a `keep` that is not from 0 to 1"};
+  }
+};
+
+template <class Call, class Real>
+using scan_body = basic_scan_body<Call, Real, false>;
+template <class Call, class Real>
+using measuring_body = basic_scan_body<Call, Real, true>;
+
+template <template <class, class> class Body, class Policy>
+auto bind_scan(auto& work, const Policy& policy) {
+  auto bound = bind_tokens<Body, member::scan_back, per_token, episode_ends>(work, policy, no_plan);
+  check_setting("scan_discount", bound.body.decay(), accepts::probability);
+  const auto start = [&]<class Call>(const Call& call) {
+    return map_rollouts(work, start_row<Call>{call, {work.kept}, {work.paid}});
+  };
+  if constexpr (gives<Policy, member::after_row, double>) {
+    bound.body.starts = start(bind<member::after_row>(work, policy));
+  } else {
+    bound.body.starts = start(unfit{});
+  }
+  return bound;
+}
+
+template <class Real, class... Outputs>
+array<token_stream<Real>, 1 + sizeof...(Outputs)> output_streams_of(
+    [[maybe_unused]] const auto& work, token_stream<Real> first, list<Outputs...> /*further*/) {
+  return {{first, work.template optional_stream<Outputs>()...}};
+}
+
+template <class Part>
+struct scan_stage : policy_stage<Part> {
+  using reads = join<typename policy_stage<Part>::reads, episode_ends>;
+  static constexpr stage_traits traits =
+      policy_stage<Part>::as(role::estimator, signal_kind::tokens, signal_kind::tokens);
+
+  auto run(auto& work, const auto& rewards) const {
+    const auto& policy = this->policy_in(work);
+    const auto tokens = as_tokens(work, rewards);
+    const auto job = then(tokens, bind_scan<scan_body>(work, policy));
+    const auto buffer = work.token_buffer();
+    scan_tokens(work, job, output_streams_of(work, buffer, typename scan_stage::writes{}));
+    return stored_in(buffer);
+  }
+};
+
+template <int Sums>
+struct load_scan_moments {
+  token_sums<Sums> sums;
+
+  CALIBRANT_HOST_DEVICE moments operator()(index_t /*list*/, index_t part) const {
+    const double* const own = sums.records + Sums * (part + 1) - 3;
+    const double mean = own[1] / math::max(own[0], 1.0);
+    return {own[0], mean, math::max(own[2] - mean * own[1], 0.0)};
+  }
+};
+
+/// The moments of a scan's outputs, which are not written.
+const moments* scan_moments(auto& work, const auto& signal, const auto& policy) {
+  validate(policy);
+  const auto job = then(silenced(signal), bind_scan<measuring_body>(work, policy));
+  const auto sums = scan_tokens(work, job, {});
+  return work.merged(sums.tasks, load_scan_moments<decltype(job.body)::sum_count>{sums});
+}
+
+template <class Name, class Ends>
+struct shift_left;
+template <class Name, class... End>
+struct shift_left<Name, list<End...>> {
+  using reads = list<Name>;
+  using row_reads = list<optional_read<End>...>;
+
+  CALIBRANT_HOST_DEVICE static double scan_discount() { return 0; }
+  CALIBRANT_HOST_DEVICE static double after_row(double end = 0) { return math::value_or(end, 0); }
+  template <class Real>
+  CALIBRANT_INLINE static discounted_step scan_back(Real /*reward*/, Real value) {
+    return {0, math::value_or(value, 0)};
+  }
+};
+
+template <class Name, class Context>
+token_stream<typename Context::real> next_tokens(Context& work) {
+  const auto job =
+      then(no_tokens(work),
+           bind_scan<scan_body>(work, shift_left<typename Name::stored, typename Name::ends>{}));
+  const auto shifted = work.token_scratch();
+  scan_tokens(work, job, {{shifted}});
+  return shifted;
+}
+
+}  // namespace calibrant::detail

@@ -1,0 +1,169 @@
+// Runs stages one after another: a whole pipeline, or one inside a combinator.
+#pragma once
+
+#include <calibrant/detail/stages/roles.hpp>
+
+namespace calibrant {
+
+template <class... Parts>
+class pipeline;
+
+namespace detail {
+
+/// The source of a sequence that names none. Its stage picks the function.
+template <class Reads>
+struct given_columns {
+  using reads = Reads;
+  reward_range range{};
+
+  CALIBRANT_HOST_DEVICE static double reward(double given) { return given; }
+  CALIBRANT_HOST_DEVICE static double turn_reward(double given) { return given; }
+  CALIBRANT_HOST_DEVICE static interval bounds(double lower, double upper) {
+    return {lower, upper};
+  }
+  template <class Real>
+  CALIBRANT_INLINE static Real token_reward(Real given) {
+    return given;
+  }
+};
+
+struct no_stage {
+  using reads = list<>;
+
+  static auto run(auto& /*work*/, const auto& signal) { return signal; }
+};
+
+template <signal_kind Kind>
+using implied_source =
+    type_at<static_cast<int>(Kind) + 1,
+            token_source_stage<given_columns<columns<column::token_rewards>>>, no_stage,
+            rollout_source_stage<given_columns<columns<column::reward>>>,
+            interval_source_stage<given_columns<columns<column::lower, column::upper>>>,
+            turn_source_stage<given_columns<columns<column::turn_rewards>>>>;
+
+/// A filter anywhere inside a stage drops its rollouts from the whole call.
+template <class Stage>
+inline constexpr bool filters = contains<name_of<output::kept>, typename Stage::writes>;
+
+/// A label is the whole reward, so a `term` of a sum gets none. Only the `outermost` writes
+/// `output::reward` and the bounds.
+enum class nesting { outermost, base, term };
+
+template <class... Stages>
+struct stage_sequence {
+  static constexpr stage_traits each[] = {Stages::traits..., {role::finisher, {}, {}}};
+  static constexpr composition whole = compose({Stages::traits...});
+  using source = implied_source<each[0].takes>;
+  using reads = join<typename source::reads, typename Stages::reads...,
+                     list_if<whole.makes_intervals, name_of<column::if_given<column::label>>>>;
+  using writes = join<list<>, typename Stages::writes...>;
+
+  tuple<Stages...> stages;
+
+  /// Returns the last signal. In a base, the filter `before_estimator` runs there.
+  template <nesting Nesting, class Extra = no_stage>
+  auto run(auto& work, const Extra& before_estimator = {}) const {
+    const bool owned = work.owns_output;
+    work.owns_output = owned && Nesting == nesting::outermost;
+    const auto last =
+        resume<Nesting, 0, false>(work, source{}.run(work, no_signal{}), before_estimator);
+    work.owns_output = owned;
+    return last;
+  }
+
+ private:
+  /// Done stages have given `signal`.
+  template <nesting Nesting, int Done, bool Filtered, class Context, class Signal, class Extra>
+  auto resume(Context& work, Signal signal, const Extra& extra) const {
+    constexpr stage_traits next = each[Done];
+    constexpr bool is_new = Done == 0 || each[Done > 0 ? Done - 1 : 0].part != role::filter;
+    constexpr bool widens = next.part == role::calibrator &&
+                            given_by(next, signal_kind::intervals) == signal_kind::intervals;
+    if constexpr (kind_of<Signal> == signal_kind::intervals && is_new && !widens &&
+                  Nesting != nesting::term) {
+      signal.values = label_intervals(work, signal.values, signal.range);
+      if constexpr (Filtered) signal = weigh(work, signal, work.kept);
+      if constexpr (Nesting == nesting::outermost) store_bounds(work, signal.values);
+    }
+    if constexpr (Nesting == nesting::outermost && Done == whole.reward_stages) {
+      store_rollouts<name_of<output::reward>>(work, signal.values);
+    }
+
+    if constexpr (Done == sizeof...(Stages)) {
+      return signal;
+    } else if constexpr (next.part == role::filter && has_base<Done + 1>) {
+      // It judges the rewards that the base's estimator compares.
+      return resume<Nesting, Done + 2, true>(
+          work, get<Done + 1>(stages).run(work, signal, get<Done>(stages)), extra);
+    } else {
+      constexpr bool filtered = Filtered || filters<type_at<Done, Stages...>>;
+      const auto given = run_stage<Nesting, Done>(work, signal, extra);
+      if constexpr (filtered && next.part == role::estimator && next.gives != signal_kind::tokens &&
+                    !has_base<Done>) {
+        return resume<Nesting, Done + 1, true>(work, weigh(work, given, work.kept, 0), extra);
+      } else if constexpr (filtered && next.part < role::estimator &&
+                           (next.part == role::source || filters<type_at<Done, Stages...>>)) {
+        return resume<Nesting, Done + 1, true>(work, weigh(work, given, work.kept), extra);
+      } else {
+        return resume<Nesting, Done + 1, filtered>(work, given, extra);
+      }
+    }
+  }
+
+  template <nesting Nesting, int Position>
+  auto run_stage(auto& work, const auto& signal, const auto& extra) const {
+    if constexpr (each[Position].takes == signal_kind::none &&
+                  !std::is_same_v<decltype(signal), const no_signal&>) {
+      return run_stage<Nesting, Position>(work, no_signal{}, extra);
+    } else if constexpr (Nesting == nesting::base && each[Position].part == role::estimator) {
+      const auto judged = extra.run(work, signal);
+      return get<Position>(stages).run(work, weigh(work, judged, work.kept));
+    } else {
+      return get<Position>(stages).run(work, signal);
+    }
+  }
+
+  template <int Position>
+  static constexpr bool has_base =
+      each[Position].part == role::estimator&& each[Position].also == also_takes::any_signal;
+
+  template <class Context>
+  static void store_bounds(Context& work, const interval* values) {
+    each_type(columns<output::lower, output::upper>{}, [&]<class Name, int Point>() {
+      if constexpr (Context::template wants<Name>)
+        store_rollouts<Name>(work, map_rollouts(work, pick_point{values, interval_point{Point}}));
+    });
+  }
+};
+
+template <class... First, class... Second>
+stage_sequence<First..., Second...> operator+(const stage_sequence<First...>& first,
+                                              const stage_sequence<Second...>& second) {
+  return {concatenate(first.stages, second.stages)};
+}
+
+/// Checks the part's settings.
+template <class Part>
+auto sequence_of(const Part& part) {
+  validate(part);
+  return stage_sequence<decltype(as_stage(part))>{{{as_stage(part)}}};
+}
+
+template <class... Parts>
+auto sequence_of(const pipeline<Parts...>& stages) {
+  return access::sequence(stages);
+}
+
+template <class... Parts>
+using sequence_for = decltype((sequence_of(std::declval<const Parts&>()) + ...));
+
+/// For a combinator's source.
+template <class Sequence>
+constexpr bool require_source() {
+  static_assert(!Sequence::whole.estimates,
+                "calibrant: a pipeline that serves as a source has no estimator");
+  return require_sound<Sequence::whole.fault>() && !Sequence::whole.estimates;
+}
+
+}  // namespace detail
+}  // namespace calibrant

@@ -1,0 +1,86 @@
+// What a pipeline's call needs, and how its last signal reaches the outputs.
+#pragma once
+
+#include <calibrant/detail/stages/sequence.hpp>
+
+namespace calibrant::detail {
+
+namespace of_rollouts {
+CALIBRANT_DETAIL_OUTPUT(advantages, per_rollout);
+}  // namespace of_rollouts
+namespace of_tokens {
+CALIBRANT_DETAIL_OUTPUT(advantages, per_token);
+}  // namespace of_tokens
+namespace of_turns {
+CALIBRANT_DETAIL_OUTPUT(advantages, per_turn);
+}  // namespace of_turns
+
+template <signal_kind Kind>
+using main_output =
+    std::conditional_t<Kind == signal_kind::tokens, name_of<of_tokens::advantages>,
+                       std::conditional_t<Kind == signal_kind::turns, name_of<of_turns::advantages>,
+                                          name_of<of_rollouts::advantages>>>;
+
+template <class Sequence>
+using outputs_of = join<typename Sequence::writes,
+                        list_if<Sequence::whole.reward_stages >= 0, name_of<output::reward>>,
+                        std::conditional_t<Sequence::whole.makes_intervals,
+                                           columns<output::lower, output::upper>, list<>>>;
+
+template <class... Names>
+join<list_if<!Names::optional, typename Names::stored>...> required_in(list<Names...>);
+
+template <class Batch, bool NeedsGroups, class Reads, class Writes, class... Outputs>
+constexpr bool require_arguments() {
+  constexpr bool grouped = !NeedsGroups || !std::is_same_v<typename Batch::group_space, ungrouped>;
+  static_assert(grouped, "calibrant: this pipeline needs groups; give the batch a group_index");
+  return grouped &&
+         require_all<typename Batch::inputs_type::names>(decltype(required_in(Reads{})){}) &&
+         require_all<Writes>(list<typename Outputs::name...>{});
+}
+
+template <class Real>
+struct store_turns {
+  by_turn signal;
+  token_stream<Real> output;
+  check fits;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
+    for (site at = signal.slots.start_of(row); at.turn < at.of.end; ++at.turn, ++at.slot) {
+      const auto stored = output.at(at.of, at.turn) =
+          static_cast<Real>(math::value_or(signal.values[at.slot], 0));
+      if (!math::is_finite(stored)) fits.report(row, at.turn);
+    }
+  }
+};
+
+struct kept_flag {
+  const double* kept;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    return math::value_or(kept[row], 0);
+  }
+};
+
+template <bool MayBeMissing, class Context, class Signal>
+void store(Context& work, const Signal& signal) {
+  using real = real_of<Context>;
+  if constexpr (kind_of<Signal> == signal_kind::turns) {
+    work.for_each(work.rollouts(),
+                  store_turns<real>{signal, as_stream(work.main_output()),
+                                    add_turn_check(work, signal.slots, "advantages",
+                                                   "overflows the output's type")},
+                  4 * signal.slots.layout.tokens_per(work.rollouts()));
+  } else if constexpr (kind_of<Signal> != signal_kind::tokens) {
+    store_rollouts<name_of<of_rollouts::advantages>>(work, midpoints(work, signal));
+  } else if constexpr (!std::is_same_v<Signal, with_inputs<real, stored_step>>) {
+    // What the outermost sequence has stored lies in the output already.
+    map_tokens(work, then(signal, store_step<real, MayBeMissing>{}),
+               {{as_stream(work.main_output())}});
+  }
+  if constexpr (Context::template wants<name_of<output::kept>>) {
+    store_rollouts<name_of<output::kept>, false>(work, map_rollouts(work, kept_flag{work.kept}));
+  }
+}
+
+}  // namespace calibrant::detail

@@ -1,0 +1,199 @@
+// A policy's function for a token, bound to its columns and its notes: the base of a chain's step.
+#pragma once
+
+#include <calibrant/detail/stages/policy_stage.hpp>
+
+namespace calibrant::detail {
+
+template <class... Notes>
+constexpr int count_notes(list<Notes...> /*notes*/, note_kind first, note_kind last, int end) {
+  const note_kind kinds[] = {Notes::kind..., first};
+  int count = 0;
+  for (int i = 0; i < end; ++i) count += kinds[i] >= first && kinds[i] <= last ? 1 : 0;
+  return count;
+}
+
+/// Among the first End notes.
+template <class Notes, note_kind Kind, int End = Notes::size>
+inline constexpr int notes_like = Kind <= note_kind::ratio
+                                      ? count_notes(Notes{}, note_kind::mean, note_kind::ratio, End)
+                                      : count_notes(Notes{}, Kind, Kind, End);
+
+template <class Name>
+using stream_name = std::conditional_t<Name::how == reading::next, Name, typename Name::stored>;
+
+/// Streams are the token columns that the batch has. Any other is a constant NaN, which folds away.
+template <class Member, class Policy, class Real, class Streams, class Plan>
+struct token_call : token_step {
+  using reads = Streams;
+  using names = typename Member::template columns<Policy>;
+  using notes = typename Member::template notes<Policy>;
+  static constexpr int rule_count = notes_like<notes, note_kind::refusal>;
+  static constexpr int sum_count = 2 * notes_like<notes, note_kind::mean>;
+  static constexpr int further_outputs = notes_like<notes, note_kind::output>;
+  static constexpr bool takes_missing = sees_missing<Policy>;
+
+  Policy policy;
+  const Plan* planned;
+  Plan plan{};
+  array<row_value<Real>, names::size> row_values{};
+
+  CALIBRANT_INLINE void enter(index_t row) {
+    if constexpr (fits<Plan>) plan = *planned;
+    unroll<names::size>([&](int i) { row_values[i].enter(row); });
+  }
+
+  /// Where the signal is not `present`, the columns may hold anything. Further outputs are scaled.
+  template <class At, class Inputs, class Sink, class... Leading>
+  CALIBRANT_INLINE auto evaluate(const Inputs& inputs, Sink& sink, bool present, Real scale,
+                                 Leading... leading) const {
+    using n = indices<notes::size>;
+    if constexpr (fits<Plan>) {
+      return invoke<At>(inputs, sink, present, scale, names{}, indices<names::size>{}, notes{}, n{},
+                        leading..., plan);
+    } else {
+      return invoke<At>(inputs, sink, present, scale, names{}, indices<names::size>{}, notes{}, n{},
+                        leading...);
+    }
+  }
+
+  void describe_rules([[maybe_unused]] check_text* rules) const {
+    each_type(notes{}, [&]<class Note, int>() {
+      if (Note::kind == note_kind::refusal) *rules++ = {Note::name, Note::complaint};
+    });
+  }
+
+  void add_diagnostics(auto& work, const auto& sums, int first) const {
+    each_type(notes{}, [&]<class Note, int N>() {
+      static_assert(Note::kind != note_kind::ratio && Note::kind != note_kind::group_share,
+                    "calibrant: one of this policy's `reports` has no meaning for its shape");
+      const int at = first + 2 * notes_like<notes, note_kind::mean, N>;
+      if (Note::kind <= note_kind::ratio && has_all(work, typename Note::needs{}))
+        work.add_diagnostic(Note::name, sums.terms(at, at + 1));
+    });
+  }
+
+ private:
+  template <class At, class Inputs, class Sink, class... Names, int... C, class... Notes, int... N,
+            class... Leading>
+  CALIBRANT_INLINE auto invoke(const Inputs& inputs, Sink& sink, bool present,
+                               [[maybe_unused]] Real scale, list<Names...>, index_list<C...>,
+                               list<Notes...>, index_list<N...>, Leading... leading) const {
+    // Not const: GCC 12 keeps a const struct in memory, and then cannot vectorise.
+    tuple<note_argument<Notes::kind, Real>...> noted{{unset_note<Notes::kind, Real>()}...};
+    auto result = Member::call(policy, Leading(leading)..., argument<At, Names, C>(inputs)...,
+                               get<N>(noted)...);
+    check_streams<At>(inputs, sink, present, noted, Streams{});
+    [[maybe_unused]] bool counted = present;
+    if constexpr (std::is_same_v<Member, member::token_reward>) counted = !math::is_missing(result);
+    (keep<At, Notes::kind, N>(sink, get<N>(noted),
+                              Notes::kind == note_kind::refusal ? present : counted, scale),
+     ...);
+    return result;
+  }
+
+  template <class At, class Name, int C, class Inputs>
+  CALIBRANT_INLINE Real argument([[maybe_unused]] const Inputs& inputs) const {
+    if constexpr (contains<stream_name<Name>, Streams>)
+      return inputs[At::input + position_in<stream_name<Name>, Streams>];
+    return is_per_rollout<Name> ? row_values[C].value : math::missing<Real>();
+  }
+
+  template <class At, class Inputs, class Sink, class Noted, class... Names>
+  CALIBRANT_INLINE static void check_streams([[maybe_unused]] const Inputs& inputs,
+                                             [[maybe_unused]] Sink& sink,
+                                             [[maybe_unused]] bool present,
+                                             [[maybe_unused]] const Noted& noted,
+                                             list<Names...> /*streams*/) {
+    (sink.flag_input(At::input + position_in<Names, Streams>,
+                     math::both(is_checked<Names>(present, noted),
+                                rejects<Names>(inputs[At::input + position_in<Names, Streams>]))),
+     ...);
+  }
+
+  template <class Name, class Noted>
+  CALIBRANT_INLINE static bool is_checked(bool present, [[maybe_unused]] const Noted& noted) {
+    constexpr int at = position_in<note_type<note_kind::only_where, Name>, notes>;
+    if constexpr (at >= 0) return math::both(present, get<at>(noted));
+    return Name::how != reading::next && present;
+  }
+
+  template <class At, note_kind Kind, int N, class Sink, class Value>
+  CALIBRANT_INLINE static void keep([[maybe_unused]] Sink& sink, [[maybe_unused]] Value value,
+                                    [[maybe_unused]] bool counted, [[maybe_unused]] Real scale) {
+    [[maybe_unused]] constexpr int at = notes_like<notes, Kind, N>;
+    if constexpr (Kind == note_kind::refusal) {
+      sink.flag_rule(At::rule + at, math::both(counted, value));
+    } else if constexpr (Kind == note_kind::output) {
+      sink.write(1 + at, scale * value);
+    } else if constexpr (Kind == note_kind::mean && At::observes) {
+      observe(sink, At::sum + 2 * at, value, math::both(counted, !math::is_missing(value)));
+    } else if constexpr (Kind == note_kind::share && At::observes) {
+      observe(sink, At::sum + 2 * at, value, counted);
+    }
+  }
+
+ public:
+  /// Adds a number or a bool to the diagnostic whose two sums start `at`.
+  template <class Sink, class Value>
+  CALIBRANT_INLINE static void observe(Sink& sink, int at, Value value, bool counted) {
+    if constexpr (std::is_same_v<Value, bool>) {
+      sink.count(at, math::both(counted, value));
+    } else {
+      sink.add(at, math::select(counted, value, Value{0}));
+    }
+    sink.count(at + 1, counted);
+  }
+};
+
+/// Defined in scan_stage.hpp.
+template <class Name, class Context>
+token_stream<typename Context::real> next_tokens(Context& work);
+
+template <class Name, class Context>
+token_stream<const real_of<Context>> stream_of(Context& work) {
+  if constexpr (Name::how == reading::next) {
+    return stored_in(next_tokens<Name>(work)).inputs[0];
+  } else {
+    return as_stream(work.template input<Name>());
+  }
+}
+
+template <class Context, class... Names>
+distinct<join<list_if<is_on_tokens<Names> && Context::template has<Names>, stream_name<Names>>...>>
+    streams_in(list<Names...>);
+
+template <class Step, class Call>
+Step make_step(const Call& call) {
+  if constexpr (requires { typename Step::sum_type; }) {
+    return {call, {}};
+  } else {
+    return {call};
+  }
+}
+
+/// Step<Call, Real> derives from Call and then, perhaps, `token_body`. It Also reads more columns.
+template <template <class, class> class Step, class Member, class Axis = per_token,
+          class Also = list<>, class Context, class Policy, class Plan>
+auto bind_tokens(Context& work, const Policy& policy, const Plan* plan) {
+  using real = real_of<Context>;
+  using names = typename Member::template columns<Policy>;
+  using streams = decltype(streams_in<Context>(join<names, Also>{}));
+  using call = token_call<Member, Policy, real, streams, Plan>;
+  static_assert(
+      call::further_outputs == 0 || contains<Member, list<member::scan_back, member::token_loss>>,
+      "calibrant: of the policies for tokens, only a scan or a loss `reports` an output");
+  with_inputs<real, Step<call, real>> bound{make_step<Step<call, real>>(call{{}, policy, plan}),
+                                            {}};
+  each_type(names{}, [&]<class Name, int C>() {
+    static_assert(
+        is_per_rollout<Name> ||
+            (std::is_same_v<typename Name::extent, Axis> && Name::kind == keyword_kind::values),
+        "calibrant: a policy for tokens reads rollout columns, and columns of those tokens");
+    if constexpr (is_per_rollout<Name>) bound.body.row_values[C].by_row = row_column<Name>(work);
+  });
+  each_type(streams{}, [&]<class Name, int S>() { bound.inputs[S] = stream_of<Name>(work); });
+  return bound;
+}
+
+}  // namespace calibrant::detail

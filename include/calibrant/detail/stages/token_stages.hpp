@@ -1,0 +1,113 @@
+// The stages that map a token. Each appends a step to the signal's chain.
+#pragma once
+
+#include <calibrant/detail/stages/scan_stage.hpp>
+
+namespace calibrant::detail {
+
+template <class Call, class Real>
+struct source_step : Call {
+  static constexpr int sum_count = Call::sum_count + 2;
+
+  template <class At, class Inputs, class Sink>
+  CALIBRANT_INLINE Real apply(Real /*signal*/, const Inputs& inputs, Sink& sink) const {
+    const auto reward = static_cast<Real>(this->template evaluate<At>(inputs, sink, true, Real{1}));
+    if constexpr (At::observes)
+      Call::observe(sink, At::sum + Call::sum_count, math::is_missing(reward), true);
+    return reward;
+  }
+
+  void add_diagnostics(auto& work, const auto& sums, int first) const {
+    work.add_diagnostic("missing_token_rewards",
+                        sums.terms(first + Call::sum_count, first + Call::sum_count + 1));
+    Call::add_diagnostics(work, sums, first);
+  }
+};
+
+template <class Call, class Real>
+struct calibrator_step : Call {
+  static constexpr int rule_count = Call::rule_count + 1;
+
+  template <class At, class Inputs, class Sink>
+  CALIBRANT_INLINE Real apply(Real signal, const Inputs& inputs, Sink& sink) const {
+    const bool given = !math::is_missing(signal);
+    const auto result = static_cast<Real>(
+        this->template evaluate<At>(inputs, sink, Call::takes_missing || given, Real{1}, signal));
+    sink.flag_rule(At::rule + Call::rule_count, math::both(given, math::is_missing(result)));
+    return Call::takes_missing ? result : math::select(given, result, signal);
+  }
+
+  void describe_rules(check_text* rules) const {
+    Call::describe_rules(rules);
+    rules[Call::rule_count] = {"the calibrated value", "is NaN; expected a finite number"};
+  }
+};
+
+template <class Real>
+struct row_step : token_step {
+  row_value<Real> value;
+
+  CALIBRANT_INLINE void enter(index_t row) { value.enter(row); }
+  template <class At, class Inputs, class Sink>
+  CALIBRANT_INLINE Real apply(Real /*signal*/, const Inputs& /*inputs*/, Sink& /*sink*/) const {
+    return value.value;
+  }
+};
+
+/// Every token has its rollout's value, or 1 if those are null.
+template <class Context>
+auto tokens_of(const Context& work, const double* values) {
+  return then(no_tokens(work), row_step<real_of<Context>>{{}, {values, 1}});
+}
+
+template <class Part>
+struct token_source_stage : policy_stage<Part> {
+  static constexpr stage_traits traits =
+      policy_stage<Part>::as(role::source, signal_kind::none, signal_kind::tokens);
+
+  auto run(auto& work, no_signal /*start*/) const {
+    return bind_tokens<source_step, member::token_reward>(work, this->policy_in(work), no_plan);
+  }
+};
+
+template <class Policy>
+concept has_batch_scan = fits<result_of<member::batch_scan, Policy, double>>;
+
+template <class Part, class Member, role Role>
+struct token_calibrator_stage : policy_stage<Part> {
+  using policy = policy_of<Part>;
+  using reads = join<typename policy_stage<Part>::reads,
+                     std::conditional_t<has_batch_scan<policy>, episode_ends, list<>>>;
+  static constexpr stage_traits traits =
+      policy_stage<Part>::as(Role, signal_kind::tokens, signal_kind::tokens);
+
+  auto run(auto& work, const auto& rewards) const {
+    const policy& own = this->policy_in(work);
+    const auto tokens = as_tokens(work, rewards);
+    return then(tokens, bind_tokens<calibrator_step, Member>(work, own, plan(work, own, tokens)));
+  }
+
+  static const auto* plan(auto& work, const policy& own, const auto& tokens) {
+    if constexpr (!fits<plan_of<policy, double>>) {
+      return no_plan;
+    } else if constexpr (has_batch_scan<policy>) {
+      return plan_from(work, own, scan_moments(work, tokens, own.batch_scan()));
+    } else {
+      return plan_from(work, own, token_moments(work, tokens));
+    }
+  }
+};
+
+template <class Part>
+struct broadcast_stage : policy_stage<Part> {
+  static constexpr stage_traits traits =
+      policy_stage<Part>::as(role::finisher, signal_kind::rollouts, signal_kind::tokens);
+
+  auto run(auto& work, const by_rollout<double>& advantages) const {
+    return then(
+        tokens_of(work, advantages.values),
+        bind_tokens<calibrator_step, member::onto_token>(work, this->policy_in(work), no_plan));
+  }
+};
+
+}  // namespace calibrant::detail

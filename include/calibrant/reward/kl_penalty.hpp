@@ -1,0 +1,25 @@
+// Keeps the policy near a reference policy, through the reward.
+#pragma once
+
+#include <calibrant/concepts/token_map.hpp>
+
+namespace calibrant::reward {
+
+/// r_t = −weight · (`column::logprobs` − `ref_policy_logprobs`). Add it to a verifier's with
+/// `reward::sum`. Published (Ziegler et al., arXiv 1909.08593).
+struct kl_penalty {
+  using reads = columns<column::logprobs, column::ref_policy_logprobs>;
+  using reports = notes<note::mean<"kl">>;
+
+  double weight = 0.05;
+
+  void validate() const { check_setting("kl_penalty::weight", weight, accepts::non_negative); }
+
+  template <class Real>
+  CALIBRANT_INLINE Real token_reward(Real policy, Real reference, Real& kl) const {
+    kl = policy - reference;
+    return -static_cast<Real>(weight) * kl;
+  }
+};
+
+}  // namespace calibrant::reward

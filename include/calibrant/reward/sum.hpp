@@ -1,0 +1,201 @@
+// Sources add, with weights. Each may be a pipeline with its own calibrators.
+#pragma once
+
+#include <calibrant/detail/stages/sequence.hpp>
+
+namespace calibrant {
+namespace detail {
+
+template <class Value>
+struct add_values {
+  const Value* first;
+  const Value* second;
+
+  CALIBRANT_HOST_DEVICE Value operator()(index_t row) const {
+    if constexpr (std::is_same_v<Value, interval>) {
+      return {first[row].lower + second[row].lower, first[row].upper + second[row].upper};
+    } else {
+      return first[row] + second[row];
+    }
+  }
+  CALIBRANT_HOST_DEVICE double operator()(const site& at) const {
+    return add_present(first[at.slot], second[at.slot]);
+  }
+
+  template <class Real>
+  CALIBRANT_INLINE static Real add_present(Real one, Real other) {
+    return math::select(math::is_missing(one), other, one + math::value_or(other, 0));
+  }
+};
+
+/// A whole chain as one step, which adds its signal.
+template <class Chain>
+struct add_chain : Chain {
+  template <class At, class Real, class Inputs, class Sink>
+  CALIBRANT_INLINE Real apply(Real signal, const Inputs& inputs, Sink& sink) const {
+    return add_values<double>::add_present(signal,
+                                           Chain::template apply<At>(Real{0}, inputs, sink));
+  }
+};
+
+template <class Real, class Chain>
+with_inputs<Real, add_chain<Chain>> as_term(const with_inputs<Real, Chain>& tokens) {
+  return {{tokens.body}, tokens.inputs};
+}
+
+template <class First, class Second>
+auto add_signals(auto& work, const First& first, const Second& second) {
+  if constexpr (kind_of<First> == signal_kind::tokens || kind_of<Second> == signal_kind::tokens) {
+    const auto earlier = as_tokens(work, first);
+    return then(earlier, as_term(as_tokens(work, second)));
+  } else if constexpr (kind_of<First> == signal_kind::turns) {
+    return by_turn{first.slots,
+                   map_turns(work, first.slots, add_values<double>{first.values, second.values})};
+  } else {
+    const reward_range range{first.range.lowest + second.range.lowest,
+                             first.range.highest + second.range.highest};
+    if constexpr (std::is_same_v<First, Second>) {
+      return First{map_rollouts(work, add_values<pointee<decltype(first.values)>>{first.values,
+                                                                                  second.values}),
+                   range};
+    } else {
+      const add_values<interval> both{as_intervals(work, first).values,
+                                      as_intervals(work, second).values};
+      return by_rollout<interval>{map_rollouts(work, both), range};
+    }
+  }
+}
+
+struct check_sum {
+  const interval* values;
+  bounds_checks checks;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t row) const { checks(row, values[row], false); }
+};
+
+template <class Value>
+struct scale_values {
+  const Value* values;
+  double weight;
+
+  CALIBRANT_HOST_DEVICE Value operator()(index_t row) const { return scaled(values[row]); }
+  CALIBRANT_HOST_DEVICE double operator()(const site& at) const { return scaled(values[at.slot]); }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double scaled(double value) const { return weight * value; }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE interval scaled(interval value) const {
+    return weight < 0 ? interval{weight * value.upper, weight * value.lower}
+                      : interval{weight * value.lower, weight * value.upper};
+  }
+};
+
+/// What all the terms can become without a loss.
+constexpr signal_kind widest(std::initializer_list<signal_kind> terms) {
+  signal_kind wide = signal_kind::rollouts;
+  for (const signal_kind term : terms)
+    wide = wide == signal_kind::tokens || term == signal_kind::rollouts ? wide : term;
+  return wide;
+}
+
+constexpr misfit misfit_in_sum(std::initializer_list<signal_kind> terms) {
+  for (const signal_kind term : terms) {
+    const misfit fault = misfit_of(term, widest(terms));
+    if (fault != misfit::none)
+      return fault == misfit::needs_turns ? misfit::turns_to_rollouts : fault;
+  }
+  return misfit::none;
+}
+
+}  // namespace detail
+
+namespace reward {
+
+/// r = weight · the source's. The weight may be negative.
+template <class Source>
+class weighted {
+  using source = detail::sequence_for<Source>;
+
+ public:
+  weighted(double weight, const Source& term)
+      : source_(detail::sequence_of(term)), weight_(weight) {
+    check_setting("reward::weighted's weight", weight, accepts::finite);
+  }
+
+  static constexpr detail::stage_traits traits{
+      detail::require_source<source>() ? detail::role::source : detail::role::broken,
+      detail::signal_kind::none, source::whole.gives, source::whole.needs_groups};
+  using reads = typename source::reads;
+  using writes = typename source::writes;
+
+  template <class Context>
+  auto run(Context& work, detail::no_signal /*start*/) const {
+    using real = typename Context::real;
+    auto signal = source_.template run<detail::nesting::term>(work);
+    if constexpr (traits.gives == detail::signal_kind::tokens) {
+      return then(signal, detail::scale_step<real>{{}, {nullptr, static_cast<real>(weight_)}});
+    } else {
+      const detail::scale_values<detail::pointee<decltype(signal.values)>> scale{signal.values,
+                                                                                 weight_};
+      if constexpr (traits.gives == detail::signal_kind::turns) {
+        signal.values = map_turns(work, signal.slots, scale);
+      } else {
+        const interval range = scale.scaled(interval{signal.range.lowest, signal.range.highest});
+        signal = {map_rollouts(work, scale), {range.lower, range.upper}};
+      }
+      return signal;
+    }
+  }
+
+ private:
+  source source_;
+  double weight_;
+};
+
+/// r = the sum of the sources'. Beside tokens, a rollout's reward is paid at its last unmasked
+/// token. Beside intervals it is a point from 0 to 1, before its weight, and the ranges add up too.
+/// A rollout is missing if any of its terms is, and a token or turn only if all are.
+template <class... Sources>
+class sum {
+  static constexpr detail::signal_kind kind =
+      detail::widest({detail::sequence_for<Sources>::whole.gives...});
+  static constexpr bool sound = (detail::require_source<detail::sequence_for<Sources>>() && ...) &&
+                                detail::require_sound<detail::misfit_in_sum(
+                                    {detail::sequence_for<Sources>::whole.gives...})>();
+
+ public:
+  explicit sum(const Sources&... terms) : terms_{{detail::sequence_of(terms)}...} {}
+
+  static constexpr detail::stage_traits traits{
+      sound ? detail::role::source : detail::role::broken, detail::signal_kind::none, kind,
+      (detail::sequence_for<Sources>::whole.needs_groups || ...)};
+  using reads = detail::join<typename detail::sequence_for<Sources>::reads...>;
+  using writes = detail::join<typename detail::sequence_for<Sources>::writes...>;
+
+  auto run(auto& work, detail::no_signal /*start*/) const {
+    const auto total = add_from<1>(work, term<0>(work));
+    if constexpr (kind == detail::signal_kind::intervals) {
+      total.range.validate();
+      work.for_each(work.rollouts(), detail::check_sum{total.values, detail::bounds_checks::declare(
+                                                                         work, total.range)});
+    }
+    return weigh(work, total, kind == detail::signal_kind::tokens ? work.paid : nullptr);
+  }
+
+ private:
+  template <int K>
+  auto term(auto& work) const {
+    return detail::get<K>(terms_).template run<detail::nesting::term>(work);
+  }
+
+  template <int K>
+  auto add_from(auto& work, const auto& total) const {
+    if constexpr (K == sizeof...(Sources)) {
+      return total;
+    } else {
+      return add_from<K + 1>(work, add_signals(work, total, term<K>(work)));
+    }
+  }
+
+  detail::tuple<detail::sequence_for<Sources>...> terms_;
+};
+
+}  // namespace reward
+}  // namespace calibrant
