@@ -47,6 +47,8 @@
 #include <calibrant/judge/options.hpp>
 #include <calibrant/judge/pick_labels.hpp>
 #include <calibrant/judge/windows.hpp>
+#include <calibrant/laws.hpp>
+#include <calibrant/loss.hpp>
 #include <calibrant/metrics/auroc.hpp>
 #include <calibrant/metrics/calibration.hpp>
 #include <calibrant/metrics/coverage.hpp>

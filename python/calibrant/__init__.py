@@ -4,16 +4,21 @@ The modules mirror the C++ namespaces, and run the same code. Arrays are NumPy's
 lists; results are tensors if any argument is one, and NumPy arrays otherwise. None or NaN marks a
 missing value. Bad input raises ValueError or TypeError.
 
+A function such as `advantage.grpo` runs one stage. The class beside it, `advantage.Grpo`, is that
+stage for `pipeline`.
+
 `groups` is one id a rollout, an integer or a string, or else the size of adjacent groups. Token
 arrays are [rollouts, tokens], or flat with `offsets`; `mask` is 0 at tokens to ignore.
 """
 
 from . import advantage, calibrate, filter, fit, judge, metrics, recipes, reward, servers, tree
 from ._call import Result, has_cuda, set_threads
+from ._pipeline import Pipeline, pipeline
 from ._ranks import across
 from ._token_stats import TokenStats, token_stats
 
 __all__ = [
+    "Pipeline",
     "Result",
     "TokenStats",
     "across",
@@ -24,6 +29,7 @@ __all__ = [
     "has_cuda",
     "judge",
     "metrics",
+    "pipeline",
     "recipes",
     "reward",
     "servers",

@@ -10,23 +10,11 @@ import numpy as np
 from . import _native
 from ._arrays import Array, Groups, Place, numbered, place_of, precision_of
 from ._ranks import joined_ranks
+from ._registry import dtype_of
 
 #: Whether this build can work on CUDA tensors.
 has_cuda: bool = _native.has_cuda
 
-# These hold the call's precision. All other values are few, and are passed in float64.
-_WIDE = frozenset({
-    "baseline_logprobs", "logprobs", "next_potential", "next_values", "option_logits",
-    "option_probabilities", "potential", "reference_logprobs", "reward_parts", "score_confidences",
-    "scores", "state", "teacher_entropy", "teacher_logprobs", "terminated", "token_rewards",
-    "truncated", "values",
-})  # fmt: skip
-_EXACT = {
-    **dict.fromkeys(["mask", "reference_mask", "turn_mask"], "bool"),
-    **dict.fromkeys(
-        ["episodes", "groups", "offsets", "reference_offsets", "turn_offsets"], "int64"
-    ),
-}
 _threads = [0]
 
 
@@ -46,6 +34,7 @@ class Result:
     upper: Array = None
     confidence: Array = None
     kept: Array = None
+    turn_rewards: Array = None
 
 
 def chained(earlier: Result, later: Result) -> Result:
@@ -93,13 +82,12 @@ def prepare(
         raise TypeError(f"{first} is needed, but is None")
     given = {name: value for name, value in columns.items() if value is not None}
     if "groups" in columns:
-        _prepare_groups(given, settings)
+        prepare_groups(given, settings)
     place = place_of(given.values())
-    wide = [value for name, value in given.items() if name in _WIDE]
+    wide = [value for name, value in given.items() if dtype_of(name, "") == ""]
     real = precision_of(wide, "") or precision_of([given.get(first)], place.default_real)
     inputs = {
-        name: place.convert(name, value, real if name in _WIDE else _EXACT.get(name, "float64"))
-        for name, value in given.items()
+        name: place.convert(name, value, dtype_of(name, real)) for name, value in given.items()
     }
     for name, array in inputs.items():
         if array.ndim == 0:
@@ -109,7 +97,7 @@ def prepare(
     return place, real, inputs
 
 
-def _prepare_groups(given: dict[str, Array], settings: dict[str, Any]) -> None:
+def prepare_groups(given: dict[str, Array], settings: dict[str, Any]) -> None:
     groups: Groups = given.get("groups")
     if isinstance(groups, int | np.integer):
         if "episodes" in given:
@@ -142,13 +130,14 @@ def call(
         if shaped and shaped not in inputs:
             raise TypeError(f"{shaped} is needed, but is None")
         shaped = inputs[shaped].shape if shaped else (_rows(inputs, next(iter(columns))),)
-    arrays = {name: place.empty(shaped, real) for name in outputs}
     # The extension knows the first output by an empty name.
-    named = dict(zip(("", *outputs[1:]), arrays.values(), strict=False))
-    figures = run(place, method, inputs, named, settings, fitted)
-    if "kept" in arrays:
-        arrays["kept"] = arrays["kept"] != 0
-    return Result(*figures, **arrays)
+    named = {name: place.empty(shaped, dtype_of(name, real)) for name in outputs[1:]}
+    named[""] = place.empty(shaped, real)
+    result = Result(*run(place, method, inputs, named, settings, fitted))
+    for name, array in named.items():
+        typed = place.convert(name, array, "bool" if name == "kept" else real) if name else array
+        setattr(result, name or outputs[0], typed)
+    return result
 
 
 def token_shape(mask: Array, offsets: Array) -> Sequence[int]:

@@ -37,8 +37,8 @@ class Stateful:
         vars(self).update(state, _native=self._kind.load(state["_native"]))
 
     def _record(self, result: Result) -> None:
-        figures = [(name, value, result.counts[name]) for name, value in result.diagnostics.items()]
-        self._native = self._native.recorded(figures)
+        entries = [(name, value, result.counts[name]) for name, value in result.diagnostics.items()]
+        self._native = self._native.recorded(entries)
 
 
 def native_of(name: str, given: object, kind: type[Stateful]) -> Any:

@@ -1,12 +1,11 @@
 """The sampled token's log-prob and the entropy, from logits."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from . import _native
-from ._arrays import NUMPY, Array, Place
-from ._call import run
+from ._arrays import NUMPY, Array
+from ._softmax import forward
 
 
 class TokenStats(NamedTuple):
@@ -47,27 +46,3 @@ def token_stats(
     return TokenStats(
         *forward(NUMPY, logits, tokens, mask, temperature, vocabulary, first_token)[:2]
     )
-
-
-def forward(
-    place: Place,
-    logits: Any,
-    tokens: Array,
-    mask: Array,
-    temperature: float,
-    vocabulary: int,
-    first_token: int,
-) -> tuple[Any, Any, Any]:
-    """Also returns the states that the backward pass needs."""
-    inputs = {"logits": logits, "tokens": place.convert("tokens", tokens, "int64")}
-    if mask is not None:
-        inputs["mask"] = place.convert("mask", mask, "bool")
-    shape = inputs["tokens"].shape
-    outputs = {
-        "logprobs": place.empty(shape, "float32"),
-        "entropy": place.empty(shape, "float32"),
-        "states": place.empty((*shape, _native.state_words), "int64"),
-    }
-    settings = {"temperature": temperature, "vocabulary": vocabulary, "first_token": first_token}
-    run(place, "token_stats", inputs, outputs, settings)
-    return outputs["logprobs"], outputs["entropy"], outputs["states"]

@@ -8,7 +8,7 @@ from torch import Tensor
 from . import _native
 from ._arrays import Array, TorchPlace
 from ._call import run
-from ._token_stats import forward
+from ._softmax import forward
 
 # They wait for the device to check the data, which a CUDA graph cannot do.
 _TAGS = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 from ._arrays import Array, Groups
 from ._call import Result, call, token_shape
+from ._combinators import Reshaped as Reshaped
 from ._episodes import ends_of, rewards_of
+from ._publish import publish
 
 _OUT = ("advantages",)
 _WITH_BOUNDS = ("advantages", "lower", "upper")
@@ -80,7 +82,7 @@ def decoupled(
 def label_budget(judge: Array, groups: Groups, *, label: Array, episodes: Array = None) -> Result:
     """A judge's advantages, with its bias cancelled by two or more random labels a group. Ours."""
     return call(
-        "label_budget",
+        "judged_budget",
         _OUT,
         {"judge": judge, "groups": groups, "label": label, "episodes": episodes},
     )
@@ -313,3 +315,6 @@ def whiten(
     """(x - mean) / sqrt(variance + epsilon), over the batch's unmasked tokens."""
     columns = {"token_rewards": advantages, "mask": mask, "offsets": offsets}
     return call("whiten", _OUT, columns, shaped="token_rewards", epsilon=epsilon)
+
+
+__getattr__ = publish(globals())

@@ -5,7 +5,9 @@ import math
 from . import _native
 from ._arrays import Array, Groups
 from ._call import Result, call, chained
+from ._combinators import ReliabilityProduct as ReliabilityProduct
 from ._episodes import zeros_like
+from ._publish import publish
 from ._state import Stateful, native_of
 from .fit import CalibrationSet, MonotoneCurve
 
@@ -67,7 +69,7 @@ def conformal(
     columns = {"prediction": prediction, "weight": weight, "label": label, "normalizer": normalizer}
     fitted = native_of("calibration", calibration, CalibrationSet)
     return call(
-        "conformal",
+        "conformal_prediction",
         ("reward", "lower", "upper"),
         columns,
         fitted=fitted,
@@ -93,7 +95,7 @@ def length_term(
 def log_odds_line(judge: Array, slope: float, intercept: float, margin: float = 1e-4) -> Result:
     """A line on the log-odds of a probability. `fit.OnlineRecalibration` fits one."""
     return call(
-        "log_odds_line",
+        "judged_line",
         ("reward",),
         {"judge": judge},
         slope=slope,
@@ -161,3 +163,6 @@ class ReturnScale(Stateful):
         )
         self._record(result)
         return result
+
+
+__getattr__ = publish(globals())

@@ -3,6 +3,7 @@
 from . import _native
 from ._arrays import Array, Groups
 from ._call import Result, call
+from ._publish import publish
 from ._state import Stateful
 
 _OUT = ("reward", "kept")
@@ -57,3 +58,6 @@ class SpreadSchedule(Stateful):
     def finish_step(self) -> None:
         """Moves the threshold on."""
         self._native = _native.SpreadSchedule(*self._settings).finished(self._native)
+
+
+__getattr__ = publish(globals())

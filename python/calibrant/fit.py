@@ -150,6 +150,14 @@ class CalibrationSet(Stateful):
             )
         )
 
+    @classmethod
+    def from_intervals(
+        cls, lower: Array, upper: Array, reward: Array, *, lowest: float = 0.0, highest: float = 1.0
+    ) -> "CalibrationSet":
+        """For a judge's own intervals. The scores are max(lower - reward, reward - upper)."""
+        data = _numbers(lower=lower, upper=upper, reward=reward)
+        return cls._of(cls._kind.from_intervals(*data, lowest, highest))
+
     def __len__(self) -> int:
         return self._native.size()
 

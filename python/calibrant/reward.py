@@ -5,6 +5,9 @@ from typing import Any, Literal, TypeAlias
 
 from ._arrays import Array, choice
 from ._call import Result, call, token_shape
+from ._combinators import Sum as Sum
+from ._combinators import Weighted as Weighted
+from ._publish import publish
 from ._state import native_of
 from .fit import LinearModel
 
@@ -98,16 +101,17 @@ def judge_reply(
     highest: float = 1.0,
 ) -> Result:
     """A judge's answer and `confidence`, from [rollouts, options]. For yes_no, yes is the first."""
-    choice("question", question, ("yes_no", "score", "choice"))
+    asked = choice("question", question, ("yes_no", "score", "choice"))
     if (option_logits is None) == (option_probabilities is None):
         raise TypeError("give either option_logits or option_probabilities")
     columns: dict[str, Any] = {"option_logits": option_logits}
     if option_logits is None:
         columns = {"option_probabilities": option_probabilities}
     return call(
-        question,
+        "judge_reply",
         ("reward", "confidence"),
         columns,
+        question=asked,
         temperature=temperature,
         lowest=lowest,
         highest=highest,
@@ -206,3 +210,6 @@ def window_progress(
     return call(
         "window_progress", ("token_rewards",), columns | layout, shaped=token_shape(mask, offsets)
     )
+
+
+__getattr__ = publish(globals())

@@ -1,4 +1,5 @@
 // Finds a method, and the calling thread's back end for it.
+#include <cstring>
 #include <memory>
 
 #include "job.hpp"
@@ -37,8 +38,22 @@ workspace& workspace_for(const request& asked) {
 
 }  // namespace
 
-methods::methods(std::initializer_list<std::pair<const char*, method>> added) noexcept {
-  registry().insert(added.begin(), added.end());
+#ifndef __CUDACC__
+std::vector<description>& descriptions() {
+  static std::vector<description> all;
+  return all;
+}
+#endif
+
+methods::methods(std::initializer_list<entry> added) noexcept {
+  for (const entry& each : added) {
+    const std::string_view name =
+        std::string_view(each.signature).substr(0, std::strcspn(each.signature, "("));
+    registry().emplace(name.substr(name.find('.') + 1), each.run);
+#ifndef __CUDACC__
+    if (!each.about.role.empty()) descriptions().push_back(each.about);
+#endif
+  }
 }
 
 diagnostics run(const std::string& name, const request& asked) {

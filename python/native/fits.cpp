@@ -100,6 +100,17 @@ void bind_conformal(nb::module_& module) {
             return set::from_scores(seen(scores), scale_of(scale));
           },
           no_lock())
+      .def_static(
+          "from_intervals",
+          [](const numbers& lower, const numbers& upper, const numbers& rewards, double lowest,
+             double highest) {
+            return set::from_intervals(seen(lower), seen(upper), seen(rewards), {lowest, highest});
+          },
+          no_lock())
+      .def("range",
+           [](const set& scores) {
+             return std::pair(scores.scale().range.lowest, scores.scale().range.highest);
+           })
       .def(
           "reweighed",
           [](set copy, const numbers& weights) {

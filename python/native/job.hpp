@@ -25,22 +25,22 @@ using backend_type = backend::cpu;
 #endif
 using space = backend_type::space;
 
-template <class Kept, class Rest>
-struct distinct : std::type_identity<Kept> {};
-template <class... Kept, class Next, class... Rest>
-struct distinct<detail::list<Kept...>, detail::list<Next, Rest...>>
-    : distinct<std::conditional_t<detail::contains<Next, detail::list<Kept...>>,
-                                  detail::list<Kept...>, detail::list<Kept..., Next>>,
-               detail::list<Rest...>> {};
-
-/// The one element type that Python gives each column. `_arrays.py` must agree.
+/// The one element type that Python gives each column. `_registry.py` must agree.
 template <class Name, class Real>
 using element_for = std::conditional_t<
     Name::kind == detail::keyword_kind::mask, std::uint8_t,
     std::conditional_t<Name::kind == detail::keyword_kind::offsets, index_t,
-                       std::conditional_t<detail::is_on_tokens<Name> ||
-                                              std::is_same_v<typename Name::extent, per_feature>,
+                       std::conditional_t<detail::is_on_tokens<Name> || detail::has_features<Name>,
                                           Real, double>>>;
+
+/// An absent token column changes the code, so Python gives all of the optional ones, or none.
+template <bool WithOptionalTokens, class... Names>
+detail::distinct<detail::join<
+    detail::list_if<WithOptionalTokens || !Names::optional || !detail::is_on_tokens<Names>,
+                    typename Names::stored>...,
+    columns<column::offsets, column::mask, column::reference_offsets, column::reference_mask,
+            column::turn_offsets, column::turn_mask>>>
+    columns_for(detail::list<Names...>);
 
 class job {
  public:
@@ -91,21 +91,32 @@ class job {
     }
   }
 
-  /// Gives a pipeline the columns that it reads, those of the layout, and the Optional ones.
-  template <class Outputs = columns<>, class Optional = columns<>, class... Parts>
-  [[nodiscard]] diagnostics run(const pipeline<Parts...>& stages) const {
-    using sequence = decltype(detail::with_source(std::declval<detail::stage_of<Parts>>()...));
-    for_each_name(typename sequence::reads{}, [this](const char* name) {
-      if (!has(name)) throw type_error(detail::message(name, " is needed, but is None"));
+  template <bool MayEndEpisodes = true, class Pipeline>
+  [[nodiscard]] diagnostics run(const Pipeline& stages) const {
+    if (asked.outputs.at("").type == element::float32) return run_in<float, MayEndEpisodes>(stages);
+    return run_in<double, MayEndEpisodes>(stages);
+  }
+
+  /// Gives a pipeline all that it can read and write.
+  template <class Real, bool MayEndEpisodes = true, class Pipeline>
+  [[nodiscard]] diagnostics run_in(const Pipeline& stages) const {
+    using sequence = detail::sequence_for<Pipeline>;
+    using reads = typename sequence::reads;
+    bool optional_tokens = false;
+    detail::each_type(reads{}, [&]<class Name, int>() {
+      if (!Name::optional && !has(Name::text))
+        throw type_error(detail::message(Name::text, " is needed, but is None"));
+      optional_tokens |= Name::optional && detail::is_on_tokens<Name> && has(Name::text);
     });
-    using layout = columns<column::offsets, column::mask, column::reference_offsets,
-                           column::reference_mask, column::turn_offsets, column::turn_mask>;
-    using names = typename distinct<detail::list<>,
-                                    detail::join<typename sequence::reads, layout, Optional>>::type;
-    constexpr bool grouped = sequence::whole.needs_groups;
-    if (asked.outputs.at("").type == element::float32)
-      return run_in<float, grouped>(stages, names{}, Outputs{});
-    return run_in<double, grouped>(stages, names{}, Outputs{});
+    const auto with = [&]<class... Outputs>(auto names, detail::list<Outputs...>) {
+      return stages(on, batch_of<sequence::whole.needs_groups, Real>(names), output<Real>(""),
+                    (detail::keyword<Outputs>{} =
+                         output<element_for<Outputs, Real>>(Outputs::text))...)
+          .get();
+    };
+    const detail::distinct<detail::outputs_of<sequence>> outputs;
+    if (optional_tokens) return with(decltype(columns_for<MayEndEpisodes>(reads{})){}, outputs);
+    return with(decltype(columns_for<false>(reads{})){}, outputs);
   }
 
  private:
@@ -116,27 +127,20 @@ class job {
                                  : found->second.template as<T, space>(name);
   }
 
-  template <class... Names, class Visit>
-  static void for_each_name(detail::list<Names...> /*names*/, [[maybe_unused]] const Visit& visit) {
-    (visit(Names::text), ...);
-  }
-
-  template <class Real, bool Grouped, class Pipeline, class Names, class... Outputs>
-  [[nodiscard]] diagnostics run_in(const Pipeline& stages, Names names,
-                                   detail::list<Outputs...> /*outputs*/) const {
-    return stages(on, batch_of<Grouped, Real>(names), output<Real>(""),
-                  (detail::keyword<Outputs>{} = output<Real>(Outputs::text))...)
-        .get();
-  }
-
   group_index<backend_type>& groups_;
 };
 
 using method = diagnostics (*)(const job&);
 
-/// Makes methods callable by name.
+/// Makes methods callable by name: what stands between any module and any settings.
 struct methods {
-  methods(std::initializer_list<std::pair<const char*, method>> added) noexcept;
+  struct entry {
+    const char* signature;
+    method run;
+    description about{};
+  };
+
+  methods(std::initializer_list<entry> added) noexcept;
 };
 
 }  // namespace NATIVE_PLACE

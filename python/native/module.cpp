@@ -89,10 +89,10 @@ nb::tuple run(const std::string& method, const nb::dict& inputs, const nb::dict&
   });
   nb::dict values;
   nb::dict counts;
-  for (const diagnostic& figure : stats) {
-    const nb::str name(figure.name.data(), figure.name.size());
-    values[name] = figure.count > 0 ? figure.value : math::missing();
-    counts[name] = figure.count;
+  for (const diagnostic& entry : stats) {
+    const nb::str name(entry.name.data(), entry.name.size());
+    values[name] = entry.count > 0 ? entry.value : math::missing();
+    counts[name] = entry.count;
   }
   return nb::make_tuple(values, counts);
 }
@@ -120,6 +120,15 @@ NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
       });
   module.def("run", run, "method"_a, "inputs"_a, "outputs"_a, "settings"_a, "fitted"_a.none(),
              "threads"_a, "device"_a, "stream"_a, "ranks"_a.none());
+  module.def("methods", [] {
+    std::vector<nb::tuple> all;
+    for (const description& about : on_cpu::descriptions()) {
+      all.push_back(nb::make_tuple(about.signature, about.summary, about.role, about.takes,
+                                   about.gives, about.also_takes_intervals, about.needs_groups,
+                                   about.columns, about.outputs));
+    }
+    return all;
+  });
   bind_fits(module);
   bind_planning(module);
 }

@@ -5,6 +5,7 @@
 #include <map>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include <calibrant/core/diagnostics.hpp>
@@ -70,9 +71,20 @@ struct request {
   detail::communicator* joined = nullptr;
 };
 
+/// What Python needs to know of a stage: the fields of `_registry.Method`.
+struct description {
+  std::string signature, summary, role, takes, gives;
+  bool also_takes_intervals = false;
+  bool needs_groups = false;
+  /// Each with its axis, and whether it is optional.
+  std::vector<std::tuple<std::string, std::string, bool>> columns;
+  std::vector<std::string> outputs;
+};
+
 namespace on_cpu {
+std::vector<description>& descriptions();
 diagnostics run(const std::string& name, const request& asked);
-}
+}  // namespace on_cpu
 namespace on_gpu {
 diagnostics run(const std::string& name, const request& asked);
 }

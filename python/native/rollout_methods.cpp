@@ -1,133 +1,106 @@
 // The methods that give one value a rollout or a turn, and the metrics.
 #include <calibrant/calibrant.hpp>
 
-#include "job.hpp"
+#include "registry.hpp"
 
 namespace NATIVE_PLACE {
 namespace {
 
-using bounds = columns<output::lower, output::upper>;
-using labels = columns<column::label>;
-using labelled = columns<column::prediction, column::label>;
-using queries = columns<column::label, column::weight, column::normalizer>;
+// Python chooses among these policies when it runs.
+struct any_question {
+  index_t chosen;
+  judge::score levels;
 
-/// For an estimator or reducer of intervals.
-template <class Stage>
-diagnostics on_intervals(const job& work, const Stage& stage) {
-  return work.run<bounds, labels>(pipeline(reward::judge_interval{work.range()}, stage));
+  void validate() const { levels.validate(); }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double answer(group<double> p) const {
+    return chosen == 0   ? judge::yes_no::answer(p)
+           : chosen == 1 ? levels.answer(p)
+                         : judge::choice::answer(p);
+  }
+};
+
+struct any_width {
+  double width;
+  bool squared;
+
+  void validate() const { advantage::inverse_width{width}.validate(); }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double pair_weight(double one, double other) const {
+    return squared ? advantage::inverse_square_width{width}.pair_weight(one, other)
+                   : advantage::inverse_width{width}.pair_weight(one, other);
+  }
+};
+
+struct any_gate {
+  bool gates_losses;
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double gate(double safety, double change) const {
+    return gates_losses ? advantage::gate_gains_and_losses::gate(safety, change)
+                        : advantage::gate_gains::gate(safety, change);
+  }
+};
+
+auto conformal_of(const job& w) {
+  return calibrate::conformal(w.on, *w.asked.set, {w["alpha"], w["cap"], w["cap_quantile"]});
 }
 
-template <class Question>
-diagnostics read_reply(const job& work, const Question& question) {
-  const pipeline read(reward::judge_reply<Question>{question, work["temperature"]});
-  using outputs = columns<output::confidence>;
-  return work.has("option_logits") ? work.run<outputs, columns<column::option_logits>>(read)
-                                   : work.run<outputs, columns<column::option_probabilities>>(read);
-}
-
+// clang-format off
 const methods sources{
-    {"judge_interval",
-     [](const job& w) {
-       return w.run<bounds, labels>(pipeline(reward::judge_interval{w.range()}));
-     }},
-    {"partial_score",
-     [](const job& w) { return w.run<bounds>(pipeline(reward::partial_score{w.range()})); }},
-    {"yes_no", [](const job& w) { return read_reply(w, judge::yes_no{}); }},
-    {"score", [](const job& w) { return read_reply(w, judge::score{w.range()}); }},
-    {"choice", [](const job& w) { return read_reply(w, judge::choice{}); }},
-    {"additive", [](const job& w) { return w.run(pipeline(reward::additive{w["judge_weight"]})); }},
-    {"gated", [](const job& w) { return w.run(pipeline(reward::gated{})); }},
-    {"rubric",
-     [](const job& w) {
-       const reward::rubric rubric(w.asked.weights,
-                                   {w["verifier_weight"], {w["base"], w["scale"], w["floor"]}});
-       return w.run<columns<>, columns<column::score_confidences>>(pipeline(rubric));
-     }},
-    {"scorer", [](const job& w) { return w.run(pipeline(reward::scorer(w.on, *w.asked.model))); }},
+    stage("reward.outcome()", "The verifier's `reward`.", MADE(reward::outcome{})),
+    stage("reward.judged()", "The `judge`'s probability.", MADE(reward::judged{})),
+    stage("reward.prediction()", "A scorer's `prediction`.", MADE(reward::prediction{})),
+    stage("reward.given_turns()", "The batch's `turn_rewards`.", MADE(reward::given_turns{})),
+    stage("reward.judge_interval(*, lowest=0.0, highest=1.0)", "", MADE(reward::judge_interval{w.range()})),
+    stage("reward.partial_score(*, lowest=0.0, highest=1.0)", "", MADE(reward::partial_score{w.range()})),
+    stage("reward.judge_reply(question=('yes_no', 'score', 'choice'), *, temperature=1.0, lowest=0.0, highest=1.0)", "", MADE(reward::judge_reply{any_question{w.whole("question"), {w.range()}}, w["temperature"]})),
+    stage("reward.additive(*, judge_weight=0.2)", "", MADE(reward::additive{w["judge_weight"]})),
+    stage("reward.gated()", "", MADE(reward::gated{})),
+    stage("reward.rubric(weights, *, verifier_weight=1.0, base=0.2, scale=0.5, floor=0.05)", "", MADE(reward::rubric(w.asked.weights, {w["verifier_weight"], {w["base"], w["scale"], w["floor"]}}))),
+    stage("reward.scorer(model)", "", MADE(reward::scorer(w.on, *w.asked.model))),
 };
 
 const methods calibrators{
-    {"conformal",
-     [](const job& w) {
-       const calibrate::conformal stage(w.on, *w.asked.set,
-                                        {w["alpha"], w["cap"], w["cap_quantile"]});
-       return w.run<bounds, queries>(pipeline(reward::prediction{}, stage));
-     }},
-    {"length_term",
-     [](const job& w) {
-       return w.run(pipeline(calibrate::length_term{w["free_length"], w["halving_length"]}));
-     }},
-    {"log_odds_line",
-     [](const job& w) {
-       return w.run(pipeline(reward::judged{},
-                             calibrate::log_odds_line{w["slope"], w["intercept"], w["margin"]}));
-     }},
-    {"monotone",
-     [](const job& w) { return w.run(pipeline(calibrate::monotone(w.on, *w.asked.curve))); }},
-    {"rewards_differ",
-     [](const job& w) { return w.run<columns<output::kept>>(pipeline(filter::rewards_differ{})); }},
-    {"spread",
-     [](const job& w) {
-       return w.run<columns<output::kept>>(pipeline(filter::spread{w["threshold"]}));
-     }},
+    stage("calibrate.conformal(calibration, *, alpha=0.1, cap=1e999, cap_quantile=0.0)", "", MADE(conformal_of(w))),
+    stage("calibrate.length_term(*, free_length, halving_length)", "", MADE(calibrate::length_term{w["free_length"], w["halving_length"]})),
+    stage("calibrate.log_odds_line(slope, intercept, margin=1e-4)", "", MADE(calibrate::log_odds_line{w["slope"], w["intercept"], w["margin"]})),
+    stage("calibrate.monotone(curve)", "", MADE(calibrate::monotone(w.on, *w.asked.curve))),
+    stage("calibrate.midpoint()", "Each interval's midpoint.", MADE(calibrate::midpoint{})),
+    stage("calibrate.lower_bound()", "Each interval's lower bound.", MADE(calibrate::lower_bound{})),
+    stage("calibrate.upper_bound()", "Each interval's upper bound.", MADE(calibrate::upper_bound{})),
+    stage("calibrate.turn_mean()", "The mean of a row's turn rewards.", MADE(calibrate::turn_mean{})),
+    stage("calibrate.turn_sum()", "The sum of a row's turn rewards.", MADE(calibrate::turn_sum{})),
+    stage("filter.rewards_differ()", "", MADE(filter::rewards_differ{})),
+    stage("filter.spread(*, threshold)", "", MADE(filter::spread{w["threshold"]})),
+    whole("conformal_prediction", MADE(pipeline(reward::prediction{}, conformal_of(w)))),
+    whole("judged_line", MADE(pipeline(reward::judged{}, calibrate::log_odds_line{w["slope"], w["intercept"], w["margin"]}))),
 };
 
 const methods estimators{
-    {"grpo",
-     [](const job& w) {
-       return w.run(pipeline(advantage::grpo{w["epsilon"], w.flag("keep_lone_reward")}));
-     }},
-    {"dr_grpo", [](const job& w) { return w.run(pipeline(advantage::dr_grpo{})); }},
-    {"rloo", [](const job& w) { return w.run(pipeline(advantage::rloo{})); }},
-    {"batch_scaled",
-     [](const job& w) { return w.run(pipeline(advantage::batch_scaled{w["epsilon"]})); }},
-    {"opo", [](const job& w) { return w.run(pipeline(advantage::opo{})); }},
-    {"pass_at_k",
-     [](const job& w) {
-       return w.run(pipeline(advantage::pass_at_k{w["epsilon"], w.flag("divide_by_std")}));
-     }},
-    {"decoupled",
-     [](const job& w) {
-       return w.run(pipeline(advantage::decoupled(w.asked.weights, {w["epsilon"]})));
-     }},
-    {"label_budget", [](const job& w) { return w.run(recipes::label_budget()); }},
-    {"uarm",
-     [](const job& w) {
-       return on_intervals(w, advantage::uarm({w["alpha"], w["zeta"]}));
-     }},
-    {"pairwise",
-     [](const job& w) {
-       const double width = w["reference_width"];
-       if (w.flag("squared"))
-         return on_intervals(w, advantage::pairwise{advantage::inverse_square_width{width}});
-       return on_intervals(w, advantage::pairwise{advantage::inverse_width{width}});
-     }},
-    {"range_grpo",
-     [](const job& w) {
-       return w.run<bounds, queries>(recipes::range_grpo(
-           w.on, *w.asked.set, {w["alpha"], w["cap_quantile"], w["reference_width"]}));
-     }},
-    {"turns",
-     [](const job& w) {
-       if (w.flag("gate_losses"))
-         return w.run(pipeline(advantage::turns{advantage::gate_gains_and_losses{}}));
-       return w.run(pipeline(advantage::turns{}));
-     }},
-    {"siblings",
-     [](const job& w) {
-       const advantage::sibling_settings settings{
-           {w["own_share"], w.flag("use_mean")}, w["ancestor_weight"], w.range()};
-       return w.run(pipeline(advantage::siblings{advantage::grpo{w["epsilon"]}, settings}));
-     }},
+    stage("advantage.grpo(*, epsilon=1e-6, keep_lone_reward=False)", "", MADE(advantage::grpo{w["epsilon"], w.flag("keep_lone_reward")})),
+    stage("advantage.dr_grpo()", "", MADE(advantage::dr_grpo{})),
+    stage("advantage.rloo()", "", MADE(advantage::rloo{})),
+    stage("advantage.batch_scaled(*, epsilon=1e-4)", "", MADE(advantage::batch_scaled{w["epsilon"]})),
+    stage("advantage.opo()", "", MADE(advantage::opo{})),
+    stage("advantage.pass_at_k(*, epsilon=1e-6, divide_by_std=True)", "", MADE(advantage::pass_at_k{w["epsilon"], w.flag("divide_by_std")})),
+    stage("advantage.decoupled(weights, *, epsilon=1e-6)", "", MADE(advantage::decoupled(w.asked.weights, {w["epsilon"]}))),
+    stage("advantage.label_budget()", "", MADE(advantage::label_budget{})),
+    stage("advantage.uarm(*, alpha=0.1, zeta=1e-6)", "", MADE(advantage::uarm({w["alpha"], w["zeta"]}))),
+    stage("advantage.pairwise(*, reference_width=0.2, squared=False)", "", MADE(advantage::pairwise{any_width{w["reference_width"], w.flag("squared")}})),
+    stage("advantage.turns(*, gate_losses=False)", "", MADE(advantage::turns{any_gate{w.flag("gate_losses")}})),
+    stage("advantage.siblings(*, own_share=0.25, use_mean=False, ancestor_weight=0.2, epsilon=1e-6, lowest=0.0, highest=1.0)", "", MADE(advantage::siblings{advantage::grpo{w["epsilon"]}, {{w["own_share"], w.flag("use_mean")}, w["ancestor_weight"], w.range()}})),
+    whole("judged_budget", MADE(recipes::label_budget())),
+    whole("range_grpo", MADE(recipes::range_grpo(w.on, *w.asked.set, {w["alpha"], w["cap_quantile"], w["reference_width"]}))),
+};
+// clang-format on
+
+using labelled = columns<column::prediction, column::label>;
+
+const methods others{
     {"pick_labels",
      [](const job& w) {
        const judge::pick_labels pick{w.whole("per_group"),
                                      static_cast<std::uint64_t>(w.whole("seed"))};
        return pick(w.on, w.groups(), w.output<double>("")).get();
      }},
-};
-
-const methods measures{
     {"calibration",
      [](const job& w) {
        return metrics::calibration{w.whole("bins")}(w.on, w.batch_of<false>(labelled{}),

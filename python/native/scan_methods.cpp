@@ -2,45 +2,26 @@
 #include <calibrant/advantage/remax.hpp>
 #include <calibrant/calibrate/return_scale.hpp>
 
-#include "job.hpp"
+#include "registry.hpp"
 
 namespace NATIVE_PLACE {
 namespace {
 
-using bootstrap = columns<column::bootstrap_value>;
-using ends = columns<column::terminated, column::truncated>;
-
-/// Python gives all of the columns for episodes within rows, or none.
-template <class Outputs, class Estimator>
-diagnostics look_ahead(const job& work, const Estimator& estimator) {
-  if (work.has("reward"))
-    return work.run<Outputs, bootstrap>(pipeline(reward::outcome{}, estimator));
-  if (!work.has("terminated")) return work.run<Outputs, bootstrap>(pipeline(estimator));
-  return work.run<Outputs, detail::join<bootstrap, ends, columns<column::next_values>>>(
-      pipeline(estimator));
-}
-
-const methods scan_methods{
-    {"gae",
-     [](const job& w) {
-       return look_ahead<columns<output::returns>>(w, advantage::gae{w["gamma"], w["lam"]});
-     }},
-    {"discounted_return",
-     [](const job& w) {
-       return look_ahead<columns<>>(w, advantage::discounted_return{w["gamma"]});
-     }},
-    {"remax",
-     [](const job& w) {
-       return w.has("reward") ? w.run(pipeline(reward::outcome{}, advantage::remax{}))
-                              : w.run(pipeline(advantage::remax{}));
-     }},
-    {"return_scale",
-     [](const job& w) {
-       const calibrate::return_state state{{w["count"], w["mean"], w["squares"]}};
-       return w.run<columns<>, ends>(
-           pipeline(calibrate::return_scale{state, w["gamma"], w["clip"], w["epsilon"]}));
-     }},
+/// Refuses several episodes a row when it runs, since both kinds of batch are compiled.
+struct remax : advantage::remax {
+  static void check_batch(const auto& data) {
+    if (data.shape(column::terminated).rank() > 0) throw_error("ReMax needs one episode a row");
+  }
 };
+
+// clang-format off
+const methods scan_methods{
+    stage("advantage.gae(*, gamma=1.0, lam=1.0)", "", MADE(advantage::gae{w["gamma"], w["lam"]})),
+    stage("advantage.discounted_return(*, gamma=1.0)", "", MADE(advantage::discounted_return{w["gamma"]})),
+    stage("advantage.remax()", "", MADE(remax{})),
+    whole("return_scale", MADE(pipeline(calibrate::return_scale{{{w["count"], w["mean"], w["squares"]}}, w["gamma"], w["clip"], w["epsilon"]}))),
+};
+// clang-format on
 
 }  // namespace
 }  // namespace NATIVE_PLACE

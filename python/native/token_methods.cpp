@@ -1,7 +1,7 @@
-// The methods that walk over tokens.
+// The methods that run over tokens.
 #include <calibrant/calibrant.hpp>
 
-#include "job.hpp"
+#include "registry.hpp"
 
 namespace NATIVE_PLACE {
 namespace {
@@ -13,7 +13,15 @@ struct as_given {
   using reads = columns<>;
   using writes = columns<>;
 
-  static detail::rollout_signal run(auto& /*work*/, detail::rollout_signal given) { return given; }
+  static auto run(auto& /*work*/, const detail::by_rollout<double>& given) { return given; }
+};
+
+/// After a rollout's reward, it leaves that at the last token.
+struct unchanged {
+  template <class Real>
+  CALIBRANT_INLINE static Real calibrate_token(Real reward) {
+    return reward;
+  }
 };
 
 reward::teacher_logprob teacher_of(const job& work) {
@@ -26,40 +34,29 @@ reward::reference_probability reference_of(const job& work) {
           work["format_weight"]};
 }
 
-template <class Factor>
-diagnostics weigh(const job& work, const Factor& factor) {
-  return work.run(pipeline(calibrate::reliability_product(factor)));
-}
-
-using format = columns<column::format_ok>;
-
+// clang-format off
 const methods token_methods{
-    {"teacher_logprob", [](const job& w) { return w.run(pipeline(teacher_of(w))); }},
-    {"expertise", [](const job& w) { return weigh(w, calibrate::expertise{}); }},
-    {"discrimination", [](const job& w) { return weigh(w, calibrate::discrimination{}); }},
-    {"confidence", [](const job& w) { return weigh(w, calibrate::confidence{}); }},
-    {"linear_confidence",
-     [](const job& w) { return weigh(w, calibrate::linear_confidence(w.whole("vocabulary"))); }},
-    {"reshaped",
-     [](const job& w) { return w.run(pipeline(advantage::reshaped(as_given{}, {w["beta"]}))); }},
-    {"trac",
-     [](const job& w) {
-       return w.run(recipes::trac({w["beta"], teacher_of(w), {w["epsilon"]}}));
-     }},
-    {"reference_probability",
-     [](const job& w) { return w.run<columns<>, format>(pipeline(reference_of(w))); }},
-    {"rlpr",
-     [](const job& w) {
-       return w.run<columns<output::reward, output::kept>, format>(
-           recipes::rlpr({reference_of(w), {w["threshold"]}, {w["epsilon"]}}));
-     }},
-    {"broadcast", [](const job& w) { return w.run(pipeline(advantage::broadcast{})); }},
-    {"whiten", [](const job& w) { return w.run(pipeline(advantage::whiten{w["epsilon"]})); }},
-    {"onto_tokens", [](const job& w) { return w.run(pipeline(advantage::onto_tokens{})); }},
-    {"window_progress", [](const job& w) { return w.run(pipeline(reward::window_progress{})); }},
-    {"potential_shaping",
-     [](const job& w) { return w.run(pipeline(calibrate::potential_shaping{w["gamma"]})); }},
+    stage("reward.teacher_logprob(*, clip=5.0, student_temperature=0.0, teacher_temperature=0.0, allow_different_temperatures=False)", "", MADE(teacher_of(w))),
+    stage("reward.reference_probability(*, pooling=('mean', 'geometric_mean', 'product'), subtract_baseline=True, format_weight=0.1)", "", MADE(reference_of(w))),
+    stage("reward.given_tokens()", "The batch's `token_rewards`.", MADE(reward::given_tokens{})),
+    stage("reward.kl_penalty(*, weight=0.05)", "-weight (logprobs - ref_policy_logprobs) on each token.", MADE(reward::kl_penalty{w["weight"]})),
+    stage("reward.window_progress()", "", MADE(reward::window_progress{})),
+    stage("calibrate.token_mean()", "The mean of a row's token rewards.", MADE(calibrate::token_mean{})),
+    stage("calibrate.token_sum()", "The sum of a row's token rewards.", MADE(calibrate::token_sum{})),
+    stage("calibrate.potential_shaping(*, gamma=0.99)", "", MADE(calibrate::potential_shaping{w["gamma"]})),
+    factor("calibrate.expertise()", "The teacher's pass rate on the prompt. Ours.", MADE(calibrate::expertise{})),
+    factor("calibrate.discrimination()", "How far the signal ranks a group as `reward` does. Ours.", MADE(calibrate::discrimination{})),
+    factor("calibrate.confidence()", "exp(-teacher_entropy). Ours.", MADE(calibrate::confidence{})),
+    factor("calibrate.linear_confidence(vocabulary)", "1 - teacher_entropy / log(vocabulary). Ours.", MADE(calibrate::linear_confidence(w.whole("vocabulary")))),
+    stage("advantage.broadcast()", "", MADE(advantage::broadcast{})),
+    stage("advantage.whiten(*, epsilon=1e-8)", "", MADE(advantage::whiten{w["epsilon"]})),
+    stage("advantage.onto_tokens()", "", MADE(advantage::onto_tokens{})),
+    whole("pay", MADE(pipeline(reward::outcome{}, unchanged{}))),
+    whole("reshaped", MADE(pipeline(advantage::reshaped(as_given{}, {w["beta"]})))),
+    whole("trac", MADE(recipes::trac({w["beta"], teacher_of(w), {w["epsilon"]}}))),
+    whole("rlpr", MADE(recipes::rlpr({reference_of(w), {w["threshold"]}, {w["epsilon"]}}))),
 };
+// clang-format on
 
 }  // namespace
 }  // namespace NATIVE_PLACE

@@ -1,8 +1,9 @@
 set(cases
   groups.cpp interval_policies.cpp intervals.cpp judge_policies.cpp judges.cpp main.cpp metrics.cpp
-  ranks.cpp rollout_policies.cpp turns.cpp
+  laws.cpp mixes.cpp ranks.cpp rollout_policies.cpp turns.cpp
   logits_accuracy.cpp logits_edges.cpp long_rows.cpp objective.cpp own_policies.cpp scans.cpp
-  teacher_policies.cpp token_policies.cpp trac.cpp trainer_policies.cpp turn_policies.cpp)
+  teacher_policies.cpp token_policies.cpp trac.cpp trainer_policies.cpp turn_policies.cpp
+  combinators.cpp user_methods.cpp)
 list(TRANSFORM cases PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(conformance_cases ${cases} PARENT_SCOPE)
 
@@ -11,7 +12,7 @@ set(CALIBRANT_CASES_PER_UNIT 1 CACHE STRING
     "Files of cases to compile as one: more is less work in all, and fewer is quicker to rebuild")
 
 add_library(conformance_reference STATIC
-  interval_reference.cpp judge_reference.cpp reference.cpp sample.cpp)
+  interval_reference.cpp judge_reference.cpp mix_reference.cpp reference.cpp sample.cpp)
 set_target_properties(conformance_reference PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(conformance_reference PRIVATE calibrant_development)
 

@@ -65,4 +65,30 @@ void conforms_in(test_rig& rig, const Pipeline& stages, const More& more, const 
     }                                                                                           \
   }
 
+/// A mix is built from stages that conform, so one layout is enough. Its float results may be token
+/// means divided by a group's small spread, which multiplies their rounding.
+template <class Pipeline, class More, class Answer>
+void mixes_as(test_rig& rig, const Pipeline& stages, const More& more, const rollouts& rows,
+              const Answer& wanted, place where) {
+  const auto run = [&]<class Real>(Real /*precision*/) {
+    constexpr bool by_token = std::is_same_v<Answer, table>;
+    arranged<Real> data(rig, rows, arrangement::packed);
+    const auto output =
+        by_token ? data.tokens.template blank<Real>(rig) : rig.blank<Real>({rows.size()});
+    std::apply(
+        [&](auto... columns) { return stages(rig.on, data.packed_batch(columns...), output); },
+        more(data))
+        .get();
+    return rig.get(output);
+  };
+  expect_near(run(0.0), flattened(wanted), {1e-10, 1e-10}, where);
+  expect_near(run(0.0F), flattened(wanted), {2e-5, 2e-5}, where);
+}
+
+#define MIXES(PIPELINE, EXPECTED, ...)                                                          \
+  CASE("mixes: " #PIPELINE) {                                                                   \
+    const auto more = []([[maybe_unused]] auto& data) { return std::make_tuple(__VA_ARGS__); }; \
+    for (const rollouts& rows : samples()) mixes_as(rig, PIPELINE, more, rows, EXPECTED, {});   \
+  }
+
 }  // namespace conformance

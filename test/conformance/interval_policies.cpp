@@ -7,32 +7,28 @@
 #include <calibrant/reward/scorer.hpp>
 
 #include "conforms.hpp"
-#include "interval_reference.hpp"
+#include "mix_reference.hpp"
 
 namespace conformance::interval_policies_cases {
 namespace {
 
 using namespace reference;
 
-const rollouts& labelled() {
-  static const rollouts rows = make_sample(9, 120, 2);
-  return rows;
-}
-
 fit::calibration_set weighed_set() {
-  fit::calibration_set set(column_of(labelled(), &rollout::prediction),
-                           column_of(labelled(), &rollout::label));
-  set.reweigh(column_of(labelled(), &rollout::weight));
+  fit::calibration_set set(column_of(calibration_rows(), &rollout::prediction),
+                           column_of(calibration_rows(), &rollout::label));
+  set.reweigh(column_of(calibration_rows(), &rollout::weight));
   return set;
 }
 
 bounds capped_intervals(const rollouts& rows) {
-  return conformal(rows, column_of(rows, &rollout::prediction), labelled(), 0.4,
-                   weight_quantile(labelled(), 0.95));
+  return conformal(rows, column_of(rows, &rollout::prediction), calibration_rows(), 0.4,
+                   weight_quantile(calibration_rows(), 0.95));
 }
 
 bounds reference_intervals(const rollouts& rows) {
-  return conformal(rows, reference_rewards(rows, pooled::mean, true, 0.1), labelled(), 0.3, inf);
+  return conformal(rows, reference_rewards(rows, pooled::mean, true, 0.1), calibration_rows(), 0.3,
+                   inf);
 }
 
 fit::linear_model model() {

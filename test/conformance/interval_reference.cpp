@@ -35,13 +35,6 @@ double cutoff(const rollouts& labelled, double alpha, double cap, double query) 
   return least;
 }
 
-bounds with_labels(const rollouts& rows, bounds intervals) {
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    if (!std::isnan(rows[i].label)) intervals.lower[i] = intervals.upper[i] = rows[i].label;
-  }
-  return intervals;
-}
-
 /// The mean of `term(j)` over the rollouts of i's group that have an interval.
 double group_mean(const rollouts& rows, const bounds& intervals, std::size_t i,
                   const std::function<double(std::size_t)>& term) {
@@ -61,6 +54,13 @@ numbers column_of(const rollouts& rows, double rollout::*member) {
   numbers values;
   for (const rollout& row : rows) values.push_back(row.*member);
   return values;
+}
+
+bounds with_labels(const rollouts& rows, bounds intervals) {
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (!std::isnan(rows[i].label)) intervals.lower[i] = intervals.upper[i] = rows[i].label;
+  }
+  return intervals;
 }
 
 bounds given_bounds(const rollouts& rows) {

@@ -12,6 +12,7 @@ struct bounds {
 numbers column_of(const rollouts& rows, double rollout::*member);
 
 /// Labels replace both.
+bounds with_labels(const rollouts& rows, bounds intervals);
 bounds given_bounds(const rollouts& rows);
 /// Calibrated on `labelled`, with ψ = max(0.05, √(v(1 − v))), and weights capped at `cap`.
 bounds conformal(const rollouts& rows, const numbers& predictions, const rollouts& labelled,

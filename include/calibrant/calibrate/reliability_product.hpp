@@ -157,17 +157,9 @@ struct product_stage {
     }
   }
 
- private:
-  template <class Context, class Signal>
-  auto apply(Context& work, const Signal& rewards, const double* verdicts,
-             const row_total<1>* totals) const {
-    constexpr bool on_tokens = kind_of<Signal> == signal_kind::tokens;
-    const double* trust = nullptr;
-    if constexpr (!on_tokens && (token_factor<policy_of<Factors>> || ...)) {
-      const auto weights =
-          then(weigh_tokens(work, tokens_of(work, nullptr)), total_step<real_of<Context>>{});
-      trust = map_rollouts(work, mean_trust{row_totals(work, map_tokens(work, weights))});
-    }
+  /// `trust`, or 1 if that is null, times the rollout and group factors.
+  const double* weigh_rows(auto& work, const double* trust, const double* verdicts,
+                           const row_total<1>* totals) const {
     each_type(list<policy_of<Factors>...>{}, [&]<class Factor, int K>() {
       const Factor& factor = get<K>(factors).policy_in(work);
       const auto checks = [&] { return trust_checks::declare(work, trust, Factor::name); };
@@ -179,6 +171,21 @@ struct product_stage {
                               checks()});
       }
     });
+    return trust;
+  }
+
+ private:
+  template <class Context, class Signal>
+  auto apply(Context& work, const Signal& rewards, const double* verdicts,
+             const row_total<1>* totals) const {
+    constexpr bool on_tokens = kind_of<Signal> == signal_kind::tokens;
+    const double* trust = nullptr;
+    if constexpr (!on_tokens && (token_factor<policy_of<Factors>> || ...)) {
+      const auto weights =
+          then(weigh_tokens(work, tokens_of(work, nullptr)), total_step<real_of<Context>>{});
+      trust = map_rollouts(work, mean_trust{row_totals(work, map_tokens(work, weights))});
+    }
+    trust = weigh_rows(work, trust, verdicts, totals);
     if constexpr (on_tokens) {
       return weigh(work, weigh_tokens(work, rewards), trust);
     } else {
@@ -217,13 +224,13 @@ class reliability_product : public detail::product_stage<detail::verifier_column
 
   /// The same, but group factors compare with this source's rewards.
   template <class Source>
-  [[nodiscard]] auto against(const Source& verifier) const {
+  [[nodiscard]] auto against(const Source& verdicts) const {
     using source = detail::sequence_for<Source>;
     static_assert(reliability_product::compares, "calibrant: `against` needs a group factor");
     static_assert(detail::require_source<source>() &&
                   detail::require_sound<detail::misfit_of(source::whole.gives,
                                                           detail::signal_kind::rollouts)>());
-    return detail::product_stage<source, Factors...>{detail::sequence_of(verifier), this->factors};
+    return detail::product_stage<source, Factors...>{detail::sequence_of(verdicts), this->factors};
   }
 };
 

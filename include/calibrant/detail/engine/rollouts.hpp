@@ -74,6 +74,7 @@ void store_rollouts([[maybe_unused]] Context& work, [[maybe_unused]] const doubl
     const auto output = work.template output<Name>();
     static_assert(!HasFractions || std::is_floating_point_v<element_of<decltype(output)>>,
                   "calibrant: rewards and their bounds must be written to float or double");
+    if (output.rank() == 0) return;
     work.for_each(work.rollouts(),
                   store_rollout<element_of<decltype(output)>>{
                       values, as_strided(output),

@@ -83,8 +83,11 @@ struct map_row_of_turns {
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
     if constexpr (requires { function.enter(row); }) function.enter(row);
     for (site at = slots.start_of(row); at.turn < at.of.end; ++at.turn, ++at.slot) {
-      values[at.slot] =
-          mask.data != nullptr && mask.at(at.of, at.turn) == 0 ? masked : function(at);
+      const bool is_masked = mask.data != nullptr && mask.at(at.of, at.turn) == 0;
+      values[at.slot] = is_masked ? masked : function(at);
+      if constexpr (requires { function.masked(at); }) {
+        if (is_masked) function.masked(at);
+      }
     }
   }
 };

@@ -54,7 +54,8 @@ struct stage_sequence {
   static constexpr stage_traits each[] = {Stages::traits..., {role::finisher, {}, {}}};
   static constexpr composition whole = compose({Stages::traits...});
   using source = implied_source<each[0].takes>;
-  using reads = join<typename source::reads, typename Stages::reads...,
+  using own_reads = join<typename Stages::reads...>;
+  using reads = join<typename source::reads, own_reads,
                      list_if<whole.makes_intervals, name_of<column::if_given<column::label>>>>;
   using writes = join<list<>, typename Stages::writes...>;
 

@@ -39,19 +39,19 @@ constexpr bool require_arguments() {
          require_all<Writes>(list<typename Outputs::name...>{});
 }
 
-template <class Real>
-struct store_turns {
-  by_turn signal;
+template <class Real, bool MayBeMissing>
+struct store_turn {
+  const double* values;
   token_stream<Real> output;
   check fits;
 
-  CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
-    for (site at = signal.slots.start_of(row); at.turn < at.of.end; ++at.turn, ++at.slot) {
-      const auto stored = output.at(at.of, at.turn) =
-          static_cast<Real>(math::value_or(signal.values[at.slot], 0));
-      if (!math::is_finite(stored)) fits.report(row, at.turn);
-    }
+  CALIBRANT_HOST_DEVICE double operator()(const site& at) const {
+    const double value = MayBeMissing ? values[at.slot] : math::value_or(values[at.slot], 0);
+    if (math::abs(output.at(at.of, at.turn) = static_cast<Real>(value)) == math::infinity<Real>())
+      fits.report(at.of.row, at.turn);
+    return value;
   }
+  CALIBRANT_HOST_DEVICE void masked(const site& at) const { output.at(at.of, at.turn) = 0; }
 };
 
 struct kept_flag {
@@ -66,11 +66,10 @@ template <bool MayBeMissing, class Context, class Signal>
 void store(Context& work, const Signal& signal) {
   using real = real_of<Context>;
   if constexpr (kind_of<Signal> == signal_kind::turns) {
-    work.for_each(work.rollouts(),
-                  store_turns<real>{signal, as_stream(work.main_output()),
-                                    add_turn_check(work, signal.slots, "advantages",
-                                                   "overflows the output's type")},
-                  4 * signal.slots.layout.tokens_per(work.rollouts()));
+    map_turns(work, signal.slots,
+              store_turn<real, MayBeMissing>{
+                  signal.values, as_stream(work.main_output()),
+                  add_turn_check(work, signal.slots, "advantages", "overflows the output's type")});
   } else if constexpr (kind_of<Signal> != signal_kind::tokens) {
     store_rollouts<name_of<of_rollouts::advantages>>(work, midpoints(work, signal));
   } else if constexpr (!std::is_same_v<Signal, with_inputs<real, stored_step>>) {

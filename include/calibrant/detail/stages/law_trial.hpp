@@ -1,0 +1,142 @@
+// A seeded batch in a back end's memory, made up for whatever columns a policy reads.
+#pragma once
+
+#include <calibrant/detail/base/random.hpp>
+#include <calibrant/detail/host/host_data.hpp>
+#include <calibrant/detail/stages/store.hpp>
+
+namespace calibrant::detail {
+
+/// Pools is the named_arguments of the values that the user wants drawn.
+template <class Real, class Backend, class Pools>
+class law_trial {
+ public:
+  static constexpr index_t rows = 31;
+  static constexpr index_t tokens = 70;
+  static constexpr index_t turns = 4;
+
+  /// `shift` is added to `column::logprobs`.
+  law_trial(Backend& on, const Pools& pools, bool reversed = false, double shift = 0)
+      : on_(on),
+        pools_(pools),
+        reversed_(reversed),
+        shift_(shift),
+        groups_(on, filled<index_t>({rows}, [](index_t row, index_t /*at*/) {
+                  return row == 0 ? -1 : row % 5;
+                })) {}
+
+  template <class... Names>
+  auto batch_of(list<Names...> /*columns*/) {
+    const auto mask = [this](index_t width) {
+      return filled<unsigned char>({rows, width}, [=](index_t row, index_t at) {
+        return at == 0 || (at < width - row % 4 && (at + row) % 7 != 3);
+      });
+    };
+    return batch(groups_, column::mask = mask(tokens), column::reference_mask = mask(tokens),
+                 column::turn_mask = mask(turns), (keyword<Names>{} = column_of<Names>())...);
+  }
+
+  template <class Name>
+  auto column_of() {
+    constexpr index_t fixed = is_on_tokens<Name> ? tokens : has_features<Name> ? 3 : turns;
+    if constexpr (Pools::template has<Name>) {
+      const auto& pool = pools_.template get<Name>();
+      if (pool.size() == 0 || pool.rank() != (has_features<Name> ? 2 : 1))
+        fail("the values for ", Name::text, " have shape ", to_text(pool.shape()),
+             "; expected a list, of rows if it has features");
+      const auto value = [&](index_t i, index_t j) {
+        return pool.data()[i * pool.strides()[0] + j * pool.strides()[1]];
+      };
+      if constexpr (std::is_base_of_v<any_shape, typename Name::extent>) {
+        return filled<Real>(
+            {1, pool.size()}, [&](index_t /*row*/, index_t at) { return value(at, 0); }, true);
+      }
+      return filled<Real>(shape_of<Name>(has_features<Name> ? pool.shape()[1] : fixed),
+                          [&](index_t row, index_t at) {
+                            return value(
+                                static_cast<index_t>(roll<Name>(row, has_features<Name> ? 0 : at) *
+                                                     static_cast<double>(pool.shape()[0])),
+                                has_features<Name> ? at : 0);
+                          });
+    } else {
+      return filled<Real>(shape_of<Name>(fixed),
+                          [this](index_t row, index_t at) { return made_up<Name>(row, at); });
+    }
+  }
+
+  /// Row by row, in the order that is not reversed.
+  std::vector<double> read(const view<Real, typename Backend::space>& output) {
+    std::vector<Real> raw(static_cast<std::size_t>(output.size()));
+    access::runtime(on_).download(raw.data(), output.data(), raw.size() * sizeof(Real));
+    std::vector<double> values;
+    const index_t width = output.size() / rows;
+    for (index_t i = 0; i < output.size(); ++i)
+      values.push_back(raw.data()[source_of(i / width) * width + i % width]);
+    return values;
+  }
+
+  template <class Name>
+  auto blank() {
+    return filled<Real>(shape_of<Name>(is_on_tokens<Name> ? tokens : turns),
+                        [](index_t /*row*/, index_t /*at*/) { return 0; });
+  }
+
+ private:
+  template <class Name>
+  static dimensions shape_of(index_t width) {
+    return is_per_rollout<Name> ? dimensions{rows} : dimensions{rows, width};
+  }
+
+  /// From 0 to 1, exact in float.
+  template <class Name>
+  static double roll(index_t row, index_t at) {
+    std::uint64_t seed = 0;
+    for (const char letter : std::string_view(Name::text)) seed = draw(seed, letter);
+    return static_cast<double>(draw(seed, row * tokens + at) % 1024) / 1024;
+  }
+
+  template <class Name>
+  [[nodiscard]] double made_up(index_t row, index_t at) const {
+    const double unit = roll<Name>(row, at);
+    const std::string_view name = Name::text;
+    if (name == "turn_begin" || name == "turn_end")
+      return static_cast<double>(15 * at + (name == "turn_end" ? 12 : 0));
+    if (name == "terminated" || name == "truncated") return unit < 0.05 ? 1 : 0;
+    if (name == "lower" || name == "upper") return (unit + (name == "upper" ? 1 : 0)) / 2;
+    if (name.ends_with("logprobs")) return -3 * unit + (name == "logprobs" ? shift_ : 0);
+    if (Name::accepted.may_be_missing && !has_features<Name> && (row + at) % 11 == 7)
+      return math::missing();
+    // One group's rewards are all equal, and another's are 0 or 1.
+    if (name == "reward" && row % 5 < 2) return row % 5 == 0 || unit < 0.5 ? 1 : 0;
+    const double lowest =
+        math::max(Name::accepted.lowest,
+                  math::min(Name::accepted.highest - 1, is_per_rollout<Name> ? 0.0 : -1.0));
+    return lowest + (unit + 0x1p-11) * math::min(Name::accepted.highest - lowest,
+                                                 is_per_rollout<Name> ? 1.0 : 2.0);
+  }
+
+  [[nodiscard]] index_t source_of(index_t row) const { return reversed_ ? rows - 1 - row : row; }
+
+  template <class T>
+  view<T, typename Backend::space> filled(const dimensions& shape, const auto& value_at,
+                                          bool flat = false) {
+    std::vector<T> values;
+    for (index_t row = 0; row < shape[0]; ++row) {
+      for (index_t at = 0; at < (shape.rank() > 1 ? shape[1] : 1); ++at)
+        values.push_back(static_cast<T>(value_at(source_of(row), at)));
+    }
+    auto& buffer =
+        buffers_.emplace_back(access::runtime(on_).make_buffer(values.size() * sizeof(T)));
+    access::runtime(on_).upload(buffer.data(), values.data(), values.size() * sizeof(T));
+    return {reinterpret_cast<T*>(buffer.data()), flat ? dimensions{values.size()} : shape};
+  }
+
+  Backend& on_;
+  const Pools& pools_;
+  bool reversed_;
+  double shift_;
+  std::vector<typename Backend::runtime_type::buffer> buffers_;
+  group_index<Backend> groups_;
+};
+
+}  // namespace calibrant::detail

@@ -1,0 +1,225 @@
+"""The stages that hold other stages."""
+
+import copy
+import functools
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ._arrays import Array
+from ._pipeline import Pipeline, stages_of
+from ._registry import Kind
+from ._run import Run, Signal, is_missing, misfit, where
+from ._stages import NativeStage, Stage
+
+
+def _source(owner: Stage, run: Run, term: Pipeline) -> Signal:
+    signal = term._flow(run, "term")
+    if signal.estimated:
+        raise TypeError(f"a source in {type(owner).__name__} has no estimator")
+    return signal
+
+
+class Weighted(Stage):
+    """A source, or a pipeline with no estimator, times a weight, which may be negative."""
+
+    _role = "source"
+
+    def __init__(self, weight: float, source: Any) -> None:
+        if not math.isfinite(weight):
+            raise ValueError(f"the weight is {weight}; expected a finite number")
+        self._weight, self._term = float(weight), Pipeline(source)
+
+    def __repr__(self) -> str:
+        return f"reward.Weighted({self._weight}, {self._term})"
+
+    def _own_columns(self) -> set[str]:
+        return self._term._own_columns()
+
+    def _apply(self, run: Run, signal: Signal | None) -> Signal:
+        own, weight = _source(self, run, self._term), self._weight
+        lowest, highest = sorted(weight * end for end in own.range)
+        if own.kind != "intervals":
+            return Signal(own.kind, weight * own.values, None, (lowest, highest))
+        lower, upper = (own.upper, own.values) if weight < 0 else (own.values, own.upper)
+        return Signal(own.kind, weight * lower, weight * upper, (lowest, highest))
+
+
+class Sum(Stage):
+    """The sum of sources, each of which may be a pipeline with its own calibrators.
+
+    Beside tokens, a rollout's reward is paid at its last unmasked token. Beside intervals it is a
+    point from 0 to 1, before its weight. A rollout is missing if any of its terms is, and a token
+    or turn only if all are.
+    """
+
+    _role = "source"
+
+    def __init__(self, *sources: Any) -> None:
+        if not sources:
+            raise TypeError("a sum needs a source")
+        self._terms = [Pipeline(source) for source in sources]
+
+    def __repr__(self) -> str:
+        return f"reward.Sum({', '.join(map(repr, self._terms))})"
+
+    def _own_columns(self) -> set[str]:
+        return {name for term in self._terms for name in term._own_columns()}
+
+    def _apply(self, run: Run, signal: Signal | None) -> Signal:
+        terms = [_source(self, run, term) for term in self._terms]
+        kinds = {term.kind for term in terms}
+        for lossy in ("intervals", "turns"):
+            if lossy in kinds and "tokens" in kinds:
+                raise misfit("a sum with tokens", lossy, "tokens")
+        if "turns" in kinds and len(kinds) > 1:
+            raise misfit("a sum with rollouts", "turns", "rollouts")
+        if "tokens" in kinds:
+            total = functools.reduce(_add_present, (run.as_tokens(term).values for term in terms))
+            return run.weigh(Signal("tokens", total), run.paid)
+        if "turns" in kinds:
+            return Signal("turns", functools.reduce(_add_present, (term.values for term in terms)))
+        ends = sum(term.range[0] for term in terms), sum(term.range[1] for term in terms)
+        lower = sum(term.values for term in terms)
+        if "intervals" not in kinds:
+            return Signal("rollouts", lower, None, ends)
+        upper = sum(term.values if term.upper is None else term.upper for term in terms)
+        return run.checked(Signal("intervals", lower, upper, ends))
+
+
+def _add_present(one: Array, other: Array) -> Array:
+    return where(is_missing(one), other, one + _or_zero(other))
+
+
+def _or_zero(values: Array) -> Array:
+    return where(~is_missing(values), values, 0.0)
+
+
+class ReliabilityProduct(Stage):
+    """Scales any signal by its trust t, the product of factors such as `Discrimination()`.
+
+    An interval widens towards its range. On a signal that is not by token, the token factors give
+    their mean over the row. Group factors compare the signal with `reward`, or with the source
+    `against`.
+    """
+
+    _takes = "tokens"
+    _widens = True
+
+    def __init__(self, *factors: Any, against: Any = None) -> None:
+        self._factors: list[NativeStage] = []
+        for factor in (stage for part in factors for stage in stages_of(part)):
+            if not isinstance(factor, NativeStage) or not factor._role.endswith("factor"):
+                raise TypeError(
+                    f"{factor} is no factor; a function that scales the signal is a stage by itself"
+                )
+            self._factors.append(factor)
+        # Group factors judge the signal as it arrives.
+        self._factors.sort(key=lambda factor: factor._role != "group factor")
+        if against is not None and not any(
+            factor._role == "group factor" for factor in self._factors
+        ):
+            raise TypeError("`against` needs a group factor")
+        self._against = None if against is None else Pipeline(against)
+
+    def __repr__(self) -> str:
+        return f"calibrate.ReliabilityProduct({', '.join(map(repr, self._factors))})"
+
+    def _own_columns(self) -> set[str]:
+        return set() if self._against is None else self._against._own_columns()
+
+    def _apply(self, run: Run, signal: Signal | None) -> Signal:
+        assert signal is not None
+        verdicts: dict[str, Array] = {}
+        if self._against is not None:
+            verifier = _source(self, run, self._against)
+            if verifier.kind != "rollouts":
+                raise misfit("`against`", verifier.kind, "rollouts")
+            verdicts = verifier.columns
+
+        def weigh(factor: NativeStage, tokens: Signal, **more: Any) -> Signal:
+            gives: Kind = "rollouts" if "weights_only" in more else "tokens"
+            return run.native(
+                factor._method.name,
+                tokens,
+                gives,
+                columns=verdicts,
+                unreported=("missing_token_rewards",),
+                **factor._arguments(),
+                **more,
+            )
+
+        if signal.kind == "tokens":
+            return functools.reduce(
+                lambda tokens, factor: weigh(factor, tokens), self._factors, signal
+            )
+        trust = ones = run.convert("reward", np.ones(run.shape("rollouts", signal.columns)))
+        by_token = None
+        for factor in self._factors:
+            if factor._role == "token factor":
+                by_token = weigh(
+                    factor,
+                    by_token
+                    or run.native("broadcast", Signal("rollouts", ones), "tokens", unreported=None),
+                )
+            else:
+                layout = "turn" if signal.kind == "turns" else "none"
+                values = signal if layout == "turn" else Signal("turns", signal.midpoints[:, None])
+                trust = trust * weigh(factor, values, weights_only=True, layout=layout).values
+        if by_token is not None:
+            means = run.native("token_mean", by_token, "rollouts", unreported=None).values
+            trust = trust * where(~is_missing(means), means, 1.0)
+        return replace(run.weigh(signal, trust), labelled=False)
+
+
+class Reshaped(Stage):
+    """The base's advantage, plus beta times the signal, of any kind.
+
+    The base is an estimator for `reward`, or a whole pipeline. A filter just before this stage
+    judges the base's rewards.
+    """
+
+    _role = "estimator"
+    _takes = "tokens"
+
+    def __init__(self, base: Any, *, beta: float = 0.1) -> None:
+        if not 0 <= beta < math.inf:
+            raise ValueError(f"beta is {beta}; expected a finite number, 0 or above")
+        self._base, self._beta = Pipeline(base), beta
+        self._filter: Stage | None = None
+
+    def _absorb(self, earlier: Stage) -> Stage | None:
+        if earlier._role != "filter" or self._filter is not None:
+            return None
+        both = copy.copy(self)
+        both._filter = earlier
+        return both
+
+    def __repr__(self) -> str:
+        own = f"advantage.Reshaped({self._base}, beta={self._beta})"
+        return own if self._filter is None else f"{self._filter}, {own}"
+
+    def _own_columns(self) -> set[str]:
+        return self._base._own_columns()
+
+    def _apply(self, run: Run, signal: Signal | None) -> Signal:
+        assert signal is not None
+        base = self._base._flow(run, "base", self._filter)
+        if not base.estimated or base.kind != "rollouts":
+            raise TypeError("Reshaped needs an estimator for whole rollouts, like Grpo()")
+        if signal.kind in ("rollouts", "intervals"):
+            return Signal(
+                "rollouts", base.values + self._beta * _or_zero(signal.midpoints), estimated=True
+            )
+        made = run.native(
+            "reshaped",
+            signal,
+            "tokens",
+            columns=base.columns,
+            unreported=None,
+            layout=signal.kind[:-1],
+            beta=self._beta,
+        )
+        return replace(made, estimated=True)

@@ -1,0 +1,126 @@
+// Makes a stage callable from Python in one entry. Its columns, outputs and signals are read off
+// its type, and calibrant/_registry.py makes a class and a function of it.
+#pragma once
+
+#include <calibrant/calibrate/reliability_product.hpp>
+
+#include "job.hpp"
+
+namespace NATIVE_PLACE {
+
+template <class... Names>
+std::vector<std::string> texts_of(detail::list<Names...> /*names*/) {
+  return {Names::text...};
+}
+
+template <class Name>
+const char* axis_of() {
+  using extent = typename Name::extent;
+  if constexpr (detail::is_per_rollout<Name>) {
+    return "rollout";
+  } else {
+    return detail::has_features<Name> ? "feature" : extent::unit;
+  }
+}
+
+inline const char* name_of(detail::signal_kind kind) {
+  constexpr const char* names[] = {"tokens", "", "rollouts", "intervals", "turns"};
+  return names[static_cast<int>(kind) + 1];
+}
+
+/// Sequence is a stage or a pipeline.
+template <class Sequence>
+description describe(const char* signature, const char* summary) {
+  constexpr const char* roles[] = {"source", "calibrator", "filter", "estimator", "finisher"};
+  constexpr detail::stage_traits first = Sequence::each[0];
+  description about{signature,
+                    summary,
+                    roles[static_cast<int>(first.part)],
+                    name_of(first.takes),
+                    name_of(first.gives),
+                    first.also == detail::also_takes::intervals,
+                    Sequence::whole.needs_groups,
+                    {},
+                    texts_of(typename Sequence::writes{})};
+  detail::each_type(typename Sequence::own_reads{}, [&]<class Name, int>() {
+    about.columns.emplace_back(Name::text, axis_of<Name>(), Name::optional);
+  });
+  return about;
+}
+
+/// The signal arrives in the columns of the source that its kind implies.
+template <class Stage>
+diagnostics run_stage(const job& work, const Stage& stage) {
+  constexpr detail::stage_traits traits = detail::sequence_for<Stage>::each[0];
+  constexpr bool on_intervals = traits.takes == detail::signal_kind::intervals ||
+                                traits.also == detail::also_takes::intervals;
+  if constexpr (on_intervals) {
+    return work.has("lower") ? work.run(pipeline(reward::judge_interval{work.range()}, stage))
+                             : work.run(pipeline(reward::outcome{}, stage));
+  } else if constexpr (traits.part == detail::role::filter) {
+    return work.has("token_rewards") ? work.run(pipeline(reward::given_tokens{}, stage))
+                                     : work.run(pipeline(stage));
+  } else if constexpr (traits.part == detail::role::estimator &&
+                       traits.gives == detail::signal_kind::tokens) {
+    return work.has("token_rewards") ? work.run(pipeline(stage))
+                                     : work.run<false>(pipeline(reward::outcome{}, stage));
+  } else {
+    return work.run(pipeline(stage));
+  }
+}
+
+/// `signature` is "module.name(settings)", in Python's syntax. A tuple lists an enumeration's
+/// names, the default first. An empty `summary` takes that of the function written for it.
+template <class Make>
+methods::entry stage(const char* signature, const char* summary, Make /*make*/) {
+  using sequence = detail::sequence_for<std::invoke_result_t<Make, const job&>>;
+  return {signature, [](const job& work) { return run_stage(work, Make{}(work)); },
+          describe<sequence>(signature, summary)};
+}
+
+/// A whole pipeline, which a function calls by this name.
+template <class Make>
+methods::entry whole(const char* name, Make /*make*/) {
+  using sequence = detail::sequence_for<std::invoke_result_t<Make, const job&>>;
+  return {name, [](const job& work) { return work.run(Make{}(work)); },
+          describe<sequence>(name, "")};
+}
+
+/// A rollout or group factor's weights, for a signal that comes as tokens.
+template <class Factor>
+struct weights_of : detail::product_stage<detail::verifier_column, Factor> {
+  static constexpr detail::stage_traits traits{detail::role::calibrator,
+                                               detail::signal_kind::tokens,
+                                               detail::signal_kind::rollouts, group_factor<Factor>};
+
+  detail::by_rollout<double> run(auto& work, const auto& rewards) const {
+    const auto* const totals = detail::with_totals(work, rewards).totals;
+    return {this->weigh_rows(
+        work, nullptr, detail::verifier_column::run<detail::nesting::term>(work).values, totals)};
+  }
+};
+
+/// With the setting `weights_only`, a factor that is not by token gives its weights.
+template <class Make>
+methods::entry factor(const char* signature, const char* summary, Make /*make*/) {
+  using policy = std::invoke_result_t<Make, const job&>;
+  description about =
+      describe<detail::sequence_for<calibrate::reliability_product<policy>>>(signature, summary);
+  about.role = token_factor<policy>   ? "token factor"
+               : group_factor<policy> ? "group factor"
+                                      : "rollout factor";
+  const method run = [](const job& work) {
+    const calibrate::reliability_product product(Make{}(work));
+    if constexpr (!token_factor<policy>) {
+      if (work.asked.settings.contains("weights_only"))
+        return work.run_in<double>(pipeline(weights_of<policy>{product}));
+    }
+    return work.run(pipeline(product));
+  };
+  return {signature, run, about};
+}
+
+}  // namespace NATIVE_PLACE
+
+/// An expression of the job `w`, as `stage`, `whole` and `factor` take it.
+#define MADE(...) []([[maybe_unused]] const job& w) { return __VA_ARGS__; }
