@@ -109,6 +109,13 @@ CASE("k3 keeps its digits from tiny to large") {
   }
 }
 
+CASE("k3 keeps its digits where the series hands over to the exponential") {
+  for (int step = -96; step <= 96; ++step) {
+    const double x = step / 64.0;
+    expect_near(with_kl(rig, {x}, 0), {std::expm1(x) - x, -std::expm1(x)}, {.relative = 1e-6});
+  }
+}
+
 CASE("huge log-ratios follow the tangent at 40, and stay finite") {
   expect_near(with_kl(rig, {100}, 0), {61 * std::exp(40), -std::exp(40)}, {.relative = 1e-6});
   expect_near(with_kl(rig, {0}, -1, 1, -100), {61 * std::exp(40), std::exp(40)},

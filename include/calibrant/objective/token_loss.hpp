@@ -28,16 +28,16 @@ CALIBRANT_INLINE with_slope<Real> tame_exp(Real x) {
   return {slope * (1 + (x - within)), slope};
 }
 
-/// exp(x) − 1 − x, and its derivative. Near 0 the subtraction would leave no digits.
+/// exp(x) − 1 − x, and its derivative. Below 1 the subtraction would magnify exp's error.
 template <class Real>
 CALIBRANT_INLINE with_slope<Real> exp_remainder(Real x) {
-  constexpr int last_term = sizeof(Real) == 4 ? 9 : 16;  // enough for |x| < 0.5
+  constexpr int last_term = sizeof(Real) == 4 ? 10 : 18;  // enough for |x| < 1
   Real series = 1;
   unroll<last_term - 2>(
       [&](int i) { series = 1 + series * x * (1 / static_cast<Real>(last_term - i)); });
   const Real small = series * x * x / 2;
   with_slope<Real> large = tame_exp(x);
-  const bool near_zero = math::abs(x) < Real{0.5};
+  const bool near_zero = math::abs(x) < 1;
   return {math::select(near_zero, small, large.value - 1 - x),
           math::select(near_zero, small + x, large.slope - 1)};
 }
