@@ -77,6 +77,23 @@ CASE("groups go by id, in any row order, and an index can be reused") {
                {-1, -2, 0, 2, 1, 0});
 }
 
+CASE("scattered ids find their pairs, whether or not the sort's runs are whole") {
+  for (const index_t pairs : {1, 2, 3, 8, 9, 257, 2048, 2501}) {
+    std::vector<index_t> ids;
+    numbers rewards;
+    numbers wanted;
+    for (index_t row = 0; row < 2 * pairs; ++row) {
+      const index_t pair = row * 7919 % pairs;  // a prime, so each half holds each pair once
+      const auto size = static_cast<double>(pair);
+      ids.push_back((pair - 5) * (index_t{1} << 40));
+      rewards.push_back(row < pairs ? 3 * size : size);
+      wanted.push_back(row < pairs ? size : -size);
+    }
+    const group_index groups(rig.on, rig.put<index_t>(ids));
+    expect_equal(estimate(rig, advantage::dr_grpo{}, groups, rewards).advantages, wanted);
+  }
+}
+
 CASE("a missing reward leaves its group's statistics") {
   const group_index groups(rig.on, rig.put<int>({0, 0, 0, 1, 2, 2}));
   const outcome got = estimate(rig, advantage::grpo{}, groups, {-1, -0.5, nan, nan, 4, 4});

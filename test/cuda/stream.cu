@@ -1,6 +1,8 @@
 // What only a real stream can show: no waiting, no allocation, graphs, and Thrust's vectors.
 #include <atomic>
 #include <chrono>
+#include <functional>
+#include <optional>
 #include <thread>
 
 #include <calibrant/adapt/thrust.cuh>
@@ -52,6 +54,44 @@ struct roadblock {
   }
 };
 
+/// The work that `enqueue` puts on the stream, as a graph.
+class captured_graph {
+ public:
+  template <class Enqueue>
+  captured_graph(cudaStream_t stream, const Enqueue& enqueue) : stream_(stream) {
+    check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    enqueue();
+    cudaGraph_t graph = nullptr;
+    check_cuda(cudaStreamEndCapture(stream, &graph));
+    check_cuda(cudaGraphInstantiate(&runnable_, graph));
+    check_cuda(cudaGraphDestroy(graph));
+  }
+  ~captured_graph() { static_cast<void>(cudaGraphExecDestroy(runnable_)); }
+  captured_graph(const captured_graph&) = delete;
+  captured_graph& operator=(const captured_graph&) = delete;
+
+  void launch() const { check_cuda(cudaGraphLaunch(runnable_, stream_)); }
+
+ private:
+  cudaStream_t stream_;
+  cudaGraphExec_t runnable_ = nullptr;
+};
+
+/// Lends out one array from its start, and counts the loans that have not come back.
+struct lender {
+  array_of<char> memory;
+  index_t used = 0;
+  int loans = 0;
+
+  std::shared_ptr<void> operator()(std::size_t bytes) {
+    const index_t start = used;
+    if (start + static_cast<index_t>(bytes) > memory.size()) throw std::length_error("none left");
+    used += detail::divide_up(static_cast<index_t>(bytes), 16) * 16;
+    ++loans;
+    return {memory.data() + start, [this](void* /*block*/) { --loans; }};
+  }
+};
+
 }  // namespace
 
 CASE("stream: a warm call neither waits nor allocates") {
@@ -70,24 +110,50 @@ CASE("stream: a warm call neither waits nor allocates") {
 
 CASE("stream: a captured call runs with each launch of its graph") {
   centring work(rig);
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t runnable = nullptr;
-  check_cuda(cudaStreamBeginCapture(rig.on.stream(), cudaStreamCaptureModeGlobal));
-  const auto captured = work.run(rig.on);
-  check_cuda(cudaStreamEndCapture(rig.on.stream(), &graph));
-  check_cuda(cudaGraphInstantiate(&runnable, graph));
+  std::optional<result<backend_type>> captured;
+  const captured_graph graph(rig.on.stream(), [&] { captured = work.run(rig.on); });
   expect_error<error>("this call was captured in a graph that has not run",
-                      [&] { captured.get(); });
+                      [&] { captured->get(); });
 
   work.set(rig.on, {0, HUGE_VALF, 0, 0});
-  check_cuda(cudaGraphLaunch(runnable, rig.on.stream()));
-  expect_error("reward, rollout 1: is +inf", [&] { captured.get(); });
+  graph.launch();
+  expect_error("reward, rollout 1: is +inf", [&] { captured->get(); });
   work.set(rig.on, {3, 0, 1, 0});
-  check_cuda(cudaGraphLaunch(runnable, rig.on.stream()));
-  expect_equal({captured.get()["flat_groups"]}, {0.5});
+  graph.launch();
+  expect_equal({captured->get()["flat_groups"]}, {0.5});
   expect_equal(rig.get(work.advantages), {1, 0, -1, 0});
-  check_cuda(cudaGraphExecDestroy(runnable));
-  check_cuda(cudaGraphDestroy(graph));
+}
+
+CASE("stream: an index can grow within a capture, and an earlier graph still runs") {
+  centring work(rig);
+  const captured_graph earlier(rig.on.stream(), [&] { static_cast<void>(work.run(rig.on)); });
+  const captured_graph growing(rig.on.stream(), [&] {
+    work.groups.assign(rig.on, fixed_groups{1 << 20, 2});
+  });
+  growing.launch();
+  work.set(rig.on, {3, 0, 1, 0});
+  earlier.launch();
+  expect_equal(rig.get(work.advantages), {1, 0, -1, 0});
+}
+
+CASE("stream: an allocator gives all the memory, may refuse, and gets it back at the end") {
+  lender pool{rig.blank<char>({1 << 20})};
+  {
+    backend_type on(rig.on.stream(), std::ref(pool));
+    test_rig own(on);
+    centring work(own);
+    expect(pool.used > static_cast<index_t>(on.scratch_bytes()), "memory came from elsewhere");
+    const int before = pool.loans;
+    work.groups.assign(on, fixed_groups{16, 2});
+    expect(pool.loans == before + 1, "the index dropped its old table");
+    expect_error<std::length_error>("none left", [&] {
+      work.groups.assign(on, fixed_groups{1 << 20, 2});
+    });
+    work.set(on, {3, 0, 1, 0});
+    work.run(on).get();
+    expect_equal(own.get(work.advantages), {1, 0, -1, 0});
+  }
+  expect(pool.loans == 0, "memory was kept");
 }
 
 CASE("stream: Thrust's vectors and CUDA's bfloat16 are used where they lie") {

@@ -1,5 +1,4 @@
 // The CUDA back end, for files that nvcc compiles. A call enqueues its work and returns.
-// Compiled and emulated, not yet run on a GPU.
 #pragma once
 
 // A policy without CALIBRANT_HOST_DEVICE would only draw a warning, and give an empty kernel.
@@ -7,11 +6,11 @@
 
 #include <cstddef>
 #include <memory>
-
-#include <cub/device/device_merge_sort.cuh>
+#include <utility>
 
 #include <calibrant/detail/backend/cuda/kernels.cuh>
 #include <calibrant/detail/backend/cuda/resources.cuh>
+#include <calibrant/detail/backend/warp/sort.hpp>
 #include <calibrant/detail/base/arena.hpp>
 #include <calibrant/detail/engine/group_sort.hpp>
 
@@ -29,7 +28,8 @@ class cuda_runtime : public joinable {
     [[nodiscard]] const report& wait() const { return box->wait(); }
   };
 
-  explicit cuda_runtime(cudaStream_t stream) : stream_(stream), device_(current_device()) {}
+  cuda_runtime(cudaStream_t stream, device_allocator allocate)
+      : stream_(stream), device_(current_device()), allocate_(std::move(allocate)) {}
 
   cuda_runtime(const cuda_runtime&) = delete;
   cuda_runtime& operator=(const cuda_runtime&) = delete;
@@ -57,8 +57,10 @@ class cuda_runtime : public joinable {
     return pending;
   }
 
-  static buffer make_buffer(std::size_t bytes) { return buffer(bytes); }
-  void* scratch(std::size_t bytes) { return arena_.take(bytes, make_buffer); }
+  [[nodiscard]] buffer make_buffer(std::size_t bytes) const { return {bytes, allocate_}; }
+  void* scratch(std::size_t bytes) {
+    return arena_.take(bytes, [this](std::size_t size) { return make_buffer(size); });
+  }
 
   void upload(void* to, const void* from, std::size_t bytes) {
     check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_), "copy");
@@ -78,12 +80,7 @@ class cuda_runtime : public joinable {
 
   template <class Key, class Less>
   void sort(Key* keys, index_t count, const Less& less) {
-    std::size_t bytes = 0;
-    const auto run = [&](void* room) {
-      check_cuda(cub::DeviceMergeSort::SortKeys(room, bytes, keys, count, less, stream_), "sort");
-    };
-    run(nullptr);
-    run(scratch(bytes));
+    merge_sort(*this, {&report_->status, 0}, keys, count, less);
   }
 
  private:
@@ -107,6 +104,7 @@ class cuda_runtime : public joinable {
 
   cudaStream_t stream_;
   int device_;
+  device_allocator allocate_;
   mailbox_pool mailboxes_;
   arena<buffer> arena_;
   report* report_ = nullptr;
@@ -122,8 +120,13 @@ class cuda {
  public:
   using space = device_memory;
   using runtime_type = detail::cuda_runtime;
+  /// From a size to device memory, aligned to 16 bytes, and its deleter; or it throws. Work that
+  /// uses the memory may still be queued on the stream when the deleter runs.
+  using allocator = detail::device_allocator;
 
-  explicit cuda(cudaStream_t stream = nullptr) : runtime_(stream) {}
+  /// With no allocator, memory comes from `cudaMalloc`.
+  explicit cuda(cudaStream_t stream = nullptr, allocator allocate = {})
+      : runtime_(stream, std::move(allocate)) {}
 
   [[nodiscard]] cudaStream_t stream() const { return runtime_.stream(); }
   [[nodiscard]] std::size_t scratch_bytes() const { return runtime_.scratch_bytes(); }

@@ -121,7 +121,8 @@ class group_index {
     table_ = detail::group_sort<Backend>::run(on, own, groups, episodes, memory_);
   }
 
-  typename Backend::runtime_type::buffer memory_;
+  /// The last holds the table. Queued work or a captured graph may still point at the others.
+  std::vector<typename Backend::runtime_type::buffer> memory_;
   detail::group_table table_;
 };
 

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <calibrant/detail/backend/warp/sort.hpp>
 #include <calibrant/detail/engine/group_sort.hpp>
 
 #include "emulated_warp.hpp"
@@ -102,8 +103,8 @@ class emulated_runtime : public calibrant::detail::joinable {
   }
 
   template <class Key, class Less>
-  static void sort(Key* keys, index_t count, const Less& less) {
-    queue().emplace_back([=] { std::sort(keys, keys + count, less); });
+  void sort(Key* keys, index_t count, const Less& less) {
+    calibrant::detail::merge_sort(*this, {&outcome_->status, 0}, keys, count, less);
   }
 
  private:

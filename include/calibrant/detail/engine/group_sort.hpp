@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <type_traits>
+#include <vector>
 
 #include <calibrant/core/group_index.hpp>
 #include <calibrant/detail/engine/call.hpp>
@@ -65,7 +66,7 @@ template <class Backend>
 struct group_sort {
   template <class Groups, class Episodes, class Buffer>
   static group_table run(Backend& on, index_t own, Groups groups, Episodes episodes,
-                         Buffer& memory) {
+                         std::vector<Buffer>& memory) {
     call<Backend> work(on);
     auto* const keys = work.template scratch<sort_key>(own);
     gathered<sort_key> sorted{keys, own, 0};
@@ -84,8 +85,11 @@ struct group_sort {
     }
 
     const auto bytes = static_cast<std::size_t>(rollouts) * (3 * sizeof(index_t) + sizeof(bool));
-    if (memory.size() < bytes) memory = access::runtime(on).make_buffer(bytes);
-    auto* const words = reinterpret_cast<index_t*>(memory.data());
+    const std::size_t room = memory.empty() ? 0 : memory.back().size();
+    if (memory.empty() || room < bytes) {  // doubling bounds what the old tables waste
+      memory.push_back(access::runtime(on).make_buffer(math::max(bytes, 2 * room)));
+    }
+    auto* const words = reinterpret_cast<index_t*>(memory.back().data());
     const group_table table{rollouts,
                             words,
                             words + rollouts,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <stdexcept>
 #include <vector>
@@ -53,21 +54,28 @@ struct cuda_deleter {
   }
 };
 
+using device_allocator = std::function<std::shared_ptr<void>(std::size_t bytes)>;
+
 class device_buffer {
  public:
-  device_buffer() = default;
-  explicit device_buffer(std::size_t size) : size_(size) {
+  device_buffer(std::size_t size, const device_allocator& allocate) : size_(size) {
+    if (size == 0) return;
     const allocation_scope allowed;
-    std::byte* bytes = nullptr;
-    check_cuda(cudaMalloc(&bytes, size), "allocate GPU memory");
-    bytes_.reset(bytes);
+    bytes_ = allocate ? allocate(size) : from_cuda(size);
+    if (bytes_ == nullptr) throw cuda_error(cudaErrorMemoryAllocation, "allocate GPU memory");
   }
 
-  [[nodiscard]] std::byte* data() const { return bytes_.get(); }
+  [[nodiscard]] std::byte* data() const { return static_cast<std::byte*>(bytes_.get()); }
   [[nodiscard]] std::size_t size() const { return size_; }
 
  private:
-  std::unique_ptr<std::byte, cuda_deleter<cudaFree>> bytes_;
+  static std::shared_ptr<void> from_cuda(std::size_t size) {
+    void* bytes = nullptr;
+    check_cuda(cudaMalloc(&bytes, size), "allocate GPU memory");
+    return {bytes, cuda_deleter<cudaFree>{}};
+  }
+
+  std::shared_ptr<void> bytes_;
   std::size_t size_ = 0;
 };
 
