@@ -1,6 +1,7 @@
 // Finds a method, and the calling thread's back end for it.
 #include <memory>
 
+#include "cuda/torch_memory.hpp"
 #include "job.hpp"
 
 namespace NATIVE_PLACE {
@@ -15,25 +16,45 @@ struct workspace {
   backend_type on;
   group_index<backend_type> groups{on, fixed_groups{0, 1}};
 
-  template <class Setting>
-  explicit workspace(Setting setting) : on(setting) {}
+  template <class Setting, class... More>
+  explicit workspace(const Setting& setting, const More&... more) : on(setting, more...) {}
 };
 
-template <class Key, class Setting>
-workspace& kept_for(const Key& key, Setting setting) {
+template <class Key, class... Settings>
+workspace& kept_for(const Key& key, const Settings&... settings) {
   thread_local std::map<Key, workspace> kept;
-  return kept.try_emplace(key, setting).first->second;
+  return kept.try_emplace(key, settings...).first->second;
 }
 
-workspace& workspace_for(const request& asked) {
 #ifdef __CUDACC__
-  detail::check_cuda(cudaSetDevice(asked.device), "select the GPU");
+/// Makes a GPU current, and gives the caller its own back.
+class device_scope {
+ public:
+  explicit device_scope(int device) : device_(device) {
+    detail::check_cuda(cudaGetDevice(&callers_), "find a GPU");
+    detail::check_cuda(cudaSetDevice(device), "select the GPU");
+  }
+  ~device_scope() {
+    if (callers_ != device_) static_cast<void>(cudaSetDevice(callers_));
+  }
+  device_scope(const device_scope&) = delete;
+  device_scope& operator=(const device_scope&) = delete;
+
+ private:
+  int device_;
+  int callers_ = 0;
+};
+
+workspace& workspace_for(const request& asked) {
   return kept_for(std::pair(asked.device, asked.stream),
-                  reinterpret_cast<cudaStream_t>(asked.stream));
-#else
-  return kept_for(asked.threads, backend::cpu_settings{.threads = asked.threads});
-#endif
+                  reinterpret_cast<cudaStream_t>(asked.stream),
+                  torch_memory{asked.device, asked.stream});
 }
+#else
+workspace& workspace_for(const request& asked) {
+  return kept_for(asked.threads, backend::cpu_settings{.threads = asked.threads});
+}
+#endif
 
 }  // namespace
 
@@ -42,6 +63,9 @@ methods::methods(std::initializer_list<std::pair<const char*, method>> added) no
 }
 
 diagnostics run(const std::string& name, const request& asked) {
+#ifdef __CUDACC__
+  const device_scope selected(asked.device);
+#endif
   workspace& kept = workspace_for(asked);
   detail::access::runtime(kept.on).joined = asked.joined;
   return registry().at(name)(job(kept.on, kept.groups, asked));

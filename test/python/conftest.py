@@ -2,19 +2,47 @@ import numpy as np
 import pytest
 import torch
 
+import calibrant
 
-@pytest.fixture(params=["numpy", "torch"])
+CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs a GPU, and calibrant built with CUDA")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") is None:
+        return
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch finds no GPU")
+    if not calibrant.has_cuda:
+        pytest.skip("calibrant was built without CUDA")
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=["numpy", "torch", CUDA])
 def array(request):
     """Makes float32 arrays of one kind. `array.check` holds a result to that kind."""
 
     def make(values, dtype="float32"):
         made = np.array(values, dtype)
-        return torch.from_numpy(made) if request.param == "torch" else made
+        if request.param == "numpy":
+            return made
+        return torch.from_numpy(made).to("cuda" if request.param == "cuda" else "cpu")
+
+    def on_host(values):
+        return values.cpu() if isinstance(values, torch.Tensor) else values
 
     def check(got, wanted, within=2e-6):
         assert type(got) is type(make([]))
-        assert got.shape == np.shape(wanted)
-        np.testing.assert_allclose(got, wanted, atol=within, rtol=0)
+        assert getattr(got, "is_cuda", False) == (request.param == "cuda")
+        assert got.shape == np.shape(on_host(wanted))
+        np.testing.assert_allclose(on_host(got), on_host(wanted), atol=within, rtol=0)
 
     make.check = check
     return make

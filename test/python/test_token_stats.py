@@ -11,23 +11,24 @@ MASK = TOKENS >= 0
 
 def in_float64(logits, tokens, temperature, mask):
     logprobs = (logits.double() / temperature).log_softmax(-1)
-    chosen = logprobs.gather(-1, tokens.clamp(min=0)[..., None])[..., 0]
+    chosen = logprobs.gather(-1, tokens.to(logits.device).clamp(min=0)[..., None])[..., 0]
+    mask = mask.to(logits.device)
     return chosen * mask, -(logprobs.exp() * logprobs).sum(-1) * mask
 
 
 def loss_of(statistics, logits):
     logprob, entropy = statistics(logits[:, :-1], TOKENS, 0.7, MASK)
-    return (logprob * torch.tensor([1.0, -2.0, 3.0])).sum() + 0.5 * entropy.sum()
+    return (logprob * logprob.new_tensor([1.0, -2.0, 3.0])).sum() + 0.5 * entropy.sum()
 
 
-def leaf(dtype=torch.float32):
+def leaf(device, dtype=torch.float32):
     generator = torch.Generator().manual_seed(0)
-    return (3 * torch.randn(2, 4, 1000, generator=generator)).to(dtype).requires_grad_()
+    return (3 * torch.randn(2, 4, 1000, generator=generator)).to(device, dtype).requires_grad_()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-def test_values_and_gradients_of_a_slice(dtype):
-    logits = leaf(dtype)
+def test_values_and_gradients_of_a_slice(device, dtype):
+    logits = leaf(device, dtype)
     exact = logits.detach().double().requires_grad_()
     got = token_stats(logits[:, :-1], TOKENS.int(), 0.7, MASK.long())
     for one, other in zip(got, in_float64(exact[:, :-1], TOKENS, 0.7, MASK), strict=True):
@@ -40,25 +41,32 @@ def test_values_and_gradients_of_a_slice(dtype):
     assert torch.equal(logits, exact.to(dtype))
 
 
-def test_the_log_prob_alone_is_differentiable():
-    logits = torch.zeros(1, 4, requires_grad=True)
+def test_the_log_prob_alone_is_differentiable(device):
+    logits = torch.zeros(1, 4, device=device, requires_grad=True)
     token_stats(logits, [2]).logprob.sum().backward()
     assert logits.grad.tolist() == [[-0.25, -0.25, 0.75, -0.25]]
 
 
-def test_it_compiles_without_a_graph_break(monkeypatch, tmp_path):
+def test_it_compiles_without_a_graph_break(device, monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    compiled, eager = leaf(), leaf()
+    compiled, eager = leaf(device), leaf(device)
     torch.compile(lambda logits: loss_of(token_stats, logits), fullgraph=True)(compiled).backward()
     loss_of(token_stats, eager).backward()
     assert torch.equal(compiled.grad, eager.grad)
 
 
-def test_the_operator_keeps_pytorchs_rules():
+def test_the_operator_keeps_pytorchs_rules(device):
     token_stats(torch.zeros(1, 1), [0])
     outcome = torch.library.opcheck(
         torch.ops.calibrant.token_stats,
-        (leaf()[:, :-1].detach().requires_grad_(), TOKENS, MASK, 0.7, 0, 0),
+        (
+            leaf(device)[:, :-1].detach().requires_grad_(),
+            TOKENS.to(device),
+            MASK.to(device),
+            0.7,
+            0,
+            0,
+        ),
     )
     assert set(outcome.values()) == {"SUCCESS"}
 

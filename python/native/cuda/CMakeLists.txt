@@ -2,8 +2,10 @@
 # set by directory.
 set(CMAKE_CUDA_FLAGS_RELEASE -O1)
 set_source_files_properties(${methods} PROPERTIES LANGUAGE CUDA)
-add_library(gpu_methods OBJECT ${methods})
-set_target_properties(gpu_methods PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_VISIBILITY_PRESET hidden)
-target_link_libraries(gpu_methods PRIVATE calibrant::calibrant)
+add_library(gpu_methods OBJECT ${methods} torch_memory.cpp)
+set_target_properties(gpu_methods PROPERTIES POSITION_INDEPENDENT_CODE ON
+                      CUDA_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden)
+get_target_property(extension_libraries _native LINK_LIBRARIES)
+target_link_libraries(gpu_methods PRIVATE ${extension_libraries})
 target_link_libraries(_native PRIVATE gpu_methods)
 target_compile_definitions(_native PRIVATE CALIBRANT_HAS_CUDA)
