@@ -1,7 +1,10 @@
 // The library's side of the GPU table. table.py calls these on PyTorch's tensors, so that the
 // library and its rivals are timed in one process. Each enqueues its work on the default stream.
+#include <map>
 #include <optional>
 
+#include <calibrant/advantage/broadcast.hpp>
+#include <calibrant/advantage/gae.hpp>
 #include <calibrant/backend/cuda.cuh>
 #include <calibrant/recipes/trac.hpp>
 #include <calibrant/token_stats.hpp>
@@ -13,6 +16,11 @@ namespace {
 backend::cuda& on() {
   static backend::cuda shared;
   return shared;
+}
+
+const group_index<backend::cuda>& groups_of_eight(index_t rows) {
+  static std::map<index_t, group_index<backend::cuda>> made;
+  return made.try_emplace(rows, on(), fixed_groups{rows, 8}).first->second;
 }
 
 std::optional<result<backend::cuda>> last;
@@ -51,14 +59,31 @@ void backward(index_t rows, index_t vocabulary, const bfloat16* logits, const in
 void trac(index_t rows, index_t tokens, const float* rewards, const float* pass_rates,
           const bool* mask, const float* student, const float* teacher, const float* entropy,
           float* advantages) noexcept {
-  static const group_index groups(on(), fixed_groups{rows, 8});
-  const batch data(groups, column::reward = device_view(rewards, {rows}),
+  const batch data(groups_of_eight(rows), column::reward = device_view(rewards, {rows}),
                    column::teacher_pass_rate = device_view(pass_rates, {rows}),
                    column::mask = device_view(mask, {rows, tokens}),
                    column::logprobs = device_view(student, {rows, tokens}),
                    column::teacher_logprobs = device_view(teacher, {rows, tokens}),
                    column::teacher_entropy = device_view(entropy, {rows, tokens}));
   last = recipes::trac()(on(), data, device_view(advantages, {rows, tokens}));
+}
+
+void grpo(index_t rows, index_t tokens, const float* rewards, const bool* mask,
+          float* advantages) noexcept {
+  const batch data(groups_of_eight(rows), column::reward = device_view(rewards, {rows}),
+                   column::mask = device_view(mask, {rows, tokens}));
+  last = pipeline(advantage::grpo{}, advantage::broadcast{})(
+      on(), data, device_view(advantages, {rows, tokens}));
+}
+
+void gae(index_t rows, index_t tokens, const bool* mask, const float* rewards, const float* values,
+         float* advantages, float* returns) noexcept {
+  const batch data(column::mask = device_view(mask, {rows, tokens}),
+                   column::token_rewards = device_view(rewards, {rows, tokens}),
+                   column::values = device_view(values, {rows, tokens}));
+  last = pipeline(advantage::gae{.gamma = 0.99, .lambda = 0.95})(
+      on(), data, device_view(advantages, {rows, tokens}),
+      output::returns = device_view(returns, {rows, tokens}));
 }
 
 }  // extern "C"

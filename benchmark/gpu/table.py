@@ -1,6 +1,7 @@
 """Times the CUDA back end beside a copy, torch.compile and TRL's kernel: table.py GPU_JOBS.so
 
-TRL's row appears if its package is on the Python path; an unpacked wheel is enough.
+The rows of TRL and of Calibrant's Python package appear if they are on the Python path. For TRL,
+an unpacked wheel is enough.
 """
 
 import ctypes
@@ -48,7 +49,7 @@ def milliseconds(job: Job, calls: int = 10) -> float:
 
 def compare(title: str, moved_bytes: int, jobs: dict[str, Job]) -> None:
     """The yardstick is a copy that reads and writes `moved_bytes` in all."""
-    source = torch.zeros(moved_bytes // 2, dtype=torch.uint8)
+    source = torch.randint(256, (moved_bytes // 2,), dtype=torch.uint8)
     target = torch.empty_like(source)
     jobs = {"copy": lambda: target.copy_(source), **jobs}
     turns = [{name: milliseconds(job) for name, job in jobs.items()} for _ in range(7)]
@@ -67,7 +68,10 @@ def in_pytorch(logits: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor
 
 
 def rivals() -> dict[str, Any]:
-    found: dict[str, Any] = {"torch.compile": torch.compile(in_pytorch, dynamic=False)}
+    found: dict[str, Any] = {}
+    if importlib.util.find_spec("calibrant") is not None:
+        found["from Python"] = importlib.import_module("calibrant").token_stats
+    found["torch.compile"] = torch.compile(in_pytorch, dynamic=False)
     trl = importlib.util.find_spec("trl")
     if trl is not None and trl.origin is not None:
         # The one file, which needs none of TRL's own dependencies.
@@ -106,13 +110,22 @@ def measure_logits(library: Library, rows: int, others: dict[str, Any]) -> None:
     compare("Their backward pass", 2 * logits.nbytes, backward)
 
 
-def measure_trac(library: Library, rows: int, tokens: int) -> None:
+def measure_tokens(library: Library, rows: int, tokens: int) -> None:
     rewards, pass_rates = torch.rand(rows).round(), torch.full((rows,), 0.75)
     mask = torch.ones(rows, tokens, dtype=torch.bool)
     student, teacher, entropy = (scale * torch.rand(rows, tokens) for scale in (-8, -8, 4))
-    columns = (mask, student, teacher, entropy, torch.empty(rows, tokens))
-    job = library.bind("trac", rows, tokens, rewards, pass_rates, *columns)
-    compare(f"TRAC, {rows} x {tokens}", sum(x.nbytes for x in columns), {"calibrant": job})
+    advantages, returns = torch.empty(rows, tokens), torch.empty(rows, tokens)
+
+    def measure(title: str, moved: list[torch.Tensor], name: str, *arrays: torch.Tensor) -> None:
+        job = library.bind(name, rows, tokens, *arrays)
+        compare(f"{title}, {rows} x {tokens}", sum(x.nbytes for x in moved), {"calibrant": job})
+
+    measure("GRPO onto tokens", [mask, advantages], "grpo", rewards, mask, advantages)
+    trac = [mask, student, teacher, entropy, advantages]
+    # Its first pass also stores the token rewards, which the second reads with the mask again.
+    measure("TRAC", [*trac, advantages, advantages, mask], "trac", rewards, pass_rates, *trac)
+    gae = [mask, student, entropy, advantages, returns]
+    measure("GAE with returns", gae, "gae", *gae)
 
 
 def main() -> None:
@@ -123,7 +136,8 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, medians of 7 turns\n")
     print(f"| {'Job':46} | {'Code':13} | {'ms':>7} | {'GB/s':>6} | Ratio |")
     print(f"|{'-' * 48}|{'-' * 15}|--------:|-------:|------:|")
-    measure_trac(library, 8192, 4096)
+    for rows, tokens in ((8192, 4096), (8192, 4095), (256, 4096), (8, 4096)):
+        measure_tokens(library, rows, tokens)
     measure_logits(library, 8192, others)
     measure_logits(library, 64, others)
     if "TRL" not in others:

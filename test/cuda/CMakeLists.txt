@@ -1,6 +1,8 @@
 conformance_suite(cuda cuda.cuh cu VARIANTS cuda
                   SOURCES ${conformance_cases} ${CMAKE_CURRENT_SOURCE_DIR}/stream.cu)
 
+calibrant_program(trivial_kernel trivial_kernel.cu)
+
 calibrant_program(two_compilers ../link/first.cpp linked.cu)
 add_test(NAME build.two_compilers COMMAND two_compilers)
 

@@ -1,53 +1,87 @@
 #!/usr/bin/env bash
-# Builds, tests and times the CUDA back end. Needs nvcc and CMake, and PyTorch for the table.
+# Runs the steps of step.sh, each with a time limit and a log, and sums them up.
 set -euo pipefail
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+root=${here%/test/cuda}
 
-for program in nvcc cmake; do
-  command -v $program >/dev/null && continue
-  echo "./run gpu needs $program on the PATH." >&2
-  exit 1
-done
-
-# Building for the card at hand alone takes half as long.
-directory=$root/build/gpu options=() cores=$(getconf _NPROCESSORS_ONLN)
-if card=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader --id=0 2>/dev/null); then
-  directory=$root/build/gpu-${card/./} options=(-DCMAKE_CUDA_ARCHITECTURES="${card/./}")
-fi
-command -v ninja >/dev/null || options+=(-G "Unix Makefiles")
-cmake -S "$root" --preset gpu -B "$directory" --log-level=WARNING "${options[@]}" \
-  -DCALIBRANT_CASES_PER_UNIT=$((22 / cores + (22 % cores > 0)))
-cmake --build "$directory" --parallel "$cores"
-
-suite=$directory/bin/conformance_cuda
-"$suite" --large || {
-  status=$?
-  ((status == 77)) || exit $status
-  echo "The CUDA back end was built, but nothing ran: there is no GPU."
-  exit 0
+usage() {
+  cat <<'END'
+usage: ./run gpu              every step
+       ./run gpu STEP...      some of: build extension suite manual python table
+                                       memcheck initcheck synccheck
+       ./run gpu case NAME    the conformance cases whose names start with NAME, after a build
+       ./run gpu fetch        Eigen's and TRL's wheels, for a machine without a network
+The wheels are kept in $WHEELS, or else in build/wheels.
+END
 }
 
-[[ ! -x $directory/bin/manual_cuda ]] || "$directory/bin/manual_cuda"
+cores=$(getconf _NPROCESSORS_ONLN)
+build_seconds=$((240 + 4800 / cores))
+declare -A limit=([build]=$build_seconds [extension]=$build_seconds [suite]=150 [manual]=30
+  [python]=180 [table]=150 [memcheck]=180 [initcheck]=180 [synccheck]=180)
+# The steps of one round run side by side. The Python tests fill the card, and the table times it.
+rounds=("build extension" "suite manual" python table "memcheck initcheck synccheck")
 
-# The sanitizer holds streams up and some sandboxes refuse it, so only what it finds is a failure.
-if command -v compute-sanitizer >/dev/null; then
-  log=$directory/sanitizer.log
-  timeout 150 compute-sanitizer --tool memcheck "$suite" --except stream: >"$log" 2>&1 || true
-  if grep -qE '^=+ (Invalid|ERROR SUMMARY: [1-9])|FAILED' "$log" &&
-    ! grep -qi 'not supported' "$log"; then
+export WHEELS=${WHEELS:-$root/build/wheels} ARCHITECTURE='' BUILD=$root/build/gpu
+card="No GPU"
+if found=$(nvidia-smi --query-gpu=compute_cap,name --format=csv,noheader --id=0 2>/dev/null); then
+  card=${found#*, } ARCHITECTURE=${found%%,*}
+  ARCHITECTURE=${ARCHITECTURE/./}
+  BUILD+=-$ARCHITECTURE
+fi
+
+case ${1:-} in
+  fetch) exec "$here/step.sh" fetch ;;
+  case) exec "$BUILD/bin/conformance_cuda" --large --announce --only "${2:?$(usage)}" ;;
+  -h | --help) usage && exit ;;
+esac
+for step in "$@"; do
+  [[ -n ${limit[$step]:-} ]] || { usage >&2 && exit 2; }
+done
+wanted=" ${*:-${rounds[*]}} "
+
+logs=$BUILD/logs summary=() failed=0
+mkdir -p "$logs"
+declare -A process
+trap 'kill "${process[@]}" 2>/dev/null; exit 130' INT TERM
+
+# report STEP STATUS
+report() {
+  local log=$logs/$1.log outcome
+  case $2 in
+    0) outcome=passed ;;
+    77) outcome="skipped: $(tail -n 1 "$log")" ;;
+    124) outcome="FAILED: not done in ${limit[$1]} s" ;;
+    *) outcome="FAILED with status $2" ;;
+  esac
+  if [[ $outcome == FAILED* ]]; then
+    failed=1
+    grep -v '^  case ' "$log" | tail -n 40 || true
+  elif [[ $1 == table && $outcome == passed ]]; then
     cat "$log"
-    exit 1
-  elif grep -q 'ERROR SUMMARY: 0 errors' "$log" && grep -q ' 0 failed' "$log"; then
-    echo "compute-sanitizer found no error."
-  else
-    echo "compute-sanitizer did not run to the end, so it proves nothing: see $log"
+  elif [[ $outcome == passed ]]; then
+    outcome+=$(grep -E '^[0-9]+ passed' "$log" | tail -n 1 | sed 's/^/: /' || true)
   fi
-else
-  echo "compute-sanitizer was skipped: it is not installed."
-fi
+  summary+=("$(printf '%-10s by %4d s  %s' "$1" "$SECONDS" "$outcome")")
+  echo "${summary[-1]}"
+}
 
-if python3 -c 'import torch' 2>/dev/null; then
-  python3 "$root/benchmark/gpu/table.py" "$directory/bin/gpu_jobs.so"
-else
-  echo "The benchmark table was skipped: it needs PyTorch."
-fi
+for round in "${rounds[@]}"; do
+  process=()
+  for step in $round; do
+    [[ $wanted == *" $step "* ]] || continue
+    timeout --kill-after=10 "${limit[$step]}" "$here/step.sh" "$step" >"$logs/$step.log" 2>&1 &
+    process[$step]=$!
+  done
+  for step in $round; do
+    [[ -n ${process[$step]:-} ]] || continue
+    status=0
+    wait "${process[$step]}" || status=$?
+    report "$step" $status
+  done
+done
+
+printf '\n%s; the logs are in %s\n' "$card" "$logs"
+printf '%s\n' "${summary[@]}"
+[[ -n $ARCHITECTURE ]] || echo "Nothing ran: there is no GPU."
+exit $failed
