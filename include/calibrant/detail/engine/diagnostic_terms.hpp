@@ -2,6 +2,7 @@
 #pragma once
 
 #include <calibrant/core/result.hpp>
+#include <calibrant/detail/base/meta.hpp>
 
 namespace calibrant::detail {
 
