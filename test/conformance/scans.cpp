@@ -85,6 +85,30 @@ CASE("a scan names bad values and overflow") {
   });
 }
 
+CASE("a fault keeps its place anywhere in a row, with a unit stride and without") {
+  constexpr std::size_t length = 600;
+  for (const std::size_t stride : {1U, 2U}) {
+    const auto row = [&](std::initializer_list<std::size_t> places, double value) {
+      numbers values(length * stride);
+      for (const std::size_t place : places) values[place * stride] = value;
+      return array_of<float>(rig.put<float>(values).data(), {1, length}, {0, stride});
+    };
+    const auto refuses = [&](const char* name, std::size_t token, const auto& stage,
+                             const array_of<float>& rewards, const array_of<float>& values) {
+      expect_error(detail::message(name, ", rollout 0, token ", token, ":"), [&] {
+        const batch data(column::token_rewards = rewards, column::values = values);
+        pipeline{stage}(rig.on, data, rig.blank<float>({1, length})).get();
+      });
+    };
+    for (const std::size_t at : {0U, 31U, 32U, 127U, 128U, 255U, 256U, 311U, 598U, 599U}) {
+      refuses("token_rewards", at, advantage::whiten{}, row({at, 599}, inf), row({}, 0));
+      // The first column's fault wins, though the scan meets the other's first.
+      refuses("token_rewards", at, advantage::gae{}, row({at}, inf), row({599}, nan));
+      refuses("the result", at, advantage::gae{0}, row({at, 599}, 3e38), row({at, 599}, -3e38));
+    }
+  }
+}
+
 CASE("whitening gives the worked values, wherever the mean lies") {
   const numbers wanted{-0.734847, -0.489898, 0, -0.244949, 1.469694};
   const numbers mask{1, 1, 0, 1, 1};

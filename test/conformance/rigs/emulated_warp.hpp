@@ -33,7 +33,7 @@ struct emulated_warp {
 
   template <class T>
   static lanes<T> shuffle_down(lanes<T> values, int steps) {
-    std::copy(values.items + steps, values.items + size, values.items);
+    for (int lane = 0; lane < size; ++lane) values[lane] = values[std::min(lane + steps, size - 1)];
     return values;
   }
 

@@ -1,8 +1,6 @@
 // The real warp, and the two kernels that run every engine.
 #pragma once
 
-#include <cstring>
-
 #include <cuda_runtime.h>
 
 #include <calibrant/detail/backend/warp/softmax.hpp>
@@ -34,8 +32,8 @@ struct device_warp {
 
   template <class T>
   __device__ __forceinline__ static lanes<T> shuffle_down(const lanes<T>& values, int steps) {
-    return {
-        by_words(values.own, [=](unsigned word) { return __shfl_down_sync(all, word, steps); })};
+    const int from = min(static_cast<int>(threadIdx.x % warp_size) + steps, warp_size - 1);
+    return {by_words(values.own, [=](unsigned word) { return __shfl_sync(all, word, from); })};
   }
 
   template <class T>
@@ -62,13 +60,9 @@ struct device_warp {
  private:
   template <class T, class Move>
   __device__ __forceinline__ static T by_words(T value, const Move& move) {
-    static_assert(sizeof(T) % sizeof(unsigned) == 0);
-    unsigned words[sizeof(T) / sizeof(unsigned)];
-    memcpy(words, &value, sizeof value);
-#pragma unroll
-    for (unsigned& word : words) word = move(word);
-    memcpy(&value, words, sizeof value);
-    return value;
+    auto words = bit_cast<array<unsigned, sizeof(T) / sizeof(unsigned)>>(value);
+    unroll<sizeof(T) / sizeof(unsigned)>([&](int i) { words[i] = move(words[i]); });
+    return bit_cast<T>(words);
   }
 };
 
@@ -79,10 +73,13 @@ inline constexpr int block_threads = 128;
 template <int Threads, class Kernel>
 __global__ void __launch_bounds__(block_threads, 1)
     run_items(index_t count, launch_guard entry, const __grid_constant__ Kernel kernel) {
-  if (!entry.open()) return;
-  const index_t step = index_t{gridDim.x} * (block_threads / Threads);
-  for (index_t i = (index_t{blockIdx.x} * block_threads + threadIdx.x) / Threads; i < count;
-       i += step) {
+  constexpr int per_block = block_threads / Threads;
+  unsigned own = entry.open() ? threadIdx.x / Threads : per_block;
+  // Taken from one lane, so that the compiler knows that a warp stays together.
+  if constexpr (Threads > 1) own = __shfl_sync(device_warp::all, own, 0);
+  if (own == per_block) return;
+  for (index_t i = index_t{blockIdx.x} * per_block + own; i < count;
+       i += index_t{gridDim.x} * per_block) {
     if constexpr (Threads == 1) {
       kernel(i);
     } else {

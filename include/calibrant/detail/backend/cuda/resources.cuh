@@ -61,7 +61,9 @@ class device_buffer {
   device_buffer(std::size_t size, const device_allocator& allocate) : size_(size) {
     if (size == 0) return;
     const allocation_scope allowed;
-    bytes_ = allocate ? allocate(size) : from_cuda(size);
+    void* plain = nullptr;
+    if (!allocate) check_cuda(cudaMalloc(&plain, size), "allocate GPU memory");
+    bytes_ = allocate ? allocate(size) : std::shared_ptr<void>(plain, cuda_deleter<cudaFree>{});
     if (bytes_ == nullptr) throw cuda_error(cudaErrorMemoryAllocation, "allocate GPU memory");
   }
 
@@ -69,12 +71,6 @@ class device_buffer {
   [[nodiscard]] std::size_t size() const { return size_; }
 
  private:
-  static std::shared_ptr<void> from_cuda(std::size_t size) {
-    void* bytes = nullptr;
-    check_cuda(cudaMalloc(&bytes, size), "allocate GPU memory");
-    return {bytes, cuda_deleter<cudaFree>{}};
-  }
-
   std::shared_ptr<void> bytes_;
   std::size_t size_ = 0;
 };

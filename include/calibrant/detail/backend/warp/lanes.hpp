@@ -2,7 +2,7 @@
 //   lanes<T>                       one T for each of the 32 lanes, indexed by lane
 //   each(f)                        f(lane) on every lane
 //   once(f)                        f() on one lane, in order with the other lanes' writes
-//   shuffle_down(values, steps)    lane i gets lane i + steps; past the end, its own
+//   shuffle_down(values, steps)    lane i gets lane i + steps; past the end, the last lane's
 //   first(values)                  lane 0's, on every lane
 //   load(address), store(address, packet)    16 aligned bytes that are not needed again
 //   exp2(x)                        within 2 ulp, and 0 below 2^-126
@@ -12,6 +12,12 @@
 #include <cstdint>
 
 #include <calibrant/detail/base/meta.hpp>
+
+#ifdef __CUDA_ARCH__
+#define CALIBRANT_DETAIL_ROLLED _Pragma("unroll 1")  // where unrolling would only add code
+#else
+#define CALIBRANT_DETAIL_ROLLED
+#endif
 
 namespace calibrant::detail {
 

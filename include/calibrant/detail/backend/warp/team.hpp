@@ -40,14 +40,16 @@ struct warp_team {
   [[nodiscard]] CALIBRANT_INLINE auto map(const Pass& pass, segment part, const Body& body) const {
     lanes_of<Warp, lane_totals<Body>> totals{};
     Warp::each([&](int lane) {
-      unsigned active = active_bits(pass, part, part.begin + lane);
-      for (index_t first = part.begin + lane; first < part.end; first += tile_length) {
-        token_tile<Pass, Body, typename Pass::real> tile{first, active};
-        // A tile early, so that no load waits for its mask.
-        active = active_bits(pass, part, first + tile_length);
-        tile.evaluate(pass, part, body, totals[lane]);
-        tile.store(pass, part, body);
-      }
+      const auto run = [&](auto walk) {
+        CALIBRANT_DETAIL_ROLLED
+        for (walk.start(pass, part, lane); walk.exists(0);) {
+          token_tile<decltype(walk), Body, typename Pass::real> tile;
+          tile.evaluate(pass, part, walk, body, totals[lane]);
+          tile.store(pass, part, walk);
+        }
+        walk.report(pass, part, body);
+      };
+      has_unit_strides(pass) ? run(lane_walk<Pass, true, 1>{}) : run(lane_walk<Pass, false, 1>{});
     });
     return add_up_lanes<Warp, Body>(totals);
   }
@@ -55,54 +57,57 @@ struct warp_team {
   template <class Pass, class Body>
   [[nodiscard]] CALIBRANT_INLINE auto scan(const Pass& pass, segment part, const Body& body,
                                            double incoming) const {
-    lanes_of<Warp, lane_totals<Body>> totals{};
-    affine_map carry{1, incoming};
-    for (index_t number = divide_up(part.end - part.begin, tile_length) - 1; number >= 0;
-         --number) {
-      lanes_of<Warp, token_tile<Pass, Body, double>> tiles{};
-      Warp::each([&](int lane) {
-        tiles[lane].first = part.begin + number * tile_length + lane;
-        tiles[lane].active = active_bits(pass, part, tiles[lane].first);
-        tiles[lane].evaluate(pass, part, body, totals[lane]);
-      });
-      unroll<tile_depth>([&](int from_end) {
-        const int k = tile_depth - 1 - from_end;
-        lanes_of<Warp, affine_map> maps;
-        Warp::each([&](int lane) {
-          maps[lane] = {tiles[lane].decay(k, body), tiles[lane].gains[k]};
-        });
-        const auto from_right = carry_through(maps, carry);
-        Warp::each(
-            [&](int lane) { tiles[lane].add_carry(k, from_right[lane], body, totals[lane]); });
-      });
-      Warp::each([&](int lane) { tiles[lane].store(pass, part, body); });
-    }
-    return scan_result<Body::sum_count>{add_up_lanes<Warp, Body>(totals), carry};
+    return has_unit_strides(pass) ? scan_by<lane_walk<Pass, true, -1>>(pass, part, body, incoming)
+                                  : scan_by<lane_walk<Pass, false, -1>>(pass, part, body, incoming);
   }
 
  private:
-  /// Returns the carry that reaches each lane, and moves `carry` on past lane 0.
-  CALIBRANT_INLINE static lanes_of<Warp, double> carry_through(lanes_of<Warp, affine_map> maps,
-                                                               affine_map& carry) {
-    for (int steps = 1; steps < warp_size; steps *= 2) {
-      const auto later = Warp::shuffle_down(maps, steps);
-      Warp::each([&](int lane) {
-        if (lane + steps >= warp_size) return;
-        const affine_map own = maps[lane];
-        maps[lane] = {own.decay * later[lane].decay, own.gain + own.decay * later[lane].gain};
+  template <class Walk, class Pass, class Body>
+  CALIBRANT_INLINE static auto scan_by(const Pass& pass, const segment& part, const Body& body,
+                                       double incoming) {
+    lanes_of<Warp, lane_totals<Body>> totals{};
+    lanes_of<Warp, Walk> walks{};
+    Warp::each([&](int lane) { walks[lane].start(pass, part, lane); });
+    affine_map carry{1, incoming};
+    CALIBRANT_DETAIL_ROLLED
+    for (auto left = static_cast<int>(part.end - part.begin); left > 0; left += Walk::step) {
+      lanes_of<Warp, token_tile<Walk, Body, double>> tiles{};
+      Warp::each(
+          [&](int lane) { tiles[lane].evaluate(pass, part, walks[lane], body, totals[lane]); });
+      unroll<Walk::depth>([&](int from_end) {
+        const int k = Walk::depth - 1 - from_end;
+        lanes_of<Warp, affine_map> maps;
+        Warp::each([&](int lane) { maps[lane] = tiles[lane].tokens[k].effect(body); });
+        const auto from_right = carry_through(maps, carry);
+        Warp::each([&](int lane) { tiles[lane].tokens[k].add_carry(from_right[lane], body); });
       });
+      Warp::each([&](int lane) { tiles[lane].store(pass, part, walks[lane]); });
     }
-    lanes_of<Warp, double> leaving;
-    lanes_of<Warp, double> decays;
+    Warp::each([&](int lane) { walks[lane].report(pass, part, body); });
+    return scan_result<Body::sum_count>{add_up_lanes<Warp, Body>(totals), carry};
+  }
+
+  /// Returns the carry that reaches each lane, and moves `carry` on past lane 0.
+  CALIBRANT_INLINE static lanes_of<Warp, double> carry_through(
+      const lanes_of<Warp, affine_map>& own, affine_map& carry) {
+    const auto after = [](affine_map left, affine_map right) {
+      return affine_map{left.decay * right.decay, left.gain + left.decay * right.gain};
+    };
+    // What all the lanes to the right do. The last lane's does nothing, so any lane may take it.
+    const affine_map nothing{1, 0};
+    auto rest = Warp::shuffle_down(own, 1);
+    Warp::each([&](int lane) { rest[lane] = lane < warp_size - 1 ? rest[lane] : nothing; });
+    for (int steps = 1; steps < warp_size; steps *= 2) {
+      const auto later = Warp::shuffle_down(rest, steps);
+      Warp::each([&](int lane) { rest[lane] = after(rest[lane], later[lane]); });
+    }
+    lanes_of<Warp, double> reaching;
     Warp::each([&](int lane) {
-      leaving[lane] = maps[lane].gain + maps[lane].decay * carry.gain;
-      decays[lane] = maps[lane].decay;
+      const affine_map arrived = after(rest[lane], carry);
+      reaching[lane] = arrived.gain;
+      rest[lane] = after(own[lane], arrived);
     });
-    auto reaching = Warp::shuffle_down(leaving, 1);
-    Warp::each([&](int lane) {
-      if (lane == warp_size - 1) reaching[lane] = carry.gain;
-    });
-    carry = {carry.decay * Warp::first(decays), Warp::first(leaving)};
+    carry = Warp::first(rest);
     return reaching;
   }
 };

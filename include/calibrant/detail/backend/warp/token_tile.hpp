@@ -1,14 +1,10 @@
-// One lane's share of 128 tokens: every 32nd, so that the warp's accesses coalesce.
+// One lane's share of a segment, a tile at a time: every 32nd token, so that accesses coalesce.
 #pragma once
 
 #include <calibrant/detail/backend/warp/lanes.hpp>
 #include <calibrant/detail/engine/token_pass.hpp>
 
 namespace calibrant::detail {
-
-/// Tokens a lane: their loads are all issued before the first is used.
-inline constexpr int tile_depth = 4;
-inline constexpr index_t tile_length = index_t{tile_depth} * warp_size;
 
 /// A lane's running sums.
 template <class Body>
@@ -31,106 +27,159 @@ CALIBRANT_INLINE array<double, Body::sum_count> add_up_lanes(
   return whole;
 }
 
-/// Bit k is set if token `first + 32·k` is in the segment and unmasked.
 template <class Pass>
-CALIBRANT_INLINE unsigned active_bits(const Pass& pass, const segment& part, index_t first) {
-  unsigned bits = 0;
-  unroll<tile_depth>([&](int k) {
-    const index_t token = first + index_t{k} * warp_size;
-    if (token >= part.begin && token < part.end && pass.is_active(part, token)) bits |= 1U << k;
-  });
-  return bits;
+CALIBRANT_INLINE bool has_unit_strides(const Pass& pass) {
+  const auto fits = [](const auto& column) { return column.data == nullptr || column.stride == 1; };
+  bool unit = fits(pass.mask);
+  unroll<Pass::input_count>([&](int i) { unit = unit && fits(pass.inputs[i]); });
+  unroll<Pass::output_count>([&](int i) { unit = unit && fits(pass.outputs[i]); });
+  return unit;
 }
 
-/// Value is the type in which the body's outputs wait to be stored.
-template <class Pass, class Body, class Value>
-struct token_tile {
+/// Moves by tiles, to the right (1) or the left (-1). With Unit strides a column needs one address
+/// for a whole tile. Other strides are rare, and get little code.
+template <class Pass, bool Unit, int Direction>
+struct lane_walk {
   using real = typename Pass::real;
+  static constexpr int depth = Unit ? 4 : 1;  // tokens in a tile
+  static constexpr int step = Direction * depth * warp_size;
 
-  index_t first = 0;
-  unsigned active = 0;
-  unsigned restarts = 0;
-  bool alarm = false;
-  array<array<Value, Body::output_count>, tile_depth> outputs{};
-  array<double, tile_depth> gains{};
-  array<double, tile_depth> factors{};
+  /// Counted from the segment's start. No segment is too long for an int.
+  int first = 0;
+  int length = 0;
+  /// The coming tile, so that loads are under way during the arithmetic. The mask is another tile
+  /// ahead, so that they need not wait for it.
+  array<bool, depth> active{};
+  array<array<real, Pass::input_count>, depth> inputs{};
+  array<decltype(+typename Pass::mask_type{}), depth> mask{};
+  /// Faults are only noted on the way: the code that names them would hog the loop's registers.
+  int first_bad_output = 0;
+  int doubted_tiles = 0;
 
-  [[nodiscard]] CALIBRANT_INLINE index_t token(int k) const {
-    return first + index_t{k} * warp_size;
+  CALIBRANT_INLINE void start(const Pass& pass, const segment& part, int lane) {
+    first_bad_output = length = static_cast<int>(part.end - part.begin);
+    first = lane + (Direction > 0 ? 0 : (length - 1) / step * step);
+    load_mask(pass, part, 0);
+    load(pass, part, 0);
   }
-  [[nodiscard]] CALIBRANT_INLINE bool is_active(int k) const { return (active >> k & 1U) != 0; }
 
-  CALIBRANT_INLINE void evaluate(const Pass& pass, const segment& part, const Body& body,
-                                 lane_totals<Body>& totals) {
-    array<array<real, Pass::input_count>, tile_depth> inputs{};
-    unroll<tile_depth>([&](int k) {
-      if (is_active(k)) inputs[k] = pass.load(part, token(k));
+  [[nodiscard]] CALIBRANT_INLINE int position(int k) const { return first + k * warp_size; }
+  [[nodiscard]] CALIBRANT_INLINE bool exists(int k) const {
+    return static_cast<unsigned>(position(k)) < static_cast<unsigned>(length);
+  }
+
+  template <class T>
+  CALIBRANT_INLINE T& at(token_stream<T> column, const segment& part, int k) const {
+    if constexpr (Unit) column.stride = 1;
+    return column.at(part, part.begin + first + index_t{k} * warp_size);
+  }
+
+  CALIBRANT_INLINE void load_mask(const Pass& pass, const segment& part, int from) {
+    unroll<depth>([&](int k) {
+      mask[k] = exists(from + k);
+      if (exists(from + k) && pass.mask.data != nullptr) mask[k] = at(pass.mask, part, from + k);
     });
-    unroll<tile_depth>([&](int k) {
-      sink each = sink_of(k, totals);
-      if (is_active(k)) body(inputs[k], each);
+  }
+
+  CALIBRANT_INLINE void load(const Pass& pass, const segment& part, int from) {
+    unroll<depth>([&](int k) {
+      active[k] = mask[k] != 0;
+      unroll<Pass::input_count>(
+          [&](int i) { inputs[k][i] = active[k] ? at(pass.inputs[i], part, from + k) : 0; });
     });
+    load_mask(pass, part, from + Direction * depth);
   }
 
-  /// What a scan multiplies the carry by at token k.
-  [[nodiscard]] CALIBRANT_INLINE double decay(int k, const Body& body) const {
-    return !is_active(k) ? 1 : taken(k, body.decay());
-  }
-
-  CALIBRANT_INLINE void add_carry(int k, double carry, const Body& body,
-                                  lane_totals<Body>& totals) {
-    unroll<Body::output_count>(
-        [&](int i) { outputs[k][i] += i == 0 ? taken(k, carry) : outputs[k][0]; });
-    if constexpr (Body::observes_output) {
-      sink each = sink_of(k, totals);
-      if (is_active(k)) body.observe(outputs[k][0], each);
+  /// After the last tile. The doubted ones were not stored, so their inputs are intact.
+  template <class Body>
+  CALIBRANT_INLINE void report(const Pass& pass, const segment& part, const Body& body) const {
+    const int from = Direction > 0 ? -doubted_tiles * depth : depth;
+    CALIBRANT_DETAIL_ROLLED
+    for (int k = from; k < from + doubted_tiles * depth; ++k) {
+      if (exists(k)) pass.report_flags(part, part.begin + position(k), body);
     }
+    if (first_bad_output < length) pass.report_output(part, part.begin + first_bad_output);
   }
+};
 
-  /// Reports before it stores: a pass may write over the column that it reads.
-  CALIBRANT_INLINE void store(const Pass& pass, const segment& part, const Body& body) const {
-    for (int k = 0; alarm && k < tile_depth && token(k) < part.end; ++k) {
-      pass.report_flags(part, token(k), body);
-    }
-    unroll<tile_depth>([&](int k) {
-      if (token(k) >= part.end) return;
-      unroll<Body::output_count>([&](int i) {
-        const real value = is_active(k) ? static_cast<real>(outputs[k][i]) : 0;
-        if (is_bad_output<Body>(value)) pass.report_output(part, token(k));
-        if (pass.outputs[i].data != nullptr) pass.outputs[i].at(part, token(k)) = value;
-      });
-    });
-  }
+/// Value is the type in which the body's outputs wait to be stored.
+template <class Walk, class Body, class Value>
+struct token_tile {
+  using real = typename Walk::real;
+  using sum_type = typename Body::sum_type;
 
- private:
-  struct sink {
-    lane_totals<Body>& totals;
-    array<Value, Body::output_count>& written;
-    double& gain;
-    double& factor;
-    bool& alarm;
-    unsigned& restarts;
-    unsigned bit;
-    index_t token;
+  /// A token, and the body's sink for it. A masked one runs too, to spare the loop a branch.
+  struct token {
+    lane_totals<Body>* totals = nullptr;
+    index_t number = 0;
+    bool active = false;
+    bool flagged = false;
+    bool restarts = false;
+    double gain = 0;
+    double factor = 0;
+    array<Value, Body::output_count> outputs{};
 
-    CALIBRANT_INLINE void flag_input(int /*i*/, bool bad) { alarm = math::either(alarm, bad); }
+    CALIBRANT_INLINE void flag_input(int /*i*/, bool bad) { flagged = math::either(flagged, bad); }
     CALIBRANT_INLINE void flag_rule(int i, bool broken) { flag_input(i, broken); }
-    CALIBRANT_INLINE void count(int i, bool yes) { totals.counts[i] += int{yes}; }
-    CALIBRANT_INLINE void add(int i, typename Body::sum_type value) { totals.sums[i] += value; }
-    CALIBRANT_INLINE void write(int i, Value value) { written[i] = value; }
+    CALIBRANT_INLINE void count(int i, bool yes) { totals->counts[i] += math::both(active, yes); }
+    CALIBRANT_INLINE void add(int i, sum_type value) { totals->sums[i] += active ? value : 0; }
+    CALIBRANT_INLINE void write(int i, Value value) { outputs[i] = value; }
     CALIBRANT_INLINE void pass_left(double value) { gain = value; }
     CALIBRANT_INLINE void scale_carry(double value) { factor = value; }
-    [[nodiscard]] CALIBRANT_INLINE bool is_token(index_t other) const { return token == other; }
-    CALIBRANT_INLINE void restart(bool yes) { restarts |= yes ? bit : 0; }
+    [[nodiscard]] CALIBRANT_INLINE bool is_token(index_t other) const { return number == other; }
+    CALIBRANT_INLINE void restart(bool yes) { restarts = math::either(restarts, yes); }
+
+    /// What it does to a scan's carry.
+    [[nodiscard]] CALIBRANT_INLINE affine_map effect(const Body& body) const {
+      return {active ? taken(body.decay()) : 1, active ? gain : 0};
+    }
+
+    CALIBRANT_INLINE void add_carry(double carry, const Body& body) {
+      unroll<Body::output_count>([&](int i) { outputs[i] += i == 0 ? taken(carry) : outputs[0]; });
+      if constexpr (Body::observes_output) body.observe(outputs[0], *this);
+    }
+
+    [[nodiscard]] CALIBRANT_INLINE double taken(double carry) const {
+      if (Body::restarts && restarts) return 0;
+      return Body::varies ? factor * carry : carry;
+    }
   };
 
-  CALIBRANT_INLINE sink sink_of(int k, lane_totals<Body>& totals) {
-    return sink{totals, outputs[k], gains[k], factors[k], alarm, restarts, 1U << k, token(k)};
+  array<token, Walk::depth> tokens{};
+
+  template <class Pass>
+  CALIBRANT_INLINE void evaluate(const Pass& pass, const segment& part, Walk& walk,
+                                 const Body& body, lane_totals<Body>& totals) {
+    const auto inputs = walk.inputs;
+    unroll<Walk::depth>([&](int k) {
+      tokens[k] = {&totals, part.begin + walk.position(k), walk.active[k]};
+    });
+    walk.load(pass, part, Walk::step / warp_size);
+    unroll<Walk::depth>([&](int k) { body(inputs[k], tokens[k]); });
   }
-  /// Token k's share of a carry.
-  [[nodiscard]] CALIBRANT_INLINE double taken(int k, double carry) const {
-    if (Body::restarts && (restarts >> k & 1U) != 0) return 0;
-    return Body::varies ? factors[k] * carry : carry;
+
+  /// Moves the walk on. From a flag on it stores nothing, as a pass may write over what it reads.
+  /// Those outputs count as bad, so that the call fails even if the flag does not come up again.
+  template <class Pass>
+  CALIBRANT_INLINE void store(const Pass& pass, const segment& part, Walk& walk) const {
+    bool doubted = walk.doubted_tiles > 0;
+    unroll<Walk::depth>([&](int k) {
+      doubted = math::either(doubted, math::both(tokens[k].active, tokens[k].flagged));
+    });
+    unroll<Body::output_count>([&](int i) {
+      array<real, Walk::depth> values;
+      unroll<Walk::depth>([&](int k) {
+        values[k] = tokens[k].active ? static_cast<real>(tokens[k].outputs[i]) : 0;
+        if (math::either(doubted, is_bad_output<Body>(values[k])))
+          walk.first_bad_output = math::min(walk.first_bad_output, walk.position(k));
+      });
+      if (doubted || pass.outputs[i].data == nullptr || !walk.exists(0)) return;
+      unroll<Walk::depth>([&](int k) {
+        if (k == 0 || walk.exists(k)) walk.at(pass.outputs[i], part, k) = values[k];
+      });
+    });
+    walk.doubted_tiles += doubted;
+    walk.first += Walk::step;
   }
 };
 
