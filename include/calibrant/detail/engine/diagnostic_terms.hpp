@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include <calibrant/core/result.hpp>
+#include <calibrant/detail/base/meta.hpp>
 
 namespace calibrant::detail {
 
