@@ -32,6 +32,15 @@ has_package() {
   esac
 }
 
+# Runs a command, and shows what it said only if it fails.
+quietly() {
+  local said
+  said=$("$@" 2>&1) || {
+    echo "$said" >&2
+    return 1
+  }
+}
+
 need() {
   local package missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)
   for package in "$@"; do
@@ -46,6 +55,6 @@ need() {
     return 1
   fi
   echo "Installing with apt-get: ${missing[*]}"
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+  quietly "${as_root[@]}" apt-get update -qq
+  quietly "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "${missing[@]}"
 } >&2 </dev/null

@@ -2,16 +2,20 @@ find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 
-set(parts judge_recipes logits_tensor outcome_recipes range_calibration range_recipe recipe record
-          record_splitter rlpr_recipe rollout_file state_file trac_recipe)
+add_library(rollout_files STATIC
+  advantages/record.cpp advantages/record_splitter.cpp advantages/rollout_file.cpp)
+target_link_libraries(rollout_files PRIVATE calibrant_development nlohmann_json::nlohmann_json)
+
+set(parts judge_recipes logits_tensor outcome_recipes range_calibration range_recipe recipe
+          rlpr_recipe state_file trac_recipe)
 list(TRANSFORM parts REPLACE ".+" "advantages/\\0.cpp")
 add_library(rollout_recipes STATIC ${parts})
 target_link_libraries(rollout_recipes
-  PRIVATE calibrant_development Eigen3::Eigen nlohmann_json::nlohmann_json)
+  PUBLIC rollout_files PRIVATE calibrant_development Eigen3::Eigen nlohmann_json::nlohmann_json)
 
 calibrant_program(advantages advantages/main.cpp
                   LINKS rollout_recipes nlohmann_json::nlohmann_json CLI11::CLI11)
-calibrant_program(demo demo.cpp LINKS rollout_recipes)
+calibrant_program(demo demo.cpp LINKS rollout_files)
 
 # A short example is also a test: it must print what its last comment says.
 function(calibrant_example source)
@@ -25,6 +29,8 @@ endfunction()
 
 calibrant_example(first_pipeline.cpp)
 calibrant_example(own_policy.cpp)
+calibrant_example(own_scan.cpp)
+calibrant_example(trusted_judge.cpp)
 calibrant_example(range_loop.cpp Eigen3::Eigen)
 calibrant_example(with_eigen.cpp Eigen3::Eigen)
 

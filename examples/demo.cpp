@@ -1,4 +1,4 @@
-// Runs TRAC and RLPR on a file from sample_rollouts.py, and explains the results.
+// Runs TRAC, RLPR and a mix of the two on a file from sample_rollouts.py, and explains the results.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -6,81 +6,130 @@
 #include <string>
 #include <vector>
 
+#include <calibrant/backend/cpu.hpp>
+#include <calibrant/calibrate/per_rollout.hpp>
+#include <calibrant/recipes/rlpr.hpp>
+#include <calibrant/recipes/trac.hpp>
+#include <calibrant/reward/sum.hpp>
+
 #include "advantages/input_error.hpp"
 #include "advantages/printable.hpp"
-#include "advantages/recipe.hpp"
+#include "advantages/rollout_file.hpp"
 
 namespace {
 
-using namespace advantages;
+using namespace calibrant;
+using advantages::field;
+using advantages::printable;
+using floats = std::vector<float>;
 
-answer run_recipe(const char* name, const rollout_file& file) {
-  const recipe& chosen = find_recipe(name);
-  return run(make_job(chosen, file, {}));
-}
+struct outcome {
+  floats values;
+  diagnostics stats;
+};
 
-template <class Values = std::vector<double>>
-Values field_of(const answer& computed, std::size_t position) {
-  return std::get<Values>(computed.fields[position].second);
-}
+/// One prompt's rollouts, in float32 as a trainer holds them.
+class prompt {
+ public:
+  prompt(backend::cpu& on, advantages::rollout_file rollouts)
+      : on_(on), file_(std::move(rollouts)) {}
 
-std::vector<rollout_file> split_by_group(const rollout_file& file) {
+  [[nodiscard]] std::size_t size() const { return file_.size(); }
+  [[nodiscard]] bool is_right(std::size_t row) const { return rewards_[row] > 0; }
+  [[nodiscard]] const char* verdict(std::size_t row) const {
+    return is_right(row) ? "right" : "wrong";
+  }
+  [[nodiscard]] std::string question() const {
+    return printable(file_.get(0, "question", field::kind::text).text);
+  }
+  [[nodiscard]] const std::vector<std::string>& words(std::size_t row) const {
+    return file_.get(row, "token_text", field::kind::list).texts;
+  }
+
+  [[nodiscard]] outcome by_rollout(const auto& stages) const { return run(stages, size()); }
+  [[nodiscard]] outcome by_token(const auto& stages) const { return run(stages, student_.size()); }
+
+ private:
+  [[nodiscard]] floats packed(const char* name, const char* like) const {
+    const std::vector<double> values = file_.number_lists(name, like).values;
+    return {values.begin(), values.end()};
+  }
+
+  [[nodiscard]] outcome run(const auto& stages, std::size_t outputs) const {
+    const auto rows = static_cast<index_t>(size());
+    const group_index groups(on_, fixed_groups{rows, rows});
+    const batch data(
+        groups, column::reward = rewards_, column::teacher_pass_rate = pass_rates_,
+        column::format_ok = format_ok_, column::offsets = offsets_, column::logprobs = student_,
+        column::teacher_logprobs = teacher_, column::teacher_entropy = entropy_,
+        column::reference_offsets = reference_offsets_, column::reference_logprobs = reference_,
+        column::baseline_logprobs = baseline_);
+    outcome made{floats(outputs), {}};
+    made.stats = stages(on_, data, made.values).get();
+    return made;
+  }
+
+  backend::cpu& on_;
+  advantages::rollout_file file_;
+  std::vector<double> rewards_ = file_.numbers("reward");
+  std::vector<double> pass_rates_ = file_.group_numbers("teacher_pass_rate");
+  std::vector<double> format_ok_ = file_.flags("format_ok");
+  std::vector<index_t> offsets_ = file_.number_lists("logprobs", "token_text").offsets;
+  std::vector<index_t> reference_offsets_ = file_.number_lists("reference_logprobs").offsets;
+  floats student_ = packed("logprobs", "");
+  floats teacher_ = packed("teacher_logprobs", "logprobs");
+  floats entropy_ = packed("teacher_entropy", "logprobs");
+  floats reference_ = packed("reference_logprobs", "");
+  floats baseline_ = packed("baseline_logprobs", "reference_logprobs");
+};
+
+std::vector<prompt> split_by_prompt(backend::cpu& on, const advantages::rollout_file& file) {
   const std::vector<std::int64_t> ids = file.groups();
+  if (ids.empty()) advantages::refuse("the file has no rollouts");
   std::vector<std::vector<std::size_t>> rows(static_cast<std::size_t>(std::ranges::max(ids)) + 1);
   for (std::size_t row = 0; row < ids.size(); ++row)
     rows[static_cast<std::size_t>(ids[row])].push_back(row);
-  std::vector<rollout_file> groups;
-  groups.reserve(rows.size());
-  for (const auto& members : rows) groups.push_back(file.select(members));
-  return groups;
+  std::vector<prompt> prompts;
+  prompts.reserve(rows.size());
+  for (const auto& members : rows) prompts.emplace_back(on, file.select(members));
+  return prompts;
 }
 
-const std::vector<std::string>& words_of(const rollout_file& file, std::size_t row) {
-  return file.get(row, "token_text", field::kind::list).texts;
-}
-
-std::string question_of(const rollout_file& group) {
-  return printable(group.get(0, "question", field::kind::text).text);
-}
-
-const char* verdict_of(const rollout_file& file, std::size_t row) {
-  return file.numbers("reward")[row] > 0 ? "right" : "wrong";
-}
-
-/// Prints the table, and returns the most trusted group that has right and wrong rollouts.
-const rollout_file& show_trust(const std::vector<rollout_file>& groups) {
+/// Prints the table, and returns the most trusted prompt that has right and wrong rollouts.
+const prompt& show_trust(const std::vector<prompt>& prompts) {
   std::puts("\nTRAC: how far the teacher was trusted on each prompt\n");
   std::puts("  prompt  student right  expertise x discrimination x mean confidence = trust");
-  const rollout_file* best = groups.data();
+  const prompt* best = prompts.data();
   double best_trust = -1;
-  for (const rollout_file& group : groups) {
-    const calibrant::diagnostics stats = run_recipe("trac", group).stats;
+  for (const prompt& each : prompts) {
+    const diagnostics stats = each.by_token(recipes::trac()).stats;
     const double trust = stats["expertise"] * stats["discrimination"] * stats["confidence"];
-    const std::vector<double> rewards = group.numbers("reward");
-    std::printf("  %6td  %8.0f of %zu  %9.2f   %14.2f   %15.2f   %5.2f\n", &group - groups.data(),
-                std::accumulate(rewards.begin(), rewards.end(), 0.0), group.size(),
-                stats["expertise"], stats["discrimination"], stats["confidence"], trust);
+    int right = 0;
+    for (std::size_t row = 0; row < each.size(); ++row) right += each.is_right(row) ? 1 : 0;
+    std::printf("  %6td  %8d of %zu  %9.2f   %14.2f   %15.2f   %5.2f\n", &each - prompts.data(),
+                right, each.size(), stats["expertise"], stats["discrimination"],
+                stats["confidence"], trust);
     if (stats["flat_groups"] == 0 && trust > best_trust) {
-      best = &group;
+      best = &each;
       best_trust = trust;
     }
   }
   return *best;
 }
 
-void show_credit(const rollout_file& group) {
+void show_credit(const prompt& shown) {
   constexpr double worth_showing = 0.01;
   std::printf(
       "\nTRAC: which tokens got credit. Each gets its rollout's GRPO advantage, plus the\n"
       "teacher's term, shown in brackets where it reaches %g.\n\n  %s\n\n",
-      worth_showing, question_of(group).c_str());
-  const std::vector<double> grpo = field_of(run_recipe("grpo", group), 0);
-  const auto trac = field_of<lists<double>>(run_recipe("trac", group), 0);
-  for (std::size_t row = 0; row < group.size(); ++row) {
-    std::printf("  %s %+.2f ", verdict_of(group, row), grpo[row]);
-    auto token = static_cast<std::size_t>(trac.offsets[row]);
-    for (const std::string& word : words_of(group, row)) {
-      const double credit = trac.values.at(token++) - grpo[row];
+      worth_showing, shown.question().c_str());
+  const floats grpo = shown.by_rollout(pipeline(advantage::grpo{})).values;
+  const floats trac = shown.by_token(recipes::trac()).values;
+  std::size_t token = 0;
+  for (std::size_t row = 0; row < shown.size(); ++row) {
+    std::printf("  %s %+.2f ", shown.verdict(row), grpo[row]);
+    for (const std::string& word : shown.words(row)) {
+      const double credit = trac.at(token++) - grpo[row];
       std::printf("%s", printable(word).c_str());
       if (std::abs(credit) >= worth_showing) std::printf("[%+.2f]", credit);
     }
@@ -88,31 +137,69 @@ void show_credit(const rollout_file& group) {
   }
 }
 
-void show_reference_rewards(const rollout_file& group) {
-  std::puts(
-      "\nRLPR: the same rollouts without the verifier. The reward is how much the reasoning\n"
-      "raises the probability of the reference answer, plus a little for the format.\n");
+void show_rollouts(const prompt& shown, const auto& source) {
   std::puts("        reward  advantage");
-  const answer rlpr = run_recipe("rlpr", group);
-  for (std::size_t row = 0; row < group.size(); ++row) {
-    const std::vector<std::string>& words = words_of(group, row);
-    std::printf("  %s %6.2f  %+9.2f  %s\n", verdict_of(group, row), field_of(rlpr, 0)[row],
-                field_of(rlpr, 1)[row],
+  const floats rewards = shown.by_rollout(pipeline(source)).values;
+  const floats credit = shown.by_rollout(pipeline(source, advantage::grpo{})).values;
+  for (std::size_t row = 0; row < shown.size(); ++row) {
+    const std::vector<std::string>& words = shown.words(row);
+    std::printf("  %s %6.2f  %+9.2f  %s\n", shown.verdict(row), rewards[row], credit[row],
                 printable(std::accumulate(words.begin(), words.end(), std::string())).c_str());
   }
+}
+
+/// Of the pairs of a right and a wrong rollout of one prompt, how many the source ranks rightly.
+void show_agreement(const char* name, const std::vector<prompt>& prompts, const auto& source) {
+  int pairs = 0;
+  int agreed = 0;
+  for (const prompt& each : prompts) {
+    const floats rewards = each.by_rollout(pipeline(source)).values;
+    for (std::size_t i = 0; i < each.size(); ++i) {
+      for (std::size_t j = 0; j < each.size(); ++j) {
+        if (!each.is_right(i) || each.is_right(j)) continue;
+        ++pairs;
+        agreed += rewards[i] > rewards[j] ? 1 : 0;
+      }
+    }
+  }
+  std::printf("  %-26s %d of %d\n", name, agreed, pairs);
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 2) refuse("usage: demo ROLLOUTS.jsonl");
-  const rollout_file file = rollout_file::read(argv[1]);
-  const std::vector<rollout_file> groups = split_by_group(file);
-  std::printf("%zu rollouts of a student model on %zu prompts, scored by a teacher model.\n",
-              file.size(), groups.size());
-  const rollout_file& shown = show_trust(groups);
+  if (argc != 2) advantages::refuse("usage: demo ROLLOUTS.jsonl");
+  backend::cpu on;
+  const auto file = advantages::rollout_file::read(argv[1]);
+  const std::vector<prompt> prompts = split_by_prompt(on, file);
+  std::printf(
+      "%zu rollouts of a student model on %zu prompts, scored by a teacher model.\n"
+      "Tokens are in float32, on this processor's %s path.\n",
+      file.size(), prompts.size(), name(on.settings().isa));
+  const prompt& shown = show_trust(prompts);
   show_credit(shown);
-  show_reference_rewards(shown);
+
+  const reward::reference_probability rlpr{};
+  std::puts(
+      "\nRLPR: the same rollouts without the verifier. The reward is how much the reasoning\n"
+      "raises the probability of the reference answer, plus a little for the format.\n");
+  show_rollouts(shown, rlpr);
+
+  const calibrate::reliability_product trust(calibrate::discrimination{}, calibrate::confidence{});
+  const reward::sum mix(
+      rlpr, pipeline(reward::teacher_logprob{}, trust.against(rlpr), calibrate::token_mean{}));
+  std::puts(
+      "\nA mix of our own, also without the verifier: RLPR's reward plus the teacher's mean\n"
+      "reward, trusted as far as the teacher is sure and ranks the group as RLPR does.\n\n"
+      "  sum(rlpr, pipeline(teacher_logprob{}, trust.against(rlpr), token_mean{}))\n");
+  show_rollouts(shown, mix);
+
+  std::puts(
+      "\nPairs of a right and a wrong rollout in which the right one has the higher reward:\n");
+  show_agreement("the teacher's mean reward", prompts,
+                 pipeline(reward::teacher_logprob{}, calibrate::token_mean{}));
+  show_agreement("RLPR", prompts, rlpr);
+  show_agreement("the mix", prompts, mix);
   return 0;
 } catch (const std::exception& failure) {
   static_cast<void>(std::fprintf(stderr, "demo: %s\n", printable(failure.what()).c_str()));

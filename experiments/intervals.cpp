@@ -18,9 +18,9 @@ numbers measure_intervals(const fit::calibration_set& set, const numbers& predic
   const batch data(column::prediction = predictions, column::weight = weights,
                    column::label = rewards);
   numbers midpoints(predictions.size());
-  const diagnostics figures = intervals(on(), data, midpoints).get();
-  return {figures["coverage"], figures["interval_width"], figures["effective_sample_size"],
-          figures["capped_weights"], figures["infinite_cutoffs"]};
+  const diagnostics stats = intervals(on(), data, midpoints).get();
+  return {stats["coverage"], stats["interval_width"], stats["effective_sample_size"],
+          stats["capped_weights"], stats["infinite_cutoffs"]};
 }
 
 }  // namespace studies

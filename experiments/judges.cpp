@@ -99,10 +99,10 @@ const study of_judges("judges", [] {
     const rows& test = parts.second;
     const numbers truth = pick(data.rewards, test);
     const auto measure = [&](const char* name, const numbers& scores) {
-      const diagnostics figures =
+      const diagnostics stats =
           metrics::calibration{}(on(), batch(column::prediction = scores, column::label = truth))
               .get();
-      calibration.add(name, {figures["ece"], figures["brier"]});
+      calibration.add(name, {stats["ece"], stats["brier"]});
       return scores;
     };
     measure("The rating as it is", pick(data.ratings, test));

@@ -50,8 +50,8 @@ void write_results(const answer& computed, std::size_t rows) {
 
 void write_summary(const recipe& chosen, const answer& computed, std::size_t rows) {
   std::cerr << chosen.name << ": " << rows << " rollouts\n";
-  for (const calibrant::diagnostic& figure : computed.stats) {
-    if (figure.count > 0) std::cerr << "  " << figure.name << ' ' << figure.value << '\n';
+  for (const calibrant::diagnostic& entry : computed.stats) {
+    if (entry.count > 0) std::cerr << "  " << entry.name << ' ' << entry.value << '\n';
   }
   for (const std::string& note : computed.notes) std::cerr << "  note: " << note << '\n';
 }

@@ -8,7 +8,7 @@ from typing import Any
 from ._arrays import Array
 from ._call import Result
 from ._registry import COLUMNS, SIGNAL_COLUMNS, Kind
-from ._run import Run, Signal, misfit
+from ._run import Run, Signal, is_missing, misfit, where
 from ._stages import Stage
 
 _KIND_OF: dict[str, Kind] = {name: kind for kind, names in SIGNAL_COLUMNS.items() for name in names}
@@ -40,6 +40,8 @@ class FunctionStage(Stage):
         returned = self._function(*in_order, **arguments)
         try:
             made = self._signal_of(run, returned, signal)
+            if made.estimated and not (signal is not None and signal.estimated):
+                made = replace(made, values=where(~is_missing(made.values), made.values, 0.0))
             return run.checked(
                 made,
                 report=signal is None
@@ -61,9 +63,8 @@ class FunctionStage(Stage):
             if not own.keys() & self._own_columns():
                 if not signal.estimated and first in _KIND_OF and signal.kind != "rollouts":
                     raise misfit(self, signal.kind, _KIND_OF[first])
-                raise TypeError(
-                    f"{self} would ignore the stages before it; give it the parameter {' and '.join(own)}"
-                )
+                wanted = " and ".join(own)
+                raise TypeError(f"{self} would ignore the stages before it; let it take {wanted}")
         known = run.given | run.columns | own
         known |= {name: run.given[name] for name in ("groups", "episodes") if name in run.given}
         for each in self._parameters:

@@ -120,7 +120,7 @@ def _given(run: Run, kind: Kind) -> Signal:
     names = SIGNAL_COLUMNS[kind]
     if not all(name in run.columns for name in names):
         raise TypeError(
-            f"a pipeline with no source needs the column {' and '.join(names)} here; name a source first"
+            f"this pipeline names no source, so it needs {' and '.join(names)}"
         )
     return run.checked(
         Signal(kind, *(run.columns[name] for name in names)), report=kind != "intervals"

@@ -84,7 +84,7 @@ class Run:
         )
         self.columns = {name: self.convert(name, value) for name, value in known.items()}
         self.result = Result()
-        #: By row: 1, or NaN where a filter has dropped it, or its reward at the last token is missing.
+        #: By row: 1, or NaN where a filter has dropped it, or the reward to pay is missing.
         self.kept: Array = None
         self.paid: Array = None
 

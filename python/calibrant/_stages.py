@@ -143,5 +143,5 @@ def library_stage(part: object) -> NativeStage | None:
     """The stage that one of the library's functions stands for, with what `partial` has set."""
     settings: Mapping[str, Any] = {}
     if isinstance(part, functools.partial) and not part.args:
-        part, settings = part.func, part.keywords
+        settings, part = part.keywords, part.func
     return CLASS_OF[part](**settings) if inspect.isfunction(part) and part in CLASS_OF else None

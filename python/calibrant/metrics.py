@@ -1,4 +1,4 @@
-"""Metrics of a judge. A rollout that lacks a number is left out, and a figure over none is NaN."""
+"""Metrics of a judge. A rollout that lacks a number is left out, and a value over none is NaN."""
 
 import operator
 from typing import Any, NamedTuple
@@ -36,8 +36,8 @@ def calibration(prediction: Array, label: Array, *, bins: int = 10) -> Calibrati
     place, _, inputs = prepare({"prediction": prediction}, {})
     inputs["label"] = place.convert("label", label, "float64")
     table = place.empty((min(max(operator.index(bins), 0), 1001), 3), "float64")
-    figures, _ = run(place, "calibration", inputs, {"": table}, {"bins": bins})
-    return Calibration(figures["brier"], figures["ece"], table)
+    stats, _ = run(place, "calibration", inputs, {"": table}, {"bins": bins})
+    return Calibration(stats["brier"], stats["ece"], table)
 
 
 def auroc(prediction: Array, label: Array, groups: Groups = None) -> float:
@@ -49,8 +49,8 @@ def auroc(prediction: Array, label: Array, groups: Groups = None) -> float:
 
 def coverage(lower: Array, upper: Array, label: Array) -> Coverage:
     """Both bounds count as inside."""
-    figures = _measure("coverage", lower=lower, upper=upper, label=label)
-    return Coverage(figures["coverage"], figures["interval_width"])
+    stats = _measure("coverage", lower=lower, upper=upper, label=label)
+    return Coverage(stats["coverage"], stats["interval_width"])
 
 
 def effective_sample_size(weight: Array) -> float:

@@ -14,10 +14,10 @@
 namespace native {
 namespace {
 
-using figure = std::tuple<std::string, double, double>;
+using entry = std::tuple<std::string, double, double>;
 
 template <class State>
-State recorded(State copy, const std::vector<figure>& given) {
+State recorded(State copy, const std::vector<entry>& given) {
   diagnostics stats;
   for (const auto& [name, value, count] : given)
     stats.push_back({name, count > 0 ? value : 0, count});

@@ -7,8 +7,49 @@
 #include <calibrant/advantage/whiten.hpp>
 #include <calibrant/backend/cpu.hpp>
 #include <calibrant/recipes/trac.hpp>
+#include <calibrant/reward/sum.hpp>
 
 using namespace calibrant;
+
+struct estimator {
+  static double advantage(double reward, const reward_group& /*all*/) { return reward; }
+};
+struct two_roles : estimator {
+  static bool keep(const reward_group& /*all*/) { return true; }
+};
+struct changing_validate : estimator {
+  int checks = 0;
+  void validate() { ++checks; }
+};
+struct ignored_reads : estimator {
+  using reads = columns<column::length>;
+};
+struct changing_function {
+  int calls = 0;
+  double calibrate(double reward) { return reward + ++calls; }
+};
+struct stray_companion : estimator {
+  static double after_row() { return 0; }
+};
+struct wrong_terms : estimator {
+  static summands<1> group_terms(double reward, double unread) { return {reward * unread}; }
+};
+struct note_by_value {
+  using reports = notes<note::share<"high">>;
+  static double calibrate(double reward, bool high) { return high ? 1 : reward; }
+};
+struct empty_table : estimator {
+  fitted_table<double> table;
+};
+struct owns_memory : estimator {
+  std::vector<double> values;
+};
+struct unfinished_row {
+  static summands<1> reward_terms(float reward) { return {reward}; }
+};
+struct reading_factor : calibrate::discrimination {
+  using reads = columns<column::length>;
+};
 
 auto misuse(backend::cpu& on, const group_index<backend::cpu>& groups, view<float> floats,
             [[maybe_unused]] view<double> doubles) {
@@ -18,9 +59,9 @@ auto misuse(backend::cpu& on, const group_index<backend::cpu>& groups, view<floa
   return recipes::trac()(on, rewards, floats);
 #elif MISUSE == 2   // this pipeline needs groups
   return grpo(on, batch(column::reward = floats), floats);
-#elif MISUSE == 3   // a stage needs one value a rollout
+#elif MISUSE == 3   // insert calibrate::token_mean or calibrate::token_sum
   return pipeline(reward::teacher_logprob{}, advantage::grpo{});
-#elif MISUSE == 4   // a stage needs one value a token
+#elif MISUSE == 4   // insert advantage::broadcast
   return pipeline(advantage::grpo{}, advantage::whiten{});
 #elif MISUSE == 5   // the stages must run source, calibrators, filter, estimator
   return pipeline(advantage::grpo{}, reward::outcome{});
@@ -44,10 +85,40 @@ auto misuse(backend::cpu& on, const group_index<backend::cpu>& groups, view<floa
   return group_index(on, floats).rollouts();
 #elif MISUSE == 15  // the same name is given twice
   return batch(column::reward = floats, column::reward = doubles);
-#elif MISUSE == 16  // a stage needs intervals
-  return pipeline(reward::outcome{}, advantage::pairwise{});
-#elif MISUSE == 17  // a stage needs plain rewards
+#elif MISUSE == 16  // insert calibrate::turn_mean or calibrate::turn_sum
+  return pipeline(reward::given_turns{}, advantage::pairwise{});
+#elif MISUSE == 17  // insert calibrate::midpoint
   return pipeline(reward::judge_interval{}, advantage::gae{});
+#elif MISUSE == 18  // insert advantage::onto_tokens
+  return pipeline(reward::given_turns{}, advantage::gae{});
+#elif MISUSE == 19  // insert calibrate::midpoint
+  return pipeline(reward::sum(reward::judge_interval{}, reward::teacher_logprob{}));
+#elif MISUSE == 20  // reward::sum adds several
+  return pipeline(reward::outcome{}, reward::teacher_logprob{});
+#elif MISUSE == 21  // a pipeline that serves as a source has no estimator
+  return pipeline(reward::weighted(2, grpo));
+#elif MISUSE == 22  // `keep` would never be called
+  return pipeline(two_roles{});
+#elif MISUSE == 23  // `validate` must be const
+  return pipeline(changing_validate{});
+#elif MISUSE == 24  // with one column for each of its `reads`
+  return pipeline(ignored_reads{});
+#elif MISUSE == 25  // `calibrate` must be const or static
+  return pipeline(changing_function{});
+#elif MISUSE == 26  // `after_row` would never be called
+  return pipeline(stray_companion{});
+#elif MISUSE == 27  // `group_terms` must be const or static
+  return pipeline(wrong_terms{});
+#elif MISUSE == 28  // a reference for each of its `reports`
+  return pipeline(note_by_value{});
+#elif MISUSE == 29  // `table` stays empty
+  return pipeline(empty_table{});
+#elif MISUSE == 30  // a policy must be trivially copyable
+  return pipeline(owns_memory{});
+#elif MISUSE == 31  // `row_reward` must be const or static
+  return pipeline(unfinished_row{});
+#elif MISUSE == 32  // `group_weight` takes no `reads`
+  return pipeline(calibrate::reliability_product(reading_factor{}));
 #else
   return grpo(on, rewards, floats);
 #endif

@@ -126,6 +126,7 @@ class ShippedSample(ProgramTest):
         shown = subprocess.check_output([PROGRAMS / "demo", SAMPLE], text=True)
         self.assertRegex(shown, r"\n +15 +\d of 8( +[01]\.\d\d){4}\n")
         self.assertRegex(shown, r"right \+\d\.\d\d .*\w\[\+0\.\d\d\]")
+        self.assertRegex(shown, r"\n  RLPR +\d+ of (\d+)\n  the mix +\d+ of \1\n$")
 
     def test_help_lists_recipes_fields_and_settings(self):
         shown = advantages("grpo", "", "--help").stdout.decode()

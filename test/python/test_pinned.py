@@ -45,4 +45,4 @@ def test_signatures(release):
 @pytest.mark.parametrize("release", RELEASES)
 def test_consumer(release, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(PINNED / release / "consumer.py", run_name="__main__")
+    runpy.run_path(str(PINNED / release / "consumer.py"), run_name="__main__")

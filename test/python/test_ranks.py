@@ -52,11 +52,11 @@ def everything(rows):
 
 def check_batches(rank, cuts):
     own = slice(cuts[rank], cuts[rank + 1])
-    wanted_values, wanted_figures = everything(slice(None))
+    wanted_values, wanted_stats = everything(slice(None))
     with calibrant.across():
-        values, figures = everything(own)
+        values, stats = everything(own)
     torch.testing.assert_close(values, [whole[own] for whole in wanted_values])
-    for got, wanted in zip(figures, wanted_figures, strict=True):
+    for got, wanted in zip(stats, wanted_stats, strict=True):
         assert got == pytest.approx(wanted, rel=1e-12)
 
 

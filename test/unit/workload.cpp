@@ -35,9 +35,9 @@ const std::vector<float>& workload::run(backend::cpu& on, group_index<backend::c
                    column::logprobs = logprobs, column::teacher_logprobs = entropy,
                    column::teacher_entropy = entropy);
   std::size_t next = tokens + rows;
-  for (const diagnostic& figure :
+  for (const diagnostic& entry :
        recipes::trac()(on, data, reshape(all.slice(0, 0, tokens), {rows, width})).get()) {
-    outputs_[next++] = static_cast<float>(figure.value);
+    outputs_[next++] = static_cast<float>(entry.value);
   }
   token_stats{}(on, logprobs, groups_, output::entropy = all.slice(0, tokens, tokens + rows)).get();
   return outputs_;

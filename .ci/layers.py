@@ -1,0 +1,101 @@
+"""Checks that includes and imports point one way, and that methods stand on public parts."""
+
+import ast
+import graphlib
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+#: A header may include those of its own room, and of the rooms before it.
+ROOMS = [
+    "config.hpp",
+    "detail/base/",
+    "core/",
+    "concepts/",
+    "core/concepts.hpp",
+    "detail/host/",
+    "detail/engine/",
+    "detail/logits/",
+    "detail/backend/",
+    "backend/",
+    "ranks/",
+    "detail/stages/",
+    "fit/",
+    "judge/",
+    "tree/",
+    "metrics/",
+    "reward/",
+    "calibrate/",
+    "filter/",
+    "advantage/",
+    "loss.hpp",
+    "objective/",
+    "pipeline.hpp",
+    "recipes/",
+    "laws.hpp",
+    "token_stats.hpp",
+    "saved_state.hpp",
+    "adapt/",
+    "calibrant.hpp",
+]
+METHODS = ("reward/", "calibrate/", "filter/", "advantage/", "objective/", "recipes/")
+#: The methods that hold other policies, and so may use the machinery.
+COMBINATORS = {
+    "advantage/decoupled.hpp",
+    "advantage/reshaped.hpp",
+    "advantage/siblings.hpp",
+    "advantage/turns.hpp",
+    "calibrate/reliability_product.hpp",
+    "reward/sum.hpp",
+}
+
+
+def room_of(header: str) -> int:
+    rooms = [room for room in ROOMS if header.startswith(room)]
+    if not rooms:
+        sys.exit(f"{header} is in none of the rooms of {Path(__file__).name}")
+    return ROOMS.index(max(rooms, key=len))
+
+
+def cycles(needs: Mapping[str, set[str]]) -> Iterator[str]:
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as cycle:
+        yield f"these need each other: {', '.join(cycle.args[1])}"
+
+
+def header_faults(headers: Mapping[str, str]) -> Iterator[str]:
+    includes = {name: set(re.findall(r"#include <calibrant/(.+)>", text)) for name, text in headers.items()}
+    yield from cycles(includes)
+    for name, included in includes.items():
+        for other in included:
+            if room_of(other) > room_of(name):
+                yield f"{name} includes {other}, which comes after it"
+        if name.startswith(METHODS) and name not in COMBINATORS:
+            yield from (f"{name} includes {other}" for other in included if other.startswith("detail/"))
+            if "stage_traits" in headers[name]:
+                yield f"{name} is a stage, not a policy"
+
+
+def imports_of(package: Path) -> dict[str, set[str]]:
+    def name_of(path: Path) -> str:
+        return ".".join(path.relative_to(package).with_suffix("").parts).removesuffix(".__init__")
+
+    imports: dict[str, set[str]] = {}
+    for path in package.rglob("*.py"):
+        imports[name_of(path)] = set()
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level > 0:
+                targets = [node.module] if node.module else [each.name for each in node.names]
+                imports[name_of(path)] |= {name_of(path.parents[node.level - 1].joinpath(*each.split("."))) for each in targets}
+    return imports
+
+
+if __name__ == "__main__":
+    tree = ROOT / "include" / "calibrant"
+    texts = {path.relative_to(tree).as_posix(): path.read_text(encoding="utf-8") for path in tree.rglob("*.*")}
+    faults = [*header_faults(texts), *cycles(imports_of(ROOT / "python" / "calibrant"))]
+    sys.exit("\n".join(faults) or None)

@@ -1,0 +1,236 @@
+"""What a pipeline adds to its stages: combinators, filters, a user's functions, and errors."""
+
+import inspect
+import pickle
+from functools import partial
+from math import exp, nan
+
+import pytest
+
+from calibrant import Result, advantage, calibrate, filter, fit, pipeline, recipes, reward
+
+TRUST = calibrate.ReliabilityProduct(
+    calibrate.Expertise(), calibrate.Discrimination(), calibrate.Confidence()
+)
+
+
+@pytest.fixture
+def taught(array):
+    """Two groups of two. The teacher ranks the first rightly, and the second is flat."""
+    return {
+        "groups": 2,
+        "reward": array([1, 0, 1, 1]),
+        "teacher_pass_rate": array([0.5] * 4),
+        "logprobs": array([[-3, -3]] * 4),
+        "teacher_logprobs": array([[-1, -2], [-4, nan], [-2, -2], [-1, -3]]),
+        "teacher_entropy": array([[0, 1], [0, nan], [0, 0], [0, 0]]),
+    }
+
+
+def test_trac_from_its_parts_has_all_of_its_diagnostics(array, taught):
+    result = pipeline(
+        reward.TeacherLogprob(), TRUST, advantage.Reshaped(advantage.DrGrpo(), beta=1)
+    )(**taught)
+    array.check(result.advantages, [[1.5, 0.5 + exp(-1) / 2], [-1, -0.5], [0.5, 0.5], [1, 0]])
+    assert result.diagnostics == pytest.approx(recipes.trac(**taught).diagnostics)
+    assert result.counts == recipes.trac(**taught).counts
+
+
+@pytest.mark.parametrize("place", [0, 2])
+def test_a_filter_before_trac_judges_the_verifier(array, taught, place):
+    stages = [reward.TeacherLogprob(), TRUST, advantage.Reshaped(advantage.DrGrpo(), beta=1)]
+    stages.insert(place, filter.RewardsDiffer())
+    result = pipeline(*stages)(**taught)
+    array.check(result.advantages, [[1.5, 0.5 + exp(-1) / 2], [-1, -0.5], [0, 0], [0, 0]])
+    array.check(result.kept, [True, True, False, False])
+    assert result.diagnostics["filtered_groups"] == 0.5
+
+
+def test_a_teacher_on_top_of_another_pipeline(array, taught):
+    trust = calibrate.ReliabilityProduct(calibrate.Discrimination(), against=reward.Judged())
+    base = pipeline(reward.Judged(), filter.Spread(threshold=0.1), advantage.DrGrpo())
+    result = pipeline(reward.TeacherLogprob(), trust, advantage.Reshaped(base, beta=1))(
+        judge=array([0, 1, 0.5, 0.5]), **taught
+    )
+    array.check(result.advantages, [[-0.5, -0.5], [0.5, 0.5], [0, 0], [0, 0]])
+
+
+def test_the_verifier_less_kl_into_gae(array):
+    stages = pipeline(reward.Sum(reward.Outcome(), reward.KlPenalty(weight=0.5)), advantage.Gae())
+    result = stages(
+        reward=array([4, nan]),
+        logprobs=array([[-1, -1, 9]] * 2),
+        ref_policy_logprobs=array([[-3, -2, 9]] * 2),
+        values=array([[1, 2, 9]] * 2),
+        mask=array([[1, 1, 0]] * 2, "bool"),
+    )
+    array.check(result.advantages, [[1.5, 1.5, 0], [0, 0, 0]])
+    array.check(result.returns, [[2.5, 3.5, 0], [1, 2, 0]])
+    assert result.diagnostics["kl"] == 1.5
+
+
+def test_each_term_of_a_sum_has_its_calibrators_and_diagnostics(array):
+    judge = pipeline(reward.Judged(), calibrate.ReliabilityProduct(calibrate.Discrimination()))
+    result = pipeline(reward.Sum(reward.Outcome(), reward.Weighted(2, judge)))(
+        reward=array([1, 0, 1, 0, 1, 0]), judge=array([1, 0.5, 0, 1, nan, 1]), groups=2
+    )
+    array.check(result.reward, [3, 1, 1, 0, nan, 2])
+    assert result.diagnostics == pytest.approx(
+        {"missing_rewards": 0, "missing_rewards_2": 1 / 6, "discrimination": 2 / 3}
+    )
+
+
+def test_intervals_add_with_their_ranges_and_are_labelled_last(array):
+    total = reward.Sum(reward.Outcome(), reward.Weighted(-2, reward.JudgeInterval()))
+    result = pipeline(total, calibrate.ReliabilityProduct(calibrate.Expertise()))(
+        reward=array([1, 1]),
+        lower=array([0.25, 0]),
+        upper=array([0.5, 1]),
+        teacher_pass_rate=[0.5, 0],
+        label=[None, -1],
+    )
+    array.check(result.lower, [-1, -1])
+    array.check(result.upper, [0.75, -1])
+    assert result.diagnostics["interval_width"] == (1.75 + 3) / 2
+
+
+def test_turns(array):
+    given = {
+        "turn_rewards": array([[4, nan], [2, 9]]),
+        "turn_mask": [[1, 1], [1, 0]],
+        "reward": array([1, 0]),
+        "groups": 2,
+    }
+    trust = calibrate.ReliabilityProduct(calibrate.Expertise(), calibrate.Discrimination())
+    twice = reward.Sum(reward.GivenTurns(), pipeline(reward.GivenTurns(), trust))
+    given["teacher_pass_rate"] = [0.5, 0.5]
+    array.check(pipeline(twice)(**given).turn_rewards, [[6, nan], [3, 0]])
+    array.check(pipeline(twice, calibrate.TurnMean())(**given).reward, [6, 3])
+    array.check(
+        pipeline(twice, advantage.Reshaped(advantage.DrGrpo(), beta=0.5))(**given).advantages,
+        [[3.5, 0.5], [1, 0]],
+    )
+    array.check(
+        pipeline(twice, filter.Spread(threshold=3))(**given).turn_rewards, [[nan, nan], [nan, 0]]
+    )
+
+
+def test_a_token_factor_gives_a_rollout_its_mean(array):
+    stages = pipeline(reward.Outcome(), calibrate.ReliabilityProduct(calibrate.LinearConfidence(9)))
+    array.check(
+        stages(reward=array([4, 4]), teacher_entropy=array([[0, 99], [99, 99]])).reward, [2, 0]
+    )
+
+
+def test_a_users_functions_in_every_role(array):
+    def source(score, bonus=1):
+        return score + bonus
+
+    def short_groups(reward, length):
+        return Result(kept=length < 5, diagnostics={"longest": float(length.max())})
+
+    def above_one(reward):
+        return Result(advantages=reward - 1)
+
+    stages = pipeline(
+        source,
+        lambda r: 2 * r,
+        short_groups,
+        above_one,
+        advantage.Broadcast(),
+        lambda advantages: -advantages,
+    )
+    result = stages(score=array([1, nan, 3, 4]), length=array([1, 1, 1, 9]), mask=[[1, 0]] * 4)
+    array.check(result.advantages, [[-3, 0], [0, 0], [-7, 0], [0, 0]])
+    array.check(result.reward, [4, nan, 8, 10])
+    assert result.diagnostics == {"missing_rewards": 0.25, "longest": 9}
+
+
+def test_a_users_function_may_change_the_kind(array, taught):
+    def band(reward):
+        return reward / 4, reward / 2
+
+    result = pipeline(reward.teacher_logprob, lambda token_rewards: abs(token_rewards[:, 0]), band)(
+        **taught
+    )
+    array.check(result.upper, [1, 0.5, 0.5, 1])
+
+
+def test_the_librarys_functions_and_states_are_stages(array):
+    stages = pipeline(
+        reward.given_tokens, calibrate.token_sum, partial(advantage.grpo, epsilon=1 - 0.5**0.5)
+    )
+    array.check(stages(token_rewards=array([[1, 1], [0, 1]]), groups=2).advantages, [0.5, -0.5])
+    scaled = pipeline(
+        reward.GivenTokens(), calibrate.ReturnScale(gamma=0), advantage.DiscountedReturn()
+    )
+    array.check(scaled(token_rewards=array([[1, 5]])).advantages, [[3, 2.5]])
+
+
+def test_one_entry_gives_a_function_too(array):
+    array.check(calibrate.token_mean(array([[1, 3, 8]]), mask=[[1, 1, 0]]).reward, [2])
+    assert (
+        str(inspect.signature(reward.kl_penalty))
+        == "(logprobs, ref_policy_logprobs, *, mask=None, offsets=None, weight=0.05)"
+    )
+
+
+@pytest.mark.parametrize("module", [reward, calibrate, filter, advantage])
+def test_a_class_has_the_defaults_of_its_function(module):
+    pairs = [
+        (found, getattr(module, name.title().replace("_", ""), None))
+        for name, found in vars(module).items()
+        if inspect.isfunction(found)
+    ]
+    pairs = [(function, stage) for function, stage in pairs if hasattr(stage, "_method")]
+    assert pairs
+    for function, stage in pairs:
+        written = inspect.signature(function).parameters
+        for name, setting in inspect.signature(stage).parameters.items():
+            assert name == "question" or setting.default == written[name].default, (stage, name)
+
+
+def test_a_pipeline_pickles_and_follows_its_calibration_set():
+    scores = fit.CalibrationSet.from_scores([0.125, 0.25], normalizer="none")
+    stages = pipeline(calibrate.Conformal(scores, alpha=0.7))
+    copy = pickle.loads(pickle.dumps(stages))
+    scores.reweigh([0, 1])
+    assert [each(reward=[0.5]).upper[0] for each in (copy, stages)] == pytest.approx([0.625, 0.75])
+
+
+@pytest.mark.parametrize(
+    ("stages", "words"),
+    [
+        ([reward.TeacherLogprob(), advantage.Grpo()], "insert calibrate.TokenMean"),
+        ([reward.JudgeInterval(), advantage.Gae()], "insert calibrate.Midpoint"),
+        ([advantage.Grpo(), advantage.Whiten()], "insert advantage.Broadcast"),
+        (
+            [reward.Sum(reward.TeacherLogprob(), reward.JudgeInterval())],
+            "insert calibrate.Midpoint",
+        ),
+        ([advantage.Grpo(), advantage.Rloo()], "cannot follow the estimator"),
+        ([reward.Outcome(), reward.TeacherLogprob()], "reward.Sum adds several"),
+        ([reward.TeacherLogprob(), calibrate.Confidence()], "inside calibrate.ReliabilityProduct"),
+        ([advantage.Grpo], r"write Grpo\(\)"),
+        ([advantage.Opo()], "needs the column length"),
+        ([reward.TeacherLogprob(), lambda reward: reward], "insert calibrate.TokenMean"),
+        ([reward.Outcome(), lambda logprobs: logprobs], "would ignore the stages before it"),
+        ([reward.Outcome(), lambda reward: None], "the function <lambda>: is None"),
+    ],
+)
+def test_a_misfit_names_its_remedy(taught, stages, words):
+    with pytest.raises(TypeError, match=words):
+        pipeline(*stages)(lower=[0] * 4, upper=[1] * 4, **taught)
+
+
+def test_bad_input(taught):
+    with pytest.raises(TypeError, match="named rewards; is it reward"):
+        pipeline(advantage.Grpo())(rewards=[1, 0], groups=2)
+    with pytest.raises(TypeError, match=r"Grpo: .* 'eps'"):
+        advantage.Grpo(eps=1)
+    with pytest.raises(ValueError, match="epsilon is -1"):
+        pipeline(advantage.Grpo(epsilon=-1))(**taught)
+    with pytest.raises(ValueError, match=r"<lambda>: reward, rollout 0: is \+inf"):
+        pipeline(reward.Outcome(), lambda r: r + float("inf"))(**taught)
+    with pytest.raises(ValueError, match=r"has shape \(3,\); expected \(4,\)"):
+        pipeline(reward.Outcome(), lambda r: r[:3])(**taught)
