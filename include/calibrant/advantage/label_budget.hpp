@@ -25,7 +25,10 @@ struct label_budget {
   };
 
   CALIBRANT_HOST_DEVICE static summary group_terms(double judge, double label) {
-    return {{1, judge}, math::is_missing(label) ? moments{} : moments{1, label - judge}};
+    summary own;
+    own.judges.add(judge);
+    if (!math::is_missing(label)) own.residuals.add(label - judge);
+    return own;
   }
 
   CALIBRANT_HOST_DEVICE static double advantage(double judge, const summary& all, double label,

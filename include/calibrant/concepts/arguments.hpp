@@ -31,14 +31,15 @@ struct fixed_text {
 
 enum class note_kind { mean, share, group_share, ratio, refusal, output, only_where };
 
-/// nvcc cannot name such a type in a kernel's template arguments, so kernels name the policy.
-template <note_kind Kind, class Column, fixed_text Name = "", fixed_text Complaint = "">
+/// nvcc loses a text that passes through an alias or a kernel's template arguments. So the notes
+/// with a name are structs, and kernels name the policy.
+template <note_kind Kind, class Column = void>
 struct note_type {
   static constexpr note_kind kind = Kind;
   using column = Column;
   using needs = list<>;
-  static constexpr const char* name = Name.letters;
-  static constexpr const char* complaint = Complaint.letters;
+  static constexpr const char* name = "";
+  static constexpr const char* complaint = "";
 };
 
 }  // namespace detail
@@ -90,23 +91,34 @@ namespace note {
 
 /// `Real&`: a diagnostic, the mean of the values that are set.
 template <detail::fixed_text Name>
-using mean = detail::note_type<detail::note_kind::mean, void, Name>;
+struct mean : detail::note_type<detail::note_kind::mean> {
+  static constexpr const char* name = Name.letters;
+};
 
 /// `bool&`: a diagnostic, the share of rollouts, tokens or turns at which it is set.
 template <detail::fixed_text Name>
-using share = detail::note_type<detail::note_kind::share, void, Name>;
+struct share : detail::note_type<detail::note_kind::share> {
+  static constexpr const char* name = Name.letters;
+};
 
 /// `bool&`: the same for groups, as each one's first rollout sets it. For estimators.
 template <detail::fixed_text Name>
-using group_share = detail::note_type<detail::note_kind::group_share, void, Name>;
+struct group_share : detail::note_type<detail::note_kind::group_share> {
+  static constexpr const char* name = Name.letters;
+};
 
 /// `summands<2>&`: a diagnostic, the total of the first over that of the second. Not for tokens.
 template <detail::fixed_text Name>
-using ratio = detail::note_type<detail::note_kind::ratio, void, Name>;
+struct ratio : detail::note_type<detail::note_kind::ratio> {
+  static constexpr const char* name = Name.letters;
+};
 
 /// `bool&`: if set, the call ends in the `data_error` "Argument, rollout 3: Complaint".
 template <detail::fixed_text Argument, detail::fixed_text Complaint>
-using refusal = detail::note_type<detail::note_kind::refusal, void, Argument, Complaint>;
+struct refusal : detail::note_type<detail::note_kind::refusal> {
+  static constexpr const char* name = Argument.letters;
+  static constexpr const char* complaint = Complaint.letters;
+};
 
 /// `Real&`: a value of a further output, if the caller asks for that.
 template <const auto& Output>

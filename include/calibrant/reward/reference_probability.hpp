@@ -42,8 +42,8 @@ struct reference_probability {
   /// In double: the reward is a difference of close numbers, and GRPO then divides by its spread.
   [[nodiscard]] CALIBRANT_INLINE double term(double logprob) const {
     // Through a number, since GCC cannot spread a bool over a vector.
-    const double keep_below = math::select(pooling == pooling::mean, -math::infinity(), 1.0);
-    return math::select(logprob < keep_below, logprob, math::exp_of_minus(-logprob));
+    const double sums_logarithms = math::select(pooling == pooling::mean, 0.0, 1.0);
+    return math::select(sums_logarithms != 0, logprob, math::exp_of_minus(-logprob));
   }
   [[nodiscard]] CALIBRANT_HOST_DEVICE double pool(double sum, double tokens) const {
     if (pooling == pooling::mean) return sum / tokens;

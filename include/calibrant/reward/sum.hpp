@@ -87,21 +87,19 @@ struct scale_values {
   }
 };
 
-/// What all the terms can become without a loss.
-constexpr signal_kind widest(std::initializer_list<signal_kind> terms) {
-  signal_kind wide = signal_kind::rollouts;
-  for (const signal_kind term : terms)
-    wide = wide == signal_kind::tokens || term == signal_kind::rollouts ? wide : term;
-  return wide;
-}
-
-constexpr misfit misfit_in_sum(std::initializer_list<signal_kind> terms) {
-  for (const signal_kind term : terms) {
-    const misfit fault = misfit_of(term, widest(terms));
-    if (fault != misfit::none)
-      return fault == misfit::needs_turns ? misfit::turns_to_rollouts : fault;
+/// Its signal is what all the terms can become without a loss.
+template <class... Terms>
+constexpr composition compose_sum() {
+  const signal_kind kinds[] = {Terms::whole.gives...};
+  composition sum{.gives = signal_kind::rollouts};
+  for (const signal_kind kind : kinds) {
+    if (sum.gives != signal_kind::tokens && kind != signal_kind::rollouts) sum.gives = kind;
   }
-  return misfit::none;
+  for (const signal_kind kind : kinds) {
+    if (sum.fault == misfit::none) sum.fault = misfit_of(kind, sum.gives);
+  }
+  if (sum.fault == misfit::needs_turns) sum.fault = misfit::turns_to_rollouts;
+  return sum;
 }
 
 }  // namespace detail
@@ -154,11 +152,11 @@ class weighted {
 /// A rollout is missing if any of its terms is, and a token or turn only if all are.
 template <class... Sources>
 class sum {
-  static constexpr detail::signal_kind kind =
-      detail::widest({detail::sequence_for<Sources>::whole.gives...});
+  static constexpr detail::composition whole =
+      detail::compose_sum<detail::sequence_for<Sources>...>();
+  static constexpr detail::signal_kind kind = whole.gives;
   static constexpr bool sound = (detail::require_source<detail::sequence_for<Sources>>() && ...) &&
-                                detail::require_sound<detail::misfit_in_sum(
-                                    {detail::sequence_for<Sources>::whole.gives...})>();
+                                detail::require_sound<whole.fault>();
 
  public:
   explicit sum(const Sources&... terms) : terms_{{detail::sequence_of(terms)}...} {}

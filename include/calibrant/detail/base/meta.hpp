@@ -45,17 +45,21 @@ template <class Pointer>
 using pointee = std::remove_const_t<std::remove_pointer_t<Pointer>>;
 
 template <int... I>
-using index_list = std::integer_sequence<int, I...>;
+struct index_list {};
+template <int Count, int... I>
+struct count_up : count_up<Count - 1, Count - 1, I...> {};
+template <int... I>
+struct count_up<0, I...> : std::type_identity<index_list<I...>> {};
 template <int Count>
-using indices = std::make_integer_sequence<int, Count>;
+using indices = typename count_up<Count>::type;
 
-template <class... Kept, class Next>
-std::conditional_t<contains<Next, list<Kept...>>, list<Kept...>, list<Kept..., Next>> operator|(
-    list<Kept...>, list<Next>);
-template <class... Types>
-decltype((list<>{} | ... | list<Types>{})) without_repeats(list<Types...>);
+template <class Kept, class Rest>
+struct without_repeats : std::type_identity<Kept> {};
+template <class Kept, class Next, class... Rest>
+struct without_repeats<Kept, list<Next, Rest...>>
+    : without_repeats<join<Kept, list_if<!contains<Next, Kept>, Next>>, list<Rest...>> {};
 template <class List>
-using distinct = decltype(without_repeats(List{}));
+using distinct = typename without_repeats<list<>, List>::type;
 
 template <int I, class T>
 struct field {
@@ -76,12 +80,6 @@ CALIBRANT_INLINE T& get(field<I, T>& own) {
 template <int I, class T>
 CALIBRANT_INLINE const T& get(const field<I, T>& own) {
   return own.value;
-}
-
-template <int... I, class... First, int... J, class... Second>
-tuple<First..., Second...> concatenate(const fields<index_list<I...>, First...>& first,
-                                       const fields<index_list<J...>, Second...>& second) {
-  return {{get<I>(first)}..., {get<J>(second)}...};
 }
 
 template <int I, class... Types>

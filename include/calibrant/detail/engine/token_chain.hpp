@@ -26,6 +26,8 @@ struct token_step {
   using reads = list<>;
   static constexpr int rule_count = 0;
   static constexpr int sum_count = 0;
+  /// Whether whole rows may have been dropped by now.
+  static constexpr bool may_drop = false;
 
   /// Called on a copy before each segment, to load what belongs to the row.
   CALIBRANT_INLINE void enter(index_t /*row*/) {}
@@ -43,6 +45,7 @@ struct chain : Step {
   using reads = join<typename Earlier::reads, typename Step::reads>;
   static constexpr int rule_count = Earlier::rule_count + Step::rule_count;
   static constexpr int sum_count = Earlier::sum_count + Step::sum_count;
+  static constexpr bool may_drop = Earlier::may_drop || Step::may_drop;
 
   Earlier earlier;
 
@@ -121,6 +124,8 @@ struct row_value {
 /// Multiplies each token by its rollout's value.
 template <class Real>
 struct scale_step : token_step {
+  static constexpr bool may_drop = true;
+
   row_value<Real> factor;
 
   CALIBRANT_INLINE void enter(index_t row) { factor.enter(row); }
@@ -138,6 +143,7 @@ struct stored_values {
 
 struct stored_step : token_step {
   using reads = list<stored_values>;
+  static constexpr bool may_drop = true;
 
   template <class At, class Real, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real /*signal*/, const Inputs& inputs, Sink& /*sink*/) const {

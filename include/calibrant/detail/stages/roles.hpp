@@ -182,7 +182,7 @@ auto as_stage(const Part& part) {
     }
   } else {
     static_assert(
-        stage_type<Part>,
+        sizeof(Part) == 0,
         "calibrant: each part of a pipeline must be a pipeline, or have the function of a "
         "shape in concepts/; a factor goes inside calibrate::reliability_product, and a "
         "`token_loss` inside objective::aggregated");

@@ -34,8 +34,8 @@ struct start_row {
 };
 
 /// If it Measures, it sums 1, its output and that squared.
-template <class Call, class Real, bool Measures>
-struct basic_scan_body
+template <class Call, class Real, bool MayDrop, bool Measures>
+struct scan_body
     : Call,
       token_body<Real, std::conditional_t<Measures, double, Real>, 1 + Call::further_outputs> {
   static constexpr int terminated = position_in<name_of<column::terminated>, typename Call::reads>;
@@ -67,15 +67,16 @@ struct basic_scan_body
           math::either(inputs[At::input + (terminated >= 0 ? terminated : truncated)] != 0,
                        inputs[At::input + (truncated >= 0 ? truncated : terminated)] != 0));
     }
-    sink.pass_left(start.weight * step.add);
+    const double weight = MayDrop ? start.weight : 1;
+    sink.pass_left(weight * step.add);
     if constexpr (varies) {
       sink.flag_rule(At::rule + Call::rule_count, !math::both(step.keep >= 0, step.keep <= 1));
       sink.scale_carry(step.keep);
-      sink.write(0, start.weight * step.add);
+      sink.write(0, weight * step.add);
     } else {
-      sink.write(0, start.weight * step.value);
+      sink.write(0, weight * step.value);
     }
-    if constexpr (Measures) sink.count(Call::sum_count, start.weight != 0);
+    if constexpr (Measures) sink.count(Call::sum_count, weight != 0);
     return reward;
   }
 
@@ -91,14 +92,17 @@ struct basic_scan_body
   }
 };
 
-template <class Call, class Real>
-using scan_body = basic_scan_body<Call, Real, false>;
-template <class Call, class Real>
-using measuring_body = basic_scan_body<Call, Real, true>;
+template <bool MayDrop, bool Measures>
+struct scan_of {
+  template <class Call, class Real>
+  using body = scan_body<Call, Real, MayDrop, Measures>;
+};
 
-template <template <class, class> class Body, class Policy>
-auto bind_scan(auto& work, const Policy& policy) {
-  auto bound = bind_tokens<Body, member::scan_back, per_token, episode_ends>(work, policy, no_plan);
+/// The signal, and then the scan.
+template <bool Measures = false, class Real, class Chain, class Policy>
+auto then_scan(auto& work, const with_inputs<Real, Chain>& signal, const Policy& policy) {
+  auto bound = bind_tokens<scan_of<Chain::may_drop, Measures>::template body, member::scan_back,
+                           per_token, episode_ends>(work, policy, no_plan);
   check_setting("scan_discount", bound.body.decay(), accepts::probability);
   const auto start = [&]<class Call>(const Call& call) {
     return map_rollouts(work, start_row<Call>{call, {work.kept}, {work.paid}});
@@ -108,7 +112,7 @@ auto bind_scan(auto& work, const Policy& policy) {
   } else {
     bound.body.starts = start(unfit{});
   }
-  return bound;
+  return then(signal, bound);
 }
 
 template <class Real, class... Outputs>
@@ -125,8 +129,7 @@ struct scan_stage : policy_stage<Part> {
 
   auto run(auto& work, const auto& rewards) const {
     const auto& policy = this->policy_in(work);
-    const auto tokens = as_tokens(work, rewards);
-    const auto job = then(tokens, bind_scan<scan_body>(work, policy));
+    const auto job = then_scan(work, as_tokens(work, rewards), policy);
     const auto buffer = work.token_buffer();
     scan_tokens(work, job, output_streams_of(work, buffer, typename scan_stage::writes{}));
     return stored_in(buffer);
@@ -147,7 +150,7 @@ struct load_scan_moments {
 /// The moments of a scan's outputs, which are not written.
 const moments* scan_moments(auto& work, const auto& signal, const auto& policy) {
   validate(policy);
-  const auto job = then(silenced(signal), bind_scan<measuring_body>(work, policy));
+  const auto job = then_scan<true>(work, silenced(signal), policy);
   const auto sums = scan_tokens(work, job, {});
   return work.merged(sums.tasks, load_scan_moments<decltype(job.body)::sum_count>{sums});
 }
@@ -170,8 +173,7 @@ struct shift_left<Name, list<End...>> {
 template <class Name, class Context>
 token_stream<typename Context::real> next_tokens(Context& work) {
   const auto job =
-      then(no_tokens(work),
-           bind_scan<scan_body>(work, shift_left<typename Name::stored, typename Name::ends>{}));
+      then_scan(work, no_tokens(work), shift_left<typename Name::stored, typename Name::ends>{});
   const auto shifted = work.token_scratch();
   scan_tokens(work, job, {{shifted}});
   return shifted;

@@ -51,6 +51,7 @@ enum class nesting { outermost, base, term };
 
 template <class... Stages>
 struct stage_sequence {
+  static constexpr int size = sizeof...(Stages);
   static constexpr stage_traits each[] = {Stages::traits..., {role::finisher, {}, {}}};
   static constexpr composition whole = compose({Stages::traits...});
   using source = implied_source<each[0].takes>;
@@ -90,7 +91,7 @@ struct stage_sequence {
       store_rollouts<name_of<output::reward>>(work, signal.values);
     }
 
-    if constexpr (Done == sizeof...(Stages)) {
+    if constexpr (Done == size) {
       return signal;
     } else if constexpr (next.part == role::filter && has_base<Done + 1>) {
       // It judges the rewards that the base's estimator compares.
@@ -137,10 +138,11 @@ struct stage_sequence {
   }
 };
 
-template <class... First, class... Second>
-stage_sequence<First..., Second...> operator+(const stage_sequence<First...>& first,
-                                              const stage_sequence<Second...>& second) {
-  return {concatenate(first.stages, second.stages)};
+template <class... First, class... Second, int... I, int... J>
+auto splice(const stage_sequence<First...>& first, const stage_sequence<Second...>& second,
+            index_list<I...>, index_list<J...>) {
+  return stage_sequence<First..., Second...>{
+      {{get<I>(first.stages)}..., {get<J>(second.stages)}...}};
 }
 
 /// Checks the part's settings.
@@ -155,8 +157,15 @@ auto sequence_of(const pipeline<Parts...>& stages) {
   return access::sequence(stages);
 }
 
+template <class First, class Second, class... Rest>
+auto sequence_of(const First& first, const Second& second, const Rest&... rest) {
+  const auto head = sequence_of(first);
+  const auto tail = sequence_of(second, rest...);
+  return splice(head, tail, indices<decltype(head)::size>{}, indices<decltype(tail)::size>{});
+}
+
 template <class... Parts>
-using sequence_for = decltype((sequence_of(std::declval<const Parts&>()) + ...));
+using sequence_for = decltype(sequence_of(std::declval<const Parts&>()...));
 
 /// For a combinator's source.
 template <class Sequence>

@@ -92,7 +92,7 @@ struct find_last_token {
     constexpr index_t chunk = 256;
     const segment whole = layout.whole_row(row);
     last_index found{mask.data == nullptr ? whole.end - 1 : -1};
-    for (index_t end = whole.end; end > 0 && found.index < 0; end -= chunk) {
+    for (index_t end = whole.end; end > 0 && found.index == -1; end -= chunk) {
       found = team.template merge_range<last_index>(
           math::max<index_t>(end - chunk, 0), end,
           [&](index_t token) { return last_index{mask.at(whole, token) != 0 ? token : -1}; });
@@ -103,6 +103,8 @@ struct find_last_token {
 
 template <class Real>
 struct pay_step : token_step {
+  static constexpr bool may_drop = true;
+
   row_value<Real> reward;
   const index_t* last_by_row;
   index_t last = -1;

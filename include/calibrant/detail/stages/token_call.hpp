@@ -19,6 +19,12 @@ inline constexpr int notes_like = Kind <= note_kind::ratio
                                       ? count_notes(Notes{}, note_kind::mean, note_kind::ratio, End)
                                       : count_notes(Notes{}, Kind, Kind, End);
 
+template <class Needs, class Streams>
+inline constexpr bool may_have = true;
+template <class Name, class Streams>
+inline constexpr bool may_have<list<Name>, Streams> =
+    !is_on_tokens<Name> || contains<Name, Streams>;
+
 template <class Name>
 using stream_name = std::conditional_t<Name::how == reading::next, Name, typename Name::stored>;
 
@@ -86,8 +92,8 @@ struct token_call : token_step {
     check_streams<At>(inputs, sink, present, noted, Streams{});
     [[maybe_unused]] bool counted = present;
     if constexpr (std::is_same_v<Member, member::token_reward>) counted = !math::is_missing(result);
-    (keep<At, Notes::kind, N>(sink, get<N>(noted),
-                              Notes::kind == note_kind::refusal ? present : counted, scale),
+    (keep<At, Notes, N>(sink, get<N>(noted), Notes::kind == note_kind::refusal ? present : counted,
+                        scale),
      ...);
     return result;
   }
@@ -118,17 +124,19 @@ struct token_call : token_step {
     return Name::how != reading::next && present;
   }
 
-  template <class At, note_kind Kind, int N, class Sink, class Value>
+  template <class At, class Note, int N, class Sink, class Value>
   CALIBRANT_INLINE static void keep([[maybe_unused]] Sink& sink, [[maybe_unused]] Value value,
                                     [[maybe_unused]] bool counted, [[maybe_unused]] Real scale) {
-    [[maybe_unused]] constexpr int at = notes_like<notes, Kind, N>;
-    if constexpr (Kind == note_kind::refusal) {
+    constexpr note_kind kind = Note::kind;
+    [[maybe_unused]] constexpr int at = notes_like<notes, kind, N>;
+    constexpr bool observed = At::observes && may_have<typename Note::needs, Streams>;
+    if constexpr (kind == note_kind::refusal) {
       sink.flag_rule(At::rule + at, math::both(counted, value));
-    } else if constexpr (Kind == note_kind::output) {
+    } else if constexpr (kind == note_kind::output) {
       sink.write(1 + at, scale * value);
-    } else if constexpr (Kind == note_kind::mean && At::observes) {
+    } else if constexpr (kind == note_kind::mean && observed) {
       observe(sink, At::sum + 2 * at, value, math::both(counted, !math::is_missing(value)));
-    } else if constexpr (Kind == note_kind::share && At::observes) {
+    } else if constexpr (kind == note_kind::share && observed) {
       observe(sink, At::sum + 2 * at, value, counted);
     }
   }

@@ -6,33 +6,29 @@
 
 namespace calibrant::detail {
 
-template <class Call, bool IsSource>
-struct apply_to_turn {
-  const double* values;
+template <class Call>
+struct turn_reward_of {
   Call call;
   check finite;
 
   CALIBRANT_HOST_DEVICE void enter(index_t row) const { call.enter(row); }
   CALIBRANT_INLINE double operator()(const site& at) const {
-    double value = math::missing();
-    if constexpr (IsSource) {
-      value = call(at);
-    } else if (Call::takes_missing || is_present(values[at.slot])) {
-      value = call(at, values[at.slot]);
-    }
+    const double value = call(at);
     if (math::abs(value) == math::infinity()) finite.report(at.of.row, at.turn, cause_of(value));
     return value;
   }
 };
 
-template <class Member>
-auto bind_turns(auto& work, const auto& policy, const turn_slots& slots,
-                const double* values = nullptr) {
-  auto call = bind<Member, scope::turn>(work, policy);
-  return apply_to_turn<decltype(call), !std::is_same_v<Member, member::onto_span>>{
-      values, call,
-      add_turn_check(work, slots, "the turn's value", accepts::finite_or_missing.description)};
-}
+template <class Call>
+struct span_value_of {
+  const double* values;
+  Call call;
+
+  CALIBRANT_HOST_DEVICE void enter(index_t row) const { call.enter(row); }
+  CALIBRANT_INLINE double operator()(const site& at) const {
+    return Call::takes_missing || is_present(values[at.slot]) ? call(at, values[at.slot]) : 0;
+  }
+};
 
 template <class Part>
 struct turn_source_stage : policy_stage<Part> {
@@ -41,8 +37,10 @@ struct turn_source_stage : policy_stage<Part> {
 
   by_turn run(auto& work, no_signal /*start*/) const {
     const turn_slots slots{work.template layout<per_turn>()};
-    return {slots, map_turns(work, slots,
-                             bind_turns<member::turn_reward>(work, this->policy_in(work), slots))};
+    auto call = bind<member::turn_reward, scope::turn>(work, this->policy_in(work));
+    const check finite =
+        add_turn_check(work, slots, "the turn's reward", accepts::finite_or_missing.description);
+    return {slots, map_turns(work, slots, turn_reward_of<decltype(call)>{call, finite})};
   }
 };
 
@@ -53,15 +51,16 @@ struct span_stage : policy_stage<Part> {
       join<typename policy_stage<Part>::reads, columns<column::turn_begin, column::turn_end>>;
   static constexpr stage_traits traits = policy_stage<Part>::as(Role, Takes, signal_kind::tokens);
 
-  auto run(auto& work, no_signal /*start*/) const {
-    return run(work, by_turn{{work.template layout<per_turn>()}, nullptr});
-  }
-
-  auto run(auto& work, const by_turn& turns) const {
+  auto run(auto& work, [[maybe_unused]] const auto& turns) const {
+    const turn_slots slots{work.template layout<per_turn>()};
     const token_layout layout = work.template layout<per_token>();
     const auto buffer = work.token_buffer();
-    fill_turns(work, turns.slots, layout,
-               bind_turns<Member>(work, this->policy_in(work), turns.slots, turns.values), buffer);
+    auto call = bind<Member, scope::turn>(work, this->policy_in(work));
+    if constexpr (Takes == signal_kind::none) {
+      fill_turns(work, slots, layout, call, buffer);
+    } else {
+      fill_turns(work, slots, layout, span_value_of<decltype(call)>{turns.values, call}, buffer);
+    }
     return stored_in(buffer);
   }
 };

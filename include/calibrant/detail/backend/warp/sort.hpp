@@ -4,8 +4,8 @@
 
 #include <utility>
 
+#include <calibrant/core/math.hpp>
 #include <calibrant/detail/base/fault.hpp>
-#include <calibrant/detail/base/search.hpp>
 
 namespace calibrant::detail {
 
@@ -30,7 +30,7 @@ struct merge_runs {
       const auto follows = [&](index_t k) {
         return k < i ? less(own, keys[k]) : !less(keys[k], own);
       };
-      place += (begin <= i && i < end ? i : first_where(begin, end, follows)) - begin;
+      place += (begin <= i && i < end ? i : math::first_where(begin, end, follows)) - begin;
     }
     merged[place] = own;
   }
