@@ -80,7 +80,7 @@ class cuda_runtime : public joinable {
 
   template <class Key, class Less>
   void sort(Key* keys, index_t count, const Less& less) {
-    merge_sort(*this, {&report_->status, 0}, keys, count, less);
+    merge_sort(*this, {&report_->status, no_fault}, keys, count, less);
   }
 
  private:

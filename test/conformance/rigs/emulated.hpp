@@ -104,7 +104,8 @@ class emulated_runtime : public calibrant::detail::joinable {
 
   template <class Key, class Less>
   void sort(Key* keys, index_t count, const Less& less) {
-    calibrant::detail::merge_sort(*this, {&outcome_->status, 0}, keys, count, less);
+    const launch_guard entry{&outcome_->status, calibrant::detail::no_fault};
+    calibrant::detail::merge_sort(*this, entry, keys, count, less);
   }
 
  private:
