@@ -49,7 +49,7 @@ def milliseconds(job: Job, calls: int = 10) -> float:
 
 def compare(title: str, moved_bytes: int, jobs: dict[str, Job]) -> None:
     """The yardstick is a copy that reads and writes `moved_bytes` in all."""
-    source = torch.randint(256, (moved_bytes // 2,), dtype=torch.uint8)
+    source = torch.randint(256, (moved_bytes // 2,), dtype=torch.uint8, device="cuda")
     target = torch.empty_like(source)
     jobs = {"copy": lambda: target.copy_(source), **jobs}
     turns = [{name: milliseconds(job) for name, job in jobs.items()} for _ in range(7)]
@@ -77,15 +77,17 @@ def rivals() -> dict[str, Any]:
         # The one file, which needs none of TRL's own dependencies.
         kernel = Path(trl.origin).parent / "kernels" / "logprob_entropy.py"
         if kernel.exists():
-            found["TRL"] = runpy.run_path(str(kernel))["selective_log_softmax_and_entropy"]
+            names = runpy.run_path(str(kernel), run_name="trl_kernel")
+            found["TRL"] = names["selective_log_softmax_and_entropy"]
     return found
 
 
 def measure_logits(library: Library, rows: int, others: dict[str, Any]) -> None:
-    logits = torch.randn(rows, VOCABULARY, dtype=torch.bfloat16).mul_(4)
-    tokens = torch.randint(VOCABULARY, (rows,))
-    logprobs, entropy, ones = torch.empty(rows), torch.empty(rows), torch.ones(rows)
-    states = torch.empty(rows * library.jobs.state_bytes(), dtype=torch.uint8)
+    with torch.device("cuda"):
+        logits = torch.randn(rows, VOCABULARY, dtype=torch.bfloat16).mul_(4)
+        tokens = torch.randint(VOCABULARY, (rows,))
+        logprobs, entropy, ones = torch.empty(rows), torch.empty(rows), torch.ones(rows)
+        states = torch.empty(rows * library.jobs.state_bytes(), dtype=torch.uint8)
     gradient = torch.empty_like(logits)
     given = (rows, VOCABULARY, logits, tokens)
     forward = {"calibrant": library.bind("forward", *given, logprobs, entropy, states)}
@@ -111,10 +113,11 @@ def measure_logits(library: Library, rows: int, others: dict[str, Any]) -> None:
 
 
 def measure_tokens(library: Library, rows: int, tokens: int) -> None:
-    rewards, pass_rates = torch.rand(rows).round(), torch.full((rows,), 0.75)
-    mask = torch.ones(rows, tokens, dtype=torch.bool)
-    student, teacher, entropy = (scale * torch.rand(rows, tokens) for scale in (-8, -8, 4))
-    advantages, returns = torch.empty(rows, tokens), torch.empty(rows, tokens)
+    with torch.device("cuda"):
+        rewards, pass_rates = torch.rand(rows).round(), torch.full((rows,), 0.75)
+        mask = torch.ones(rows, tokens, dtype=torch.bool)
+        student, teacher, entropy = (scale * torch.rand(rows, tokens) for scale in (-8, -8, 4))
+        advantages, returns = torch.empty(rows, tokens), torch.empty(rows, tokens)
 
     def measure(title: str, moved: list[torch.Tensor], name: str, *arrays: torch.Tensor) -> None:
         job = library.bind(name, rows, tokens, *arrays)
@@ -129,7 +132,6 @@ def measure_tokens(library: Library, rows: int, tokens: int) -> None:
 
 
 def main() -> None:
-    torch.set_default_device("cuda")
     # The compiled backward pass runs many times on one forward pass.
     importlib.import_module("torch._functorch.config").__setattr__("donated_buffer", False)
     library, others = Library(sys.argv[1]), rivals()
