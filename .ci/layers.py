@@ -68,14 +68,18 @@ def cycles(needs: Mapping[str, set[str]]) -> Iterator[str]:
 
 
 def header_faults(headers: Mapping[str, str]) -> Iterator[str]:
-    includes = {name: set(re.findall(r"#include <calibrant/(.+)>", text)) for name, text in headers.items()}
+    includes = {
+        name: set(re.findall(r"#include <calibrant/(.+)>", text)) for name, text in headers.items()
+    }
     yield from cycles(includes)
     for name, included in includes.items():
         for other in included:
             if room_of(other) > room_of(name):
                 yield f"{name} includes {other}, which comes after it"
         if name.startswith(METHODS) and name not in COMBINATORS:
-            yield from (f"{name} includes {other}" for other in included if other.startswith("detail/"))
+            yield from (
+                f"{name} includes {other}" for other in included if other.startswith("detail/")
+            )
             if "stage_traits" in headers[name]:
                 yield f"{name} is a stage, not a policy"
 
@@ -90,12 +94,18 @@ def imports_of(package: Path) -> dict[str, set[str]]:
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.level > 0:
                 targets = [node.module] if node.module else [each.name for each in node.names]
-                imports[name_of(path)] |= {name_of(path.parents[node.level - 1].joinpath(*each.split("."))) for each in targets}
+                imports[name_of(path)] |= {
+                    name_of(path.parents[node.level - 1].joinpath(*each.split(".")))
+                    for each in targets
+                }
     return imports
 
 
 if __name__ == "__main__":
     tree = ROOT / "include" / "calibrant"
-    texts = {path.relative_to(tree).as_posix(): path.read_text(encoding="utf-8") for path in tree.rglob("*.*")}
+    texts = {
+        path.relative_to(tree).as_posix(): path.read_text(encoding="utf-8")
+        for path in tree.rglob("*.*")
+    }
     faults = [*header_faults(texts), *cycles(imports_of(ROOT / "python" / "calibrant"))]
     sys.exit("\n".join(faults) or None)

@@ -65,7 +65,13 @@ class FunctionStage(Stage):
                     raise misfit(self, signal.kind, _KIND_OF[first])
                 wanted = " and ".join(own)
                 raise TypeError(f"{self} would ignore the stages before it; let it take {wanted}")
-        known = run.given | run.columns | own
+        lists = {
+            name: run.given[name]
+            for name in self._own_columns() & run.given.keys() - COLUMNS
+            if isinstance(run.given[name], list)
+        }
+        known = run.given | {name: _as_array(run, name, value) for name, value in lists.items()}
+        known |= run.columns | own
         known |= {name: run.given[name] for name in ("groups", "episodes") if name in run.given}
         for each in self._parameters:
             if each.name not in known and each.default is each.empty:
@@ -98,6 +104,13 @@ class FunctionStage(Stage):
         if given is None:
             raise TypeError("holds no reward and no advantages")
         return given
+
+
+def _as_array(run: Run, name: str, values: list[Any]) -> Any:
+    """A user's own list of numbers becomes an array. One of texts, say, stays as it is."""
+    if all(value is None or isinstance(value, int | float) for value in values):
+        return run.convert(name, values)
+    return values
 
 
 def _like(given: Signal | None, made: Signal) -> Signal:

@@ -119,9 +119,7 @@ def _given(run: Run, kind: Kind) -> Signal:
     """The batch's own rewards, for a pipeline that names no source."""
     names = SIGNAL_COLUMNS[kind]
     if not all(name in run.columns for name in names):
-        raise TypeError(
-            f"this pipeline names no source, so it needs {' and '.join(names)}"
-        )
+        raise TypeError(f"this pipeline names no source, so it needs {' and '.join(names)}")
     return run.checked(
         Signal(kind, *(run.columns[name] for name in names)), report=kind != "intervals"
     )

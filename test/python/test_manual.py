@@ -53,7 +53,7 @@ def test_shell(command, tmp_path):
 
 def test_the_first_example_is_the_file():
     example = (ROOT / "examples" / "first_pipeline.cpp").read_text()
-    assert next(snippets("cpp")).code in example
+    assert next(each for each in snippets("cpp") if "int main()" in each.code).code in example
 
 
 def headings(page):
