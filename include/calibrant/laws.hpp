@@ -16,14 +16,14 @@ struct law_outcome {
   diagnostics stats;
 };
 
+inline void require_near(const char* law, double one, double other, double tolerance) {
+  if (!same_reward(one, other) && !(math::abs(one - other) <= tolerance * (1 + math::abs(one))))
+    fail("a law is broken: ", law, ", but ", one, " became ", other);
+}
+
 inline void require_agreement(const char* law, const std::vector<double>& one,
                               const std::vector<double>& other, double tolerance) {
-  for (std::size_t i = 0; i < one.size(); ++i) {
-    if (same_reward(one[i], other[i]) ||
-        math::abs(one[i] - other[i]) <= tolerance * (1 + math::abs(one[i])))
-      continue;
-    fail("a law is broken: ", law, ", but ", one[i], " became ", other[i]);
-  }
+  for (std::size_t i = 0; i < one.size(); ++i) require_near(law, one[i], other[i], tolerance);
 }
 
 template <class Real, class Names, class Output, class Backend, class Pools>
@@ -59,10 +59,9 @@ void check_trials(Backend& on, const auto& stages, const auto& pools) {
     constexpr double step = 0x1p-24;
     double slope = 0;
     for (const double value : values) slope += value;
-    require_agreement(
-        "the slope is the loss's derivative",
-        {(run(false, step).stats["loss"] - run(false, -step).stats["loss"]) / (2 * step)}, {slope},
-        1e-6);
+    require_near("the slope is the loss's derivative",
+                 (run(false, step).stats["loss"] - run(false, -step).stats["loss"]) / (2 * step),
+                 slope, 1e-6);
   }
 }
 
@@ -105,8 +104,8 @@ void check_laws(Backend& on, const Part& part, const Pools&... values) {
   using policy = detail::policy_of<Part>;
   if constexpr (pair_weighting<policy>) {
     for (const double width : {0.0, 0.125, 0.5, 1.0}) {
-      detail::require_agreement("a pair's weight is symmetric", {part.pair_weight(width, 0.25)},
-                                {part.pair_weight(0.25, width)}, 1e-12);
+      detail::require_near("a pair's weight is symmetric", part.pair_weight(width, 0.25),
+                           part.pair_weight(0.25, width), 1e-12);
     }
     check_laws(on, advantage::pairwise{part}, values...);
   } else if constexpr (token_objective<policy>) {
