@@ -45,7 +45,9 @@ struct clipped_loss {
 
     mean_entropy = entropy;
     entropy_slope = -static_cast<Real>(set.entropy_bonus);
-    return {loss.value + entropy_slope * math::value_or(entropy, 0), loss.slope};
+    return {
+        math::select(math::is_missing(entropy), loss.value, loss.value + entropy_slope * entropy),
+        loss.slope};
   }
 };
 

@@ -1,10 +1,8 @@
 // Where kernels leave the terms of a diagnostic, until the call adds them up.
 #pragma once
 
-#include <forward_list>
-#include <mutex>
+#include <atomic>
 #include <string>
-#include <string_view>
 
 #include <calibrant/core/result.hpp>
 #include <calibrant/detail/base/meta.hpp>
@@ -35,20 +33,21 @@ struct mean_terms {
 };
 
 /// `name_times`, kept for good. Only its first use allocates.
-__attribute__((cold, noinline)) inline const char* numbered_name(std::string_view name, int times) {
+__attribute__((cold, noinline)) inline const char* numbered_name(const char* name, int times) {
   struct entry {
-    std::string text;
-    std::size_t name_length;
+    const char* name;
     int times;
+    std::string text;
+    entry* next;
   };
-  static std::mutex mutex;
-  static std::forward_list<entry> known;
-  const std::lock_guard lock(mutex);
-  for (const entry& each : known) {
-    if (each.times == times && each.name_length == name.size() && each.text.starts_with(name))
-      return each.text.c_str();
+  static std::atomic<entry*> known;
+  for (const entry* each = known; each != nullptr; each = each->next) {
+    if (each->name == name && each->times == times) return each->text.c_str();
   }
-  return known.emplace_front(entry{message(name, "_", times), name.size(), times}).text.c_str();
+  auto* const added = new entry{name, times, message(name, "_", times), known};
+  while (!known.compare_exchange_weak(added->next, added)) {
+  }
+  return added->text.c_str();
 }
 
 struct load_diagnostic_term {

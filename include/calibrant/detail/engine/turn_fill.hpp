@@ -32,14 +32,20 @@ struct order_spans {
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
     const auto length = static_cast<double>(tokens.whole_row(row).end);
     index_t reached = 0;
-    values.enter(row);
+    // Copies, which the compiler knows that no store changes.
+    const Values value_at = values;
+    const Begins begin_at = begins;
+    const Ends end_at = ends;
+    value_at.enter(row);
     for (site at = slots.start_of(row); at.turn < at.of.end; ++at.turn, ++at.slot) {
       const index_t turn = at.turn;
-      spans[at.slot] = {reached, reached, 0};
-      if (mask.data != nullptr && mask.at(at.of, turn) == 0) continue;
-      const double value = values(at);
-      const double begin = begins(at);
-      const double end = ends(at);
+      if (mask.data != nullptr && mask.at(at.of, turn) == 0) {
+        spans[at.slot] = {reached, reached, 0};
+        continue;
+      }
+      const double value = value_at(at);
+      const double begin = begin_at(at);
+      const double end = end_at(at);
       if (!(begin <= end && end <= length)) {
         (end > length ? within_row : forwards).report(row, turn);
         continue;

@@ -134,9 +134,10 @@ struct note_sink {
       records[at.of.row] = value;
     } else if constexpr (Kind == note_kind::ratio) {
       add(at, value[0], value[1]);
-    } else if (is_present(static_cast<double>(value)) &&
-               (Kind != note_kind::group_share || at.leads)) {
-      add(at, static_cast<double>(value), 1);
+    } else if constexpr (Kind == note_kind::mean) {
+      if (is_present(value)) add(at, value, 1);
+    } else if (Kind == note_kind::share || at.leads) {
+      add(at, value ? 1 : 0, 1);
     }
   }
 

@@ -89,7 +89,7 @@ struct find_last_token {
 
   template <class Team>
   CALIBRANT_HOST_DEVICE void operator()(Team team, index_t row) const {
-    constexpr index_t chunk = 256;
+    constexpr index_t chunk = 64;
     const segment whole = layout.whole_row(row);
     last_index found{mask.data == nullptr ? whole.end - 1 : -1};
     for (index_t end = whole.end; end > 0 && found.index == -1; end -= chunk) {

@@ -1,17 +1,16 @@
 // The default executor. Its threads sleep between calls, and it starts new ones after a fork.
+// It calls POSIX itself, since <thread> and its companions add a tenth to a user's build.
 #pragma once
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <condition_variable>
 #include <memory>
-#include <mutex>
-#include <system_error>
-#include <thread>
 #include <vector>
 
 #include <calibrant/core/executor.hpp>
+#include <calibrant/core/math.hpp>
 
 namespace calibrant::detail {
 
@@ -23,39 +22,39 @@ class crew {
   crew& operator=(const crew&) = delete;
 
   ~crew() {
-    {
-      const std::lock_guard lock(mutex_);
-      dismissed_ = true;
-    }
-    posted_.notify_all();
-    for (std::thread& worker : workers_) worker.join();
+    pthread_mutex_lock(&mutex_);
+    dismissed_ = true;
+    pthread_mutex_unlock(&mutex_);
+    pthread_cond_broadcast(&posted_);
+    for (const pthread_t worker : workers_) pthread_join(worker, nullptr);
+    pthread_cond_destroy(&posted_);
+    pthread_cond_destroy(&finished_);
+    pthread_mutex_destroy(&mutex_);
   }
 
   void run(index_t count, backend::task work, index_t helpers) {
     hire(helpers);
-    {
-      const std::lock_guard lock(mutex_);
-      work_ = &work;
-      count_ = count;
-      next_ = 0;
-      vacancies_ = helpers;
-    }
-    for (index_t i = 0; i < helpers; ++i) posted_.notify_one();
+    pthread_mutex_lock(&mutex_);
+    work_ = &work;
+    count_ = count;
+    next_ = 0;
+    vacancies_ = helpers;
+    pthread_mutex_unlock(&mutex_);
+    for (index_t i = 0; i < helpers; ++i) pthread_cond_signal(&posted_);
     take_tasks();
 
-    std::unique_lock lock(mutex_);
+    pthread_mutex_lock(&mutex_);
     vacancies_ = 0;  // a worker that wakes late must not join
-    finished_.wait(lock, [this] { return busy_ == 0; });
+    while (busy_ > 0) pthread_cond_wait(&finished_, &mutex_);
+    pthread_mutex_unlock(&mutex_);
   }
 
  private:
+  /// At the system's limit on threads, those that we have do the work.
   void hire(index_t helpers) {
-    try {
-      while (static_cast<index_t>(workers_.size()) < helpers) {
-        workers_.emplace_back([this] { serve(); });
-      }
-    } catch (const std::system_error&) {
-      // At the system's limit on threads, those that we have do the work.
+    while (static_cast<index_t>(workers_.size()) < helpers) {
+      if (pthread_create(&workers_.emplace_back(), nullptr, serve, this) != 0)
+        return workers_.pop_back();
     }
   }
 
@@ -63,24 +62,29 @@ class crew {
     for (index_t number = next_++; number < count_; number = next_++) (*work_)(number);
   }
 
-  void serve() {
-    std::unique_lock lock(mutex_);
-    while (true) {
-      posted_.wait(lock, [this] { return dismissed_ || vacancies_ > 0; });
-      if (dismissed_) return;
-      --vacancies_;
-      ++busy_;
-      lock.unlock();
-      take_tasks();
-      lock.lock();
-      if (--busy_ == 0) finished_.notify_one();
+  static void* serve(void* employer) {
+    crew& own = *static_cast<crew*>(employer);
+    pthread_mutex_lock(&own.mutex_);
+    while (!own.dismissed_) {
+      if (own.vacancies_ == 0) {
+        pthread_cond_wait(&own.posted_, &own.mutex_);
+        continue;
+      }
+      --own.vacancies_;
+      ++own.busy_;
+      pthread_mutex_unlock(&own.mutex_);
+      own.take_tasks();
+      pthread_mutex_lock(&own.mutex_);
+      if (--own.busy_ == 0) pthread_cond_signal(&own.finished_);
     }
+    pthread_mutex_unlock(&own.mutex_);
+    return nullptr;
   }
 
-  std::mutex mutex_;
-  std::condition_variable posted_;
-  std::condition_variable finished_;
-  std::vector<std::thread> workers_;
+  pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
+  pthread_cond_t posted_ = PTHREAD_COND_INITIALIZER;
+  pthread_cond_t finished_ = PTHREAD_COND_INITIALIZER;
+  std::vector<pthread_t> workers_;
   const backend::task* work_ = nullptr;
   index_t count_ = 0;
   std::atomic<index_t> next_ = 0;
@@ -100,9 +104,9 @@ class thread_pool final : public backend::executor {
     if (!crew_) {
       crew_ = std::make_unique<crew>();
       owner_ = getpid();
-      if (threads_ == 0) threads_ = std::thread::hardware_concurrency();
+      if (threads_ == 0) threads_ = sysconf(_SC_NPROCESSORS_ONLN);
     }
-    crew_->run(count, work, (count < threads_ ? count : threads_) - 1);
+    crew_->run(count, work, math::max<index_t>(math::min(count, threads_) - 1, 0));
   }
 
  private:

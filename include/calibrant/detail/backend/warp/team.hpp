@@ -40,16 +40,17 @@ struct warp_team {
   [[nodiscard]] CALIBRANT_INLINE auto map(const Pass& pass, segment part, const Body& body) const {
     lanes_of<Warp, lane_totals<Body>> totals{};
     Warp::each([&](int lane) {
-      const auto run = [&](auto walk) {
+      const auto run = [&](auto cursor) {
         CALIBRANT_DETAIL_ROLLED
-        for (walk.start(pass, part, lane); walk.exists(0);) {
-          token_tile<decltype(walk), Body, typename Pass::real> tile;
-          tile.evaluate(pass, part, walk, body, totals[lane]);
-          tile.store(pass, part, walk);
+        for (cursor.start(pass, part, lane); cursor.exists(0);) {
+          token_tile<decltype(cursor), Body, typename Pass::real> tile;
+          tile.evaluate(pass, part, cursor, body, totals[lane]);
+          tile.store(pass, part, cursor);
         }
-        walk.report(pass, part, body);
+        cursor.report(pass, part, body);
       };
-      has_unit_strides(pass) ? run(lane_walk<Pass, true, 1>{}) : run(lane_walk<Pass, false, 1>{});
+      has_unit_strides(pass) ? run(lane_cursor<Pass, true, 1>{})
+                             : run(lane_cursor<Pass, false, 1>{});
     });
     return add_up_lanes<Warp, Body>(totals);
   }
@@ -57,33 +58,34 @@ struct warp_team {
   template <class Pass, class Body>
   [[nodiscard]] CALIBRANT_INLINE auto scan(const Pass& pass, segment part, const Body& body,
                                            double incoming) const {
-    return has_unit_strides(pass) ? scan_by<lane_walk<Pass, true, -1>>(pass, part, body, incoming)
-                                  : scan_by<lane_walk<Pass, false, -1>>(pass, part, body, incoming);
+    return has_unit_strides(pass)
+               ? scan_by<lane_cursor<Pass, true, -1>>(pass, part, body, incoming)
+               : scan_by<lane_cursor<Pass, false, -1>>(pass, part, body, incoming);
   }
 
  private:
-  template <class Walk, class Pass, class Body>
+  template <class Cursor, class Pass, class Body>
   CALIBRANT_INLINE static auto scan_by(const Pass& pass, const segment& part, const Body& body,
                                        double incoming) {
     lanes_of<Warp, lane_totals<Body>> totals{};
-    lanes_of<Warp, Walk> walks{};
-    Warp::each([&](int lane) { walks[lane].start(pass, part, lane); });
+    lanes_of<Warp, Cursor> cursors{};
+    Warp::each([&](int lane) { cursors[lane].start(pass, part, lane); });
     affine_map carry{1, incoming};
     CALIBRANT_DETAIL_ROLLED
-    for (auto left = static_cast<int>(part.end - part.begin); left > 0; left += Walk::step) {
-      lanes_of<Warp, token_tile<Walk, Body, double>> tiles{};
+    for (auto left = static_cast<int>(part.end - part.begin); left > 0; left += Cursor::step) {
+      lanes_of<Warp, token_tile<Cursor, Body, double>> tiles{};
       Warp::each(
-          [&](int lane) { tiles[lane].evaluate(pass, part, walks[lane], body, totals[lane]); });
-      unroll<Walk::depth>([&](int from_end) {
-        const int k = Walk::depth - 1 - from_end;
+          [&](int lane) { tiles[lane].evaluate(pass, part, cursors[lane], body, totals[lane]); });
+      unroll<Cursor::depth>([&](int from_end) {
+        const int k = Cursor::depth - 1 - from_end;
         lanes_of<Warp, affine_map> maps;
         Warp::each([&](int lane) { maps[lane] = tiles[lane].tokens[k].effect(body); });
         const auto from_right = carry_through(maps, carry);
         Warp::each([&](int lane) { tiles[lane].tokens[k].add_carry(from_right[lane], body); });
       });
-      Warp::each([&](int lane) { tiles[lane].store(pass, part, walks[lane]); });
+      Warp::each([&](int lane) { tiles[lane].store(pass, part, cursors[lane]); });
     }
-    Warp::each([&](int lane) { walks[lane].report(pass, part, body); });
+    Warp::each([&](int lane) { cursors[lane].report(pass, part, body); });
     return scan_result<Body::sum_count>{add_up_lanes<Warp, Body>(totals), carry};
   }
 

@@ -39,7 +39,7 @@ CALIBRANT_INLINE bool has_unit_strides(const Pass& pass) {
 /// Moves by tiles, to the right (1) or the left (-1). With Unit strides a column needs one address
 /// for a whole tile. Other strides are rare, and get little code.
 template <class Pass, bool Unit, int Direction>
-struct lane_walk {
+struct lane_cursor {
   using real = typename Pass::real;
   static constexpr int depth = Unit ? 4 : 1;  // tokens in a tile
   static constexpr int step = Direction * depth * warp_size;
@@ -103,9 +103,9 @@ struct lane_walk {
 };
 
 /// Value is the type in which the body's outputs wait to be stored.
-template <class Walk, class Body, class Value>
+template <class Cursor, class Body, class Value>
 struct token_tile {
-  using real = typename Walk::real;
+  using real = typename Cursor::real;
   using sum_type = typename Body::sum_type;
 
   /// A token, and the body's sink for it. A masked one runs too, to spare the loop a branch.
@@ -145,41 +145,41 @@ struct token_tile {
     }
   };
 
-  array<token, Walk::depth> tokens{};
+  array<token, Cursor::depth> tokens{};
 
   template <class Pass>
-  CALIBRANT_INLINE void evaluate(const Pass& pass, const segment& part, Walk& walk,
+  CALIBRANT_INLINE void evaluate(const Pass& pass, const segment& part, Cursor& cursor,
                                  const Body& body, lane_totals<Body>& totals) {
-    const auto inputs = walk.inputs;
-    unroll<Walk::depth>([&](int k) {
-      tokens[k] = {&totals, part.begin + walk.position(k), walk.active[k]};
+    const auto inputs = cursor.inputs;
+    unroll<Cursor::depth>([&](int k) {
+      tokens[k] = {&totals, part.begin + cursor.position(k), cursor.active[k]};
     });
-    walk.load(pass, part, Walk::step / warp_size);
-    unroll<Walk::depth>([&](int k) { body(inputs[k], tokens[k]); });
+    cursor.load(pass, part, Cursor::step / warp_size);
+    unroll<Cursor::depth>([&](int k) { body(inputs[k], tokens[k]); });
   }
 
-  /// Moves the walk on. From a flag on it stores nothing, as a pass may write over what it reads.
+  /// Moves the cursor on. From a flag on it stores nothing, as a pass may write over what it reads.
   /// Those outputs count as bad, so that the call fails even if the flag does not come up again.
   template <class Pass>
-  CALIBRANT_INLINE void store(const Pass& pass, const segment& part, Walk& walk) const {
-    bool doubted = walk.doubted_tiles > 0;
-    unroll<Walk::depth>([&](int k) {
+  CALIBRANT_INLINE void store(const Pass& pass, const segment& part, Cursor& cursor) const {
+    bool doubted = cursor.doubted_tiles > 0;
+    unroll<Cursor::depth>([&](int k) {
       doubted = math::either(doubted, math::both(tokens[k].active, tokens[k].flagged));
     });
     unroll<Body::output_count>([&](int i) {
-      array<real, Walk::depth> values;
-      unroll<Walk::depth>([&](int k) {
+      array<real, Cursor::depth> values;
+      unroll<Cursor::depth>([&](int k) {
         values[k] = tokens[k].active ? static_cast<real>(tokens[k].outputs[i]) : 0;
         if (math::either(doubted, is_bad_output<Body>(values[k])))
-          walk.first_bad_output = math::min(walk.first_bad_output, walk.position(k));
+          cursor.first_bad_output = math::min(cursor.first_bad_output, cursor.position(k));
       });
-      if (doubted || pass.outputs[i].data == nullptr || !walk.exists(0)) return;
-      unroll<Walk::depth>([&](int k) {
-        if (k == 0 || walk.exists(k)) walk.at(pass.outputs[i], part, k) = values[k];
+      if (doubted || pass.outputs[i].data == nullptr || !cursor.exists(0)) return;
+      unroll<Cursor::depth>([&](int k) {
+        if (k == 0 || cursor.exists(k)) cursor.at(pass.outputs[i], part, k) = values[k];
       });
     });
-    walk.doubted_tiles += doubted;
-    walk.first += Walk::step;
+    cursor.doubted_tiles += doubted;
+    cursor.first += Cursor::step;
   }
 };
 
