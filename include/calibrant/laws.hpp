@@ -33,7 +33,12 @@ law_outcome run_trial(Backend& on, const auto& stages, const Pools& pools, bool 
   const auto output = trial.template blank<Output>();
   try {
     const diagnostics stats = stages(on, trial.batch_of(Names{}), output).get();
-    return {trial.read(output), stats};
+    law_outcome outcome{trial.read(output), stats};
+    for (const diagnostic& each : stats) {
+      if (!math::is_finite(each.value))
+        fail("a law is broken: diagnostics are finite, but ", each.name, " is ", each.value);
+    }
+    return outcome;
   } catch (const data_error& fault) {
     fail("a law is broken, or a column needs values of your own: ", fault.what());
   }
@@ -44,8 +49,12 @@ void check_trials(Backend& on, const auto& stages, const auto& pools) {
   const auto run = [&](bool reversed, double shift = 0) {
     return run_trial<double, Names, Output>(on, stages, pools, reversed, shift);
   };
-  const std::vector<double> values = run(false).values;
-  require_agreement("the same batch gives the same result", values, run(false).values, 0);
+  const auto [values, stats] = run(false);
+  const law_outcome again = run(false);
+  require_agreement("the same batch gives the same result", values, again.values, 0);
+  for (const diagnostic& each : stats)
+    require_near("the same batch gives the same diagnostics", each.value, again.stats[each.name],
+                 0);
   require_agreement("the order of the rollouts does not matter", values, run(true).values, 1e-9);
   require_agreement("float and double agree", values,
                     run_trial<float, Names, Output>(on, stages, pools).values, 1e-3);
@@ -95,17 +104,19 @@ void check_with_columns(auto& on, const Part& part, const auto& stages, const Po
 
 }  // namespace detail
 
-/// Runs a policy, or a pipeline, on seeded batches with ties, masks and missing values, and throws
-/// `error` with the first law that it breaks. Optional columns are tried absent and present. Values
-/// are made up from 0 to 1, or from -1 to 1 if not by rollout, within each column's domain. To
-/// choose them, name some on the host: `column::length = lengths`.
+/// Runs a policy, or a pipeline, on seeded batches with ties, empty rows and groups, and missing
+/// values, and throws `error` with the first law that it breaks. Optional columns are tried absent
+/// and present. Values are made up from 0 to 1, or from -1 to 1 if not by rollout, within each
+/// column's domain. To choose them, name some on the host: `column::length = lengths`.
 template <back_end Backend, class Part, class... Pools>
 void check_laws(Backend& on, const Part& part, const Pools&... values) {
   using policy = detail::policy_of<Part>;
   if constexpr (pair_weighting<policy>) {
-    for (const double width : {0.0, 0.125, 0.5, 1.0}) {
-      detail::require_near("a pair's weight is symmetric", part.pair_weight(width, 0.25),
-                           part.pair_weight(0.25, width), 1e-12);
+    for (int one = 0; one <= 16; ++one) {
+      for (int other = 0; other < one; ++other)
+        detail::require_near("a pair's weight is symmetric",
+                             part.pair_weight(one / 16.0, other / 16.0),
+                             part.pair_weight(other / 16.0, one / 16.0), 1e-12);
     }
     check_laws(on, advantage::pairwise{part}, values...);
   } else if constexpr (token_objective<policy>) {

@@ -51,7 +51,7 @@ class Sum(Stage):
     """The sum of sources, each of which may be a pipeline with its own calibrators.
 
     Beside tokens, a rollout's reward is paid at its last unmasked token. Beside intervals it is a
-    point from 0 to 1, before its weight. A rollout is missing if any of its terms is, and a token
+    point within its source's range. A rollout is missing if any of its terms is, and a token
     or turn only if all are.
     """
 
@@ -85,8 +85,14 @@ class Sum(Stage):
         lower = sum(term.values for term in terms)
         if "intervals" not in kinds:
             return Signal("rollouts", lower, None, ends)
+        for term in (term for term in terms if term.kind == "rollouts"):
+            if ((term.values < term.range[0]) | (term.values > term.range[1])).any():
+                raise ValueError(
+                    f"a plain reward beside intervals is outside its range, {term.range}; "
+                    "set its source's lowest and highest"
+                )
         upper = sum(term.values if term.upper is None else term.upper for term in terms)
-        return run.checked(Signal("intervals", lower, upper, ends))
+        return Signal("intervals", lower, upper, ends)
 
 
 def _add_present(one: Array, other: Array) -> Array:

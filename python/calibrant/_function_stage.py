@@ -1,13 +1,17 @@
 """A user's function as a stage."""
 
+import functools
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ._arrays import Array
+import numpy as np
+
+from ._arrays import Array, is_tensor
 from ._call import Result
-from ._registry import COLUMNS, SIGNAL_COLUMNS, Kind
+from ._registry import AXES, COLUMNS, SIGNAL_COLUMNS, Kind
 from ._run import Run, Signal, is_missing, misfit, where
 from ._stages import Stage
 
@@ -15,23 +19,37 @@ _KIND_OF: dict[str, Kind] = {name: kind for kind, names in SIGNAL_COLUMNS.items(
 
 
 class FunctionStage(Stage):
-    _role = "function"
-
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        inner = function.func if isinstance(function, functools.partial) else function
+        self._name = getattr(inner, "__name__", type(inner).__name__)
+        # A recipe is a whole pipeline, whose `reward` is the verifier's.
+        self._role = (
+            "source" if getattr(inner, "__module__", "") == "calibrant.recipes" else "function"
+        )
         declared = inspect.signature(function).parameters.values()
         self._parameters = [
             each for each in declared if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
         ]
 
     def __repr__(self) -> str:
-        return f"the function {getattr(self._function, '__name__', self._function)}"
+        return f"the function {self._name}"
 
     def _own_columns(self) -> set[str]:
         return {each.name for each in self._parameters}
 
-    def _apply(self, run: Run, signal: Signal | None) -> Signal:
-        arguments = self._arguments(run, signal)
+    def _apply(self, run: Run, signal: Signal | None) -> Signal | None:
+        offered = self._offered(run, signal)
+        known = {
+            *offered,
+            *run.given,
+            *["mask"] * (run.kept is not None and signal is not None and signal.kind == "tokens"),
+        }
+        arguments = {
+            each.name: self._argument(run, each.name, offered, signal)
+            for each in self._parameters
+            if each.name in known or each.default is each.empty
+        }
         in_order = [
             arguments.pop(each.name)
             for each in self._parameters
@@ -40,104 +58,150 @@ class FunctionStage(Stage):
         returned = self._function(*in_order, **arguments)
         try:
             made = self._signal_of(run, returned, signal)
-            if made.estimated and not (signal is not None and signal.estimated):
-                made = replace(made, values=where(~is_missing(made.values), made.values, 0.0))
-            return run.checked(
-                made,
-                report=signal is None
-                and made.kind != "intervals"
-                and not isinstance(returned, Result),
+            if made is None:
+                return signal
+            is_source = (
+                signal is None and made.kind != "intervals" and not isinstance(returned, Result)
             )
+            made = _keep_missing(run, run.checked(made, report=is_source), signal)
         except (TypeError, ValueError) as fault:
             raise type(fault)(f"the result of {self}: {fault}") from None
-
-    def _arguments(self, run: Run, signal: Signal | None) -> dict[str, Array]:
-        own: dict[str, Array] = {}
-        if signal is not None:
-            own = {"advantages": signal.values} if signal.estimated else signal.columns
+        if signal is not None and not offered.keys() & self._own_columns():
             first = self._parameters[0].name if self._parameters else ""
-            if first and not {first} & {*COLUMNS, *run.given, "advantages"}:
-                own[first] = (
-                    (signal.values, signal.upper) if signal.kind == "intervals" else signal.values
-                )
-            if not own.keys() & self._own_columns():
-                if not signal.estimated and first in _KIND_OF and signal.kind != "rollouts":
-                    raise misfit(self, signal.kind, _KIND_OF[first])
-                wanted = " and ".join(own)
-                raise TypeError(f"{self} would ignore the stages before it; let it take {wanted}")
-        lists = {
-            name: run.given[name]
-            for name in self._own_columns() & run.given.keys() - COLUMNS
-            if isinstance(run.given[name], list)
-        }
-        known = run.given | {name: _as_array(run, name, value) for name, value in lists.items()}
-        known |= run.columns | own
-        known |= {name: run.given[name] for name in ("groups", "episodes") if name in run.given}
-        for each in self._parameters:
-            if each.name not in known and each.default is each.empty:
-                raise TypeError(f"{self} needs the column {each.name}")
-        return {each.name: known[each.name] for each in self._parameters if each.name in known}
+            if first in _KIND_OF and not signal.estimated and signal.kind != "rollouts":
+                raise misfit(self, signal.kind, _KIND_OF[first])
+            wanted = " and ".join(offered)
+            raise TypeError(f"{self} would ignore the stages before it; let it take {wanted}")
+        return made
 
-    def _signal_of(self, run: Run, returned: Any, given: Signal | None) -> Signal:
+    def _offered(self, run: Run, signal: Signal | None) -> dict[str, Any]:
+        """The signal, under the names by which the function can take it."""
+        if signal is None:
+            return {}
+        offered = {"advantages": signal.values} if signal.estimated else signal.columns
+        first = self._parameters[0].name if self._parameters else ""
+        if first and first not in {*COLUMNS, *run.given, "advantages"}:
+            offered[first] = (
+                signal.values if signal.upper is None else (signal.values, signal.upper)
+            )
+        return offered
+
+    def _argument(self, run: Run, name: str, offered: dict[str, Any], signal: Signal | None) -> Any:
+        if name in offered:
+            return _copy(offered[name])
+        if (
+            name == "mask"
+            and run.kept is not None
+            and signal is not None
+            and signal.kind == "tokens"
+        ):
+            return run.spread(run.kept, signal) == 1
+        if name not in run.given:
+            raise TypeError(f"{self} needs the column {name}")
+        given = run.given[name]
+        if name == "groups" and "group_size" in run.settings and self._role == "function":
+            return run.convert(name, np.arange(run.shape("rollouts", {})[0]) // given)
+        if name in run.columns and name not in ("groups", "episodes"):
+            return _copy(run.columns[name])
+        numbers = isinstance(given, list) and all(
+            each is None or isinstance(each, int | float) for each in given
+        )
+        return run.convert(name, given) if numbers else _copy(given)
+
+    def _signal_of(self, run: Run, returned: Any, given: Signal | None) -> Signal | None:
+        """None for a function that only filters or reports."""
         if returned is None:
             raise TypeError("is None; expected an array, a pair of bounds, or a Result")
         if not isinstance(returned, Result):
-            return _signal_from(run, returned, given)
+            return self._signal_from(run, returned, given)
         run.report(returned, ("missing_rewards", "missing_token_rewards") if given else ())
         for name in ("returns", "confidence"):
             if getattr(returned, name) is not None:
                 setattr(run.result, name, getattr(returned, name))
         if returned.kept is not None:
-            kept = run.convert("mask", returned.kept)
-            if tuple(kept.shape) != tuple(run.shape("rollouts", {})):
-                raise ValueError(f"kept has shape {tuple(kept.shape)}; expected one flag a rollout")
-            run.keep(kept)
+            kept = run.convert("reward", returned.kept)
+            if (
+                tuple(kept.shape) != tuple(run.shape("rollouts", {}))
+                or not ((kept == 0) | (kept == 1)).all()
+            ):
+                raise ValueError("kept must be true or false for each rollout")
+            run.keep(kept == 1)
         if returned.advantages is not None:
-            return replace(_signal_from(run, returned.advantages, given), estimated=True)
+            return replace(self._signal_from(run, returned.advantages, given), estimated=True)
         if returned.lower is not None or returned.upper is not None:
-            return _signal_from(run, (returned.lower, returned.upper), given)
+            return self._signal_from(run, (returned.lower, returned.upper), given)
         for name in ("reward", "token_rewards", "turn_rewards"):
             if getattr(returned, name) is not None:
-                return _like(
-                    given, Signal(_KIND_OF[name], run.convert(name, getattr(returned, name)))
-                )
-        if given is None:
-            raise TypeError("holds no reward and no advantages")
-        return given
+                return _signal_like(run, _KIND_OF[name], getattr(returned, name), given)
+        return None
+
+    def _signal_from(self, run: Run, values: Any, given: Signal | None) -> Signal:
+        """The kind follows from the shape, and from the axes of the columns that were read."""
+        if isinstance(values, tuple) and len(values) == 2:
+            lower = _signal_like(run, "rollouts", values[0], given)
+            return replace(lower, kind="intervals", upper=run.convert("upper", values[1]))
+        values = values if hasattr(values, "shape") else run.convert("reward", values)
+        read = {AXES.get(name) for name in self._own_columns() & run.given.keys()} | {
+            given and given.kind[:-1]
+        }
+        finer: Kind = "turns" if "turn" in read and "token" not in read else "tokens"
+        offsets = run.columns.get("offsets" if finer == "tokens" else "turn_offsets")
+        rows = run.shape("rollouts", {} if given is None else given.columns)[0]
+        if values.ndim != 1 or offsets is None:
+            return _signal_like(run, "rollouts" if values.ndim == 1 else finer, values, given)
+        if len(values) != rows:
+            return _signal_like(run, finer, values, given)
+        if int(offsets[-1]) != rows or finer[:-1] not in read:
+            return _signal_like(run, "rollouts", values, given)
+        if not (offsets[1:] - offsets[:-1] == 1).all():
+            field = SIGNAL_COLUMNS[finer][0]
+            raise ValueError(
+                f"there are as many {finer} as rollouts; return a Result with reward or {field}"
+            )
+        return _signal_like(run, finer, values, given)
 
 
-def _as_array(run: Run, name: str, values: list[Any]) -> Any:
-    """A user's own list of numbers becomes an array. One of texts, say, stays as it is."""
-    if all(value is None or isinstance(value, int | float) for value in values):
-        return run.convert(name, values)
-    return values
+def _copy(value: Any) -> Any:
+    """So that a function that works in place changes no input."""
+    if isinstance(value, tuple):
+        return tuple(map(_copy, value))
+    return (
+        value.clone()
+        if is_tensor(value)
+        else value.copy()
+        if isinstance(value, np.ndarray)
+        else value
+    )
 
 
-def _like(given: Signal | None, made: Signal) -> Signal:
+def _signal_like(run: Run, kind: Kind, values: Array, given: Signal | None) -> Signal:
+    made = Signal(kind, run.convert(SIGNAL_COLUMNS[kind][0], values))
+    # A function may be the only one to know how many tokens there are.
+    known = made if given is None or (kind != given.kind and kind != "rollouts") else given
+    wanted = tuple(run.shape(kind, {} if kind == "rollouts" and given is None else known.columns))
+    if tuple(made.values.shape) != wanted:
+        raise ValueError(f"has shape {tuple(made.values.shape)}; expected {wanted}")
     return made if given is None else replace(made, range=given.range, estimated=given.estimated)
 
 
-def _signal_from(run: Run, values: Any, given: Signal | None) -> Signal:
-    """The kind follows from the shape. Where two fit, it stays as it was."""
-    if isinstance(values, tuple) and len(values) == 2:
-        return _like(
-            given,
-            Signal("intervals", run.convert("lower", values[0]), run.convert("upper", values[1])),
+def _keep_missing(run: Run, made: Signal, given: Signal | None) -> Signal:
+    """What was missing stays so, or gets the advantage 0. No other advantage may be NaN."""
+    by_rollout = ("rollouts", "intervals")
+    if given is not None and (given.kind == made.kind or given.kind in by_rollout):
+        absent = is_missing(given.values)
+        if given.kind != made.kind:
+            absent = run.spread(run.convert("reward", absent), made) != 0
+        # A token without a reward still has an advantage.
+        absent = (
+            absent
+            if given.kind in by_rollout or given.estimated or not made.estimated
+            else absent & is_missing(made.values)
         )
-    values = run.convert("reward", values) if not hasattr(values, "shape") else values
-    kind: Kind = "tokens"
-    if given is not None and given.kind != "intervals" and values.shape == given.values.shape:
-        kind = given.kind
-    elif tuple(values.shape) == tuple(run.shape("rollouts", {})) or (
-        values.ndim == 1 and "offsets" not in run.columns
-    ):
-        kind = "rollouts"
-    made = Signal(kind, run.convert(SIGNAL_COLUMNS[kind][0], values))
-    wanted = tuple(
-        run.shape(kind, {} if given is None else given.columns)
-        if kind == "rollouts"
-        else run.shape(kind, made.columns if given is None or given.kind != kind else given.columns)
-    )
-    if tuple(values.shape) != wanted:
-        raise ValueError(f"has shape {tuple(values.shape)}; expected {wanted}")
-    return _like(given, made)
+        fill = 0.0 if made.estimated else math.nan
+        upper = None if made.upper is None else where(~absent, made.upper, fill)
+        made = replace(made, values=where(~absent, made.values, fill), upper=upper)
+    if made.estimated:
+        made = run.zero_dropped(made, run.kept)
+        if is_missing(made.values).any():
+            raise ValueError("an advantage is NaN; remember that a missing reward is NaN")
+    return made

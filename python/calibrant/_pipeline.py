@@ -22,6 +22,8 @@ class Pipeline:
         self._stages: list[Stage] = []
         stages = [stage for part in parts for stage in stages_of(part)]
         self._first = stages[0]._takes
+        #: What the first stage after leading filters would read if it stood alone.
+        self._wanted = next((stage._takes for stage in stages if stage._role != "filter"), "")
         for stage in stages:
             both = stage._absorb(self._stages[-1]) if self._stages else None
             self._stages[len(self._stages) - (both is not None) :] = [both or stage]
@@ -36,7 +38,7 @@ class Pipeline:
             guess = "".join(
                 f"; is it {near}?" for near in difflib.get_close_matches(name, known, 1)
             )
-            raise TypeError(f"no stage reads a column named {name}{guess}")
+            raise TypeError(f"there is no column named {name}{guess}")
         run = Run(columns)
         signal = self._flow(run, "outermost")
         result = run.result
@@ -56,35 +58,37 @@ class Pipeline:
 
     def _flow(self, run: Run, nesting: Nesting, base_filter: Stage | None = None) -> Signal:
         """A `term` of a sum gets no labels. `base_filter` runs just before the estimator."""
-        signal = _given(run, self._first) if self._first else None
+        if (
+            self._first
+            and self._wanted not in ("", self._first)
+            and SIGNAL_COLUMNS[self._wanted][0] in run.columns
+        ):
+            raise TypeError(
+                "name the source beside this filter, such as reward.Outcome(), "
+                "reward.GivenTokens() or reward.JudgeInterval()"
+            )
+        signal: Signal | None = None
         may_start = True
         for stage in self._stages:
+            if signal is None and stage._takes:
+                kind = self._first if stage is self._stages[0] else stage._takes
+                signal = run.weigh(_given(run, kind or stage._takes), run.kept)
             if signal is not None:
                 _check_order(stage, signal, may_start=may_start)
-                if not stage._widens:
-                    signal = _labelled(run, signal, nesting)
-                if (
-                    nesting == "outermost"
-                    and not signal.estimated
-                    and not (may_start and run.kept is not None)
-                ):
+                signal = signal if stage._widens else _labelled(run, signal, nesting)
+                after_filter = may_start and run.kept is not None
+                if nesting == "outermost" and not signal.estimated and not after_filter:
                     _publish(signal, run.result)
-            if signal is not None and nesting == "base" and stage._role == "estimator":
-                signal = signal if base_filter is None else base_filter._apply(run, signal)
-                signal, base_filter = run.weigh(signal, run.kept), None
-
+                if nesting == "base" and stage._role == "estimator":
+                    if base_filter is not None:
+                        base_filter._apply(run, signal)
+                    signal, base_filter = run.weigh(signal, run.kept), None
             kept = run.kept
-            taken = signal if stage._takes or stage._role == "function" else None
-            made = stage._apply(run, taken)
-            if made.estimated and not (taken is not None and taken.estimated):
-                made = run.zero_dropped(made, run.kept)
-            elif taken is None or run.kept is not kept:
-                made = run.weigh(made, run.kept)
-            signal, may_start = made, stage._role in ("filter", "function") and run.kept is not kept
+            signal = _step(run, stage, signal)
+            may_start = stage._role in ("filter", "function") and run.kept is not kept
         if base_filter is not None:
             raise TypeError(f"{base_filter} has no reward to judge; put it inside the base")
-        assert signal is not None
-        return _labelled(run, signal, nesting)
+        return _labelled(run, signal or run.weigh(_given(run, "rollouts"), run.kept), nesting)
 
 
 def pipeline(*stages: Any) -> Pipeline:
@@ -113,6 +117,21 @@ def stages_of(part: object) -> list[Stage]:
             f"a stage must be one of the library's, or a function, not a {type(part).__name__}"
         )
     return [library_stage(part) or FunctionStage(part)]
+
+
+def _step(run: Run, stage: Stage, signal: Signal | None) -> Signal | None:
+    """Every stage finds the dropped rollouts missing, and as advantages they leave it as 0."""
+    taken = signal if stage._takes or stage._role == "function" else None
+    if taken is not None and taken.estimated:
+        taken = run.weigh(taken, run.kept)
+    kept = run.kept
+    made = stage._apply(run, taken)
+    if made is None:
+        return None
+    if made.estimated:
+        return run.zero_dropped(made, run.kept)
+    own_code = stage._role == "function"
+    return run.weigh(made, run.kept) if taken is None or own_code or run.kept is not kept else made
 
 
 def _given(run: Run, kind: Kind) -> Signal:

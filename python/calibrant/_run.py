@@ -131,7 +131,8 @@ class Run:
         inputs = self._inputs(name, columns or {})
         if given is not None:
             inputs |= given.columns
-            settings = {"lowest": given.range[0], "highest": given.range[1]} | settings
+            lowest, highest = given.range if given.kind == "intervals" else (0.0, 1.0)
+            settings = {"lowest": lowest, "highest": highest} | settings
         for column, _, optional in method.columns:
             if not optional and column not in inputs:
                 raise TypeError(f"{name} needs the column {column}")
@@ -173,7 +174,9 @@ class Run:
         method = METHODS[name]
         names = [column for column, _, _ in method.columns]
         names += [column for layout in LAYOUTS.values() for column in layout]
-        names += ["groups", "episodes"] * method.needs_groups
+        reduces = method.gives == "rollouts" and method.takes in ("tokens", "turns")
+        if method.needs_groups or (reduces and "episodes" in self.columns):
+            names += ["groups", "episodes"]
         inputs = {
             column: self.columns[column] for column in names if column in self.columns
         } | dict(own)
@@ -230,7 +233,8 @@ class Run:
     def zero_dropped(self, signal: Signal, marks: Array) -> Signal:
         if marks is None:
             return signal
-        return self.weigh(signal, self.convert("reward", ~is_missing(marks)))
+        dropped = self.spread(self.convert("reward", is_missing(marks)), signal) != 0
+        return replace(signal, values=where(~dropped, signal.values, 0.0))
 
     def as_tokens(self, signal: Signal) -> Signal:
         """A rollout's reward is paid at its last unmasked token."""

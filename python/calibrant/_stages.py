@@ -33,7 +33,8 @@ class Stage(ABC):
     _widens = False
 
     @abstractmethod
-    def _apply(self, run: Run, signal: Signal | None) -> Signal: ...
+    def _apply(self, run: Run, signal: Signal | None) -> Signal | None:
+        """Both are None before there is a source."""
 
     def _absorb(self, earlier: "Stage") -> "Stage | None":
         """This stage with the one before it taken in, if it takes such a one."""
@@ -92,7 +93,7 @@ class NativeStage(Stage):
 
         if "calibration" in self._given:
             made = replace(made, range=arguments["fitted"].range())
-        elif gives == "intervals" and "lowest" in arguments:
+        elif method.role == "source" and "lowest" in arguments:
             made = replace(made, range=(arguments["lowest"], arguments["highest"]))
         elif given is not None:
             made = replace(made, range=given.range)

@@ -91,14 +91,15 @@ class job {
     }
   }
 
-  template <bool MayEndEpisodes = true, class Pipeline>
+  template <bool MayEndEpisodes = true, bool Grouped = false, class Pipeline>
   [[nodiscard]] diagnostics run(const Pipeline& stages) const {
-    if (asked.outputs.at("").type == element::float32) return run_in<float, MayEndEpisodes>(stages);
-    return run_in<double, MayEndEpisodes>(stages);
+    if (asked.outputs.at("").type == element::float32)
+      return run_in<float, MayEndEpisodes, Grouped>(stages);
+    return run_in<double, MayEndEpisodes, Grouped>(stages);
   }
 
   /// Gives a pipeline all that it can read and write.
-  template <class Real, bool MayEndEpisodes = true, class Pipeline>
+  template <class Real, bool MayEndEpisodes = true, bool Grouped = false, class Pipeline>
   [[nodiscard]] diagnostics run_in(const Pipeline& stages) const {
     using sequence = detail::sequence_for<Pipeline>;
     using reads = typename sequence::reads;
@@ -109,7 +110,8 @@ class job {
       optional_tokens |= Name::optional && detail::is_on_tokens<Name> && has(Name::text);
     });
     const auto with = [&]<class... Outputs>(auto names, detail::list<Outputs...>) {
-      return stages(on, batch_of<sequence::whole.needs_groups, Real>(names), output<Real>(""),
+      return stages(on, batch_of<(Grouped || sequence::whole.needs_groups), Real>(names),
+                    output<Real>(""),
                     (detail::keyword<Outputs>{} =
                          output<element_for<Outputs, Real>>(Outputs::text))...)
           .get();

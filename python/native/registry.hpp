@@ -64,6 +64,10 @@ diagnostics run_stage(const job& work, const Stage& stage) {
                        traits.gives == detail::signal_kind::tokens) {
     return work.has("token_rewards") ? work.run(pipeline(stage))
                                      : work.run<false>(pipeline(reward::outcome{}, stage));
+  } else if constexpr (traits.gives == detail::signal_kind::rollouts &&
+                       (traits.takes == detail::signal_kind::tokens ||
+                        traits.takes == detail::signal_kind::turns)) {
+    return work.has("episodes") ? work.run<true, true>(pipeline(stage)) : work.run(pipeline(stage));
   } else {
     return work.run(pipeline(stage));
   }

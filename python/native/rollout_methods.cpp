@@ -45,7 +45,7 @@ auto conformal_of(const job& w) {
 
 // clang-format off
 const methods sources{
-    stage("reward.outcome()", "The verifier's `reward`.", MADE(reward::outcome{})),
+    stage("reward.outcome(*, lowest=0.0, highest=1.0)", "The verifier's `reward`. Only a sum with intervals needs its range.", MADE(reward::outcome{w.range()})),
     stage("reward.judged()", "The `judge`'s probability.", MADE(reward::judged{})),
     stage("reward.prediction()", "A scorer's `prediction`.", MADE(reward::prediction{})),
     stage("reward.given_turns()", "The batch's `turn_rewards`.", MADE(reward::given_turns{})),

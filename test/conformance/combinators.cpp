@@ -1,6 +1,6 @@
 // Sums, filters, trust and reshaping on each kind of signal.
-#include <calibrant/advantage/onto_tokens.hpp>
-#include <calibrant/reward/kl_penalty.hpp>
+#include <calibrant/advantage/broadcast.hpp>
+#include <calibrant/advantage/whiten.hpp>
 
 #include "mix_parts.hpp"
 
@@ -129,6 +129,32 @@ CASE("a dropped row gets no advantage from GAE, and its values as returns") {
   expect_equal(rig.get(kept), {1, 1, 0, 0});
 }
 
+CASE("dropped rollouts stay out of whitening") {
+  const group_index groups(rig.on, fixed_groups{4, 2});
+  const auto output = rig.blank<float>({4, 1});
+  pipeline(filter::rewards_differ{}, advantage::dr_grpo{}, advantage::broadcast{},
+           advantage::whiten{})(
+      rig.on, batch(groups, column::reward = rig.put<float>({1, 0, 1, 1})), output)
+      .get();
+  expect_near(rig.get(output), {0.707107, -0.707107, 0, 0});
+}
+
+CASE("the rows of an episode have one mean") {
+  const group_index groups(rig.on, rig.put<int>({0, 0, 0}), rig.put<int>({5, 5, 6}));
+  const batch data(groups, column::offsets = rig.put<int>({0, 2, 3, 4}),
+                   column::token_rewards = rig.put<float>({1, 2, 6, 1}));
+  const auto output = rig.blank<float>({3});
+  pipeline(mean, advantage::dr_grpo{})(rig.on, data, output).get();
+  expect_equal(rig.get(output), {1, 1, -1});
+}
+
+CASE("conformal counts the rewards that it clamps") {
+  const batch data(column::reward = rig.put<float>({-3, 0.5, 2, nan}));
+  expect_near(
+      {pipeline(on_points(rig))(rig.on, data, rig.blank<float>({4})).get()["clamped_rewards"]},
+      {2.0 / 3});
+}
+
 CASE("each term of a sum keeps its diagnostics") {
   const batch data(column::reward = rig.put<float>({1, nan, 1, 1}),
                    column::judge = rig.put<float>({nan, nan, 0.5, 1}));
@@ -145,8 +171,9 @@ CASE("ranges that do not fit are refused") {
   const auto run = [&](const auto&... stages) {
     pipeline(stages...)(rig.on, data, rig.blank<float>({1})).get();
   };
-  expect_error("lower, rollout 0: is outside the reward range",
+  expect_error("a plain reward beside intervals, rollout 0: is outside",
                [&] { run(sum(reward::outcome{}, judge_bounds)); });
+  run(sum(reward::outcome{{0, 10}}, judge_bounds));
   expect_error<error>("the intervals' reward range is 0 to 2, but their calibrator's is 0 to 1",
                       [&] { run(weighted(2, judge_bounds), on_intervals(rig)); });
 }

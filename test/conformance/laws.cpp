@@ -52,6 +52,19 @@ struct fails_when_long {
   }
 };
 
+struct needs_a_member {
+  static constexpr const char* name = "needs_a_member";
+  CALIBRANT_HOST_DEVICE static double group_weight(group<scored_rollout> all) {
+    return 1 / static_cast<double>(all.size());
+  }
+};
+
+struct needs_a_token : user::steady_confidence {
+  CALIBRANT_HOST_DEVICE static double row_reward(summands<2> /*sums*/, double count) {
+    return 1 / count;
+  }
+};
+
 }  // namespace faulty
 
 CASE("laws: the library's policies keep them") {
@@ -91,6 +104,8 @@ CASE("laws: a broken one is named") {
   breaks(": the slope is the loss's derivative", faulty::wrong_slope{});
   breaks(promise + "estimator's advantage, rollout 0: is NaN", faulty::divides_by_zero{});
   breaks(promise + "calibrated reward", faulty::fails_when_given{});
+  breaks(promise + "source's reward, rollout 9", faulty::needs_a_token{});
+  breaks(", or a column needs values of your own: needs_a_member", faulty::needs_a_member{});
   const numbers lengths{10, 200};
   check_laws(rig.on, faulty::fails_when_long{});
   breaks(promise + "calibrated reward", faulty::fails_when_long{}, column::length = lengths);

@@ -6,6 +6,7 @@
 #include <calibrant/advantage/pairwise.hpp>
 #include <calibrant/advantage/whiten.hpp>
 #include <calibrant/backend/cpu.hpp>
+#include <calibrant/filter/rewards_differ.hpp>
 #include <calibrant/recipes/trac.hpp>
 #include <calibrant/reward/sum.hpp>
 
@@ -46,6 +47,29 @@ struct owns_memory : estimator {
 };
 struct unfinished_row {
   static summands<1> reward_terms(float reward) { return {reward}; }
+};
+struct overloaded_role : estimator {
+  static double calibrate(auto reward, auto unread, auto also_unread) {
+    return reward * unread * also_unread;
+  }
+};
+struct answering_validate : estimator {
+  static bool validate() { return false; }
+};
+struct reads_as_value : estimator {
+  columns<column::length> reads;
+};
+struct second_note_by_value {
+  using reports = notes<note::share<"low">, note::share<"high">>;
+  static double calibrate(double reward, bool& low, bool high) { return low || high ? 1 : reward; }
+};
+struct plan_for_column {
+  using reads = columns<column::judge>;
+  static summands<1> group_terms(double reward, double judge) { return {reward * judge}; }
+  static double batch_plan(const moments& all) { return all.mean; }
+  static double advantage(double reward, const summands<1>& /*all*/, double judge) {
+    return reward * judge;
+  }
 };
 struct reading_factor : calibrate::discrimination {
   using reads = columns<column::length>;
@@ -119,6 +143,18 @@ auto misuse(backend::cpu& on, const group_index<backend::cpu>& groups, view<floa
   return pipeline(unfinished_row{});
 #elif MISUSE == 32  // `group_weight` takes no `reads`
   return pipeline(calibrate::reliability_product(reading_factor{}));
+#elif MISUSE == 33  // name the source beside this filter
+  return pipeline(filter::rewards_differ{}, advantage::pairwise{});
+#elif MISUSE == 34  // `calibrate` would never be called
+  return pipeline(overloaded_role{});
+#elif MISUSE == 35  // take no argument, and return void
+  return pipeline(answering_validate{});
+#elif MISUSE == 36  // `reads`, `row_reads` and `reports` are public types
+  return pipeline(reads_as_value{});
+#elif MISUSE == 37  // a reference for each of its `reports`
+  return pipeline(second_note_by_value{});
+#elif MISUSE == 38  // `advantage` must be const or static
+  return pipeline(plan_for_column{});
 #else
   return grpo(on, rewards, floats);
 #endif

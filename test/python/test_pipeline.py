@@ -5,6 +5,7 @@ import pickle
 from functools import partial
 from math import exp, nan
 
+import numpy as np
 import pytest
 
 from calibrant import Result, advantage, calibrate, filter, fit, pipeline, recipes, reward
@@ -146,6 +147,79 @@ def test_a_users_functions_in_every_role(array):
     assert result.diagnostics == {"missing_rewards": 0.25, "longest": 9}
 
 
+def test_a_users_function_revives_nothing_and_changes_no_input(array):
+    def blunt(reward):
+        reward[:] = 3
+        return reward
+
+    given = array([1, nan, 0, 0])
+    array.check(
+        pipeline(filter.Spread(threshold=0), blunt)(reward=given, groups=2).reward, [3, nan, 3, 3]
+    )
+    array.check(pipeline(reward.Sum(blunt, reward.Outcome()))(reward=given).reward, [4, nan, 3, 3])
+    array.check(given, [1, nan, 0, 0])
+
+
+def test_a_users_estimator_may_not_give_nan():
+    stages = pipeline(reward.Outcome(), lambda reward: Result(advantages=reward - reward.mean()))
+    with pytest.raises(ValueError, match="an advantage is NaN"):
+        stages(reward=[1, nan])
+
+
+def test_a_users_filter_may_lead_and_sees_group_ids():
+    first = pipeline(lambda groups: Result(kept=groups == 0), advantage.DrGrpo())
+    assert first(reward=[1, 0, 1, 0], groups=2).advantages.tolist() == [0.5, -0.5, 0, 0]
+    with pytest.raises(ValueError, match="kept must be true or false"):
+        pipeline(lambda reward: Result(kept=reward))(reward=[1, 0.5])
+
+
+def test_the_kind_of_a_users_result_is_not_guessed():
+    stages = pipeline(lambda logprobs: -logprobs, advantage.DiscountedReturn())
+    assert stages(logprobs=[-1.0, -2, -3], offsets=[0, 2, 3]).advantages.tolist() == [3, 2, 3]
+    with pytest.raises(ValueError, match="as many tokens as rollouts"):
+        stages(logprobs=[-1.0, -2, -3], offsets=[0, 2, 2, 3])
+    by_turn = pipeline(lambda progress: progress, calibrate.TurnSum())
+    assert by_turn(progress=[[0.25, 0.5]], mask=[[1, 0]]).reward.tolist() == [0.75]
+
+
+def test_a_recipe_is_a_whole_pipeline(array, taught):
+    result = pipeline(filter.RewardsDiffer(), partial(recipes.trac, beta=0))(**taught)
+    array.check(result.advantages, [[0.707106] * 2, [-0.707106] * 2, [0, 0], [0, 0]])
+
+
+def test_dropped_rollouts_stay_out_of_batch_statistics(array):
+    given = {"reward": array([1, 0, 1, 1]), "groups": 2, "mask": np.ones((4, 1))}
+    whitened = pipeline(
+        filter.RewardsDiffer(), advantage.DrGrpo(), advantage.Broadcast(), advantage.Whiten()
+    )
+    array.check(whitened(**given).advantages, [[0.707107], [-0.707107], [0], [0]])
+    scaled = pipeline(filter.RewardsDiffer(), reward.GivenTokens(), calibrate.ReturnScale())
+    assert scaled(token_rewards=array([[1], [5], [9], [9]]), **given).diagnostics[
+        "return_scale"
+    ] == pytest.approx(2)
+
+
+def test_the_rows_of_an_episode_have_one_mean(array):
+    stages = pipeline(calibrate.TokenMean(), advantage.DrGrpo())
+    result = stages(
+        token_rewards=array([1, 2, 6, 1]),
+        offsets=[0, 2, 3, 4],
+        groups=[0] * 3,
+        episodes=list("aab"),
+    )
+    array.check(result.advantages, [1, 1, -1])
+
+
+def test_a_plain_reward_beside_intervals_needs_its_range():
+    given = {"reward": [-1.0], "lower": [0.25], "upper": [0.5]}
+    assert (
+        pipeline(reward.Sum(reward.Outcome(lowest=-1), reward.JudgeInterval()))(**given).upper
+        == -0.5
+    )
+    with pytest.raises(ValueError, match="plain reward beside intervals is outside"):
+        pipeline(reward.Sum(reward.Outcome(), reward.JudgeInterval()))(**given)
+
+
 def test_a_users_function_may_change_the_kind(array, taught):
     def band(reward):
         return reward / 4, reward / 2
@@ -212,6 +286,8 @@ def test_a_pipeline_pickles_and_follows_its_calibration_set():
         ([reward.Outcome(), reward.TeacherLogprob()], "reward.Sum adds several"),
         ([reward.TeacherLogprob(), calibrate.Confidence()], "inside calibrate.ReliabilityProduct"),
         ([advantage.Grpo], r"write Grpo\(\)"),
+        ([filter.RewardsDiffer(), advantage.Pairwise()], "name the source beside this filter"),
+        ([reward.Outcome(), recipes.trac], "must start its pipeline"),
         ([advantage.Opo()], "needs the column length"),
         ([reward.TeacherLogprob(), lambda reward: reward], "insert calibrate.TokenMean"),
         ([reward.Outcome(), lambda logprobs: logprobs], "would ignore the stages before it"),

@@ -12,7 +12,7 @@ struct turn_column {
 
   template <const auto& Column>
   static turn_column load(auto& work, const turn_slots& slots) {
-    return {map_turns(work, slots, read_turns<Column>(work), -math::infinity())};
+    return turn_column{map_turns(work, slots, read_turns<Column>(work), -math::infinity())};
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool masked(index_t slot) const {

@@ -11,7 +11,8 @@ struct conformal_bounds {
   using reads = columns<column::if_given<column::weight>, column::if_given<column::normalizer>>;
   using plan_reports = notes<note::mean<"calibration_size">, note::mean<"calibration_needed">,
                              note::mean<"effective_sample_size">>;
-  using reports = notes<note::share<"infinite_cutoffs">, note::share<"capped_weights">>;
+  using reports = notes<note::share<"infinite_cutoffs">, note::share<"capped_weights">,
+                        note::share<"clamped_rewards">>;
 
   reward_range range;
   fit::score_scale scale;
@@ -43,12 +44,13 @@ struct conformal_bounds {
   }
 
   CALIBRANT_HOST_DEVICE interval calibrate_interval(interval reward, bool /*plan*/, double weight,
-                                                    double normalizer, bool& infinite,
-                                                    bool& capped) const {
+                                                    double normalizer, bool& infinite, bool& capped,
+                                                    bool& clamped) const {
     weight = math::value_or(weight, 1);
     const double cutoff = rule.cutoff(table.begin(), weight);
     infinite = !math::is_finite(cutoff);
     capped = weight > rule.cap;
+    clamped = range.excludes(reward.lower);
     reward = {range.clamp(reward.lower), range.clamp(reward.upper)};
     const double centre = reward.midpoint();
     const double reach = cutoff * math::value_or(normalizer, scale.at(centre)) * range.span();

@@ -1,5 +1,5 @@
 // One reward a rollout, from those of its tokens or turns. Masked and missing ones stay out, and a
-// row with none is missing.
+// rollout with none is missing. The rows of an episode are taken together.
 #pragma once
 
 #include <calibrant/concepts/row_reduction.hpp>

@@ -183,7 +183,8 @@ struct product_stage {
     if constexpr (!on_tokens && (token_factor<policy_of<Factors>> || ...)) {
       const auto weights =
           then(weigh_tokens(work, tokens_of(work, nullptr)), total_step<real_of<Context>>{});
-      trust = map_rollouts(work, mean_trust{row_totals(work, map_tokens(work, weights))});
+      trust = map_rollouts(
+          work, mean_trust{episode_totals(work, row_totals(work, map_tokens(work, weights)))});
     }
     trust = weigh_rows(work, trust, verdicts, totals);
     if constexpr (on_tokens) {

@@ -8,6 +8,7 @@
 //   void check_batch(const auto&) const    run on the host at each call, with the batch
 // One that takes a signal is not called where that is missing, unless it has
 //   static constexpr bool sees_missing = true
+// An estimator then gets to report, but a missing reward still gets the advantage 0.
 #pragma once
 
 #include <memory>
@@ -75,16 +76,22 @@ const auto& unwrap(const Part& part) {
 template <class Part>
 using policy_of = std::remove_cvref_t<decltype(unwrap(std::declval<const Part&>()))>;
 
+template <class Policy>
+inline constexpr bool has_validate = CALIBRANT_DETAIL_HAS_FUNCTION(Policy, validate);
+template <class Policy>
+inline constexpr bool has_check_batch = CALIBRANT_DETAIL_HAS_FUNCTION(Policy, check_batch);
+
 template <class Part>
 void validate(const Part& part) {
   using policy = policy_of<Part>;
-  if constexpr (requires(const policy& given) { given.validate(); }) {
+  if constexpr (requires(const policy& given) {
+                  { given.validate() } -> std::same_as<void>;
+                }) {
     unwrap(part).validate();
-  } else {
-    static_assert(
-        !requires(policy & given) { given.validate(); } &&
-            !requires { requires function_pointer<decltype(&policy::validate)>; },
-        "calibrant: a policy's `validate` must be const, and take no argument");
+  } else if constexpr (std::is_class_v<policy>) {
+    static_assert(!has_validate<policy>,
+                  "calibrant: a policy's `validate` must be const and public, take no argument, "
+                  "and return void");
   }
 }
 
@@ -93,8 +100,10 @@ void validate(const Part& part) {
 /// For the `validate` of a policy that holds another, and passes it no column and no note.
 template <class Policy>
 void validate_inner(const Policy& policy) {
-  static_assert(detail::reads_of<Policy>::size + detail::reports_of<Policy>::size == 0,
-                "calibrant: a policy inside another cannot have `reads` or `reports`");
+  static_assert(
+      detail::reads_of<Policy>::size + detail::reports_of<Policy>::size == 0 &&
+          !detail::has_check_batch<Policy>,
+      "calibrant: a policy inside another cannot have `reads`, `reports` or `check_batch`");
   detail::validate(policy);
 }
 

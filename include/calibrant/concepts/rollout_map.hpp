@@ -6,7 +6,7 @@
 
 namespace calibrant {
 
-/// `double reward(columns...)`: finite, or missing.
+/// `double reward(columns...)`: finite, or missing. It may state a `range`, for `reward::sum`.
 template <class Policy>
 concept rollout_source = detail::gives<Policy, detail::member::reward, double>;
 

@@ -29,7 +29,7 @@ concept row_source =
     detail::finishes_row<Policy, detail::result_of<detail::member::row_terms, Policy, float>>;
 
 /// `summands<N> reward_terms(Real reward, Real... columns)`, over the token rewards that are not
-/// missing. The reward is finite; a row with none is missing.
+/// missing, in all rows of an episode. The reward is finite; a rollout with none is missing.
 template <class Policy>
 concept token_reducer = detail::finishes_row<
     Policy, detail::result_of<detail::member::reward_terms, Policy, float, detail::list<float>>>;

@@ -27,9 +27,28 @@ CALIBRANT_DETAIL_LIST(plan_reports)
 template <class Policy>
 using none_of = list<>;
 
+struct member_names {
+  int reward, bounds, calibrate, calibrate_interval, reduce, rollout_weight, token_reward,
+      calibrate_token, token_weight, onto_token, finish_token, row_terms, reward_terms, turn_terms,
+      row_reward, turn_reward, span_reward, onto_span, keep, advantage, group_terms, batch_terms,
+      batch_scan, batch_plan, group_weight, scan_back, scan_discount, after_row, token_loss,
+      validate, check_batch, reads, row_reads, reports, plan_reports, sees_missing;
+};
+
+/// In this, a name is ambiguous if the policy has it in any form: overloaded, a template, private.
+template <class Policy>
+struct probe : std::conditional_t<std::is_final_v<Policy>, list<>, Policy>, member_names {};
+
 template <class Pointer>
-concept function_pointer = std::is_member_function_pointer_v<Pointer> ||
-    std::is_function_v<std::remove_pointer_t<Pointer>>;
+concept points_to_data = std::is_member_object_pointer_v<Pointer> ||
+    (std::is_pointer_v<Pointer>&& std::is_object_v<std::remove_pointer_t<Pointer>>);
+
+// clang-format off
+#define CALIBRANT_DETAIL_HAS_NAME(POLICY, NAME) (!requires { &probe<POLICY>::NAME; })
+#define CALIBRANT_DETAIL_HAS_FUNCTION(POLICY, NAME)                                    \
+  (CALIBRANT_DETAIL_HAS_NAME(POLICY, NAME) && !requires { typename POLICY::NAME; } && \
+   !requires { requires points_to_data<decltype(&POLICY::NAME)>; })
+// clang-format on
 
 // A macro, because only a literal can put the name into a compiler's message.
 #define CALIBRANT_DETAIL_MEMBER(NAME, READS, NOTES, FORM)                                       \
@@ -44,10 +63,7 @@ concept function_pointer = std::is_member_function_pointer_v<Pointer> ||
       return policy.NAME(static_cast<Given&&>(given)...);                                       \
     }                                                                                           \
     template <class P>                                                                          \
-    static constexpr bool is_in = requires {                                                    \
-      requires function_pointer<decltype(&P::NAME)>;                                            \
-    }                                                                                           \
-    || requires { &P::template NAME<float>; };                                                  \
+    static constexpr bool is_in = CALIBRANT_DETAIL_HAS_FUNCTION(P, NAME);                       \
     template <bool Fits, bool Used = true>                                                      \
     static constexpr bool require() {                                                           \
       static_assert(Used, "calibrant: this policy's `" #NAME                                    \
@@ -115,16 +131,32 @@ using note_argument =
 /// The result of a function that the policy lacks, or that takes other arguments.
 struct unfit {};
 
-/// A note that is taken by value would be lost, so such a function does not fit.
+template <class Member, class Policy, class... Given>
+concept callable_with = requires(const Policy& policy) {
+  Member::call(policy, std::declval<Given>()...);
+};
+
+/// Whether the function would take note K as a value that it cannot set.
+template <int K, class Member, class Policy, class Given, class Noted, class Positions>
+inline constexpr bool loses_note = false;
+template <int K, class Member, class Policy, class... Given, class... Noted, int... N>
+inline constexpr bool
+    loses_note<K, Member, Policy, list<Given...>, list<Noted...>, index_list<N...>> =
+        loses_note<K - 1, Member, Policy, list<Given...>, list<Noted...>,
+                   std::conditional_t<(K > 0), index_list<N...>, void>> ||
+        callable_with<Member, Policy, Given..., std::conditional_t<N == K, Noted, Noted&>...>;
+
 template <class Member, class Policy, class Real, class... Leading, class... Names, class... Notes>
-requires(sizeof...(Notes) == 0 ||
-         !requires(const Policy& policy, Leading... leading,
-                   column_argument<Names, Real>... values) {
-           Member::call(policy, leading..., values..., note_argument<Notes::kind, Real>{}...);
-         }) auto try_call(list<Leading...>, list<Names...>, list<Notes...>)
-    -> decltype(Member::call(std::declval<const Policy&>(), std::declval<Leading>()...,
-                             std::declval<column_argument<Names, Real>>()...,
-                             std::declval<note_argument<Notes::kind, Real>&>()...));
+auto try_call(list<Leading...>, list<Names...>, list<Notes...>) -> decltype(Member::call(
+    std::declval<const Policy&>(), std::declval<Leading>()...,
+    std::declval<column_argument<Names, Real>>()...,
+    std::declval<note_argument<
+        Notes::kind, Real>&>()...)) requires(sizeof...(Notes) == 0 ||
+                                             !loses_note<
+                                                 int{sizeof...(Notes)} - 1, Member, Policy,
+                                                 list<Leading..., column_argument<Names, Real>...>,
+                                                 list<note_argument<Notes::kind, Real>...>,
+                                                 indices<sizeof...(Notes)>>);
 template <class Member, class Policy, class Real>
 unfit try_call(...);
 

@@ -2,12 +2,18 @@
 #pragma once
 
 #include <calibrant/core/columns.hpp>
+#include <calibrant/core/interval.hpp>
 
 namespace calibrant::reward {
 
 /// The verifier's reward for each rollout: `column::reward`.
 struct outcome {
   using reads = columns<column::reward>;
+
+  /// Where it lies. Only a sum with intervals needs to know.
+  reward_range range{};
+
+  void validate() const { range.validate(); }
 
   CALIBRANT_HOST_DEVICE static double reward(double given) { return given; }
 };

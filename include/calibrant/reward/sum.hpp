@@ -54,23 +54,20 @@ auto add_signals(auto& work, const First& first, const Second& second) {
   } else {
     const reward_range range{first.range.lowest + second.range.lowest,
                              first.range.highest + second.range.highest};
-    if constexpr (std::is_same_v<First, Second>) {
-      return First{map_rollouts(work, add_values<pointee<decltype(first.values)>>{first.values,
-                                                                                  second.values}),
-                   range};
-    } else {
-      const add_values<interval> both{as_intervals(work, first).values,
-                                      as_intervals(work, second).values};
-      return by_rollout<interval>{map_rollouts(work, both), range};
-    }
+    return First{map_rollouts(work, add_values<pointee<decltype(first.values)>>{first.values,
+                                                                                second.values}),
+                 range};
   }
 }
 
-struct check_sum {
-  const interval* values;
-  bounds_checks checks;
+struct point_in_range {
+  by_rollout<double> rewards;
+  check fits;
 
-  CALIBRANT_HOST_DEVICE void operator()(index_t row) const { checks(row, values[row], false); }
+  CALIBRANT_HOST_DEVICE interval operator()(index_t row) const {
+    if (rewards.range.excludes(rewards.values[row])) fits.report(row);
+    return {rewards.values[row], rewards.values[row]};
+  }
 };
 
 template <class Value>
@@ -148,8 +145,8 @@ class weighted {
 };
 
 /// r = the sum of the sources'. Beside tokens, a rollout's reward is paid at its last unmasked
-/// token. Beside intervals it is a point from 0 to 1, before its weight, and the ranges add up too.
-/// A rollout is missing if any of its terms is, and a token or turn only if all are.
+/// token. Beside intervals it is a point within its source's `range`, or 0 to 1, and the ranges add
+/// up too. A rollout is missing if any of its terms is, and a token or turn only if all are.
 template <class... Sources>
 class sum {
   static constexpr detail::composition whole =
@@ -169,18 +166,23 @@ class sum {
 
   auto run(auto& work, detail::no_signal /*start*/) const {
     const auto total = add_from<1>(work, term<0>(work));
-    if constexpr (kind == detail::signal_kind::intervals) {
-      total.range.validate();
-      work.for_each(work.rollouts(), detail::check_sum{total.values, detail::bounds_checks::declare(
-                                                                         work, total.range)});
-    }
+    if constexpr (kind == detail::signal_kind::intervals) total.range.validate();
     return weigh(work, total, kind == detail::signal_kind::tokens ? work.paid : nullptr);
   }
 
  private:
   template <int K>
   auto term(auto& work) const {
-    return detail::get<K>(terms_).template run<detail::nesting::term>(work);
+    const auto own = detail::get<K>(terms_).template run<detail::nesting::term>(work);
+    if constexpr (kind == detail::signal_kind::intervals && requires { own.values[0] + 1; }) {
+      const detail::check fits =
+          work.add_check({"a plain reward beside intervals",
+                          "is outside its source's `range`, which is 0 to 1 unless it is set"});
+      return detail::by_rollout<interval>{map_rollouts(work, detail::point_in_range{own, fits}),
+                                          own.range};
+    } else {
+      return own;
+    }
   }
 
   template <int K>

@@ -37,6 +37,7 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
                     (has_precision<real>(static_cast<Outputs*>(nullptr)) && ...),
                 "calibrant: token columns and outputs must all hold float, or all double");
 
+  static constexpr bool is_grouped = !std::is_same_v<GroupSpace, ungrouped>;
   template <class Name>
   static constexpr bool has = inputs_type::template has<typename Name::stored>;
   template <class Name>

@@ -146,14 +146,15 @@ struct value_plan {
 inline constexpr check_text variance_overflow{"reward",
                                               "is in a group whose variance overflows a double"};
 
+template <class Total>
 struct add_up_episode {
   group_table table;
-  const double* values;
-  double* totals;
+  const Total* values;
+  Total* totals;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
     if (table.continues[first]) return;
-    double total = values[table.row_at[first]];
+    Total total = values[table.row_at[first]];
     index_t end = first + 1;
     for (; end < table.rollouts && table.continues[end]; ++end) total += values[table.row_at[end]];
     for (index_t position = first; position < end; ++position)
@@ -161,13 +162,17 @@ struct add_up_episode {
   }
 };
 
-/// Each row's value becomes the sum over its episode.
-const double* episode_totals(auto& work, const double* values) {
-  const group_table& table = work.groups_on_any_rank();
-  if (table.spans_ranks) values = work.gather(values, work.rollouts()).values;
-  auto* const totals = work.template scratch<double>(table.rollouts);
-  work.for_each(table.rollouts, add_up_episode{table, values, totals});
-  return totals + table.first_own;
+/// Each row's value becomes the sum over its episode. Without groups each row is one.
+template <class Context, class Total>
+const Total* episode_totals([[maybe_unused]] Context& work, const Total* values) {
+  if constexpr (Context::is_grouped) {
+    const group_table& table = work.groups_on_any_rank();
+    if (table.spans_ranks) values = work.gather(values, work.rollouts()).values;
+    auto* const totals = work.template scratch<Total>(table.rollouts);
+    work.for_each(table.rollouts, add_up_episode<Total>{table, values, totals});
+    values = totals + table.first_own;
+  }
+  return values;
 }
 
 }  // namespace calibrant::detail

@@ -27,6 +27,10 @@ struct row_total {
   double count = 0;
   summands<Count> sums;
 
+  CALIBRANT_HOST_DEVICE void operator+=(const row_total& other) {
+    count += other.count;
+    sums.merge(other.sums);
+  }
   CALIBRANT_HOST_DEVICE friend bool is_present(const row_total& total) { return total.count > 0; }
 };
 

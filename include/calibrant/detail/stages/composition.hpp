@@ -33,6 +33,7 @@ enum class misfit {
   reported,
   out_of_order,
   two_sources,
+  unnamed_source,
   two_estimators,
   tokens_to_rollouts,
   turns_to_rollouts,
@@ -66,6 +67,12 @@ constexpr signal_kind given_by(const stage_traits& stage, signal_kind given) {
                                                                           : given;
 }
 
+/// A filter at the head brings `column::reward`, where a stage alone might read another column.
+constexpr bool follows_bare_filter(const stage_traits& stage) {
+  const bool scans = stage.part == role::estimator && stage.gives == signal_kind::tokens;
+  return scans || stage.takes == signal_kind::none || stage.takes == signal_kind::rollouts;
+}
+
 struct composition {
   misfit fault = misfit::none;
   signal_kind gives = signal_kind::none;
@@ -83,11 +90,14 @@ constexpr composition compose(std::initializer_list<stage_traits> stages) {
   int count = 0;
   // What a filter has judged may give way to a new source.
   bool may_start = true;
+  bool only_filters = true;
   for (const stage_traits& stage : stages) {
     if (stage.part == role::broken) return {misfit::reported};
     misfit fault = misfit::none;
     if (whole.estimates && stage.part != role::finisher) {
       fault = stage.part == role::estimator ? misfit::two_estimators : misfit::out_of_order;
+    } else if (only_filters && count > 0 && !follows_bare_filter(stage)) {
+      fault = misfit::unnamed_source;
     } else if (stage.takes != signal_kind::none) {
       fault = misfit_of(whole.gives, stage);
     } else if (!may_start) {
@@ -96,6 +106,7 @@ constexpr composition compose(std::initializer_list<stage_traits> stages) {
     if (whole.fault == misfit::none) whole.fault = fault;
     ++count;
     may_start = stage.part == role::filter;
+    only_filters &= may_start;
     whole.gives = given_by(stage, whole.gives);
     whole.estimates |= stage.part == role::estimator;
     whole.needs_groups |= stage.needs_groups;
@@ -114,6 +125,9 @@ constexpr bool require_sound() {
   static_assert(
       Fault != misfit::two_sources,
       "calibrant: a pipeline has one reward source, at its head; reward::sum adds several");
+  static_assert(Fault != misfit::unnamed_source,
+                "calibrant: name the source beside this filter, such as reward::outcome, "
+                "reward::given_tokens or reward::judge_interval");
   static_assert(Fault != misfit::two_estimators,
                 "calibrant: a pipeline has one advantage estimator");
   static_assert(Fault != misfit::tokens_to_rollouts,

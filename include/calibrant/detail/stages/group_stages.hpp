@@ -196,7 +196,7 @@ struct filter_stage : policy_stage<Part> {
                   "calibrant: this filter has no reward to judge");
     if constexpr (kind_of<Signal> == signal_kind::tokens || kind_of<Signal> == signal_kind::turns) {
       const auto [stored, totals] = with_totals(work, rewards);
-      judge(work, episode_totals(work, map_rollouts(work, sum_or_missing{totals})));
+      judge(work, map_rollouts(work, sum_or_missing{episode_totals(work, totals)}));
       return stored;
     } else {
       judge(work, midpoints(work, rewards));

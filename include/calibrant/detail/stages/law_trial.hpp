@@ -14,6 +14,7 @@ class law_trial {
   static constexpr index_t rows = 31;
   static constexpr index_t tokens = 70;
   static constexpr index_t turns = 4;
+  static constexpr index_t missing_row = 7;
 
   /// `shift` is added to `column::logprobs`.
   law_trial(Backend& on, const Pools& pools, bool reversed = false, double shift = 0)
@@ -22,18 +23,18 @@ class law_trial {
         reversed_(reversed),
         shift_(shift),
         groups_(on, filled<index_t>({rows}, [](index_t row, index_t /*at*/) {
-                  return row == 0 ? -1 : row % 5;
+                  return row == 0 || row == missing_row ? -1 - row : row % 5;
                 })) {}
 
   template <class... Names>
   auto batch_of(list<Names...> /*columns*/) {
-    const auto mask = [this](index_t width) {
+    const auto mask = [this](index_t width, index_t empty_row) {
       return filled<unsigned char>({rows, width}, [=](index_t row, index_t at) {
-        return at == 0 || (at < width - row % 4 && (at + row) % 7 != 3);
+        return row != empty_row && (at == 0 || (at < width - row % 4 && (at + row) % 7 != 3));
       });
     };
-    return batch(groups_, column::mask = mask(tokens), column::reference_mask = mask(tokens),
-                 column::turn_mask = mask(turns), (keyword<Names>{} = column_of<Names>())...);
+    return batch(groups_, column::mask = mask(tokens, 9), column::reference_mask = mask(tokens, -1),
+                 column::turn_mask = mask(turns, 9), (keyword<Names>{} = column_of<Names>())...);
   }
 
   template <class Name>
@@ -104,13 +105,14 @@ class law_trial {
     if (name == "terminated" || name == "truncated") return unit < 0.05 ? 1 : 0;
     if (name == "lower" || name == "upper") return (unit + (name == "upper" ? 1 : 0)) / 2;
     if (name.ends_with("logprobs")) return -3 * unit + (name == "logprobs" ? shift_ : 0);
-    if (Name::accepted.may_be_missing && !has_features<Name> && (row + at) % 11 == 7)
+    if (Name::accepted.may_be_missing && !has_features<Name> && (row + at) % 11 == missing_row)
       return math::missing();
     // One group's rewards are all equal, and another's are 0 or 1.
     if (name == "reward" && row % 5 < 2) return row % 5 == 0 || unit < 0.5 ? 1 : 0;
     const double lowest =
         math::max(Name::accepted.lowest,
                   math::min(Name::accepted.highest - 1, is_per_rollout<Name> ? 0.0 : -1.0));
+    if (row == 3 && lowest == 0) return 0;
     return lowest + (unit + 0x1p-11) * math::min(Name::accepted.highest - lowest,
                                                  is_per_rollout<Name> ? 1.0 : 2.0);
   }

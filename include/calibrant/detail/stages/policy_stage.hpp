@@ -16,7 +16,9 @@ constexpr bool reads_episodes(list<Names...> /*names*/) {
 }
 
 template <class Policy>
-concept sees_missing = Policy::sees_missing;
+concept sees_missing = requires {
+  requires std::bool_constant<Policy::sees_missing>::value;
+};
 
 template <class Part>
 struct policy_stage {
@@ -39,9 +41,8 @@ struct policy_stage {
       unwrap(part).check_batch(work.data);
     } else {
       static_assert(
-          !requires(policy_type & given) { given.check_batch(work.data); } &&
-              !requires { requires function_pointer<decltype(&policy_type::check_batch)>; },
-          "calibrant: a policy's `check_batch` must be const, and take any batch");
+          !has_check_batch<policy_type>,
+          "calibrant: a policy's `check_batch` must be const and public, and take any batch alone");
     }
     return unwrap(part);
   }

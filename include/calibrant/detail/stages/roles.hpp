@@ -20,10 +20,11 @@ inline constexpr bool is_found = Fits || Member::template is_in<P>;
 template <class P, class Member, bool Fits>
 using found = list_if<is_found<P, Member, Fits>, finding<Member, Fits>>;
 
-/// `reads` that neither the function nor the policy's summaries take would be ignored.
+/// `reads` that neither the function nor the group's summary takes would be ignored. Beside a plan
+/// the function must take them, or the plan could pass for a column.
 template <class P, class Member, class Value, class Leading>
 concept takes_its_columns = fits<result_of<Member, P, double, Leading>> ||
-    has_group_terms<P, Value> || fits<result_of<member::batch_terms, P, double, list<Value>>>;
+    (has_group_terms<P, Value> && !fits<plan_of<P, Value>>);
 
 template <class P, class Value>
 concept estimates =
@@ -95,6 +96,18 @@ constexpr bool is_among(list<Findings...> /*findings*/) {
   return (std::is_same_v<Member, typename Findings::member> || ...);
 }
 
+// clang-format off
+template <class P>
+inline constexpr bool has_stray_list =
+    (CALIBRANT_DETAIL_HAS_NAME(P, reads) && !requires { typename P::reads; }) ||
+    (CALIBRANT_DETAIL_HAS_NAME(P, row_reads) && !requires { typename P::row_reads; }) ||
+    (CALIBRANT_DETAIL_HAS_NAME(P, reports) && !requires { typename P::reports; }) ||
+    (CALIBRANT_DETAIL_HAS_NAME(P, plan_reports) && !requires { typename P::plan_reports; });
+template <class P>
+inline constexpr bool has_stray_flag =
+    CALIBRANT_DETAIL_HAS_NAME(P, sees_missing) && !requires { typename std::bool_constant<P::sees_missing>; };
+// clang-format on
+
 /// Whether Part is a policy whose functions all fit, and are all among Used.
 template <class Part, class Used>
 constexpr bool require_policy() {
@@ -110,6 +123,11 @@ constexpr bool require_policy() {
         std::is_trivially_copyable_v<policy>,
         "calibrant: a policy must be trivially copyable; keep a vector in a `fitted_table`");
     return false;
+  } else if constexpr (has_stray_list<policy>) {
+    static_assert(!has_stray_list<policy>,
+                  "calibrant: `reads`, `row_reads` and `reports` are public types: `using reads = "
+                  "columns<...>;`");
+    return false;
   } else if constexpr (!require_members<Used>(all{})) {
     return false;
   } else {
@@ -120,6 +138,8 @@ constexpr bool require_policy() {
     static_assert(row_reads_of<policy>::size == 0 || is_among<member::row_reward>(all{}) ||
                       is_among<member::after_row>(all{}),
                   "calibrant: `row_reads` needs a `row_reward` or an `after_row`");
+    static_assert(!has_stray_flag<policy>,
+                  "calibrant: `sees_missing` must be a static constexpr bool");
     static_assert(!has_table || !std::is_void_v<table_space_of<Part>>,
                   "calibrant: a policy's `table` stays empty unless it is passed as with_table(on, "
                   "values, policy)");
@@ -167,6 +187,9 @@ template <class Part>
 auto as_stage(const Part& part) {
   if constexpr (stage_type<Part>) {
     return part;
+  } else if constexpr (!std::is_class_v<Part>) {
+    static_assert(std::is_class_v<Part>, "calibrant: each part of a pipeline must be a struct");
+    return broken_stage{};
   } else if constexpr (requires { role_of<Part>(first_member(roles_in<policy_of<Part>>{})); }) {
     using function = decltype(first_member(roles_in<policy_of<Part>>{}));
     using entry = decltype(role_of<Part>(function{}));

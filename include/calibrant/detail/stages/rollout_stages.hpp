@@ -103,14 +103,21 @@ const auto* plan_of_rollouts(auto& work, const Policy& policy, const value_plan<
   }
 }
 
+/// The policy's own, if it has one.
+reward_range range_of([[maybe_unused]] const auto& policy, reward_range otherwise = {}) {
+  if constexpr (requires { otherwise = policy.range; }) otherwise = policy.range;
+  return otherwise;
+}
+
 template <class Part>
 struct rollout_source_stage : policy_stage<Part> {
   static constexpr stage_traits traits =
       policy_stage<Part>::as(role::source, signal_kind::none, signal_kind::rollouts);
 
   by_rollout<double> run(auto& work, no_signal /*start*/) const {
-    return {apply_policy<member::reward, true>(work, this->policy_in(work), no_values,
-                                               [&] { return reward_checks::of_source(work); })};
+    const auto& policy = this->policy_in(work);
+    const auto checks = [&] { return reward_checks::of_source(work); };
+    return {apply_policy<member::reward, true>(work, policy, no_values, checks), range_of(policy)};
   }
 };
 
@@ -154,8 +161,7 @@ struct interval_calibrator_stage : policy_stage<Part> {
   by_rollout<interval> run(auto& work, const by_rollout<Value>& rewards) const {
     const auto& policy = this->policy_in(work);
     const by_rollout<interval> given = as_intervals(work, rewards);
-    reward_range range = given.range;
-    if constexpr (requires { range = policy.range; }) range = policy.range;
+    const reward_range range = range_of(policy, given.range);
     range.validate();
     if (std::is_same_v<Value, interval> &&
         (range.lowest != given.range.lowest || range.highest != given.range.highest)) {

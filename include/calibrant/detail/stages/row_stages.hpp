@@ -58,8 +58,9 @@ struct row_source_stage : policy_stage<Part> {
 
 template <int Count>
 by_rollout<double> finish_rows(auto& work, const auto& policy, const row_total<Count>* totals) {
-  return {apply_policy<member::row_reward, false>(
-      work, policy, totals, [&] { return reward_checks::of(work, "the reduced reward"); })};
+  return {apply_policy<member::row_reward, false>(work, policy, episode_totals(work, totals), [&] {
+    return reward_checks::of(work, "the reduced reward");
+  })};
 }
 
 template <class Part>

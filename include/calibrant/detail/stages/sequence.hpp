@@ -27,6 +27,13 @@ struct given_columns {
   }
 };
 
+struct zero_if_missing : token_step {
+  template <class At, class Real, class Inputs, class Sink>
+  CALIBRANT_INLINE Real apply(Real signal, const Inputs& /*inputs*/, Sink& /*sink*/) const {
+    return math::value_or(signal, 0);
+  }
+};
+
 struct no_stage {
   using reads = list<>;
 
@@ -91,8 +98,15 @@ struct stage_sequence {
       store_rollouts<name_of<output::reward>>(work, signal.values);
     }
 
-    if constexpr (Done == size) {
+    if constexpr (Done == size && Filtered && whole.estimates &&
+                  each[size - 1].part == role::finisher) {
+      return then(signal, zero_if_missing{});
+    } else if constexpr (Done == size) {
       return signal;
+    } else if constexpr (Filtered && next.part == role::finisher) {
+      // To a finisher the dropped rollouts are missing, so they stay out of its statistics.
+      return resume<Nesting, Done + 1, true>(
+          work, get<Done>(stages).run(work, weigh(work, signal, work.kept)), extra);
     } else if constexpr (next.part == role::filter && has_base<Done + 1>) {
       // It judges the rewards that the base's estimator compares.
       return resume<Nesting, Done + 2, true>(
@@ -126,8 +140,8 @@ struct stage_sequence {
   }
 
   template <int Position>
-  static constexpr bool has_base =
-      each[Position].part == role::estimator&& each[Position].also == also_takes::any_signal;
+  static constexpr bool has_base = (each[Position].part == role::estimator) &&
+                                   (each[Position].also == also_takes::any_signal);
 
   template <class Context>
   static void store_bounds(Context& work, const interval* values) {
