@@ -29,7 +29,7 @@ struct changing_function {
   int calls = 0;
   double calibrate(double reward) { return reward + ++calls; }
 };
-struct stray_companion : estimator {
+struct stray_companion final : estimator {
   static double after_row() { return 0; }
 };
 struct wrong_terms : estimator {

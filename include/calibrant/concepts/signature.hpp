@@ -41,10 +41,11 @@ struct probe : std::conditional_t<std::is_final_v<Policy>, list<>, Policy>, memb
 
 template <class Pointer>
 concept points_to_data = std::is_member_object_pointer_v<Pointer> ||
-    (std::is_pointer_v<Pointer>&& std::is_object_v<std::remove_pointer_t<Pointer>>);
+    std::is_convertible_v<Pointer, const volatile void*>;
 
 // clang-format off
-#define CALIBRANT_DETAIL_HAS_NAME(POLICY, NAME) (!requires { &probe<POLICY>::NAME; })
+#define CALIBRANT_DETAIL_HAS_NAME(POLICY, NAME) \
+  (!requires { &probe<POLICY>::NAME; } || requires { &POLICY::NAME; })
 #define CALIBRANT_DETAIL_HAS_FUNCTION(POLICY, NAME)                                    \
   (CALIBRANT_DETAIL_HAS_NAME(POLICY, NAME) && !requires { typename POLICY::NAME; } && \
    !requires { requires points_to_data<decltype(&POLICY::NAME)>; })
@@ -132,31 +133,34 @@ using note_argument =
 struct unfit {};
 
 template <class Member, class Policy, class... Given>
-concept callable_with = requires(const Policy& policy) {
-  Member::call(policy, std::declval<Given>()...);
+using call_result = decltype(Member::call(std::declval<const Policy&>(), std::declval<Given>()...));
+
+template <class Member, class Policy, class... Given>
+concept callable_with = requires {
+  typename call_result<Member, Policy, Given...>;
 };
 
-/// Whether the function would take note K as a value that it cannot set.
-template <int K, class Member, class Policy, class Given, class Noted, class Positions>
-inline constexpr bool loses_note = false;
+/// Whether the function would take any note, up to the Kth, as a value that it cannot set.
 template <int K, class Member, class Policy, class... Given, class... Noted, int... N>
-inline constexpr bool
-    loses_note<K, Member, Policy, list<Given...>, list<Noted...>, index_list<N...>> =
-        loses_note<K - 1, Member, Policy, list<Given...>, list<Noted...>,
-                   std::conditional_t<(K > 0), index_list<N...>, void>> ||
-        callable_with<Member, Policy, Given..., std::conditional_t<N == K, Noted, Noted&>...>;
+constexpr bool loses_note(list<Given...> given, list<Noted...> noted, index_list<N...> places) {
+  if constexpr (K < 0) {
+    return false;
+  } else {
+    return callable_with<Member, Policy, Given..., std::conditional_t<N == K, Noted, Noted&>...> ||
+           loses_note<K - 1, Member, Policy>(given, noted, places);
+  }
+}
+
+template <class Member, class Policy, class Given, class Noted>
+inline constexpr bool keeps_notes =
+    !loses_note<Noted::size - 1, Member, Policy>(Given{}, Noted{}, indices<Noted::size>{});
 
 template <class Member, class Policy, class Real, class... Leading, class... Names, class... Notes>
-auto try_call(list<Leading...>, list<Names...>, list<Notes...>) -> decltype(Member::call(
-    std::declval<const Policy&>(), std::declval<Leading>()...,
-    std::declval<column_argument<Names, Real>>()...,
-    std::declval<note_argument<
-        Notes::kind, Real>&>()...)) requires(sizeof...(Notes) == 0 ||
-                                             !loses_note<
-                                                 int{sizeof...(Notes)} - 1, Member, Policy,
-                                                 list<Leading..., column_argument<Names, Real>...>,
-                                                 list<note_argument<Notes::kind, Real>...>,
-                                                 indices<sizeof...(Notes)>>);
+std::enable_if_t<keeps_notes<Member, Policy, list<Leading..., column_argument<Names, Real>...>,
+                             list<note_argument<Notes::kind, Real>...>>,
+                 call_result<Member, Policy, Leading..., column_argument<Names, Real>...,
+                             note_argument<Notes::kind, Real>&...>>
+    try_call(list<Leading...>, list<Names...>, list<Notes...>);
 template <class Member, class Policy, class Real>
 unfit try_call(...);
 
