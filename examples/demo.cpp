@@ -74,7 +74,7 @@ class prompt {
   std::vector<double> rewards_ = file_.numbers("reward");
   std::vector<double> pass_rates_ = file_.group_numbers("teacher_pass_rate");
   std::vector<double> format_ok_ = file_.flags("format_ok");
-  std::vector<index_t> offsets_ = file_.number_lists("logprobs", "token_text").offsets;
+  std::vector<index_t> offsets_ = file_.number_lists("logprobs").offsets;
   std::vector<index_t> reference_offsets_ = file_.number_lists("reference_logprobs").offsets;
   floats student_ = packed("logprobs", "");
   floats teacher_ = packed("teacher_logprobs", "logprobs");
