@@ -6,13 +6,13 @@
 #include <initializer_list>
 #include <vector>
 
-inline int checks = 0;
+inline int checks_made = 0;
 inline int failures = 0;
 
 template <class Number>
 void expect(Number got, double wanted, const char* file = __builtin_FILE(),
             int line = __builtin_LINE()) {
-  ++checks;
+  ++checks_made;
   if (std::abs(static_cast<double>(got) - wanted) <= 5e-4) return;
   std::printf("%s:%d: got %g, but the comment says %g\n", file, line, static_cast<double>(got),
               wanted);
@@ -28,6 +28,6 @@ void expect(const std::vector<T>& got, std::initializer_list<double> wanted,
 }
 
 inline int verdict() {
-  std::printf("%d checks, %d failed\n", checks, failures);
+  std::printf("%d checks_made, %d failed\n", checks_made, failures);
   return failures == 0 ? 0 : 1;
 }
