@@ -23,7 +23,9 @@ class Pipeline:
         stages = [stage for part in parts for stage in stages_of(part)]
         self._first = stages[0]._takes
         #: What the first stage after leading filters would read if it stood alone.
-        self._wanted = next((stage._takes for stage in stages if stage._role != "filter"), "")
+        self._wanted: Kind | Literal[""] = next(
+            (stage._takes for stage in stages if stage._role != "filter"), ""
+        )
         for stage in stages:
             both = stage._absorb(self._stages[-1]) if self._stages else None
             self._stages[len(self._stages) - (both is not None) :] = [both or stage]
@@ -60,7 +62,8 @@ class Pipeline:
         """A `term` of a sum gets no labels. `base_filter` runs just before the estimator."""
         if (
             self._first
-            and self._wanted not in ("", self._first)
+            and self._wanted
+            and self._wanted != self._first
             and SIGNAL_COLUMNS[self._wanted][0] in run.columns
         ):
             raise TypeError(

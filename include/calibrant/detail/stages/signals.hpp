@@ -135,8 +135,8 @@ auto as_tokens(Context& work, const Signal& signal) {
   if constexpr (kind_of<Signal> == signal_kind::tokens) {
     return signal;
   } else {
-    static_assert(!Context::template has<name_of<column::terminated>> &&
-                      !Context::template has<name_of<column::truncated>>,
+    constexpr bool terminates = Context::template has<name_of<column::terminated>>;
+    static_assert(!terminates && !Context::template has<name_of<column::truncated>>,
                   "calibrant: rows with several episodes need token rewards, not one a rollout");
     const token_layout layout = work.template layout<per_token>();
     const auto mask = work.template mask<per_token>();
