@@ -69,6 +69,7 @@ numbers kept_midpoints(const rollouts& rows) {
 // clang-format off
 MIXES(pipeline(teacher, calibrate::token_sum{}), row_sums(rows, taught(rows)))
 MIXES(pipeline(reward::given_turns{}, calibrate::turn_mean{}), row_means(rows, progress(rows), &rollout::turn_mask), column::turn_rewards = data.by_turn(&rollout::progress))
+MIXES(pipeline(reward::given_turns{}, calibrate::turn_sum{}), row_sums(rows, progress(rows), &rollout::turn_mask), column::turn_rewards = data.by_turn(&rollout::progress))
 MIXES(pipeline(reward::given_turns{}, product(), calibrate::turn_mean{}), trusted(rows, row_means(rows, progress(rows), &rollout::turn_mask)), column::turn_rewards = data.by_turn(&rollout::progress))
 MIXES(pipeline(judge_bounds, on_intervals(rig, 0.8), calibrate::upper_bound{}), widened(rows, judged_bounds(rows), 0.8).upper)
 

@@ -36,11 +36,6 @@ struct cpu_team {
     action();
   }
 
-  template <class Action>
-  CALIBRANT_HOST_DEVICE void each(index_t begin, index_t end, const Action& action) const {
-    for (index_t i = begin; i < end; ++i) action(i);
-  }
-
   /// Gives `value` to the segment's unmasked tokens before `end`, and 0 to the masked ones. It may
   /// write on, as far as the segment goes.
   template <class Real, class Mask>
