@@ -21,6 +21,7 @@ ROOMS = [
     "detail/logits/",
     "detail/backend/",
     "backend/",
+    "detail/ranks/",
     "ranks/",
     "detail/stages/",
     "fit/",

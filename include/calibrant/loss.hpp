@@ -24,6 +24,7 @@ struct aggregated {
 
   void validate() const {
     detail::validate(loss);
+    detail::check_choice("the loss's aggregation", aggregate, aggregation::constant);
     if (aggregate == aggregation::constant)
       check_setting("the loss's divisor", divisor, accepts::positive);
   }
@@ -37,14 +38,20 @@ struct aggregated {
         detail::require_loss<Loss>() &&
         detail::require_arguments<Batch, detail::reads_episodes(typename stage::reads{}),
                                   typename stage::reads, typename stage::writes, Outputs...>();
-    validate();
-    detail::context work(on, data, detail::of_loss::gradient = std::forward<Gradient>(gradient),
-                         outputs...);
-    if constexpr (complete) {
-      detail::run_loss(work, stage{loss}, aggregate == aggregation::constant ? divisor : 0,
-                       aggregate == aggregation::rollout_mean);
-    }
-    return work.finish();
+    return detail::jointly(on, [&] {
+      validate();
+      detail::context work(on, data, detail::of_loss::gradient = std::forward<Gradient>(gradient),
+                           outputs...);
+      work.template agree_on_method<detail::policy_of<Loss>>([this] { validate(); });
+      if (aggregate != aggregation::constant && divisor != 0)
+        work.note_unused_settings("`divisor` counts only with aggregation::constant");
+      if constexpr (complete) {
+        work.note_unused_columns(detail::unused_columns<Batch, typename stage::reads>());
+        detail::run_loss(work, stage{loss}, aggregate == aggregation::constant ? divisor : 0,
+                         aggregate == aggregation::rollout_mean);
+      }
+      return work.finish();
+    });
   }
 };
 

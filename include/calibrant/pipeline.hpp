@@ -33,13 +33,16 @@ class pipeline {
         detail::require_arguments<Batch, sequence::whole.needs_groups, typename sequence::reads,
                                   detail::outputs_of<sequence>, Outputs...>();
     const detail::keyword<detail::main_output<sequence::whole.gives>> main;
-    detail::context work(on, data, main = std::forward<Advantages>(advantages), outputs...);
-    // The condition keeps the compiler's report to the one sentence that explains it.
-    if constexpr (sound && complete) {
-      detail::store<!sequence::whole.estimates>(
-          work, sequence_.template run<detail::nesting::outermost>(work));
-    }
-    return work.finish();
+    return detail::jointly(on, [&] {
+      detail::context work(on, data, main = std::forward<Advantages>(advantages), outputs...);
+      // The condition keeps the compiler's report to the one sentence that explains it.
+      if constexpr (sound && complete) {
+        work.note_unused_columns(detail::unused_columns<Batch, typename sequence::reads>());
+        detail::store<!sequence::whole.estimates>(
+            work, sequence_.template run<detail::nesting::outermost>(work));
+      }
+      return work.finish();
+    });
   }
 
  private:

@@ -1,5 +1,6 @@
 // The sampled token's log-prob and the entropy of each row of logits, in one pass, and their
-// gradients. Within 2e-5 + 1e-6·|value| of float64 arithmetic on the same logits.
+// gradients. Within 2e-5 + 1e-6·|value| of float64 arithmetic on the same logits. A nearly
+// certain token's log-prob, and its gradient, are also within a relative 1e-3.
 #pragma once
 
 #include <type_traits>
@@ -29,29 +30,37 @@ struct token_stats {
                              const Named&... named) const {
     detail::allow_only<columns<column::mask, output::logprobs, output::entropy, output::states>,
                        Named...>();
-    const detail::logit_arguments given(typename Backend::space{}, detail::given::logits = logits,
-                                        detail::given::tokens = tokens, named...);
-    const index_t length = columns_of(given);
-    const bool sharded = vocabulary > 0 && detail::access::runtime(on).joined != nullptr;
-    if (place(length).total != length && !sharded) {
-      detail::fail("the logits hold ", length, " of the vocabulary's ", vocabulary,
-                   " entries; for a shard use partial, merge and finish, or `across`");
-    }
-    detail::call<Backend> work(on);
-    auto states = given.template by_row<output::states, softmax_state>();
-    if (states.data == nullptr) states = {work.template scratch<softmax_state>(given.rows()), 1, 1};
-    if (sharded) {
-      auto* const own = work.template scratch<softmax_state>(given.rows());
-      summarize(work, given, {own, 1, 1});
-      work.merge_across_ranks(own, given.rows());
-      work.for_each(given.rows(), detail::copy_states{states, own});
-    } else {
-      summarize(work, given, states);
-    }
-    conclude(work, given,
-             {states.data, states.inner_size, states.outer_stride, states.inner_stride},
-             place(length).total);
-    return work.finish();
+    detail::communicator* const shards =
+        vocabulary != 0 ? detail::access::runtime(on).joined : nullptr;
+    return detail::jointly(shards, [&] {
+      const detail::logit_arguments given(typename Backend::space{}, detail::given::logits = logits,
+                                          detail::given::tokens = tokens, named...);
+      const index_t length = columns_of(given);
+      const bool sharded = shards != nullptr;
+      if (place(length).total != length && !sharded) {
+        detail::fail("the logits hold ", length, " of the vocabulary's ", vocabulary,
+                     " entries; for a shard use partial, merge and finish, or `across`");
+      }
+      detail::call<Backend> work(on);
+      auto states = given.template by_row<output::states, softmax_state>();
+      if (states.data == nullptr)
+        states = {work.template scratch<softmax_state>(given.rows()), 1, 1};
+      if (sharded) {
+        auto* const own = work.template scratch<softmax_state>(given.rows());
+        work.agree_on("token_stats::temperature", temperature);
+        work.agree_on("token_stats::vocabulary", vocabulary);
+        work.agree_on("the rows of logits", given.rows());
+        summarize(work, given, {own, 1, 1});
+        work.merge_across_ranks(own, given.rows());
+        work.for_each(given.rows(), detail::copy_states{states, own});
+      } else {
+        summarize(work, given, states);
+      }
+      conclude(work, given,
+               {states.data, states.inner_size, states.outer_stride, states.inner_stride},
+               place(length).total);
+      return work.finish();
+    });
   }
 
   /// Fills `states` from one chunk or shard of the vocabulary. Takes `column::mask`.
@@ -93,7 +102,8 @@ struct token_stats {
   }
 
   /// Fills `gradient`, which is like `logits`, from `column::logprobs_gradient`, `entropy_gradient`
-  /// or both. `states` are the forward pass's for these logits, merged over all shards.
+  /// or both. `states` are the forward pass's for these logits, merged over all shards. An upstream
+  /// gradient that is not finite gives a row that is not finite.
   template <back_end Backend, class Logits, class Tokens, class States, class Gradient,
             class... Named>
   result<Backend> backward(Backend& on, const Logits& logits, const Tokens& tokens,
@@ -147,15 +157,17 @@ struct token_stats {
     auto* const by_slice = work.template scratch<softmax_state>(tasks);
     const detail::check valid = work.add_check(
         {"logits", detail::logit_domain.description, "row", "column", logits.length}, given.rows());
-    work.for_each_team(tasks,
-                       detail::summarize_slice<logit, flag>{
-                           logits, mask, detail::softmax_scale(temperature), by_slice, valid},
-                       math::min(logits.length, logits.slice_length));
     work.for_each_team(
-        given.rows(),
-        detail::merge_slices<logit, token, flag>{logits, tokens, mask, part, temperature, by_slice,
-                                                 states, work.add_check(detail::token_check)},
-        8 * logits.slices());
+        tasks,
+        detail::summarize_slice<logit, token, flag>{
+            logits, tokens, mask, part, detail::softmax_scale(temperature), by_slice, valid},
+        math::min(logits.length, logits.slice_length));
+    work.for_each_team(given.rows(),
+                       detail::merge_slices<logit, token, flag>{
+                           logits, tokens, mask, part, temperature, by_slice, states,
+                           work.add_check({"mask", detail::negative_mask, "row"}),
+                           work.add_check(detail::token_check)},
+                       8 * logits.slices());
   }
 
   template <class Given>
@@ -180,17 +192,12 @@ struct token_stats {
 
     const detail::vocabulary_part part = place(logits.length);
     auto* const plans = work.template scratch<detail::row_gradient>(given.rows());
-    const auto finite = [&](const char* name) {
-      return work.add_check({name, "a finite float", "row"});
-    };
-    work.for_each(
-        given.rows(),
-        detail::plan_gradient<detail::pointee<decltype(tokens.data)>, real>{
-            given.template by_row<detail::given::states>(), tokens,
-            given.template by_row<column::logprobs_gradient, const real>(),
-            given.template by_row<column::entropy_gradient, const real>(), part, temperature, plans,
-            detail::completeness(work, part.total), work.add_check(detail::token_check),
-            finite("logprobs_gradient"), finite("entropy_gradient")});
+    work.for_each(given.rows(), detail::plan_gradient<detail::pointee<decltype(tokens.data)>, real>{
+                                    given.template by_row<detail::given::states>(), tokens,
+                                    given.template by_row<column::logprobs_gradient, const real>(),
+                                    given.template by_row<column::entropy_gradient, const real>(),
+                                    part, temperature, plans, work.add_check(detail::token_check),
+                                    detail::completeness(work, part.total)});
     work.for_each_team(given.rows() * logits.slices(),
                        detail::differentiate_slice<logit>{
                            logits, gradient, detail::softmax_scale(temperature), plans},

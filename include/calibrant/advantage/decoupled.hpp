@@ -43,8 +43,13 @@ class decoupled {
  public:
   explicit decoupled(const weight_list& weights, const grpo& estimator = {})
       : weights_(weights), estimator_(estimator) {
-    if (weights.size() == 0) detail::fail("advantage::decoupled needs at least one weight");
-    estimator.validate();
+    validate();
+  }
+
+  void validate() const {
+    if (weights_.size() == 0) detail::fail("advantage::decoupled needs at least one weight");
+    weights_.validate();
+    estimator_.validate();
   }
 
   static constexpr detail::stage_traits traits{detail::role::estimator, detail::signal_kind::none,
@@ -58,11 +63,11 @@ class decoupled {
     const double* sum = nullptr;
     for (int k = 0; k < weights_.size(); ++k) {
       const double* const rewards = detail::map_rollouts(work, detail::pick_feature{parts, k});
-      sum = detail::map_rollouts(
-          work,
-          detail::add_part{estimator_, weights_[k], sum, rewards,
-                           detail::summarize_groups(work, detail::value_plan<double>{rewards}),
-                           work.add_check(detail::variance_overflow)});
+      const auto groups = detail::summarize_groups(work, detail::value_plan<double>{rewards});
+      if (k == 0) with_lone_groups(work, groups);
+      sum =
+          detail::map_rollouts(work, detail::add_part{estimator_, weights_[k], sum, rewards, groups,
+                                                      work.add_check(detail::variance_overflow)});
     }
     return {sum};
   }

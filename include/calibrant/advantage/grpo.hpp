@@ -17,7 +17,10 @@ struct grpo {
   static constexpr grpo verl() { return {.keep_lone_reward = true}; }
   static constexpr grpo trl() { return {.epsilon = 1e-4}; }
 
-  void validate() const { check_setting("grpo::epsilon", epsilon, accepts::non_negative); }
+  void validate() const {
+    check_setting("grpo::epsilon", epsilon, accepts::non_negative);
+    check_setting("grpo::keep_lone_reward", keep_lone_reward ? 1 : 0, accepts::flag);
+  }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double advantage(double reward,
                                                        const reward_group& rewards) const {

@@ -12,7 +12,14 @@ struct pass_at_k {
   double epsilon = 1e-6;
   bool divide_by_std = true;
 
-  void validate() const { check_setting("pass_at_k::epsilon", epsilon, accepts::non_negative); }
+  void validate() const {
+    check_setting("pass_at_k::epsilon", epsilon, accepts::non_negative);
+    check_setting("pass_at_k::divide_by_std", divide_by_std ? 1 : 0, accepts::flag);
+  }
+  [[nodiscard]] const char* check_batch(const auto& /*data*/) const {
+    return divide_by_std || epsilon == pass_at_k{}.epsilon ? nullptr
+                                                           : "`epsilon` needs `divide_by_std`";
+  }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double advantage(double reward,
                                                        const reward_group& rewards) const {

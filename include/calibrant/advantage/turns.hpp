@@ -201,13 +201,14 @@ struct turns {
             work.add_check(detail::episode_disagrees),
             work.add_check({"the gate", "gave a value that is not finite"})},
         cost);
-    work.for_each(
-        rows,
-        detail::centre_turns{episodes, outcomes,
-                             detail::summarize_groups(work, detail::value_plan<double>{outcomes}),
-                             values, work.template scratch<detail::turn_cursor>(rows),
-                             work.add_check(detail::variance_overflow)},
-        cost);
+    work.for_each(rows,
+                  detail::centre_turns{
+                      episodes, outcomes,
+                      with_lone_groups(work, detail::summarize_groups(
+                                                 work, detail::value_plan<double>{outcomes})),
+                      values, work.template scratch<detail::turn_cursor>(rows),
+                      work.add_check(detail::variance_overflow)},
+                  cost);
     return {episodes.slots, values};
   }
 };

@@ -64,6 +64,7 @@ class cpu_runtime : public joinable {
 
   [[nodiscard]] const backend::cpu_settings& settings() const { return settings_; }
   [[nodiscard]] std::size_t scratch_bytes() const { return arena_.capacity(); }
+  void release_scratch() { arena_.release(); }
 
   report* begin_call() {
     arena_.rewind();
@@ -147,6 +148,8 @@ class cpu {
 
   [[nodiscard]] const cpu_settings& settings() const { return runtime_.settings(); }
   [[nodiscard]] std::size_t scratch_bytes() const { return runtime_.scratch_bytes(); }
+  /// Frees it all, such as after one huge call. The next call allocates again.
+  void release_scratch() { runtime_.release_scratch(); }
 
  private:
   friend detail::access;

@@ -36,6 +36,7 @@ class cuda_runtime : public joinable {
 
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
   [[nodiscard]] std::size_t scratch_bytes() const { return arena_.capacity(); }
+  void release_scratch() { arena_.release(); }
 
   report* begin_call() {
     if (current_device() != device_) {
@@ -130,6 +131,8 @@ class cuda {
 
   [[nodiscard]] cudaStream_t stream() const { return runtime_.stream(); }
   [[nodiscard]] std::size_t scratch_bytes() const { return runtime_.scratch_bytes(); }
+  /// Frees it all. A graph that captured an earlier call must not run again.
+  void release_scratch() { runtime_.release_scratch(); }
 
  private:
   friend detail::access;

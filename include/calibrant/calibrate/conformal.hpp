@@ -21,6 +21,10 @@ struct conformal_bounds {
   double effective_size;
   fitted_table<cutoff_step> table{};
 
+  void validate() const {
+    check_setting("conformal_settings::alpha", rule.alpha, accepts::open_unit);
+  }
+
   void check_batch(const auto& data) const {
     if ((data.shape(column::normalizer).rank() > 0) !=
         (scale.normalizer == fit::normalizer::given)) {
@@ -47,7 +51,8 @@ struct conformal_bounds {
                                                     double normalizer, bool& infinite, bool& capped,
                                                     bool& clamped) const {
     weight = math::value_or(weight, 1);
-    const double cutoff = rule.cutoff(table.begin(), weight);
+    const cutoff_step step = rule.cutoff(table.begin(), weight);
+    const double cutoff = step.score;
     infinite = !math::is_finite(cutoff);
     capped = weight > rule.cap;
     clamped = range.excludes(reward.lower);
@@ -55,9 +60,23 @@ struct conformal_bounds {
     const double centre = reward.midpoint();
     const double reach = cutoff * math::value_or(normalizer, scale.at(centre)) * range.span();
     // Rounded outwards. With discrete states many rewards lie exactly on a bound.
-    const double outwards = reach * (reach < 0 ? 1 - 0x1p-49 : 1 + 0x1p-49);
+    const double outwards = reach * (reach < 0 ? 1 - 0x1p-49 : 1 + 0x1p-49) +
+                            (step.tied ? float_rounding(reward, cutoff, reach) : 0);
     return {range.clamp(math::min(reward.lower - outwards, centre)),
             range.clamp(math::max(reward.upper + outwards, centre))};
+  }
+
+  /// How far a bound moves if a prediction and a label, here and in the set, were each rounded to
+  /// float32. The set's magnitudes are not kept, so they are taken as at most 16 times this one's.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double float_rounding(interval reward, double cutoff,
+                                                            double reach) const {
+    const double own =
+        math::max(math::abs(reward.lower), math::abs(reward.upper)) + math::abs(reach);
+    const double error = 0x1p-24 * math::min(16 * own, math::max(-range.lowest, range.highest));
+    const double centre = reward.midpoint();
+    const double of_scale =
+        math::abs(scale.at(range.clamp(centre + error)) - scale.at(range.clamp(centre - error)));
+    return 4 * error + math::abs(cutoff) * of_scale * range.span();
   }
 };
 
@@ -68,8 +87,9 @@ namespace calibrate {
 /// [l − cutoff · ψ, u + cutoff · ψ] within the range, with ψ at the midpoint. A plain reward s is
 /// the point [s, s]. A set `from_intervals` has ψ = 1 and may narrow them, as far as the midpoint
 /// (Romano et al., arXiv 1905.03222). A query weighs `column::weight`, or 1. A rollout with a
-/// `column::label` gets that point. It copies what it needs to the back end, so make a new one
-/// after `reweigh`.
+/// `column::label` gets that point. Where scores tie at the cutoff, the bounds allow for inputs
+/// that were rounded to float32; that is ours. It copies what it needs to the back end, so make a
+/// new one after `reweigh`.
 template <class Space>
 class conformal : public with_table<detail::conformal_bounds, Space> {
  public:

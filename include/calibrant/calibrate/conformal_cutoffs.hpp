@@ -15,6 +15,8 @@ namespace detail {
 struct cutoff_step {
   double reached;
   double score;
+  /// Whether a neighbour has the same score, but for float32's rounding.
+  bool tied = false;
 };
 
 /// Weights are held times `unit`, a power of two that keeps their sum from overflowing.
@@ -32,11 +34,12 @@ struct cutoff_rule {
     return (1 - alpha) * (total + unit * math::min(weight, cap)) * (1 - slack);
   }
 
-  [[nodiscard]] CALIBRANT_HOST_DEVICE double cutoff(const cutoff_step* table, double weight) const {
+  [[nodiscard]] CALIBRANT_HOST_DEVICE cutoff_step cutoff(const cutoff_step* table,
+                                                         double weight) const {
     const double wanted = needed(weight);
     const index_t first =
         math::first_where(0, steps, [&](index_t k) { return table[k].reached >= wanted; });
-    return first < steps ? table[first].score : math::infinity();
+    return first < steps ? table[first] : cutoff_step{total, math::infinity()};
   }
 
   /// By how much the calibration set must grow for this weight to get a finite cutoff.
@@ -108,7 +111,7 @@ class conformal_cutoffs {
   /// The smallest score whose cumulative weight reaches (1 − α)(Σ w_k + weight), or else +inf.
   [[nodiscard]] double operator()(double weight = 1) const {
     check_setting("the query's weight", weight, accepts::non_negative);
-    return rule_.cutoff(steps_.data(), weight);
+    return rule_.cutoff(steps_.data(), weight).score;
   }
 
   [[nodiscard]] double cap() const { return rule_.cap; }
@@ -130,7 +133,10 @@ class conformal_cutoffs {
       lost += (std::max(sum, weight) - next) + std::min(sum, weight);
       sum = next;
       reached = std::max(reached, sum + lost);
-      visit(detail::cutoff_step{reached, set.scores()[k]});
+      const auto ties = [&](std::size_t other) {
+        return other < set.size() && std::abs(set.scores()[other] - set.scores()[k]) < 4e-6;
+      };
+      visit(detail::cutoff_step{reached, set.scores()[k], ties(k - 1) || ties(k + 1)});
     }
   }
 

@@ -20,6 +20,12 @@ struct special_read : Name {
   using ends = list<Ends...>;
 };
 
+template <class Name>
+struct last_read : optional_read<Name> {
+  static constexpr reading how = reading::last;
+  using extent = per_rollout;
+};
+
 template <std::size_t Size>
 struct fixed_text {
   char letters[Size]{};
@@ -39,7 +45,7 @@ struct note_type {
   using column = Column;
   using needs = list<>;
   static constexpr const char* name = "";
-  static constexpr const char* complaint = "";
+  static constexpr const char* complaint = nullptr;
 };
 
 }  // namespace detail
@@ -68,6 +74,11 @@ template <const auto& Column, const auto&... End>
 inline constexpr detail::keyword<
     detail::special_read<detail::name_of<Column>, detail::reading::next, detail::name_of<End>...>>
     next{};
+
+/// A token column at the row's last unmasked token, as a rollout column. It is missing if an
+/// episode ends there, or if the batch lacks the column.
+template <const auto& Column>
+inline constexpr detail::keyword<detail::last_read<detail::name_of<Column>>> last{};
 
 }  // namespace column
 
@@ -101,7 +112,13 @@ struct share : detail::note_type<detail::note_kind::share> {
   static constexpr const char* name = Name.letters;
 };
 
-/// `bool&`: the same for groups, as each one's first rollout sets it. For estimators.
+/// `bool&`: a `share` that, if it is above 0, is also the warning "Name: Advice".
+template <detail::fixed_text Name, detail::fixed_text Advice>
+struct warning : share<Name> {
+  static constexpr const char* complaint = Advice.letters;
+};
+
+/// `bool&`: a `share` of groups, as each one's first rollout sets it. For estimators.
 template <detail::fixed_text Name>
 struct group_share : detail::note_type<detail::note_kind::group_share> {
   static constexpr const char* name = Name.letters;

@@ -5,7 +5,10 @@
 //   using reports = notes<...>             and after those, references to what it reports
 //   fitted_table<T> table                  see `with_table`
 //   void validate() const                  run on the host when a pipeline is built
-//   void check_batch(const auto&) const    run on the host at each call, with the batch
+//   void check_batch(const auto&) const    run on the host at each call, with the batch. It may
+//                                          return a literal that warns of an unused setting, or
+//                                          null
+//   using same_tokens = columns<a, b>      two of its token columns that should line up
 // One that takes a signal is not called where that is missing, unless it has
 //   static constexpr bool sees_missing = true
 // An estimator then gets to report, but a missing reward still gets the advantage 0.

@@ -22,6 +22,8 @@ CALIBRANT_DETAIL_LIST(reads)
 CALIBRANT_DETAIL_LIST(row_reads)
 CALIBRANT_DETAIL_LIST(reports)
 CALIBRANT_DETAIL_LIST(plan_reports)
+CALIBRANT_DETAIL_LIST(row_reports)
+CALIBRANT_DETAIL_LIST(same_tokens)
 #undef CALIBRANT_DETAIL_LIST
 
 template <class Policy>
@@ -107,7 +109,7 @@ CALIBRANT_DETAIL_MEMBER(batch_plan, none, plan_reports, "Plan (const Summary&, p
 CALIBRANT_DETAIL_MEMBER(group_weight, none, none, "double (group<scored_rollout>)` beside a `name")
 CALIBRANT_DETAIL_MEMBER(scan_back, reads, reports, "scan_step (Real reward, Real... columns)")
 CALIBRANT_DETAIL_MEMBER(scan_discount, none, none, "double ()")
-CALIBRANT_DETAIL_MEMBER(after_row, row_reads, none, "double (row_reads...)")
+CALIBRANT_DETAIL_MEMBER(after_row, row_reads, row_reports, "double (row_reads..., row_reports...)")
 CALIBRANT_DETAIL_MEMBER(token_loss, reads, reports, "with_slope<Real> (Real... columns)")
 // clang-format on
 }  // namespace member

@@ -17,8 +17,9 @@ constexpr void check_column_type() {
                 "calibrant: an output belongs in the call, not in the batch");
   if constexpr (Name::kind == keyword_kind::offsets || Name::kind == keyword_kind::mask) {
     static_assert(std::is_integral_v<Element>, "calibrant: offsets and masks must hold integers");
-  } else if constexpr (!is_on_tokens<Name>) {
-    static_assert(std::is_arithmetic_v<Element>, "calibrant: a rollout column must hold numbers");
+  } else if constexpr (!is_on_tokens<Name> || holds_whole_numbers<Name>) {
+    static_assert(std::is_arithmetic_v<Element>,
+                  "calibrant: a rollout column must hold numbers, and so must flags");
   } else {
     static_assert(std::is_same_v<Element, float> || std::is_same_v<Element, double>,
                   "calibrant: a token column must hold float or double");

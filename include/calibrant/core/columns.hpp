@@ -10,8 +10,9 @@ namespace detail {
 
 inline constexpr domain teacher_logprob_domain{
     .lowest = -std::numeric_limits<double>::infinity(),
+    .highest = accepts::rounding_slack,
     .may_be_missing = true,
-    .description = "a log-probability, -inf for probability 0, or NaN for missing"};
+    .description = "a log-probability: 0 or below, -inf for probability 0, or NaN for missing"};
 inline constexpr domain logit_domain{.lowest = -std::numeric_limits<double>::infinity(),
                                      .description = "a finite number, or -inf for probability 0"};
 inline constexpr domain entropy_domain{.lowest = -accepts::rounding_slack,
@@ -23,7 +24,7 @@ namespace column {
 
 /// Integers, one more than the rollouts. With them token columns are packed; without, padded.
 CALIBRANT_DETAIL_KEYWORD(offsets, offsets, per_token, "the batch lacks the column", {});
-/// Integers or booleans. A token with 0 is ignored, whatever it holds, and its output is 0.
+/// Booleans, or integers from 0. A token with 0 is ignored, whatever it holds, and its output is 0.
 CALIBRANT_DETAIL_KEYWORD(mask, mask, per_token, "the batch lacks the column", {});
 /// The same two for the tokens of the reference answers.
 CALIBRANT_DETAIL_KEYWORD(reference_offsets, offsets, per_reference_token,
@@ -57,6 +58,8 @@ CALIBRANT_COLUMN(format_ok, per_rollout, accepts::probability);
 /// A critic's value of each token, and of the state after the last: 0 unless the row was cut short.
 CALIBRANT_COLUMN(values, per_token, accepts::finite);
 CALIBRANT_COLUMN(bootstrap_value, per_rollout, accepts::finite);
+/// GAE's λ, where each row has its own.
+CALIBRANT_COLUMN(row_lambda, per_rollout, accepts::probability);
 
 /// A judge's bounds on the reward, or a scorer's prediction of it.
 CALIBRANT_COLUMN(lower, per_rollout, accepts::finite_or_missing);
@@ -93,9 +96,11 @@ CALIBRANT_COLUMN(turn_begin, per_turn, accepts::non_negative);
 CALIBRANT_COLUMN(turn_end, per_turn, accepts::non_negative);
 
 /// For rows that hold several episodes: not 0 at the last step of one that ended, or was cut short.
-CALIBRANT_COLUMN(terminated, per_token, accepts::probability);
-CALIBRANT_COLUMN(truncated, per_token, accepts::probability);
-/// The critic's value of the state after a step. It is read only where an episode is cut short.
+/// Booleans, integers or floats.
+CALIBRANT_COLUMN(terminated, per_token, accepts::flag);
+CALIBRANT_COLUMN(truncated, per_token, accepts::flag);
+/// The critic's value of the state after a step. It is read only where an episode is cut short: at
+/// `truncated`, and at a row's last token if that has no flag and the row no `bootstrap_value`.
 CALIBRANT_COLUMN(next_values, per_token, accepts::finite);
 CALIBRANT_COLUMN(potential, per_token, accepts::finite);
 CALIBRANT_COLUMN(next_potential, per_token, accepts::finite);

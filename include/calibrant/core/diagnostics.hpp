@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <calibrant/core/error.hpp>
 
@@ -36,8 +37,20 @@ class diagnostics {
 
   double operator[](std::string_view name) const { return at(name).value; }
 
-  void push_back(const diagnostic& entry) {
+  /// What looks like a mistake in the call, though it may be meant. Each is "name: advice", with
+  /// the name of the diagnostic that shows it.
+  [[nodiscard]] std::vector<std::string> warnings() const {
+    std::vector<std::string> all;
+    for (int i = 0; i < size_; ++i) {
+      if (advice_[i] != nullptr) all.push_back(detail::message(entries_[i].name, ": ", advice_[i]));
+    }
+    return all;
+  }
+
+  /// With `advice`, which must outlive this, the entry is also a warning.
+  void push_back(const diagnostic& entry, const char* advice = nullptr) {
     if (size_ == capacity) detail::fail("a call reports at most ", capacity, " diagnostics");
+    advice_[size_] = advice;
     entries_[size_++] = entry;
   }
 
@@ -49,6 +62,7 @@ class diagnostics {
   }
 
   diagnostic entries_[capacity];
+  const char* advice_[capacity]{};
   int size_ = 0;
 };
 

@@ -15,6 +15,7 @@ struct domain {
   bool may_be_missing = false;
   /// Completes "expected ..." in an error message.
   const char* description = "a finite number";
+  bool whole_numbers = false;
 };
 
 namespace accepts {
@@ -29,6 +30,8 @@ inline constexpr domain probability{
     .lowest = 0, .highest = 1, .description = "a number from 0 to 1"};
 inline constexpr domain probability_or_missing{0, 1, true,
                                                "a number from 0 to 1, or NaN for missing"};
+inline constexpr domain flag{
+    .lowest = 0, .description = "0, or 1 or another whole number above 0", .whole_numbers = true};
 inline constexpr domain open_unit{.lowest = std::numeric_limits<double>::min(),
                                   .highest = 1 - 0x1p-53,
                                   .description = "a number above 0 and below 1"};
@@ -42,11 +45,14 @@ inline constexpr domain logprob{
 
 }  // namespace accepts
 
-/// Throws `error` unless the setting is in range. For a policy's `validate()`.
+/// Throws `error` unless the setting is in range. For a policy's `validate()`. Within `across`, the
+/// ranks must also agree on it.
 inline void check_setting(const char* name, double value, const domain& range) {
-  if (!(value >= range.lowest && value <= range.highest)) {
+  if (!(value >= range.lowest && value <= range.highest) ||
+      (range.whole_numbers && math::has_fraction(value))) {
     detail::fail(name, " is ", value, "; expected ", range.description);
   }
+  detail::shared_settings::state(name, value);
 }
 
 namespace detail {
@@ -58,6 +64,7 @@ struct state_access;
 template <class Choice>
 void check_choice(const char* name, Choice value, Choice last) {
   if (value < Choice{} || value > last) fail(name, " is not one of its choices");
+  shared_settings::state(name, static_cast<double>(value));
 }
 
 inline constexpr domain anything{.lowest = -std::numeric_limits<double>::infinity(),
@@ -83,10 +90,11 @@ template <class Real>
 inline constexpr Real largest = std::numeric_limits<Real>::max();
 template <class Owner>
 inline constexpr bool allows_missing = Owner::accepted.may_be_missing;
+template <class Owner>
+inline constexpr bool holds_whole_numbers = Owner::accepted.whole_numbers;
 
-/// Whether `value` is outside the domain `Owner::accepted`.
 template <class Owner, class Real>
-CALIBRANT_INLINE bool rejects(Real value) {
+CALIBRANT_INLINE bool is_out_of_range(Real value) {
   constexpr Real lowest = lowest_of<Owner, Real>;
   constexpr Real highest = highest_of<Owner, Real>;
   if constexpr (allows_missing<Owner> && lowest == -infinite<Real>) {
@@ -98,6 +106,13 @@ CALIBRANT_INLINE bool rejects(Real value) {
   } else {
     return !math::both(value >= lowest, value <= highest);
   }
+}
+
+/// Whether `value` is outside the domain `Owner::accepted`.
+template <class Owner, class Real>
+CALIBRANT_INLINE bool rejects(Real value) {
+  return math::either(is_out_of_range<Owner>(value),
+                      holds_whole_numbers<Owner> && math::has_fraction(value));
 }
 
 }  // namespace detail

@@ -6,14 +6,17 @@
 #include <string_view>
 
 #include <calibrant/config.hpp>
-#include <calibrant/detail/base/message.hpp>
+#include <calibrant/detail/base/communicator.hpp>
 
 namespace calibrant {
 
 /// A wrong shape or setting. Thrown by the call itself, before any output is written.
 class error : public std::invalid_argument {
  public:
-  using std::invalid_argument::invalid_argument;
+  explicit error(const std::string& cause) : error(cause.c_str()) {}
+  explicit error(const char* cause) : std::invalid_argument(cause) {
+    detail::errors_of_thread.add(cause);
+  }
 };
 
 /// A bad value in the data. Thrown by `result::get`; the call's outputs are then unspecified.

@@ -36,6 +36,8 @@ struct group_table {
   bool spans_ranks = false;
   index_t first_own = 0;
   index_t own_rollouts = 0;
+  /// Of all ranks' ids, and else 0.
+  std::size_t fingerprint = 0;
 };
 
 struct row_number_over {
@@ -80,30 +82,38 @@ class group_index {
   /// Indexes another batch, and allocates only if it has more rollouts than any before.
   template <detail::adaptable Ids>
   void assign(Backend& on, const Ids& groups) {
-    const auto ids = id_view(groups, "groups");
-    build(on, ids.size(), ids, detail::row_number_over{1});
+    build(on, [&] {
+      const auto ids = id_view(groups, "groups");
+      return sort::run(on, ids.size(), ids, detail::row_number_over{1}, memory_);
+    });
   }
 
   /// Rows of a group with the same episode id are one rollout: they count once in its statistics.
   template <detail::adaptable Ids, detail::adaptable EpisodeIds>
   void assign(Backend& on, const Ids& groups, const EpisodeIds& episodes) {
-    const auto ids = id_view(groups, "groups");
-    const auto episode_ids = id_view(episodes, "episodes");
-    detail::check_shape("episodes", episode_ids.shape(), ids.shape(), "like groups");
-    build(on, ids.size(), ids, episode_ids);
+    build(on, [&] {
+      const auto ids = id_view(groups, "groups");
+      const auto episode_ids = id_view(episodes, "episodes");
+      detail::check_shape("episodes", episode_ids.shape(), ids.shape(), "like groups");
+      return sort::run(on, ids.size(), ids, episode_ids, memory_);
+    });
   }
 
   void assign(Backend& on, fixed_groups groups) {
-    if (groups.size < 1 || groups.rollouts < 0) {
-      detail::fail(groups.rollouts, " rollouts do not divide into groups of ", groups.size);
-    }
-    build(on, groups.rollouts, detail::row_number_over{groups.size}, detail::row_number_over{1});
+    build(on, [&] {
+      if (groups.size < 1 || groups.rollouts < 0) {
+        detail::fail(groups.rollouts, " rollouts do not divide into groups of ", groups.size);
+      }
+      return sort::run(on, groups.rollouts, detail::row_number_over{groups.size},
+                       detail::row_number_over{1}, memory_);
+    });
   }
 
   [[nodiscard]] index_t rollouts() const { return table_.own_rollouts; }
 
  private:
   friend detail::access;
+  using sort = detail::group_sort<Backend>;
 
   template <class Ids>
   static auto id_view(const Ids& ids, const char* name) {
@@ -116,9 +126,8 @@ class group_index {
     return array;
   }
 
-  template <class Groups, class Episodes>
-  void build(Backend& on, index_t own, Groups groups, Episodes episodes) {
-    table_ = detail::group_sort<Backend>::run(on, own, groups, episodes, memory_);
+  void build(Backend& on, const auto& make_table) {
+    table_ = detail::jointly(detail::access::runtime(on).joined, make_table);
   }
 
   /// The last holds the table. Queued work or a captured graph may still point at the others.

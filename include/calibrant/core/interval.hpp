@@ -28,6 +28,8 @@ struct reward_range {
       detail::fail("the reward range is ", lowest, " to ", highest,
                    "; expected finite bounds, the lowest first");
     }
+    check_setting("the lowest reward", lowest, accepts::finite);
+    check_setting("the highest reward", highest, accepts::finite);
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double span() const { return highest - lowest; }

@@ -45,7 +45,7 @@ struct per_node : any_shape {
 };
 
 /// How a policy reads a column, unless concepts/arguments.hpp says otherwise.
-enum class reading { plain, in_place, episode_total, next };
+enum class reading { plain, in_place, episode_total, next, last };
 
 enum class keyword_kind { values, mask, offsets, output };
 
@@ -152,6 +152,7 @@ using columns = detail::list<detail::name_of<Columns>...>;
 // A macro, because only a literal can put the name into a compiler's message.
 #define CALIBRANT_DETAIL_KEYWORD(NAME, KIND, EXTENT, ABSENT, ...)         \
   struct NAME##_keyword {                                                 \
+    using ends = ::calibrant::detail::list<>;                             \
     using stored = NAME##_keyword;                                        \
     static constexpr bool optional = false;                               \
     static constexpr auto how = ::calibrant::detail::reading::plain;      \

@@ -89,6 +89,14 @@ CALIBRANT_INLINE bool is_finite(Real value) {
   return detail::bit_cast<bits>(math::abs(value)) < detail::bit_cast<bits>(infinity<Real>());
 }
 
+/// Without `trunc`, for which SSE2 has no vector instruction.
+template <std::floating_point Real>
+CALIBRANT_INLINE bool has_fraction(Real value) {
+  constexpr Real all_whole = sizeof(Real) == 4 ? 0x1p23 : 0x1p52;
+  const Real size = abs(value);
+  return both(size < all_whole, (size + all_whole) - all_whole != size);
+}
+
 template <std::floating_point Real>
 CALIBRANT_INLINE Real sqrt(Real value) {
   return std::sqrt(value);

@@ -27,6 +27,12 @@ struct report {
 
 enum class diagnostic_kind { mean, total };
 
+/// Makes a warning of a diagnostic that is above `tolerated`, unless the words are null.
+struct advice {
+  const char* words = nullptr;
+  double tolerated = 0;
+};
+
 [[noreturn]] __attribute__((cold, noinline)) inline void throw_fault(status_word word,
                                                                      const check_text* checks) {
   const check_text& text = checks[word >> check_shift];
@@ -47,7 +53,11 @@ struct ledger {
   int check_count = 0;
   const char* names[diagnostics::capacity];
   diagnostic_kind kinds[diagnostics::capacity];
+  advice warnings[diagnostics::capacity];
   int diagnostic_count = 0;
+  /// What the host has found unused. It is this rank's own.
+  const char* unused_columns = nullptr;
+  const char* unused_settings = nullptr;
 
   [[nodiscard]] diagnostics read(const report& outcome) const {
     if (outcome.status != no_fault) throw_fault(outcome.status, checks);
@@ -55,8 +65,12 @@ struct ledger {
     for (int i = 0; i < diagnostic_count; ++i) {
       const auto [sum, count] = outcome.stats[i];
       const bool averaged = kinds[i] == diagnostic_kind::mean && count > 0;
-      stats.push_back({names[i], averaged ? sum / count : sum, count});
+      const double value = averaged ? sum / count : sum;
+      stats.push_back({names[i], value, count},
+                      value > warnings[i].tolerated ? warnings[i].words : nullptr);
     }
+    if (unused_columns != nullptr) stats.push_back({"unused_columns", 1, 1}, unused_columns);
+    if (unused_settings != nullptr) stats.push_back({"unused_settings", 1, 1}, unused_settings);
     return stats;
   }
 };

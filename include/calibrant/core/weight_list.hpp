@@ -9,7 +9,8 @@
 
 namespace calibrant {
 
-/// Written `{0.5, 0.25}`, or as a vector. Throws `error` for a negative weight, or too many.
+/// Written `{0.5, 0.25}`, or as a vector. A negative weight is a penalty. Throws `error` for too
+/// many.
 class weight_list {
  public:
   static constexpr int capacity = 32;
@@ -19,11 +20,14 @@ class weight_list {
   weight_list(const std::vector<double>& weights) {  // NOLINT(google-explicit-constructor)
     if (weights.size() > capacity)
       detail::fail("there are ", weights.size(), " weights; expected at most ", capacity);
-    for (const double weight : weights) {
-      check_setting("a weight", weight,
-                    {.lowest = 0, .highest = 1e100, .description = "a number from 0 to 1e100"});
-      values_[size_++] = weight;
-    }
+    for (const double weight : weights) values_[size_++] = weight;
+    validate();
+  }
+
+  void validate() const {
+    for (int k = 0; k < size_; ++k)
+      check_setting("a weight", values_[k],
+                    {-1e100, 1e100, false, "a number from -1e100 to 1e100"});
   }
 
   /// Throws `error` unless a column of this shape is absent, or has one value for each weight.

@@ -20,8 +20,25 @@ struct clipped_loss {
                         note::if_given<column::entropy, note::mean<"entropy">>,
                         note::output<output::entropy_gradient>>;
 
+  using same_tokens = columns<column::logprobs, column::old_logprobs>;
+
   Settings set;
   kl_term kl_of;
+
+  void validate() const { set.validate(); }
+
+  template <class Batch>
+  const char* check_batch(const Batch& /*data*/) const {
+    constexpr bool anchored = batch_has<Batch, column::ref_policy_logprobs>;
+    if (set.kl_weight != 0 && !anchored)
+      throw_error("clipped::kl_weight is set, but the batch lacks the column ref_policy_logprobs");
+    if (set.entropy_bonus != 0 && !batch_has<Batch, column::entropy>)
+      throw_error("clipped::entropy_bonus is set, but the batch lacks the column entropy");
+    if (set.kl != Settings{}.kl && !anchored) return "clipped::kl needs ref_policy_logprobs";
+    if (set.sampler_cap != Settings{}.sampler_cap && !batch_has<Batch, column::sampler_logprobs>)
+      return "clipped::sampler_cap needs sampler_logprobs";
+    return nullptr;
+  }
 
   template <class Real>
   CALIBRANT_INLINE with_slope<Real> token_loss(Real logprob, Real old, Real advantage, Real sampler,
@@ -77,6 +94,7 @@ struct clipped {
     check_setting("clipped::sampler_cap", sampler_cap, accepts::positive);
     check_setting("clipped::entropy_bonus", entropy_bonus, accepts::finite);
     check_setting("clipped::kl_weight", kl_weight, accepts::non_negative);
+    check_setting("clipped::kl", static_cast<int>(kl), {0, 2, false, "one of its choices"});
     if (aggregate == aggregation::constant) {
       check_setting("clipped::divisor", divisor, accepts::positive);
     }
@@ -91,11 +109,6 @@ struct clipped {
     static_assert(
         by_token != batch_has<Batch, column::advantage>,
         "calibrant: the objective needs one of the columns `advantage` and `token_advantages`");
-    validate();
-    if (kl_weight != 0 && !batch_has<Batch, column::ref_policy_logprobs>)
-      throw_error("clipped::kl_weight is set, but the batch lacks the column ref_policy_logprobs");
-    if (entropy_bonus != 0 && !batch_has<Batch, column::entropy>)
-      throw_error("clipped::entropy_bonus is set, but the batch lacks the column entropy");
     const detail::clipped_loss<clipped, by_token> loss{*this, detail::kl_term(kl)};
     return aggregated{loss, aggregate, divisor}(on, data, std::forward<Gradient>(gradient),
                                                 outputs...);

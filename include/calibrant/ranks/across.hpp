@@ -1,10 +1,10 @@
 // Makes one batch of the batches of several processes.
 #pragma once
 
-#include <exception>
 #include <type_traits>
 
 #include <calibrant/detail/engine/call.hpp>
+#include <calibrant/detail/ranks/exchanges.hpp>
 #include <calibrant/ranks/collective.hpp>
 
 namespace calibrant {
@@ -12,35 +12,28 @@ namespace calibrant {
 /// Runs `calls()`, and returns what it returns. Every rank must make the same calls on `on`, which
 /// then wait for each other. Batch statistics and diagnostics cover all ranks; so does a
 /// `group_index` built here; and `token_stats` with a `vocabulary` merges the ranks' shards.
-/// If anything throws on one rank, all of them throw.
+/// A call that throws on one rank throws on all, and so does the block. So do calls that differ.
 template <collective Ranks, back_end Backend, class Calls>
 auto across(Ranks& ranks, Backend& on, const Calls& calls) {
   detail::communicator*& joined = detail::access::runtime(on).joined;
   if (joined != nullptr) detail::fail("across cannot be nested on one back end");
-  detail::exchanges others(ranks);
+  detail::exchanges others(&ranks);
   joined = &others;
-  const auto finish = [&] {
-    others.finish();
+  const auto leave = [&](const char* failure) {
     joined = nullptr;
-  };
-  const auto give_up = [&](const char* cause) {
-    joined = nullptr;
-    others.announce_failure(cause);
+    others.end_block(failure);
   };
   try {
     if constexpr (std::is_void_v<decltype(calls())>) {
       calls();
-      finish();
+      leave(nullptr);
     } else {
       auto value = calls();
-      finish();
+      leave(nullptr);
       return value;
     }
-  } catch (const std::exception& failure) {
-    give_up(failure.what());
-    throw;
   } catch (...) {
-    give_up("an exception of unknown type");
+    if (joined != nullptr) leave(detail::current_failure());
     throw;
   }
 }

@@ -10,6 +10,7 @@ namespace calibrant::reward {
 struct kl_penalty {
   using reads = columns<column::logprobs, column::ref_policy_logprobs>;
   using reports = notes<note::mean<"kl">>;
+  using same_tokens = reads;
 
   double weight = 0.05;
 

@@ -16,6 +16,7 @@ struct reference_probability {
   using row_reads = columns<column::if_given<column::format_ok>>;
   using reports =
       notes<note::refusal<"reference_logprobs", "is empty; a reference needs at least one token">>;
+  using same_tokens = reads;
 
   reward::pooling pooling = pooling::mean;
   bool subtract_baseline = true;
@@ -23,6 +24,18 @@ struct reference_probability {
 
   void validate() const {
     check_setting("reference_probability::format_weight", format_weight, accepts::probability);
+    check_setting("reference_probability::pooling", static_cast<int>(pooling),
+                  {0, 2, false, "one of its choices"});
+    check_setting("reference_probability::subtract_baseline", subtract_baseline ? 1 : 0,
+                  accepts::flag);
+  }
+
+  [[nodiscard]] const char* check_batch(const auto& data) const {
+    const bool is_set =
+        format_weight != 0 && format_weight != reference_probability{}.format_weight;
+    return is_set && data.shape(column::format_ok).rank() == 0
+               ? "`format_weight` needs the column `format_ok`"
+               : nullptr;
   }
 
   template <class Real>

@@ -13,8 +13,10 @@ struct rubric_settings {
 };
 
 /// r = gate(`genuine`, `process`) · (verifier_weight · `reward` + Σ weight_k · `scores`_k)
-/// With `column::score_confidences`, each weight is scaled by its confidence, and all are then
-/// brought back to their old sum; that normalisation is ours. Any missing part makes r missing.
+/// Terms with a negative weight are added outside the gate, so that it never softens a penalty.
+/// With `column::score_confidences`, each weight is scaled by its confidence, and those of each
+/// sign are then brought back to their old sum. Both rules are ours. Any missing part makes r
+/// missing.
 class rubric {
  public:
   using reads = columns<column::reward, column::genuine, column::process, column::scores,
@@ -23,9 +25,14 @@ class rubric {
 
   explicit rubric(const weight_list& weights, const rubric_settings& settings = {})
       : weights_(weights), settings_(settings) {
-    check_setting("rubric_settings::verifier_weight", settings.verifier_weight,
+    validate();
+  }
+
+  void validate() const {
+    weights_.validate();
+    check_setting("rubric_settings::verifier_weight", settings_.verifier_weight,
                   accepts::non_negative);
-    settings.gate.validate();
+    settings_.gate.validate();
   }
 
   void check_batch(const auto& data) const {
@@ -36,19 +43,26 @@ class rubric {
   CALIBRANT_HOST_DEVICE double reward(double verifier, double genuine, double process,
                                       feature_row scores, feature_row confidences,
                                       double& gate) const {
-    summands<2> plain;
-    summands<2> confident;
-    for (int k = 0; k < scores.size(); ++k) {
-      const double weight = weights_[k] * (confidences.size() == 0 ? 0 : confidences[k]);
-      plain.merge({weights_[k] * scores[k], weights_[k]});
-      confident.merge({weight * scores[k], weight});
-    }
-    const double judged = confident[1] == 0 ? plain[0] : confident[0] / confident[1] * plain[1];
     gate = settings_.gate(genuine, process);
-    return gate * (settings_.verifier_weight * verifier + judged);
+    return gate * (settings_.verifier_weight * verifier + total(1, scores, confidences)) -
+           total(-1, scores, confidences);
   }
 
  private:
+  /// Σ |weight_k| · score_k, over the weights of one sign.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double total(double sign, feature_row scores,
+                                                   feature_row confidences) const {
+    summands<2> plain;
+    summands<2> confident;
+    for (int k = 0; k < scores.size(); ++k) {
+      const double weight = math::max(sign * weights_[k], 0.0);
+      const double trusted = weight * (confidences.size() == 0 ? 0 : confidences[k]);
+      plain.merge({weight * scores[k], weight});
+      confident.merge({trusted * scores[k], trusted});
+    }
+    return confident[1] == 0 ? plain[0] : confident[0] / confident[1] * plain[1];
+  }
+
   weight_list weights_;
   rubric_settings settings_;
 };

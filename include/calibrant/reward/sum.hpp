@@ -65,7 +65,7 @@ struct point_in_range {
   check fits;
 
   CALIBRANT_HOST_DEVICE interval operator()(index_t row) const {
-    if (rewards.range.excludes(rewards.values[row])) fits.report(row);
+    if (is_outside(rewards.range, rewards.values[row])) fits.report(row);
     return {rewards.values[row], rewards.values[row]};
   }
 };
@@ -111,8 +111,10 @@ class weighted {
  public:
   weighted(double weight, const Source& term)
       : source_(detail::sequence_of(term)), weight_(weight) {
-    check_setting("reward::weighted's weight", weight, accepts::finite);
+    validate();
   }
+
+  void validate() const { check_setting("reward::weighted's weight", weight_, accepts::finite); }
 
   static constexpr detail::stage_traits traits{
       detail::require_source<source>() ? detail::role::source : detail::role::broken,

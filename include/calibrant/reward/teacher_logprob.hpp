@@ -9,7 +9,11 @@ namespace calibrant::reward {
 /// The log-ratio is published (TRAC: Wu et al., ACL 2026); the clip is ours.
 struct teacher_logprob {
   using reads = columns<column::logprobs, column::teacher_logprobs>;
-  using reports = notes<note::share<"clipped_tokens">>;
+  using reports = notes<note::share<"clipped_tokens">,
+                        note::refusal<"logprobs",
+                                      "is above 0; beside a teacher, expected a log-probability, "
+                                      "and not a logit or a probability">>;
+  using same_tokens = reads;
 
   double clip = 5;
   /// The temperatures at which the two log-probs were taken; 0 leaves one undeclared. Where they
@@ -33,7 +37,9 @@ struct teacher_logprob {
   }
 
   template <class Real>
-  CALIBRANT_INLINE Real token_reward(Real student, Real teacher, bool& clipped) const {
+  CALIBRANT_INLINE Real token_reward(Real student, Real teacher, bool& clipped,
+                                     bool& positive) const {
+    positive = student > static_cast<Real>(accepts::rounding_slack);
     const Real limit = math::narrow<Real>(clip);
     clipped = math::abs(teacher - student) > limit;
     return math::clamp(teacher - student, -limit, limit);

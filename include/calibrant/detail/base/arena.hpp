@@ -6,7 +6,7 @@
 
 namespace calibrant::detail {
 
-/// Blocks are never moved or freed while the arena lives: queued GPU work may still point at them.
+/// Blocks are never moved or freed until `release`: queued GPU work may still point at them.
 /// Buffer owns `size()` bytes at `data()`.
 template <class Buffer>
 class arena {
@@ -16,6 +16,11 @@ class arena {
   void rewind() {
     current_ = 0;
     used_ = 0;
+  }
+
+  void release() {
+    blocks_.clear();
+    rewind();
   }
 
   /// `make_buffer(bytes)` is called only if no block has room.

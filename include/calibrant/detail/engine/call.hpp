@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <type_traits>
 
+#include <calibrant/core/adapter.hpp>
 #include <calibrant/core/result.hpp>
 #include <calibrant/detail/base/access.hpp>
 #include <calibrant/detail/base/communicator.hpp>
@@ -27,6 +28,7 @@ struct gathered {
   T* values;
   index_t count;
   index_t first_own;
+  std::size_t fingerprint = 0;
 };
 
 template <class Backend>
@@ -55,7 +57,8 @@ class call {
   }
 
   __attribute__((noinline)) void add_diagnostic(const char* name, diagnostic_terms terms,
-                                                diagnostic_kind kind = diagnostic_kind::mean) {
+                                                diagnostic_kind kind = diagnostic_kind::mean,
+                                                advice warning = {}) {
     const int entry = ledger_.diagnostic_count;
     if (entry == diagnostics::capacity) fail("a call reports at most ", entry, " diagnostics");
     int times = 1;
@@ -63,42 +66,73 @@ class call {
     given_names_[entry] = name;
     ledger_.names[entry] = times == 1 ? name : numbered_name(name, times);
     ledger_.kinds[entry] = kind;
+    ledger_.warnings[entry] = warning;
     terms_.stats[entry] = terms;
     most_terms_ = math::max(most_terms_, terms.count);
     ++ledger_.diagnostic_count;
   }
 
-  __attribute__((noinline)) mean_terms add_mean(const char* name, index_t items) {
+  __attribute__((noinline)) mean_terms add_mean(const char* name, index_t items,
+                                                advice warning = {}) {
     double* const records = scratch<double>(2 * items);
-    add_diagnostic(name, {records, items, 2, 0, 1});
+    add_diagnostic(name, {records, items, 2, 0, 1}, diagnostic_kind::mean, warning);
     return {records};
   }
 
   /// For a diagnostic that every rank works out alike, and that must count once.
-  mean_terms add_shared_mean(const char* name, index_t items) {
-    const mean_terms records = add_mean(name, items);
+  mean_terms add_shared_mean(const char* name, index_t items, advice warning = {}) {
+    const mean_terms records = add_mean(name, items, warning);
     if (spans_ranks() && runtime_.joined->rank() > 0)
       terms_.stats[ledger_.diagnostic_count - 1].count = 0;
     return records;
   }
 
+  /// Runs a pass that would repeat another's diagnostics.
+  void without_diagnostics(const auto& pass) {
+    const int count = ledger_.diagnostic_count;
+    pass();
+    ledger_.diagnostic_count = count;
+  }
+
+  /// Each takes the words of a warning, or null.
+  void note_unused_columns(const char* words) { ledger_.unused_columns = words; }
+  void note_unused_settings(const char* words) {
+    if (ledger_.unused_settings == nullptr) ledger_.unused_settings = words;
+  }
+
   [[nodiscard]] bool spans_ranks() const { return runtime_.joined != nullptr; }
+
+  /// The ranks, if there are any, must all state this before their next exchange.
+  template <class... Parts>
+  void agree_on(std::string_view name, Parts... value) const {
+    if (spans_ranks()) runtime_.joined->agree_on(name, message(std::string_view(), value...));
+  }
+
+  /// They must agree on the type Method, and on each setting that `validate()` checks.
+  template <class Method>
+  void agree_on_method(const auto& validate) const {
+    if (!spans_ranks()) return;
+    agree_on(type_name<Method>());
+    const shared_settings stated(runtime_.joined);
+    validate();
+  }
 
   /// Waits for the work so far, and throws if its data was bad. Only if the call `spans_ranks`.
   template <class T>
   gathered<T> gather(const T* values, index_t count) {
+    agree_on("the size of an exchanged value", sizeof(T));
     const gathered<char> bytes = gather_bytes(values, static_cast<std::size_t>(count) * sizeof(T));
     constexpr auto size = static_cast<index_t>(sizeof(T));
     return gathered<T>{reinterpret_cast<T*>(bytes.values), bytes.count / size,
-                       bytes.first_own / size};
+                       bytes.first_own / size, bytes.fingerprint};
   }
 
   /// Merges each of `values` with its like on the other ranks, if there are any.
   template <class T>
   void merge_across_ranks(T* values, index_t count) {
     if (!spans_ranks()) return;
+    agree_on("the number of values to merge", count);
     const gathered<T> all = gather(values, count);
-    if (all.count != count * ranks_) fail("the ranks disagree on the size of what they merge");
     for_each(count, merge_ranks<T>{all.values, count, all.count, values});
   }
 
@@ -146,11 +180,19 @@ class call {
   }
 
   result<Backend> finish() {
-    merge_lists(ledger_.diagnostic_count, most_terms_, terms_, &report_->stats[0]);
+    if (spans_ranks() && ledger_.diagnostic_count > 0) agree_on_diagnostics();
+    merge_lists(ledger_.diagnostic_count, divide_up(most_terms_, load_diagnostic_terms::run),
+                terms_, &report_->stats[0]);
     return {ledger_, runtime_.end_call()};
   }
 
  private:
+  __attribute__((cold, noinline)) void agree_on_diagnostics() const {
+    std::string names = ledger_.names[0];
+    for (int i = 1; i < ledger_.diagnostic_count; ++i) names += message(" ", ledger_.names[i]);
+    agree_on("the diagnostics, which follow the columns that are given", std::string_view(names));
+  }
+
   __attribute__((cold, noinline)) gathered<char> gather_bytes(const void* values,
                                                               std::size_t bytes) {
     status_word status = no_fault;
@@ -159,9 +201,9 @@ class call {
     std::string own(bytes, '\0');
     if (bytes > 0) runtime_.download(own.data(), values, bytes);
     const exchanged all = runtime_.joined->exchange(own);
-    ranks_ = all.ranks;
     const auto size = static_cast<index_t>(all.bytes.size());
-    const gathered<char> joined{scratch<char>(size), size, all.first_own};
+    const gathered<char> joined{scratch<char>(size), size, all.first_own,
+                                std::hash<std::string>{}(all.bytes)};
     if (size > 0) runtime_.upload(joined.values, all.bytes.data(), all.bytes.size());
     return joined;
   }
@@ -177,11 +219,15 @@ class call {
   report* report_;
   ledger ledger_{};
   const char* given_names_[diagnostics::capacity];
-  load_diagnostic_term terms_{};
+  load_diagnostic_terms terms_{};
   index_t most_terms_ = 0;
-  index_t ranks_ = 1;
   int checks_launched_ = 0;
 };
+
+template <back_end Backend, class Call>
+auto jointly(Backend& on, const Call& call) {
+  return jointly(access::runtime(on).joined, call);
+}
 
 /// A one-dimensional view as a kernel holds it.
 template <class T>

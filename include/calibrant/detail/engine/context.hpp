@@ -2,17 +2,19 @@
 #pragma once
 
 #include <type_traits>
+#include <utility>
 
 #include <calibrant/core/batch.hpp>
+#include <calibrant/detail/engine/masks.hpp>
 #include <calibrant/detail/engine/overlap.hpp>
-#include <calibrant/detail/engine/token_layout.hpp>
 
 namespace calibrant::detail {
 
 template <class Real, class Name, class View>
 constexpr bool has_precision(const binding<Name, View>* /*bound*/) {
   constexpr bool typed = Name::kind == keyword_kind::values || Name::kind == keyword_kind::output;
-  return !typed || !is_on_tokens<Name> || std::is_same_v<element_of<View>, Real>;
+  return !typed || !is_on_tokens<Name> || holds_whole_numbers<Name> ||
+         std::is_same_v<element_of<View>, Real>;
 }
 
 template <class Backend, class Batch, class Main, class... Outputs>
@@ -77,6 +79,16 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
     return *groups_;
   }
 
+  /// One value for each row of a group index that spans ranks.
+  template <class T>
+  const T* gather_rows(const T* own) {
+    this->agree_on("the group index, by its fingerprint", groups_->fingerprint);
+    const gathered<T> all = this->gather(own, rollouts());
+    if (all.count != groups_->rollouts || all.first_own != groups_->first_own)
+      fail("the group index was built across other ranks than these");
+    return all.values;
+  }
+
   /// Whether the batch has the column, and it is not `absent`.
   template <class Name>
   [[nodiscard]] bool given() const {
@@ -112,8 +124,33 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
     return token_scratch();
   }
 
+  /// A token column in the call's precision, or a null stream if the batch lacks it.
+  template <class Name>
+  token_stream<const real> stream() {
+    if constexpr (!has<Name>) {
+      return {};
+    } else if constexpr (std::is_same_v<decltype(as_stream(input<Name>())),
+                                        token_stream<const real>>) {
+      return as_stream(input<Name>());
+    } else {
+      token_stream<real>& copy =
+          converted_[position_in<typename Name::stored, typename inputs_type::names>];
+      if (copy.data == nullptr) {
+        const token_layout tokens = layout<typename Name::extent>();
+        const auto given = as_stream(input<Name>());
+        copy = token_scratch<typename Name::extent>();
+        this->for_each_team(
+            tokens.slots(),
+            convert_tokens<pointee<decltype(given.data)>, real>{tokens, given, copy},
+            tokens.tokens_per(tokens.slots()));
+      }
+      return {copy.data, copy.row_stride, copy.stride};
+    }
+  }
+
+  template <class Axis = per_token>
   token_stream<real> token_scratch() {
-    const token_layout tokens = layout<per_token>();
+    const token_layout tokens = layout<Axis>();
     return {this->template scratch<real>(tokens.tokens_per(1)),
             tokens.offsets == nullptr ? tokens.width : 0, 1};
   }
@@ -124,22 +161,20 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
     return loaded_[position_in<typename Name::stored, typename inputs_type::names>];
   }
 
-  /// The first use of a packed axis launches the check of its offsets.
+  /// The first use of an axis launches the checks of its offsets and its mask.
   template <class Axis>
   token_layout layout() {
     using offsets = typename axis_columns<Axis>::offsets;
-    const index_t width = shapes_.template width<Axis>();
+    token_layout& known = layouts_[position_in<Axis, axes>];
+    if (std::exchange(is_laid_out_[position_in<Axis, axes>], true)) return known;
+    known = {rollouts(), shapes_.template width<Axis>(), nullptr};
     if constexpr (has<offsets>) {
-      if (!shapes_.template packed<Axis>()) return {rollouts(), width, nullptr};
-      token_layout& known = packed_[position_in<Axis, axes>];
-      if (known.offsets == nullptr) {
-        known =
-            packed_layout(*this, offsets::text, as_strided(input<offsets>()), rollouts(), width);
-      }
-      return known;
-    } else {
-      return {rollouts(), width, nullptr};
+      if (shapes_.template packed<Axis>())
+        known = packed_layout(*this, offsets::text, as_strided(input<offsets>()), rollouts(),
+                              known.width);
     }
+    if constexpr (has<typename axis_columns<Axis>::mask>) check_signs<Axis>(known);
+    return known;
   }
 
   /// Byte masks of every type, and no mask at all, share one instantiation of each kernel.
@@ -158,11 +193,26 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
   }
 
  private:
+  template <class Axis>
+  void check_signs([[maybe_unused]] const token_layout& tokens) {
+    using name = typename axis_columns<Axis>::mask;
+    const auto flags = as_stream(input<name>());
+    if constexpr (may_be_negative<pointee<decltype(flags.data)>>) {
+      const check sound = this->add_check(
+          {name::text, negative_mask, "rollout", Axis::unit, tokens.width}, tokens.rows);
+      this->for_each_team(tokens.slots(),
+                          check_mask<pointee<decltype(flags.data)>>{tokens, flags, sound},
+                          tokens.tokens_per(tokens.slots()));
+    }
+  }
+
   const inputs_type& inputs_;
   outputs_type outputs_;
   const group_table* groups_;
   shape_agreement<inputs_type> shapes_;
-  token_layout packed_[axes::size];
+  token_layout layouts_[axes::size];
+  bool is_laid_out_[axes::size]{};
+  array<token_stream<real>, sizeof...(Columns)> converted_{};
   array<const double*, sizeof...(Columns)> loaded_{};
 };
 

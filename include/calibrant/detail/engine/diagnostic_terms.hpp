@@ -4,6 +4,7 @@
 #include <atomic>
 #include <string>
 
+#include <calibrant/core/math.hpp>
 #include <calibrant/core/result.hpp>
 #include <calibrant/detail/base/meta.hpp>
 
@@ -50,14 +51,20 @@ __attribute__((cold, noinline)) inline const char* numbered_name(const char* nam
   return added->text.c_str();
 }
 
-struct load_diagnostic_term {
+/// An item is a run of terms, so that additions need not wait for each other.
+struct load_diagnostic_terms {
+  static constexpr index_t run = 8;
+
   array<diagnostic_terms, diagnostics::capacity> stats;
 
   CALIBRANT_HOST_DEVICE ratio operator()(index_t entry, index_t item) const {
     const diagnostic_terms& terms = stats[static_cast<int>(entry)];
-    if (item >= terms.count) return {};
-    const double* record = terms.records + item * terms.stride;
-    return {record[terms.sum_at], record[terms.count_at]};
+    ratio total;
+    for (index_t i = item * run; i < math::min((item + 1) * run, terms.count); ++i) {
+      const double* const record = terms.records + i * terms.stride;
+      total.merge({record[terms.sum_at], record[terms.count_at]});
+    }
+    return total;
   }
 };
 

@@ -68,6 +68,12 @@ struct group_sort {
   static group_table run(Backend& on, index_t own, Groups groups, Episodes episodes,
                          std::vector<Buffer>& memory) {
     call<Backend> work(on);
+    if constexpr (std::is_same_v<Groups, row_number_over>) {
+      work.agree_on("the groups", "adjacent groups of ", groups.divisor);
+    } else {
+      work.agree_on("the groups",
+                    std::is_same_v<Episodes, row_number_over> ? "ids" : "ids with episodes");
+    }
     auto* const keys = work.template scratch<sort_key>(own);
     gathered<sort_key> sorted{keys, own, 0};
     // Across ranks, the first turn finds this rank's first row.
@@ -97,7 +103,8 @@ struct group_sort {
                             reinterpret_cast<bool*>(words + 3 * rollouts),
                             work.spans_ranks(),
                             sorted.first_own,
-                            own};
+                            own,
+                            sorted.fingerprint};
     work.for_each(rollouts, mark_groups{sorted.values, table});
     return table;
   }

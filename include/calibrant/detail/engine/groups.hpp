@@ -6,13 +6,18 @@
 
 namespace calibrant::detail {
 
+/// The first row that entered a group, or -1, and how many did.
+struct group_entry {
+  index_t first_member;
+  index_t size;
+};
+
 template <class Summary>
 struct group_summaries {
   group_table table;
   /// By position; only a group's first position is filled.
   const Summary* summaries;
-  /// Likewise: the first row that entered the group, or -1.
-  const index_t* first_members;
+  const group_entry* entries;
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE const Summary& of(index_t row) const {
     return summaries[table.group_start[table.first_own + row]];
@@ -25,7 +30,11 @@ struct group_summaries {
 
   /// The same for each group that is not empty.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool is_first_member(index_t row) const {
-    return first_members[table.group_start[table.first_own + row]] == table.first_own + row;
+    return entry_of(row).first_member == table.first_own + row;
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE group_entry entry_of(index_t row) const {
+    return entries[table.group_start[table.first_own + row]];
   }
 };
 
@@ -42,14 +51,14 @@ struct gather_group {
   group_table table;
   typename Plan::member* members;
   typename Plan::summary* summaries;
-  index_t* first_members;
+  group_entry* entries;
   check episode_agrees;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
     const index_t end = table.group_end[first];
     if (end == 0) return;
     index_t size = 0;
-    first_members[first] = -1;
+    index_t first_member = -1;
     for (index_t position = first; position < end;) {
       const index_t lead = table.row_at[position];
       auto member = load(lead);
@@ -58,9 +67,10 @@ struct gather_group {
         if (!plan.absorb(member, load(row))) episode_agrees.report(row);
       }
       if (!plan.counts(member)) continue;
-      if (size == 0) first_members[first] = lead;
+      if (size == 0) first_member = lead;
       members[first + size++] = member;
     }
+    entries[first] = {first_member, size};
     summaries[first] = plan.summarize(group<typename Plan::member>(members + first, size));
   }
 
@@ -87,15 +97,49 @@ group_summaries<typename Plan::summary> summarize_groups(Context& work, const Pl
   const index_t positions = table.rollouts;
   auto* const members = work.template scratch<typename Plan::member>(positions);
   auto* const summaries = work.template scratch<typename Plan::summary>(positions);
-  auto* const first_members = work.template scratch<index_t>(positions);
+  auto* const entries = work.template scratch<group_entry>(positions);
   const typename Plan::member* shared = nullptr;
   if (table.spans_ranks) {
     work.for_each(work.rollouts(), load_member<Plan>{plan, members});
-    shared = work.gather(members, work.rollouts()).values;
+    shared = work.gather_rows(members);
   }
-  work.for_each(positions, gather_group<Plan>{plan, shared, table, members, summaries,
-                                              first_members, work.add_check(disagrees)});
-  return {table, summaries, first_members};
+  work.for_each(positions, gather_group<Plan>{plan, shared, table, members, summaries, entries,
+                                              work.add_check(disagrees)});
+  return {table, summaries, entries};
+}
+
+/// The diagnostic `lone_groups`.
+struct lone_groups {
+  mean_terms share;
+
+  static lone_groups declare(auto& work) {
+    return {work.add_mean("lone_groups", work.rollouts(),
+                          {"most groups have one reward, and so nothing to compare it with; the "
+                           "rollouts of a prompt must share an id",
+                           0.5})};
+  }
+
+  /// Returns whether the row's group is one.
+  template <class Summary>
+  CALIBRANT_HOST_DEVICE bool count(const group_summaries<Summary>& groups, index_t row) const {
+    const bool lone = groups.entry_of(row).size == 1;
+    share.set(row, lone ? 1 : 0, groups.is_first_member(row));
+    return lone;
+  }
+};
+
+template <class Summary>
+struct count_lone {
+  group_summaries<Summary> groups;
+  lone_groups lone;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t row) const { lone.count(groups, row); }
+};
+
+template <class Summary>
+group_summaries<Summary> with_lone_groups(auto& work, const group_summaries<Summary>& groups) {
+  work.for_each(work.rollouts(), count_lone<Summary>{groups, lone_groups::declare(work)});
+  return groups;
 }
 
 CALIBRANT_HOST_DEVICE inline bool same_reward(double a, double b) {
@@ -167,7 +211,7 @@ template <class Context, class Total>
 const Total* episode_totals([[maybe_unused]] Context& work, const Total* values) {
   if constexpr (Context::is_grouped) {
     const group_table& table = work.groups_on_any_rank();
-    if (table.spans_ranks) values = work.gather(values, work.rollouts()).values;
+    if (table.spans_ranks) values = work.gather_rows(values);
     auto* const totals = work.template scratch<Total>(table.rollouts);
     work.for_each(table.rollouts, add_up_episode<Total>{table, values, totals});
     values = totals + table.first_own;

@@ -11,9 +11,12 @@ CALIBRANT_DETAIL_OUTPUT(no_output, any_shape);
 template <class Reads, class Backend, class Batch, class Run, class... Outputs>
 result<Backend> measure(Backend& on, const Batch& data, const Run& run, const Outputs&... outputs) {
   constexpr bool complete = require_all<typename Batch::inputs_type::names>(Reads{});
-  context work(on, data, no_output = view<double, typename Backend::space>{}, outputs...);
-  if constexpr (complete) run(work);
-  return work.finish();
+  // One that reads no column reports nothing, and so exchanges nothing.
+  return jointly(Reads::size > 0 ? access::runtime(on).joined : nullptr, [&] {
+    context work(on, data, no_output = view<double, typename Backend::space>{}, outputs...);
+    if constexpr (complete) run(work);
+    return work.finish();
+  });
 }
 
 /// `column::prediction` beside `column::label`. A rollout counts if it has both.

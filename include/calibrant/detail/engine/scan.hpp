@@ -73,7 +73,8 @@ struct scan_part {
     Body entered = body;
     entered.enter(part.row);
     const double carry = carries == nullptr ? entered.last_carry() : carries[slot];
-    const auto scanned = team.scan(pass, part, entered, carry);
+    auto scanned = team.scan(pass, part, entered, carry);
+    Body::look_under_mask(team, pass, part, scanned.sums);
     team.once([&] { sums.store(slot, scanned.sums); });
   }
 };

@@ -35,6 +35,10 @@ struct token_step {
   CALIBRANT_INLINE Real apply(Real signal, const Inputs& /*inputs*/, Sink& /*sink*/) const {
     return signal;
   }
+  /// Called after each segment, while its mask is in the cache.
+  template <class At, class Team, class Pass, class Sums>
+  CALIBRANT_INLINE static void look_under_mask(Team /*team*/, const Pass& /*pass*/,
+                                               const segment& /*part*/, Sums& /*sums*/) {}
   void describe_rules(check_text* /*rules*/) const {}
   void add_diagnostics(auto& /*work*/, const auto& /*sums*/, int /*first_sum*/) const {}
 };
@@ -63,6 +67,13 @@ struct chain : Step {
   template <class Inputs, class Sink>
   CALIBRANT_INLINE void operator()(const Inputs& inputs, Sink& sink) const {
     apply<step_place<0, 0, 0, true>>(typename Step::real{0}, inputs, sink);
+  }
+
+  template <class At = step_place<0, 0, 0, true>, class Team, class Pass, class Sums>
+  CALIBRANT_INLINE static void look_under_mask(Team team, const Pass& pass, const segment& part,
+                                               Sums& sums) {
+    Earlier::template look_under_mask<At>(team, pass, part, sums);
+    Step::template look_under_mask<typename At::template after<Earlier>>(team, pass, part, sums);
   }
 
   void describe_rules(check_text* rules) const {
@@ -101,6 +112,9 @@ struct silent : Chain {
   CALIBRANT_INLINE Real apply(Real start, const Inputs& inputs, Sink& sink) const {
     return Chain::template apply<typename At::silenced>(start, inputs, sink);
   }
+  template <class At, class Team, class Pass, class Sums>
+  CALIBRANT_INLINE static void look_under_mask(Team /*team*/, const Pass& /*pass*/,
+                                               const segment& /*part*/, Sums& /*sums*/) {}
   void add_diagnostics(auto& /*work*/, const auto& /*sums*/, int /*first_sum*/) const {}
 };
 

@@ -18,9 +18,10 @@ namespace calibrant::detail {
 /// A scan starts from `body.last_carry()`. It adds the carry from the token's right to the first
 /// written value, adds that sum to the later ones, and hands `body.decay() * carry + gain` on.
 /// If the body `restarts`, it calls `sink.restart(yes)`, and such a token takes no carry. If it
-/// `varies`, it calls `sink.scale_carry(factor)`, which first scales the token's carry. If it
-/// `observes_output`, `body.observe(value, sink)` then sees its first output, carry included.
-/// A masked token arrives as zeros, and its calls have no effect.
+/// `varies`, it calls `sink.scale_carry(factor)`, which scales the carry that it hands on and, if
+/// it `scales_output`, the one that it adds. If it `observes_output`, `body.observe(value, sink)`
+/// then sees its first output, carry included. A masked token arrives as zeros, and its calls have
+/// no effect.
 template <class Real, class Sum, int Outputs>
 struct token_body {
   using real = Real;
@@ -29,6 +30,7 @@ struct token_body {
   static constexpr bool may_write_missing = false;
   static constexpr bool restarts = false;
   static constexpr bool varies = false;
+  static constexpr bool scales_output = false;
   static constexpr bool observes_output = false;
 };
 

@@ -92,7 +92,8 @@ struct map_segment {
     const segment part = pass.layout.at_slot(slot);
     Body entered = body;
     entered.enter(part.row);
-    const auto total = team.map(pass, part, entered);
+    auto total = team.map(pass, part, entered);
+    Body::look_under_mask(team, pass, part, total);
     team.once([&] { sums.store(slot, total); });
   }
 };

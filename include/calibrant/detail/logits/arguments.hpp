@@ -11,8 +11,8 @@ namespace calibrant {
 
 namespace column {
 /// The loss's gradient with respect to each row's log-prob, and to its entropy.
-CALIBRANT_COLUMN(logprobs_gradient, per_token, accepts::finite);
-CALIBRANT_COLUMN(entropy_gradient, per_token, accepts::finite);
+CALIBRANT_COLUMN(logprobs_gradient, per_token, detail::anything);
+CALIBRANT_COLUMN(entropy_gradient, per_token, detail::anything);
 }  // namespace column
 
 namespace output {

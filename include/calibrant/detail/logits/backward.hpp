@@ -24,16 +24,13 @@ struct plan_gradient {
   vocabulary_part part;
   double temperature;
   row_gradient* plans;
-  completeness check_complete;
   check known_token;
-  check finite_of_logprobs;
-  check finite_of_entropy;
+  completeness check_complete;
 
-  CALIBRANT_HOST_DEVICE static double upstream(const by_row<const Real>& given, index_t row,
-                                               const check& finite) {
-    const double value = given.data != nullptr ? given[row] : 0;
-    if (!math::is_finite(static_cast<float>(value))) finite.report(row, 0, cause_of(value));
-    return value;
+  /// One that is not finite flows through, so that a loss scaler can skip the step. A NaN becomes
+  /// the usual one, since others can round to a finite bfloat16.
+  CALIBRANT_HOST_DEVICE static double upstream(const by_row<const Real>& given, index_t row) {
+    return given.data == nullptr ? 0 : math::value_or<double>(given[row], math::missing());
   }
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
@@ -43,15 +40,20 @@ struct plan_gradient {
     if (state.masked) return;
     const auto token = static_cast<index_t>(tokens[row]);
     if (!part.knows(token)) return known_token.report(row, 0, cause::out_of_range);
+    if (state.temperature != 0) {
+      if (token != state.token) check_complete.same_token.report(row);
+      if (static_cast<float>(temperature) != state.temperature)
+        check_complete.same_temperature.report(row);
+    }
 
-    const double g = upstream(of_logprobs, row, finite_of_logprobs) / temperature;
-    const double h = upstream(of_entropy, row, finite_of_entropy) / temperature;
+    const double g = upstream(of_logprobs, row) / temperature;
+    const double h = upstream(of_entropy, row) / temperature;
     const double p = math::exp(state.logprob());
     const double entropy_term = p > 0 ? p * (state.logprob() + state.entropy()) : 0;
     plans[row] = {{static_cast<float>(state.peak * temperature),
                    static_cast<float>((h * state.weighted / state.sum - g) / state.sum),
                    static_cast<float>(-h / temperature / state.sum)},
-                  static_cast<float>(g * (1 - p) - h * entropy_term),
+                  static_cast<float>(-g * std::expm1(state.logprob()) - h * entropy_term),
                   token - part.first,
                   false};
   }

@@ -39,10 +39,12 @@ struct softmax_scale {
         to_exponent(static_cast<float>(log2_e / tau)),
         least_distance(static_cast<float>(-127 * tau / log2_e)) {}
 
-  /// From Σ e and Σ d·e.
+  /// From Σ e and Σ d·e, over logits other than the sampled one.
   [[nodiscard]] CALIBRANT_HOST_DEVICE softmax_state state(float maximum, double sum,
                                                           double weighted) const {
-    return {maximum / temperature, sum, weighted / temperature};
+    softmax_state part{maximum / temperature, sum, weighted / temperature};
+    part.others = sum;
+    return part;
   }
 };
 

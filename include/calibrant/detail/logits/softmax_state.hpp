@@ -1,6 +1,9 @@
 // All that a row's log-prob and entropy need to know of any part of its vocabulary.
 #pragma once
 
+#include <cmath>
+#include <cstdint>
+
 #include <calibrant/core/math.hpp>
 
 namespace calibrant {
@@ -18,42 +21,80 @@ struct softmax_state {
   /// How many entries of the vocabulary the parts cover.
   index_t entries = 0;
   bool masked = false;
-  /// Leaves no padding, so that equal states are equal bytes.
-  char unused[7] = {};
+
+  // The rest is the library's own. It leaves no padding, so that equal states are equal bytes.
+  enum : std::uint8_t { tokens_differ = 1, temperatures_differ = 2, made_by_hand = 4 };
+  std::uint8_t doubts = 0;
+  /// Σ (checksum(end) − checksum(first)) over the parts, which cancels if they tile the vocabulary.
+  std::uint16_t seams = 0;
+  /// What the parts were made with. It is 0 until there is one.
+  float temperature = 0;
+  index_t token = 0;
+  /// `sum` without the sampled token, beside whose 1 a small rest would lose its digits.
+  double others = math::missing();
 
   CALIBRANT_HOST_DEVICE void merge(const softmax_state& other) {
+    merge_origin(other);
     if (math::is_missing(chosen)) chosen = other.chosen;
     entries += other.entries;
     masked = masked || other.masked;
+    merge_sums(other);
+  }
+
+  /// For parts of one row that need no check.
+  CALIBRANT_HOST_DEVICE void merge_sums(const softmax_state& other) {
     if (other.sum == 0) return;
-    if (sum == 0) peak = other.peak;
+    if (sum == 0) {
+      peak = other.peak;
+      others = 0;
+    }
     const double highest = math::max(peak, other.peak);
     const shifted_sums mine = shifted_to(highest);
     const shifted_sums theirs = other.shifted_to(highest);
     peak = highest;
     sum = mine.sum + theirs.sum;
     weighted = mine.weighted + theirs.weighted;
+    others = mine.others + theirs.others;
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double logprob() const {
-    return masked ? 0 : (chosen - peak) - math::log(sum);
+    return masked ? 0 : (chosen - peak) - log_sum();
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double entropy() const {
-    return masked ? 0 : math::log(sum) - weighted / sum;
+    return masked ? 0 : log_sum() - weighted / sum;
   }
 
  private:
   struct shifted_sums {
     double sum;
     double weighted;
+    double others;
   };
 
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double log_sum() const {
+    return chosen == peak && !math::is_missing(others) ? std::log1p(others) : math::log(sum);
+  }
+
   [[nodiscard]] CALIBRANT_HOST_DEVICE shifted_sums shifted_to(double highest) const {
-    if (peak == highest) return {sum, weighted};
+    if (peak == highest) return {sum, weighted, others};
     const double gap = peak - highest;
     const double scale = math::exp(gap);
-    return {scale * sum, scale * (weighted + gap * sum)};
+    return {scale * sum, scale * (weighted + gap * sum), scale * others};
+  }
+
+  CALIBRANT_HOST_DEVICE void merge_origin(const softmax_state& other) {
+    doubts |= other.doubts;
+    seams = static_cast<std::uint16_t>(seams + other.seams);
+    if ((temperature == 0 && entries > 0) || (other.temperature == 0 && other.entries > 0))
+      doubts |= made_by_hand;
+    if (temperature == 0) {
+      temperature = other.temperature;
+      token = other.token;
+    } else if (other.temperature != 0) {
+      if (token != other.token) doubts |= tokens_differ;
+      if (temperature != other.temperature) doubts |= temperatures_differ;
+    }
   }
 };
 

@@ -82,6 +82,7 @@ struct estimate_rollout {
   group_summaries<Summary> groups;
   Call call;
   mean_terms flat;
+  lone_groups lone;
   check variance_fits;
   reward_checks finite;
 
@@ -89,12 +90,13 @@ struct estimate_rollout {
     const Summary& members = groups.of(row);
     const Value own = signal.load(row);
     const site at = site_of(row, groups.is_first_member(row));
+    [[maybe_unused]] const bool several = !lone.count(groups, row);
     if constexpr (std::is_same_v<Summary, reward_group>) {
-      flat.set(row, members.flat() ? 1 : 0, at.leads);
+      flat.set(row, several && members.flat() ? 1 : 0, at.leads);
       if (is_present(own) && !math::is_finite(members.statistics().squares))
         variance_fits.report(row);
     } else if constexpr (std::is_same_v<Summary, interval_group>) {
-      flat.set(row, members.midpoints().squares == 0 ? 1 : 0, at.leads);
+      flat.set(row, several && members.midpoints().squares == 0 ? 1 : 0, at.leads);
     }
     call.enter(row);
     if (is_present(own)) return finite(row, call(at, own, members), true);
@@ -130,7 +132,8 @@ struct estimator_stage : policy_stage<Part> {
       const double* const advantages =
           map_rollouts(work,
                        estimate_rollout<Value, summary, decltype(call)>{
-                           signal, groups, call, flat, work.add_check(variance_overflow),
+                           signal, groups, call, flat, lone_groups::declare(work),
+                           work.add_check(variance_overflow),
                            reward_checks::of(work, "the estimator's advantage")},
                        std::is_same_v<Value, interval> ? 128 : call.cost);
       call.store_outputs(work);

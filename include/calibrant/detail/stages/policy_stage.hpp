@@ -20,6 +20,12 @@ concept sees_missing = requires {
   requires std::bool_constant<Policy::sees_missing>::value;
 };
 
+/// Whether a source reads Column as rewards, so that one under the mask is lost.
+template <class Policy, const auto& Column>
+concept takes_rewards_from = contains<name_of<Column>, reads_of<Policy>> && !requires {
+  requires Policy::are_advantages;
+};
+
 template <class Part>
 struct policy_stage {
   using policy_type = policy_of<Part>;
@@ -34,10 +40,14 @@ struct policy_stage {
 
   /// The policy, once it has accepted this call.
   template <class Context>
-  const policy_type& policy_in(const Context& work) const {
+  const policy_type& policy_in(Context& work) const {
     static_assert(contains<table_space_of<Part>, list<void, typename Context::space>>,
                   "calibrant: a fitted stage was made for another back end's memory space");
-    if constexpr (requires(const policy_type& given) { given.check_batch(work.data); }) {
+    if constexpr (requires(const policy_type& given) {
+                    { given.check_batch(work.data) } -> std::convertible_to<const char*>;
+                  }) {
+      work.note_unused_settings(unwrap(part).check_batch(work.data));
+    } else if constexpr (requires(const policy_type& given) { given.check_batch(work.data); }) {
       unwrap(part).check_batch(work.data);
     } else {
       static_assert(
@@ -62,11 +72,15 @@ CALIBRANT_INLINE note_argument<Kind, Real> unset_note() {
 /// A rollout column as Name reads it, or null if the batch lacks it.
 template <class Name>
 const double* row_column(auto& work) {
-  const double* const values = rollout_column<Name>(work);
-  if constexpr (Name::how == reading::episode_total) {
-    if (values != nullptr) return episode_totals(work, values);
+  if constexpr (Name::how == reading::last) {
+    return at_open_ends<typename Name::stored>(work);
+  } else {
+    const double* const values = rollout_column<Name>(work);
+    if constexpr (Name::how == reading::episode_total) {
+      if (values != nullptr) return episode_totals(work, values);
+    }
+    return values;
   }
-  return values;
 }
 
 }  // namespace calibrant::detail

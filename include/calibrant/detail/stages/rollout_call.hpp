@@ -113,8 +113,9 @@ struct note_sink {
                   {Note::name, Note::complaint, Scope == scope::batch ? nullptr : "rollout"})};
     } else {
       if (!has_all(work, typename Note::needs{})) return {};
-      if (Scope == scope::batch) return {work.add_shared_mean(Note::name, 1).records};
-      return {work.add_mean(Note::name, work.rollouts()).records};
+      if (Scope == scope::batch)
+        return {work.add_shared_mean(Note::name, 1, {Note::complaint}).records};
+      return {work.add_mean(Note::name, work.rollouts(), {Note::complaint}).records};
     }
   }
 

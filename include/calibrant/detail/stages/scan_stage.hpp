@@ -24,6 +24,7 @@ struct start_row {
   rollout_reader paid;
 
   CALIBRANT_HOST_DEVICE row_start operator()(index_t row) const {
+    if constexpr (fits<Call>) call.enter(row);
     if (is_dropped(kept, row) || is_dropped(paid, row)) return {0, 0};
     if constexpr (fits<Call>) return {call(site_of(row)), 1};
     return {};
@@ -42,6 +43,7 @@ struct scan_body
   static constexpr int truncated = position_in<name_of<column::truncated>, typename Call::reads>;
   static constexpr bool restarts = terminated >= 0 || truncated >= 0;
   static constexpr bool varies = !gives<decltype(Call::policy), member::scan_discount, double>;
+  static constexpr bool scales_output = std::is_same_v<step_of<decltype(Call::policy)>, scan_step>;
   static constexpr bool observes_output = Measures;
   static constexpr int rule_count = Call::rule_count + (varies ? 1 : 0);
   static constexpr int sum_count = Call::sum_count + (Measures ? 3 : 0);
@@ -72,6 +74,8 @@ struct scan_body
     if constexpr (varies) {
       sink.flag_rule(At::rule + Call::rule_count, !math::both(step.keep >= 0, step.keep <= 1));
       sink.scale_carry(step.keep);
+    }
+    if constexpr (scales_output) {
       sink.write(0, weight * step.add);
     } else {
       sink.write(0, weight * step.value);
@@ -129,9 +133,19 @@ struct scan_stage : policy_stage<Part> {
 
   auto run(auto& work, const auto& rewards) const {
     const auto& policy = this->policy_in(work);
-    const auto job = then_scan(work, as_tokens(work, rewards), policy);
-    const auto buffer = work.token_buffer();
-    scan_tokens(work, job, output_streams_of(work, buffer, typename scan_stage::writes{}));
+    const auto tokens = as_tokens(work, rewards);
+    auto outputs = output_streams_of(work, work.token_buffer(), typename scan_stage::writes{});
+    const auto buffer = outputs[0];
+    if constexpr (requires { policy.output_scan(); }) {
+      // First, because the advantages may overwrite the rewards.
+      if (const auto other = policy.output_scan()) {
+        outputs[0] = {};
+        work.without_diagnostics(
+            [&] { scan_tokens(work, then_scan(work, tokens, *other), outputs); });
+        outputs = {{buffer}};
+      }
+    }
+    scan_tokens(work, then_scan(work, tokens, policy), outputs);
     return stored_in(buffer);
   }
 };

@@ -11,9 +11,10 @@ class pipeline;
 namespace detail {
 
 /// The source of a sequence that names none. Its stage picks the function.
-template <class Reads>
+template <class Reads, bool AreAdvantages = false>
 struct given_columns {
   using reads = Reads;
+  static constexpr bool are_advantages = AreAdvantages;
   reward_range range{};
 
   CALIBRANT_HOST_DEVICE static double reward(double given) { return given; }
@@ -40,17 +41,26 @@ struct no_stage {
   static auto run(auto& /*work*/, const auto& signal) { return signal; }
 };
 
-template <signal_kind Kind>
+template <signal_kind Kind, bool AreAdvantages>
 using implied_source =
     type_at<static_cast<int>(Kind) + 1,
-            token_source_stage<given_columns<columns<column::token_rewards>>>, no_stage,
-            rollout_source_stage<given_columns<columns<column::reward>>>,
+            token_source_stage<given_columns<columns<column::token_rewards>, AreAdvantages>>,
+            no_stage, rollout_source_stage<given_columns<columns<column::reward>>>,
             interval_source_stage<given_columns<columns<column::lower, column::upper>>>,
-            turn_source_stage<given_columns<columns<column::turn_rewards>>>>;
+            turn_source_stage<given_columns<columns<column::turn_rewards>, AreAdvantages>>>;
 
 /// A filter anywhere inside a stage drops its rollouts from the whole call.
 template <class Stage>
 inline constexpr bool filters = contains<name_of<output::kept>, typename Stage::writes>;
+
+template <class Stage>
+void agree_on_stage(const auto& work, const Stage& stage) {
+  if constexpr (requires { typename Stage::policy_type; }) {
+    work.template agree_on_method<typename Stage::policy_type>([&] { validate(stage.part); });
+  } else {
+    work.template agree_on_method<Stage>([&] { validate(stage); });
+  }
+}
 
 /// A label is the whole reward, so a `term` of a sum gets none. Only the `outermost` writes
 /// `output::reward` and the bounds.
@@ -61,7 +71,7 @@ struct stage_sequence {
   static constexpr int size = sizeof...(Stages);
   static constexpr stage_traits each[] = {Stages::traits..., {role::finisher, {}, {}}};
   static constexpr composition whole = compose({Stages::traits...});
-  using source = implied_source<each[0].takes>;
+  using source = implied_source<each[0].takes, each[0].part == role::finisher>;
   using own_reads = join<typename Stages::reads...>;
   using reads = join<typename source::reads, own_reads,
                      list_if<whole.makes_intervals, name_of<column::if_given<column::label>>>>;
@@ -72,6 +82,7 @@ struct stage_sequence {
   /// Returns the last signal. In a base, the filter `before_estimator` runs there.
   template <nesting Nesting, class Extra = no_stage>
   auto run(auto& work, const Extra& before_estimator = {}) const {
+    each_type(list<Stages...>{}, [&]<class, int K>() { agree_on_stage(work, get<K>(stages)); });
     const bool owned = work.owns_output;
     work.owns_output = owned && Nesting == nesting::outermost;
     const auto last =
@@ -142,14 +153,6 @@ struct stage_sequence {
   template <int Position>
   static constexpr bool has_base = (each[Position].part == role::estimator) &&
                                    (each[Position].also == also_takes::any_signal);
-
-  template <class Context>
-  static void store_bounds(Context& work, const interval* values) {
-    each_type(columns<output::lower, output::upper>{}, [&]<class Name, int Point>() {
-      if constexpr (Context::template wants<Name>)
-        store_rollouts<Name>(work, map_rollouts(work, pick_point{values, interval_point{Point}}));
-    });
-  }
 };
 
 template <class... First, class... Second, int... I, int... J>

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <calibrant/detail/engine/groups.hpp>
+#include <calibrant/detail/engine/row_ends.hpp>
 #include <calibrant/detail/engine/token_statistics.hpp>
 #include <calibrant/detail/engine/turns.hpp>
 #include <calibrant/detail/stages/composition.hpp>
@@ -54,52 +55,20 @@ by_rollout<interval> as_intervals(auto& work, const by_rollout<Value>& signal) {
   }
 }
 
-enum class interval_point { lower, upper, midpoint };
-
-struct pick_point {
+struct midpoint_of {
   const interval* values;
-  interval_point point;
 
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    if (point == interval_point::midpoint) return values[row].midpoint();
-    return point == interval_point::lower ? values[row].lower : values[row].upper;
-  }
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const { return values[row].midpoint(); }
 };
 
 template <class Value>
 const double* midpoints(auto& work, const by_rollout<Value>& signal) {
   if constexpr (std::is_same_v<Value, interval>) {
-    return map_rollouts(work, pick_point{signal.values, interval_point::midpoint});
+    return map_rollouts(work, midpoint_of{signal.values});
   } else {
     return signal.values;
   }
 }
-
-struct last_index {
-  index_t index = -1;
-
-  CALIBRANT_HOST_DEVICE void merge(last_index other) { index = math::max(index, other.index); }
-};
-
-template <class Mask>
-struct find_last_token {
-  token_layout layout;
-  token_stream<const Mask> mask;
-  index_t* last;
-
-  template <class Team>
-  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t row) const {
-    constexpr index_t chunk = 64;
-    const segment whole = layout.whole_row(row);
-    last_index found{mask.data == nullptr ? whole.end - 1 : -1};
-    for (index_t end = whole.end; end > 0 && found.index == -1; end -= chunk) {
-      found = team.template merge_range<last_index>(
-          math::max<index_t>(end - chunk, 0), end,
-          [&](index_t token) { return last_index{mask.at(whole, token) != 0 ? token : -1}; });
-    }
-    team.once([&] { last[row] = found.index; });
-  }
-};
 
 template <class Real>
 struct pay_step : token_step {
@@ -138,12 +107,7 @@ auto as_tokens(Context& work, const Signal& signal) {
     constexpr bool terminates = Context::template has<name_of<column::terminated>>;
     static_assert(!terminates && !Context::template has<name_of<column::truncated>>,
                   "calibrant: rows with several episodes need token rewards, not one a rollout");
-    const token_layout layout = work.template layout<per_token>();
-    const auto mask = work.template mask<per_token>();
-    auto* const last = work.template scratch<index_t>(layout.rows);
-    work.for_each_team(layout.rows,
-                       find_last_token<pointee<decltype(mask.data)>>{layout, mask, last},
-                       layout.tokens_per(layout.rows));
+    const index_t* const last = last_tokens(work);
     work.paid = map_rollouts(work, mark_present{signal.values, work.paid});
     return with_inputs<real_of<Context>, pay_step<real_of<Context>>>{{{}, {signal.values}, last},
                                                                      {}};

@@ -39,6 +39,39 @@ constexpr bool require_arguments() {
          require_all<Writes>(list<typename Outputs::name...>{});
 }
 
+template <class... Names>
+list<typename Names::stored...> stored_in_list(list<Names...>);
+
+template <class... Names>
+join<list<typename Names::stored...>, decltype(stored_in_list(typename Names::ends{}))...>
+    touched_by(list<Names...>);
+
+template <class Read, class... Names>
+join<list_if<Names::kind == keyword_kind::values && !contains<Names, Read>, Names>...> unread_in(
+    list<Names...>);
+
+template <class... Names>
+const char* unread_words(list<Names...> /*unread*/) {
+  if constexpr (sizeof...(Names) == 0) {
+    return nullptr;
+  } else {
+    constexpr bool rewards =
+        (contains<Names, columns<column::reward, column::token_rewards, column::turn_rewards>> ||
+         ...);
+    static const std::string words =
+        message("no stage reads", message(" `", Names::text, "`")...,
+                rewards ? "; reward::sum adds rewards of several kinds" : "");
+    return words.c_str();
+  }
+}
+
+/// The words of a warning, or null if Reads has all of the batch's columns.
+template <class Batch, class Reads>
+const char* unused_columns() {
+  using read = decltype(touched_by(Reads{}));
+  return unread_words(decltype(unread_in<read>(typename Batch::inputs_type::names{})){});
+}
+
 template <class Real, bool MayBeMissing>
 struct store_turn {
   const double* values;

@@ -1,6 +1,7 @@
 // A policy's function for a token, bound to its columns and its notes: the base of a chain's step.
 #pragma once
 
+#include <calibrant/detail/engine/shifted_tokens.hpp>
 #include <calibrant/detail/stages/policy_stage.hpp>
 
 namespace calibrant::detail {
@@ -75,7 +76,8 @@ struct token_call : token_step {
                     "calibrant: one of this policy's `reports` has no meaning for its shape");
       const int at = first + 2 * notes_like<notes, note_kind::mean, N>;
       if (Note::kind <= note_kind::ratio && has_all(work, typename Note::needs{}))
-        work.add_diagnostic(Note::name, sums.terms(at, at + 1));
+        work.add_diagnostic(Note::name, sums.terms(at, at + 1), diagnostic_kind::mean,
+                            {Note::complaint});
     });
   }
 
@@ -163,7 +165,7 @@ token_stream<const real_of<Context>> stream_of(Context& work) {
   if constexpr (Name::how == reading::next) {
     return stored_in(next_tokens<Name>(work)).inputs[0];
   } else {
-    return as_stream(work.template input<Name>());
+    return work.template stream<Name>();
   }
 }
 
@@ -201,6 +203,7 @@ auto bind_tokens(Context& work, const Policy& policy, const Plan* plan) {
     if constexpr (is_per_rollout<Name>) bound.body.row_values[C].by_row = row_column<Name>(work);
   });
   each_type(streams{}, [&]<class Name, int S>() { bound.inputs[S] = stream_of<Name>(work); });
+  if constexpr (same_tokens_of<Policy>::size > 0) look_for_shift(work, same_tokens_of<Policy>{});
   return bound;
 }
 

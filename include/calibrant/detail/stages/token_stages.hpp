@@ -7,7 +7,9 @@ namespace calibrant::detail {
 
 template <class Call, class Real>
 struct source_step : Call {
-  static constexpr int sum_count = Call::sum_count + 2;
+  static constexpr bool is_given =
+      takes_rewards_from<decltype(Call::policy), column::token_rewards>;
+  static constexpr int sum_count = Call::sum_count + (is_given ? 3 : 2);
 
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real /*signal*/, const Inputs& inputs, Sink& sink) const {
@@ -17,9 +19,29 @@ struct source_step : Call {
     return reward;
   }
 
+  template <class At, class Team, class Pass, class Sums>
+  CALIBRANT_INLINE static void look_under_mask([[maybe_unused]] Team team,
+                                               [[maybe_unused]] const Pass& pass,
+                                               [[maybe_unused]] const segment& part,
+                                               [[maybe_unused]] Sums& sums) {
+    if constexpr (is_given) {
+      constexpr int input =
+          At::input + position_in<name_of<column::token_rewards>, typename Call::reads>;
+      sums[At::sum + Call::sum_count + 2] =
+          static_cast<double>(team.count(masked_reward{}, pass.mask, pass.inputs[input], part));
+    }
+  }
+
   void add_diagnostics(auto& work, const auto& sums, int first) const {
     work.add_diagnostic("missing_token_rewards",
                         sums.terms(first + Call::sum_count, first + Call::sum_count + 1));
+    if constexpr (is_given) {
+      work.add_diagnostic("masked_rewards",
+                          sums.terms(first + Call::sum_count + 2, first + Call::sum_count + 1),
+                          diagnostic_kind::total,
+                          {"`token_rewards` is not 0 at masked tokens, which are skipped; give an "
+                           "outcome as `reward`, which is paid at the last unmasked token"});
+    }
     Call::add_diagnostics(work, sums, first);
   }
 };

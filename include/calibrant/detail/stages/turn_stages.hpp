@@ -30,6 +30,33 @@ struct span_value_of {
   }
 };
 
+template <class Mask, class Element>
+struct count_masked_turns {
+  token_layout layout;
+  token_stream<const Mask> mask;
+  token_stream<const Element> rewards;
+  mean_terms lost;
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t row) const {
+    const index_t count = team.count(masked_reward{}, mask, rewards, layout.whole_row(row));
+    team.once([&] { lost.set(row, count > 0 ? 1 : 0); });
+  }
+};
+
+void look_under_turn_mask(auto& work, const token_layout& layout) {
+  const auto mask = work.template mask<per_turn>();
+  const auto rewards = as_stream(work.template input<name_of<column::turn_rewards>>());
+  const mean_terms lost =
+      work.add_mean("masked_turn_rewards", layout.rows,
+                    {"`turn_rewards` is not 0 at masked turns, which are skipped"});
+  work.for_each_team(
+      layout.rows,
+      count_masked_turns<pointee<decltype(mask.data)>, pointee<decltype(rewards.data)>>{
+          layout, mask, rewards, lost},
+      layout.tokens_per(layout.rows));
+}
+
 template <class Part>
 struct turn_source_stage : policy_stage<Part> {
   static constexpr stage_traits traits =
@@ -37,6 +64,8 @@ struct turn_source_stage : policy_stage<Part> {
 
   by_turn run(auto& work, no_signal /*start*/) const {
     const turn_slots slots{work.template layout<per_turn>()};
+    if constexpr (takes_rewards_from<policy_of<Part>, column::turn_rewards>)
+      look_under_turn_mask(work, slots.layout);
     auto call = bind<member::turn_reward, scope::turn>(work, this->policy_in(work));
     const check finite =
         add_turn_check(work, slots, "the turn's reward", accepts::finite_or_missing.description);

@@ -29,19 +29,37 @@ void for_each_logit_block(logit_slice<const T> logits, const Action& action) {
 }
 
 template <class Loops, class T>
-softmax_state summarize_blocks(logit_slice<const T> logits, const softmax_scale& scale) {
+softmax_state summarize_blocks(logit_slice<const T> logits, index_t left_out,
+                               const softmax_scale& scale) {
   softmax_state state;
   float maximum = lowest_logit;
-  for_each_logit_block(logits, [&](index_t, index_t, const T* block, index_t padded) {
+  const auto add_block = [&](index_t, index_t, const T* block, index_t padded) {
     block_sums sums{maximum, 0, 0};
     // Until a logit is above -inf, the maximum is only a stand-in.
     const index_t done = state.sum > 0 ? Loops::summarize_below(block, padded, sums, scale) : 0;
-    if (done > 0) state.merge(scale.state(maximum, sums.sum, sums.weighted));
+    if (done > 0) state.merge_sums(scale.state(maximum, sums.sum, sums.weighted));
     if (done == padded) return;
     sums = Loops::summarize(block + done, padded - done, maximum, scale);
     maximum = sums.maximum;
-    state.merge(scale.state(maximum, sums.sum, sums.weighted));
-  });
+    state.merge_sums(scale.state(maximum, sums.sum, sums.weighted));
+  };
+  if (left_out < 0) {
+    for_each_logit_block(logits, add_block);
+    return state;
+  }
+  // The step that holds it is copied, together with the slice's last few.
+  const index_t whole_steps = logits.length - logits.length % logit_step;
+  const index_t gap = left_out - left_out % logit_step;
+  const index_t after = std::min(gap + logit_step, whole_steps);
+  if (gap > 0) for_each_logit_block(logits.part(0, gap), add_block);
+  if (after < whole_steps) for_each_logit_block(logits.part(after, whole_steps - after), add_block);
+  T copy[2 * logit_step];
+  std::fill(std::begin(copy), std::end(copy), T(-math::infinity<float>()));
+  T* end = copy;
+  for (index_t i = gap; i < after; ++i) *end++ = logits[i];
+  for (index_t i = whole_steps; i < logits.length; ++i) *end++ = logits[i];
+  copy[left_out - gap] = T(-math::infinity<float>());
+  add_block(0, 0, copy, divide_up(end - copy, logit_step) * logit_step);
   return state;
 }
 
@@ -61,12 +79,14 @@ void differentiate_blocks(logit_slice<const T> logits, logit_slice<T> gradient, 
 template <class T>
 CALIBRANT_HOST_DEVICE softmax_state summarize_logits([[maybe_unused]] cpu_team team,
                                                      [[maybe_unused]] logit_slice<const T> logits,
+                                                     [[maybe_unused]] index_t left_out,
                                                      [[maybe_unused]] const softmax_scale& scale) {
 #ifdef __CUDA_ARCH__
   return {};
 #else
-  return with_softmax_loops(
-      team.isa, [&](auto loops) { return summarize_blocks<decltype(loops)>(logits, scale); });
+  return with_softmax_loops(team.isa, [&](auto loops) {
+    return summarize_blocks<decltype(loops)>(logits, left_out, scale);
+  });
 #endif
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <calibrant/core/isa.hpp>
+#include <calibrant/detail/backend/cpu/token_count.hpp>
 #include <calibrant/detail/backend/cpu/token_fill.hpp>
 #include <calibrant/detail/backend/cpu/token_scan.hpp>
 
@@ -34,6 +35,19 @@ struct cpu_team {
   template <class Action>
   CALIBRANT_HOST_DEVICE void once(const Action& action) const {
     action();
+  }
+
+  template <class Action>
+  CALIBRANT_HOST_DEVICE void each(index_t begin, index_t end, const Action& action) const {
+    for (index_t i = begin; i < end; ++i) action(i);
+  }
+
+  /// The segment's tokens whose flag the test `concerns`, and whose value it `holds`.
+  template <class Test, class Mask, class Value>
+  [[nodiscard]] CALIBRANT_HOST_DEVICE index_t count(Test test, token_stream<const Mask> mask,
+                                                    token_stream<const Value> values,
+                                                    segment part) const {
+    return mask.data == nullptr ? 0 : dispatch<count_blocks, index_t>(test, mask, values, part);
   }
 
   /// Gives `value` to the segment's unmasked tokens before `end`, and 0 to the masked ones. It may

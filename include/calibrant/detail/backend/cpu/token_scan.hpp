@@ -109,7 +109,7 @@ struct scan_blocks {
           map_sink<Body> sink{{sums, integers, tokens.first, lane, active[lane]}, outputs};
           double taken =
               kept_if(Body::restarts ? ~recurrence.restarts[lane] : -1, recurrence.carry[lane + 1]);
-          if constexpr (Body::varies) taken *= recurrence.factors[lane];
+          if constexpr (Body::scales_output) taken *= recurrence.factors[lane];
           const double value = offsets[0][lane] + taken;
           unroll<Pass::output_count>([&](int i) {
             sink.write(i, static_cast<real>(i == 0 ? value : value + offsets[i][lane]));

@@ -36,6 +36,13 @@ CALIBRANT_INLINE packet pack(const Value& value) {
   return bytes;
 }
 
+/// The packet with -inf at one place.
+template <class T>
+CALIBRANT_INLINE packet without_entry(const packet& bytes, int place) {
+  return pack<T>(
+      [&](int i) { return i == place ? -math::infinity<float>() : unpack<T>(bytes, i); });
+}
+
 /// A slice as the whole aligned packets in it, and the loose entries around them.
 /// A strided slice is all loose.
 struct packet_split {
@@ -77,15 +84,17 @@ CALIBRANT_INLINE array<packet, packet_depth> load_packets(logit_slice<const T> l
   return loaded;
 }
 
-/// The same for loose entries.
+/// The same for loose entries. One may be left out.
 template <class T>
 CALIBRANT_INLINE array<float, packet_depth> load_loose(logit_slice<const T> logits,
-                                                       const packet_split& split, index_t first) {
+                                                       const packet_split& split, index_t first,
+                                                       index_t left_out = -1) {
   array<float, packet_depth> loaded;
   unroll<packet_depth>([&](int k) {
     const index_t number = first + index_t{k} * warp_size;
-    loaded[k] = number < split.loose ? static_cast<float>(logits[split.position(number)])
-                                     : -math::infinity<float>();
+    loaded[k] = number < split.loose && split.position(number) != left_out
+                    ? static_cast<float>(logits[split.position(number)])
+                    : -math::infinity<float>();
   });
   return loaded;
 }

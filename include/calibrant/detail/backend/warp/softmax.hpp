@@ -61,19 +61,26 @@ struct lane_softmax {
 
 template <class Warp, class T>
 CALIBRANT_INLINE softmax_state summarize_logits(warp_team<Warp> /*team*/,
-                                                logit_slice<const T> logits,
+                                                logit_slice<const T> logits, index_t left_out,
                                                 const softmax_scale& scale) {
   const packet_split split = packet_split::of(logits);
+  const index_t among_packed = left_out - split.head;
+  const index_t its_packet =
+      among_packed >= 0 && among_packed < split.packed ? among_packed / per_packet<T> : -1;
   lanes_of<Warp, lane_softmax<Warp>> states{};
   lanes_of<Warp, float> maxima;
   Warp::each([&](int lane) {
     for (index_t first = lane; first < split.packets; first += packet_step) {
-      const auto packets = load_packets<Warp>(logits, split, first);
+      auto packets = load_packets<Warp>(logits, split, first);
+      unroll<packet_depth>([&](int k) {
+        if (first + index_t{k} * warp_size == its_packet)
+          packets[k] = without_entry<T>(packets[k], static_cast<int>(among_packed % per_packet<T>));
+      });
       states[lane].template add<per_packet<T>>(
           [&](int k, int i) { return unpack<T>(packets[k], i); }, scale);
     }
     for (index_t first = lane; first < split.loose; first += packet_step) {
-      const auto loose = load_loose(logits, split, first);
+      const auto loose = load_loose(logits, split, first, left_out);
       states[lane].template add<1>([&](int k, int /*i*/) { return loose[k]; }, scale);
     }
     maxima[lane] = states[lane].maximum;

@@ -19,6 +19,20 @@ struct warp_team {
     });
   }
 
+  template <class Test, class Mask, class Value>
+  [[nodiscard]] CALIBRANT_INLINE index_t count(Test /*test*/, token_stream<const Mask> mask,
+                                               token_stream<const Value> values,
+                                               segment part) const {
+    if (mask.data == nullptr) return 0;
+    lanes_of<Warp, int> counts{};
+    Warp::each([&](int lane) {
+      for (index_t token = part.begin + lane; token < part.end; token += warp_size)
+        counts[lane] +=
+            Test::concerns(mask.at(part, token)) && Test::holds(values.at(part, token)) ? 1 : 0;
+    });
+    return reduce_lanes<Warp>(counts, [](int& total, int other) { total += other; });
+  }
+
   template <class Real, class Mask>
   CALIBRANT_INLINE void fill(const token_stream<Real>& output, const token_stream<const Mask>& mask,
                              const segment& part, index_t end, Real value) const {

@@ -131,17 +131,19 @@ struct token_tile {
 
     /// What it does to a scan's carry.
     [[nodiscard]] CALIBRANT_INLINE affine_map effect(const Body& body) const {
-      return {active ? taken(body.decay()) : 1, active ? gain : 0};
+      return {active ? taken<Body::varies>(body.decay()) : 1, active ? gain : 0};
     }
 
     CALIBRANT_INLINE void add_carry(double carry, const Body& body) {
-      unroll<Body::output_count>([&](int i) { outputs[i] += i == 0 ? taken(carry) : outputs[0]; });
+      unroll<Body::output_count>(
+          [&](int i) { outputs[i] += i == 0 ? taken<Body::scales_output>(carry) : outputs[0]; });
       if constexpr (Body::observes_output) body.observe(outputs[0], *this);
     }
 
+    template <bool Scaled>
     [[nodiscard]] CALIBRANT_INLINE double taken(double carry) const {
       if (Body::restarts && restarts) return 0;
-      return Body::varies ? factor * carry : carry;
+      return Scaled ? factor * carry : carry;
     }
   };
 

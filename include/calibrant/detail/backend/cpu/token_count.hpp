@@ -1,0 +1,33 @@
+// Counts the tokens that pass a test, and reads a value only where the mask asks for it.
+#pragma once
+
+#include <calibrant/detail/backend/cpu/token_block.hpp>
+
+namespace calibrant::detail {
+
+struct count_blocks {
+  template <class Test, class Mask, class Value>
+  CALIBRANT_INLINE static index_t run(Test /*test*/, token_stream<const Mask> mask,
+                                      token_stream<const Value> values, segment part) {
+    index_t count = 0;
+    index_t token = part.begin;
+    for (; mask.stride == 1 && values.stride == 1 && token + block_length <= part.end;
+         token += block_length) {
+      const Mask* const flags = &mask.at(part, token);
+      unsigned char concerned = 0;
+      for (int lane = 0; lane < block_length; ++lane)
+        concerned |= static_cast<unsigned char>(Test::concerns(flags[lane]));
+      if (concerned == 0) continue;
+      const Value* const tested = &values.at(part, token);
+      int found = 0;
+      for (int lane = 0; lane < block_length; ++lane)
+        found += int{Test::concerns(flags[lane])} & int{Test::holds(tested[lane])};
+      count += found;
+    }
+    for (; token < part.end; ++token)
+      count += Test::concerns(mask.at(part, token)) && Test::holds(values.at(part, token)) ? 1 : 0;
+    return count;
+  }
+};
+
+}  // namespace calibrant::detail

@@ -1,0 +1,82 @@
+// Finds each row's last unmasked token, and what a column holds there.
+#pragma once
+
+#include <calibrant/detail/engine/rollouts.hpp>
+
+namespace calibrant::detail {
+
+struct last_index {
+  index_t index = -1;
+
+  CALIBRANT_HOST_DEVICE void merge(last_index other) { index = math::max(index, other.index); }
+};
+
+template <class Mask>
+struct find_last_token {
+  token_layout layout;
+  token_stream<const Mask> mask;
+  index_t* last;
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t row) const {
+    constexpr index_t chunk = 64;
+    const segment whole = layout.whole_row(row);
+    last_index found{mask.data == nullptr ? whole.end - 1 : -1};
+    for (index_t end = whole.end; end > 0 && found.index == -1; end -= chunk) {
+      found = team.template merge_range<last_index>(
+          math::max<index_t>(end - chunk, 0), end,
+          [&](index_t token) { return last_index{mask.at(whole, token) != 0 ? token : -1}; });
+    }
+    team.once([&] { last[row] = found.index; });
+  }
+};
+
+/// By row, and -1 for one that has none.
+const index_t* last_tokens(auto& work) {
+  const token_layout layout = work.template layout<per_token>();
+  const auto mask = work.template mask<per_token>();
+  auto* const last = work.template scratch<index_t>(layout.rows);
+  work.for_each_team(layout.rows, find_last_token<pointee<decltype(mask.data)>>{layout, mask, last},
+                     layout.tokens_per(layout.rows));
+  return last;
+}
+
+template <class Name, class Real>
+struct load_open_end {
+  token_layout layout;
+  const index_t* last;
+  token_stream<const Real> values;
+  token_stream<const Real> terminated;
+  token_stream<const Real> truncated;
+  check in_domain;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    const segment whole = layout.whole_row(row);
+    const index_t token = last[row];
+    const auto is_set = [&](token_stream<const Real> flags) {
+      return flags.data != nullptr && flags.at(whole, token) != 0;
+    };
+    if (token < 0 || is_set(terminated) || is_set(truncated)) return math::missing();
+    const double value = values.at(whole, token);
+    return math::is_missing(value) ? value : checked<Name>(value, in_domain, row, token);
+  }
+};
+
+/// What `column::last` reads, or null if the batch lacks the column.
+template <class Name, class Context>
+const double* at_open_ends([[maybe_unused]] Context& work) {
+  if constexpr (Context::template has<Name>) {
+    const token_layout layout = work.template layout<per_token>();
+    return map_rollouts(work, load_open_end<Name, typename Context::real>{
+                                  layout, last_tokens(work), work.template stream<Name>(),
+                                  work.template stream<name_of<column::terminated>>(),
+                                  work.template stream<name_of<column::truncated>>(),
+                                  work.add_check({Name::text, Name::accepted.description, "rollout",
+                                                  per_token::unit, layout.width},
+                                                 layout.rows)});
+  } else {
+    return nullptr;
+  }
+}
+
+}  // namespace calibrant::detail
