@@ -2,7 +2,7 @@
 
 The modules mirror the C++ namespaces, and run the same code. Arrays are NumPy's, PyTorch's or
 lists; results are tensors if any argument is one, and NumPy arrays otherwise. None or NaN marks a
-missing value. Bad input raises ValueError or TypeError.
+missing value. Bad input raises ValueError or TypeError, and doubtful input an InputWarning.
 
 A function such as `advantage.grpo` runs one stage. The class beside it, `advantage.Grpo`, is that
 stage for `pipeline`.
@@ -12,12 +12,14 @@ arrays are [rollouts, tokens], or flat with `offsets`; `mask` is 0 at tokens to 
 """
 
 from . import advantage, calibrate, filter, fit, judge, metrics, recipes, reward, servers, tree
-from ._call import Result, has_cuda, set_threads
+from ._call import Result, has_cuda, release_scratch, set_threads
 from ._pipeline import Pipeline, pipeline
 from ._ranks import across
 from ._token_stats import TokenStats, token_stats
+from ._warnings import InputWarning
 
 __all__ = [
+    "InputWarning",
     "Pipeline",
     "Result",
     "TokenStats",
@@ -31,6 +33,7 @@ __all__ = [
     "metrics",
     "pipeline",
     "recipes",
+    "release_scratch",
     "reward",
     "servers",
     "set_threads",

@@ -35,7 +35,25 @@ def in_numpy(name: str, value: Array, dtype: str) -> Any:
     if array.dtype.kind not in ("biu" if dtype == "int64" and array.size else "biufV"):
         wanted = "integers" if dtype == "int64" else "real numbers"
         raise TypeError(f"{name} holds {array.dtype}; expected {wanted}")
+    if dtype == "bool" and array.dtype.kind not in "bu":
+        return _as_mask(name, array.astype(np.float32) if array.dtype.kind == "V" else array)
     return array.astype(dtype, copy=not array.flags.aligned)
+
+
+def _as_mask(name: str, values: Any) -> Any:
+    """Takes a NumPy array or a tensor."""
+    flags = values != 0
+    if not (flags == values).all():
+        numbers = in_numpy(name, values, "float64")
+        sound = np.isfinite(numbers) & (numbers >= 0) & (numbers == np.floor(numbers))
+        if not sound.all():
+            place = np.unravel_index(sound.argmin(), sound.shape)
+            shown = "NaN or None" if np.isnan(numbers[place]) else f"{numbers[place]:g}"
+            raise ValueError(
+                f"{name}{list(map(int, place))} is {shown}; "
+                "expected 0 to ignore a position, and 1 or a greater whole number to use it"
+            )
+    return flags
 
 
 def numbered(ids: Array, *, everywhere: bool = False) -> Array:
@@ -100,6 +118,8 @@ class TorchPlace:
         if value.is_complex() or (dtype == "int64" and value.is_floating_point() and value.numel()):
             wanted = "integers" if dtype == "int64" else "real numbers"
             raise TypeError(f"{name} holds {value.dtype}; expected {wanted}")
+        if dtype == "bool" and value.dtype.is_signed:
+            return _as_mask(name, value.detach())
         return value.detach().to(getattr(self._torch, dtype))
 
     def export(self, tensor: Any) -> Any:
@@ -135,6 +155,23 @@ def precision_of(values: Iterable[Array], otherwise: str) -> str:
                 return "float64"
             found = "float32"
     return found
+
+
+def where(condition: Array, if_true: Array, if_false: Array) -> Array:
+    """`if_true` is an array."""
+    if is_tensor(condition):
+        return if_true.where(condition, if_false)
+    return np.where(condition, if_true, if_false)
+
+
+def as_result(place: Place, name: str, values: Array, real: str) -> Array:
+    """An output in the call's precision. A bound is rounded outwards, so that it covers no less."""
+    typed = place.convert(name, values, "bool" if name == "kept" else real)
+    if name not in ("lower", "upper") or typed.dtype == values.dtype:
+        return typed
+    library = sys.modules["torch"] if is_tensor(typed) else np
+    inside, far = (typed > values, -np.inf) if name == "lower" else (typed < values, np.inf)
+    return where(inside, library.nextafter(typed, library.full_like(typed, far)), typed)
 
 
 def like(model: Array, values: Any) -> Array:

@@ -1,19 +1,23 @@
 """Runs a method of the extension: converts its columns, and allocates its outputs."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from . import _native
-from ._arrays import Array, Groups, Place, numbered, place_of, precision_of
+from ._arrays import Array, Groups, Place, as_result, numbered, place_of, precision_of
 from ._ranks import joined_ranks
 from ._registry import dtype_of
+from ._warnings import warn
 
 #: Whether this build can work on CUDA tensors.
 has_cuda: bool = _native.has_cuda
+
+#: The diagnostics of rewards that were given at masked tokens or turns.
+UNDER_MASK = ("masked_rewards", "masked_turn_rewards")
 
 _threads = [0]
 
@@ -39,9 +43,22 @@ class Result:
 
 def chained(earlier: Result, later: Result) -> Result:
     """The later stage's result, with the diagnostics of both."""
-    later.diagnostics = earlier.diagnostics | later.diagnostics
+    # Only the first stage sees what lay under the mask.
+    first = {name: value for name, value in earlier.diagnostics.items() if name in UNDER_MASK}
+    later.diagnostics = earlier.diagnostics | later.diagnostics | first
     later.counts = earlier.counts | later.counts
     return later
+
+
+def note_unused(result: Result, name: str, advice: str) -> None:
+    """For `unused_columns` and `unused_settings`, where the extension cannot see them."""
+    result.diagnostics[name] = result.counts[name] = 1.0
+    warn(f"{name}: {advice}")
+
+
+def release_scratch() -> None:
+    """Frees the memory that this thread keeps between calls: at most 256 MiB a back end."""
+    _native.release_scratch()
 
 
 def set_threads(count: int) -> None:
@@ -58,9 +75,13 @@ def run(
     outputs: Mapping[str, Any],
     settings: dict[str, Any],
     fitted: object = None,
-) -> Any:
-    """Takes arrays that already have the extension's dtypes. Returns diagnostics and counts."""
-    return _native.run(
+    unreported: Collection[str] | None = (),
+) -> Result:
+    """Takes arrays that already have the extension's dtypes, and returns only diagnostics.
+
+    It does not warn of those that are `unreported`, or of any if that is None.
+    """
+    values, counts, warnings = _native.run(
         method,
         {name: place.export(array) for name, array in inputs.items()},
         {name: place.export(array) for name, array in outputs.items()},
@@ -71,6 +92,10 @@ def run(
         place.stream,
         joined_ranks.get(),
     )
+    for text in warnings:
+        if unreported is not None and text.partition(":")[0] not in unreported:
+            warn(text)
+    return Result(values, counts)
 
 
 def prepare(
@@ -133,9 +158,9 @@ def call(
     # The extension knows the first output by an empty name.
     named = {name: place.empty(shaped, dtype_of(name, real)) for name in outputs[1:]}
     named[""] = place.empty(shaped, real)
-    result = Result(*run(place, method, inputs, named, settings, fitted))
+    result = run(place, method, inputs, named, settings, fitted)
     for name, array in named.items():
-        typed = place.convert(name, array, "bool" if name == "kept" else real) if name else array
+        typed = as_result(place, name, array, real) if name else array
         setattr(result, name or outputs[0], typed)
     return result
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array
+from ._arrays import Array, where
 from ._pipeline import Pipeline, stages_of
+from ._ranks import agree_on
 from ._registry import Kind
-from ._run import Run, Signal, is_missing, misfit, where
-from ._stages import NativeStage, Stage
+from ._run import Run, Signal, is_missing, misfit
+from ._stages import OF_A_SOURCE, NativeStage, Stage
 
 
 def _source(owner: Stage, run: Run, term: Pipeline) -> Signal:
@@ -39,6 +40,7 @@ class Weighted(Stage):
         return self._term._own_columns()
 
     def _apply(self, run: Run, signal: Signal | None) -> Signal:
+        agree_on("reward.Weighted's weight", self._weight)
         own, weight = _source(self, run, self._term), self._weight
         lowest, highest = sorted(weight * end for end in own.range)
         if own.kind != "intervals":
@@ -86,7 +88,9 @@ class Sum(Stage):
         if "intervals" not in kinds:
             return Signal("rollouts", lower, None, ends)
         for term in (term for term in terms if term.kind == "rollouts"):
-            if ((term.values < term.range[0]) | (term.values > term.range[1])).any():
+            # A reward at an end of its range may have been rounded to float32.
+            allowed = (*term.range, *np.array(term.range, np.float32).tolist())
+            if ((term.values < min(allowed)) | (term.values > max(allowed))).any():
                 raise ValueError(
                     f"a plain reward beside intervals is outside its range, {term.range}; "
                     "set its source's lowest and highest"
@@ -152,7 +156,7 @@ class ReliabilityProduct(Stage):
                 tokens,
                 gives,
                 columns=verdicts,
-                unreported=("missing_token_rewards",),
+                unreported=OF_A_SOURCE,
                 **factor._arguments(),
                 **more,
             )
@@ -212,6 +216,7 @@ class Reshaped(Stage):
 
     def _apply(self, run: Run, signal: Signal | None) -> Signal:
         assert signal is not None
+        agree_on("advantage.Reshaped's beta", self._beta)
         base = self._base._flow(run, "base", self._filter)
         if not base.estimated or base.kind != "rollouts":
             raise TypeError("Reshaped needs an estimator for whole rollouts, like Grpo()")

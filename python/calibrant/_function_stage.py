@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, is_tensor
-from ._call import Result
+from ._arrays import Array, is_tensor, where
+from ._call import UNDER_MASK, Result
 from ._registry import AXES, COLUMNS, SIGNAL_COLUMNS, Kind
-from ._run import Run, Signal, is_missing, misfit, where
-from ._stages import Stage
+from ._run import Run, Signal, is_missing, misfit
+from ._stages import OF_A_SOURCE, Stage
 
 _KIND_OF: dict[str, Kind] = {name: kind for kind, names in SIGNAL_COLUMNS.items() for name in names}
 
@@ -63,7 +63,9 @@ class FunctionStage(Stage):
             is_source = (
                 signal is None and made.kind != "intervals" and not isinstance(returned, Result)
             )
-            made = _keep_missing(run, run.checked(made, report=is_source), signal)
+            # A function works on whole arrays, so what it leaves under the mask means nothing.
+            unreported = UNDER_MASK if is_source else None
+            made = _keep_missing(run, run.checked(made, unreported=unreported), signal)
         except (TypeError, ValueError) as fault:
             raise type(fault)(f"the result of {self}: {fault}") from None
         if signal is not None and not offered.keys() & self._own_columns():
@@ -99,6 +101,7 @@ class FunctionStage(Stage):
         if name not in run.given:
             raise TypeError(f"{self} needs the column {name}")
         given = run.given[name]
+        run.unread.discard(name)
         if name == "groups" and "group_size" in run.settings and self._role == "function":
             return run.convert(name, np.arange(run.shape("rollouts", {})[0]) // given)
         if name in run.columns and name not in ("groups", "episodes"):
@@ -114,7 +117,7 @@ class FunctionStage(Stage):
             raise TypeError("is None; expected an array, a pair of bounds, or a Result")
         if not isinstance(returned, Result):
             return self._signal_from(run, returned, given)
-        run.report(returned, ("missing_rewards", "missing_token_rewards") if given else ())
+        run.report(returned, OF_A_SOURCE if given else ())
         for name in ("returns", "confidence"):
             if getattr(returned, name) is not None:
                 setattr(run.result, name, getattr(returned, name))

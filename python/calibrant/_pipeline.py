@@ -3,9 +3,10 @@
 import difflib
 from typing import Any, Literal
 
-from ._arrays import Array
-from ._call import Result
+from ._arrays import Array, as_result
+from ._call import UNDER_MASK, Result, note_unused
 from ._function_stage import FunctionStage
+from ._ranks import jointly
 from ._registry import COLUMNS, SIGNAL_COLUMNS, Kind
 from ._run import Run, Signal
 from ._stages import Stage, library_stage
@@ -33,6 +34,7 @@ class Pipeline:
     def __repr__(self) -> str:
         return f"pipeline({', '.join(map(repr, self._stages))})"
 
+    @jointly
     def __call__(self, **columns: Array) -> Result:
         """The Result has every stage's diagnostics and outputs, and the last reward."""
         known = COLUMNS | self._own_columns()
@@ -51,8 +53,13 @@ class Pipeline:
             result.reward = signal.midpoints if signal.kind == "intervals" else result.reward
         for name in ("advantages", "reward", "turn_rewards", "lower", "upper", "confidence"):
             if getattr(result, name) is not None:
-                setattr(result, name, run.place.convert(name, getattr(result, name), run.real))
+                setattr(result, name, as_result(run.place, name, getattr(result, name), run.real))
         result.kept = None if run.kept is None else run.kept == 1
+        if run.unread:
+            names = "".join(f" `{name}`" for name in sorted(run.unread))
+            rewards = run.unread & {"reward", "token_rewards", "turn_rewards"}
+            remedy = "; reward.Sum adds rewards of several kinds" * bool(rewards)
+            note_unused(result, "unused_columns", f"no stage reads{names}{remedy}")
         return result
 
     def _own_columns(self) -> set[str]:
@@ -75,7 +82,7 @@ class Pipeline:
         for stage in self._stages:
             if signal is None and stage._takes:
                 kind = self._first if stage is self._stages[0] else stage._takes
-                signal = run.weigh(_given(run, kind or stage._takes), run.kept)
+                signal = run.weigh(_given(run, kind or stage._takes, stage._role), run.kept)
             if signal is not None:
                 _check_order(stage, signal, may_start=may_start)
                 signal = signal if stage._widens else _labelled(run, signal, nesting)
@@ -137,20 +144,20 @@ def _step(run: Run, stage: Stage, signal: Signal | None) -> Signal | None:
     return run.weigh(made, run.kept) if taken is None or own_code or run.kept is not kept else made
 
 
-def _given(run: Run, kind: Kind) -> Signal:
+def _given(run: Run, kind: Kind, role: str = "") -> Signal:
     """The batch's own rewards, for a pipeline that names no source."""
     names = SIGNAL_COLUMNS[kind]
     if not all(name in run.columns for name in names):
         raise TypeError(f"this pipeline names no source, so it needs {' and '.join(names)}")
-    return run.checked(
-        Signal(kind, *(run.columns[name] for name in names)), report=kind != "intervals"
-    )
+    # A finisher's are advantages, and nothing is lost where those are masked.
+    unreported = None if kind == "intervals" else UNDER_MASK * (role == "finisher")
+    return run.checked(Signal(kind, *(run.columns[name] for name in names)), unreported=unreported)
 
 
 def _labelled(run: Run, signal: Signal, nesting: Nesting) -> Signal:
     if signal.kind != "intervals" or signal.labelled or nesting == "term":
         return signal
-    return run.weigh(run.checked(signal, label=True, report=True), run.kept)
+    return run.weigh(run.checked(signal, label=True, unreported=()), run.kept)
 
 
 def _check_order(stage: Stage, signal: Signal, *, may_start: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ._call import Result
 from ._pipeline import Pipeline
+from ._ranks import jointly
 from ._registry import LAYOUTS, METHODS, SIGNAL_COLUMNS, Method
 from ._stages import CLASS_OF, NativeStage
 
@@ -84,4 +85,4 @@ def _function_for(stage: type[NativeStage]) -> Callable[..., Result]:
     function.__name__ = function.__qualname__ = method.name
     function.__module__, function.__doc__ = stage.__module__, method.summary
     vars(function)["__signature__"] = signature
-    return function
+    return jointly(function)

@@ -1,11 +1,15 @@
 """Joins the calls of several processes, on torch.distributed."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from . import _native
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 
 joined_ranks: ContextVar[Any] = ContextVar("joined_ranks", default=None)
 
@@ -16,7 +20,7 @@ def across(group: Any = None) -> Iterator[None]:
 
     Within the block every rank must make the same calls. Groups, batch statistics, running state
     and diagnostics then cover all ranks, and `token_stats` with a `vocabulary` merges their shards.
-    If anything raises on one rank, all of them raise.
+    A call that raises on one rank raises on all, and so does the block. So do calls that differ.
     """
     import torch.distributed as distributed
 
@@ -27,14 +31,62 @@ def across(group: Any = None) -> Iterator[None]:
 
     if joined_ranks.get() is not None:
         raise ValueError("across cannot be nested")
+    if distributed.get_rank(group) < 0:
+        raise ValueError("this process is not in the group that was given to across")
     ranks = _native.Ranks(distributed.get_rank(group), all_gather)
     outside = joined_ranks.set(ranks)
     try:
         yield
     except Exception as failure:
-        ranks.announce_failure(str(failure).encode(errors="replace").decode())
+        ranks.end_block(_cause(failure))
         raise
     else:
-        ranks.finish()
+        ranks.end_block(None)
     finally:
         joined_ranks.reset(outside)
+
+
+def jointly(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Makes one call of all that a function does, so that no rank can fail in it alone."""
+
+    @functools.wraps(function)
+    def joint(*given: Arguments.args, **named: Arguments.kwargs) -> Returned:
+        ranks = joined_ranks.get()
+        if ranks is None:
+            return function(*given, **named)
+        ranks.begin_call()
+        try:
+            returned = function(*given, **named)
+            ranks.agree_on(f"the end of {function.__qualname__}", "")
+            ranks.meet()
+        except Exception as failure:
+            ranks.end_call(_cause(failure))
+            raise
+        ranks.end_call(None)
+        return returned
+
+    return joint
+
+
+def locally(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """For a function that exchanges nothing. Its failure may make a rank skip a joint call."""
+
+    @functools.wraps(function)
+    def local(*given: Arguments.args, **named: Arguments.kwargs) -> Returned:
+        try:
+            return function(*given, **named)
+        except Exception as failure:
+            _native.count_error(_cause(failure))
+            raise
+
+    return local
+
+
+def agree_on(name: str, value: float) -> None:
+    """For a setting that the extension never sees."""
+    if (ranks := joined_ranks.get()) is not None:
+        ranks.agree_on(name, repr(float(value)))
+
+
+def _cause(failure: Exception) -> str:
+    return (str(failure) or repr(failure)).encode(errors="replace").decode().replace("\0", "?")

@@ -5,9 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from ._arrays import Array, is_tensor, place_of, precision_of
+from ._arrays import Array, place_of, precision_of, where
 from ._call import Result, prepare_groups, run, token_shape
 from ._episodes import zeros_like
 from ._registry import AXES, COLUMNS, LAYOUTS, METHODS, SIGNAL_COLUMNS, WIDE, Kind, dtype_of
@@ -59,13 +57,6 @@ def misfit(stage: object, given: Kind, taken: Kind) -> TypeError:
     return TypeError(f"{stage} needs {_UNIT[taken]}, but gets {_UNIT[given]}; {remedy}")
 
 
-def where(condition: Array, if_true: Array, if_false: Array) -> Array:
-    """`if_true` is an array."""
-    if is_tensor(condition):
-        return if_true.where(condition, if_false)
-    return np.where(condition, if_true, if_false)
-
-
 def is_missing(values: Array) -> Array:
     return values != values
 
@@ -84,6 +75,7 @@ class Run:
         )
         self.columns = {name: self.convert(name, value) for name, value in known.items()}
         self.result = Result()
+        self.unread = {name for name in self.given if dtype_of(name, "") not in ("bool", "int64")}
         #: By row: 1, or NaN where a filter has dropped it, or the reward to pay is missing.
         self.kept: Array = None
         self.paid: Array = None
@@ -133,6 +125,7 @@ class Run:
             inputs |= given.columns
             lowest, highest = given.range if given.kind == "intervals" else (0.0, 1.0)
             settings = {"lowest": lowest, "highest": highest} | settings
+        self.unread -= {key for key, array in inputs.items() if array is self.columns.get(key)}
         for column, _, optional in method.columns:
             if not optional and column not in inputs:
                 raise TypeError(f"{name} needs the column {column}")
@@ -157,7 +150,7 @@ class Run:
         if "kept" in further:
             outputs["kept"] = self.place.empty(self.shape("rollouts", {}), "float64")
         outputs[""] = self.place.empty(shape, real)
-        stats = Result(*run(self.place, name, inputs, outputs, settings, fitted))
+        stats = run(self.place, name, inputs, outputs, settings, fitted, unreported)
         if unreported is not None:
             self.report(stats, unreported)
         for key in method.outputs:
@@ -247,7 +240,9 @@ class Run:
         self.paid = self.marks(~is_missing(signal.values), self.paid)
         return self.native("pay", signal, "tokens", unreported=None)
 
-    def checked(self, signal: Signal, *, label: bool = False, report: bool = False) -> Signal:
+    def checked(
+        self, signal: Signal, *, label: bool = False, unreported: Collection[str] | None = None
+    ) -> Signal:
         """The signal through the checks of a source, with 0 at what is masked."""
         name = {
             "rollouts": "outcome",
@@ -261,7 +256,7 @@ class Run:
             signal,
             signal.kind,
             columns=columns | signal.columns,
-            unreported=() if report else None,
+            unreported=unreported,
         )
         return replace(signal, values=same.values, upper=same.upper, labelled=label)
 

@@ -2,14 +2,16 @@
 
 import functools
 import inspect
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
-from ._arrays import choice
+from ._arrays import choice, where
+from ._call import UNDER_MASK
 from ._registry import Kind, Method
-from ._run import Run, Signal, is_missing, misfit, where
+from ._run import Run, Signal, is_missing, misfit
 from ._state import Stateful, native_of
 from .fit import CalibrationSet, LinearModel, MonotoneCurve
 
@@ -19,7 +21,7 @@ _FITTED: dict[str, type[Stateful]] = {
     "curve": MonotoneCurve,
 }
 #: What the source in front of a lone stage reports. A pipeline reports these where they belong.
-_OF_A_SOURCE = ("missing_rewards", "missing_token_rewards")
+OF_A_SOURCE = ("missing_rewards", "missing_token_rewards", *UNDER_MASK)
 _OF_INTERVALS = ("missing_intervals", "labelled_rollouts", "interval_width", "coverage")
 
 
@@ -76,7 +78,7 @@ class NativeStage(Stage):
             elif name == "weights":
                 arguments["fitted"] = list(map(float, value))
             else:
-                arguments[name] = value
+                arguments[name] = math.nan if value is parameter.default is None else value
         return arguments
 
     def _apply(self, run: Run, signal: Signal | None) -> Signal:
@@ -88,7 +90,7 @@ class NativeStage(Stage):
         given = None if signal is None else self._joined(run, signal)
         gives = method.gives or "rollouts"
         on_intervals = gives == "intervals" or (given is not None and given.kind == "intervals")
-        unreported = _OF_A_SOURCE * (given is not None) + _OF_INTERVALS * on_intervals
+        unreported = OF_A_SOURCE * (given is not None) + _OF_INTERVALS * on_intervals
         made = run.native(method.name, given, gives, unreported=unreported, **arguments)
 
         if "calibration" in self._given:
@@ -121,7 +123,7 @@ class NativeStage(Stage):
             self._method.name,
             judged,
             "tokens" if turns else judged.kind,
-            unreported=_OF_A_SOURCE,
+            unreported=OF_A_SOURCE,
             layout="turn" if turns else "token",
             **self._arguments(),
         )

@@ -1,10 +1,12 @@
 """The sampled token's log-prob and the entropy, from logits."""
 
+import sys
 from typing import NamedTuple
 
 import numpy as np
 
-from ._arrays import NUMPY, Array
+from ._arrays import NUMPY, Array, is_tensor
+from ._ranks import jointly, locally
 from ._softmax import forward
 
 
@@ -30,6 +32,15 @@ def token_stats(
     bfloat16, with any strides. Within `across`, it may be this rank's shard of a `vocabulary`, from
     `first_token` on; every rank then passes the same tokens, and gets the whole result.
     """
+    # torch.compile cannot trace the guards. The operator's own still keep the ranks in step.
+    compiling = is_tensor(logits) and sys.modules["torch"].compiler.is_compiling()
+    compute = _token_stats if compiling else _of_shards if vocabulary else _of_whole_rows
+    return compute(logits, tokens, temperature, mask, vocabulary, first_token)
+
+
+def _token_stats(
+    logits: Array, tokens: Array, temperature: float, mask: Array, vocabulary: int, first_token: int
+) -> TokenStats:
     if hasattr(logits, "grad_fn"):
         from ._torch_ops import differentiable
 
@@ -46,3 +57,6 @@ def token_stats(
     return TokenStats(
         *forward(NUMPY, logits, tokens, mask, temperature, vocabulary, first_token)[:2]
     )
+
+
+_of_shards, _of_whole_rows = jointly(_token_stats), locally(_token_stats)

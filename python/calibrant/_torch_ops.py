@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from . import _native
 from ._arrays import Array, TorchPlace
@@ -57,6 +58,34 @@ def _forward_shapes(logits: Tensor, tokens: Tensor, *_: object) -> tuple[Tensor,
     return logprobs, torch.empty_like(logprobs), states
 
 
+class _NoTangent(torch.autograd.Function):
+    """The identity. An operator would drop a tangent without a word, and so give 0."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(values: Tensor) -> Tensor:
+        return values.view_as(values)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor) -> Tensor:
+        raise NotImplementedError(
+            "calibrant has no forward-mode derivative, as in jvp or jacfwd; use reverse mode"
+        )
+
+
+def refusing_tangents(values: Tensor) -> Tensor:
+    return _NoTangent.apply(values) if forward_ad._current_level >= 0 else values
+
+
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.mark_non_differentiable(output[2])
     ctx.save_for_backward(*inputs[:2], output[2])
@@ -64,7 +93,8 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> 
 
 
 def _differentiate(ctx: Any, of_logprobs: Tensor, of_entropy: Tensor, _: Tensor) -> tuple[Any, ...]:
-    return _backward(*ctx.saved_tensors, of_logprobs, of_entropy, *ctx.settings), *[None] * 5
+    upstream = refusing_tangents(of_logprobs), refusing_tangents(of_entropy)
+    return _backward(*ctx.saved_tensors, *upstream, *ctx.settings), *[None] * 5
 
 
 _forward.register_fake(_forward_shapes)
@@ -81,8 +111,10 @@ def differentiable(
     first_token: int,
 ) -> tuple[Tensor, Tensor]:
     tokens = torch.as_tensor(tokens, device=logits.device)
+    if not (mask is None or isinstance(mask, Tensor) or torch.compiler.is_compiling()):
+        mask = TorchPlace(logits).convert("mask", mask, "bool")
     mask = None if mask is None else torch.as_tensor(mask, device=logits.device)
     logprobs, entropy, _ = _forward(
-        logits, tokens, mask, float(temperature), vocabulary, first_token
+        refusing_tangents(logits), tokens, mask, float(temperature), vocabulary, first_token
     )
     return logprobs, entropy

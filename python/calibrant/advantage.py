@@ -3,18 +3,22 @@
 Where a function takes `episodes`, rows of a group with the same episode id count once.
 """
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 from ._arrays import Array, Groups
 from ._call import Result, call, token_shape
 from ._combinators import Reshaped as Reshaped
 from ._episodes import ends_of, rewards_of
 from ._publish import publish
+from ._ranks import jointly
 
 _OUT = ("advantages",)
 _WITH_BOUNDS = ("advantages", "lower", "upper")
 
 
+@jointly
 def grpo(
     reward: Array,
     groups: Groups,
@@ -28,16 +32,19 @@ def grpo(
     return call("grpo", _OUT, columns, epsilon=epsilon, keep_lone_reward=keep_lone_reward)
 
 
+@jointly
 def dr_grpo(reward: Array, groups: Groups, *, episodes: Array = None) -> Result:
     """r - the group's mean."""
     return call("dr_grpo", _OUT, {"reward": reward, "groups": groups, "episodes": episodes})
 
 
+@jointly
 def rloo(reward: Array, groups: Groups, *, episodes: Array = None) -> Result:
     """r - the mean of the others in the group."""
     return call("rloo", _OUT, {"reward": reward, "groups": groups, "episodes": episodes})
 
 
+@jointly
 def batch_scaled(
     reward: Array, groups: Groups, *, episodes: Array = None, epsilon: float = 1e-4
 ) -> Result:
@@ -46,6 +53,7 @@ def batch_scaled(
     return call("batch_scaled", _OUT, columns, epsilon=epsilon)
 
 
+@jointly
 def opo(reward: Array, groups: Groups, *, length: Array, episodes: Array = None) -> Result:
     """r - the group's mean, weighted by length."""
     return call(
@@ -53,6 +61,7 @@ def opo(reward: Array, groups: Groups, *, length: Array, episodes: Array = None)
     )
 
 
+@jointly
 def pass_at_k(
     reward: Array,
     groups: Groups,
@@ -66,6 +75,7 @@ def pass_at_k(
     return call("pass_at_k", _OUT, columns, epsilon=epsilon, divide_by_std=divide_by_std)
 
 
+@jointly
 def decoupled(
     reward_parts: Array,
     groups: Groups,
@@ -79,6 +89,7 @@ def decoupled(
     return call("decoupled", _OUT, columns, fitted=list(map(float, weights)), epsilon=epsilon)
 
 
+@jointly
 def label_budget(judge: Array, groups: Groups, *, label: Array, episodes: Array = None) -> Result:
     """A judge's advantages, with its bias cancelled by two or more random labels a group. Ours."""
     return call(
@@ -88,6 +99,7 @@ def label_budget(judge: Array, groups: Groups, *, label: Array, episodes: Array 
     )
 
 
+@jointly
 def pairwise(
     lower: Array,
     upper: Array,
@@ -119,6 +131,7 @@ def pairwise(
     )
 
 
+@jointly
 def uarm(
     lower: Array,
     upper: Array,
@@ -144,6 +157,7 @@ def uarm(
     )
 
 
+@jointly
 def turns(
     reward: Array,
     groups: Groups,
@@ -167,6 +181,7 @@ def turns(
     return call("turns", _OUT, columns | layout, shaped="progress", gate_losses=gate_losses)
 
 
+@jointly
 def siblings(
     reward: Array,
     groups: Groups,
@@ -195,6 +210,7 @@ def siblings(
     )
 
 
+@jointly
 def gae(
     token_rewards: Array = None,
     values: Array = None,
@@ -203,13 +219,17 @@ def gae(
     mask: Array = None,
     offsets: Array = None,
     gamma: float = 1.0,
-    lam: float = 1.0,
+    lam: float | Array = 1.0,
+    returns_lam: float | None = None,
     bootstrap_value: Array = None,
     terminated: Array = None,
     truncated: Array = None,
     next_values: Array = None,
 ) -> Result:
-    """Also gives `returns`. In place of token rewards, `reward` is paid at a row's last token."""
+    """Also gives `returns`. In place of token rewards, `reward` is paid at a row's last token.
+
+    `lam` is one number, or one for each row. `returns_lam` replaces it for the returns alone.
+    """
     if truncated is not None and next_values is None:
         raise TypeError("GAE needs next_values beside truncated")
     columns = {
@@ -222,9 +242,15 @@ def gae(
     columns |= ends_of(
         token_rewards, terminated=terminated, truncated=truncated, next_values=next_values
     )
-    return call("gae", ("advantages", "returns"), columns, shaped="values", gamma=gamma, lam=lam)
+    settings: dict[str, Any] = {"gamma": gamma}
+    settings["returns_lam"] = math.nan if returns_lam is None else returns_lam
+    by_row = isinstance(lam, Sequence) or getattr(lam, "ndim", 0) > 0
+    (columns if by_row else settings)["row_lambda" if by_row else "lam"] = lam
+    method = "gae_by_row" if by_row else "gae"
+    return call(method, ("advantages", "returns"), columns, shaped="values", **settings)
 
 
+@jointly
 def discounted_return(
     token_rewards: Array = None,
     *,
@@ -247,6 +273,7 @@ def discounted_return(
     return call("discounted_return", _OUT, columns, shaped=shaped, gamma=gamma)
 
 
+@jointly
 def remax(
     token_rewards: Array = None,
     *,
@@ -262,6 +289,7 @@ def remax(
     return call("remax", _OUT, columns, shaped=shaped)
 
 
+@jointly
 def reshaped(
     advantages: Array,
     token_rewards: Array,
@@ -280,6 +308,7 @@ def reshaped(
     return call("reshaped", _OUT, columns, shaped="token_rewards", beta=beta)
 
 
+@jointly
 def broadcast(advantages: Array, mask: Array = None, *, offsets: Array = None) -> Result:
     """Gives each unmasked token its rollout's advantage."""
     columns = {"reward": advantages, "mask": mask, "offsets": offsets}
@@ -288,6 +317,7 @@ def broadcast(advantages: Array, mask: Array = None, *, offsets: Array = None) -
     )
 
 
+@jointly
 def onto_tokens(
     advantages: Array,
     mask: Array = None,
@@ -309,6 +339,7 @@ def onto_tokens(
     return call("onto_tokens", _OUT, columns | layout, shaped=token_shape(mask, offsets))
 
 
+@jointly
 def whiten(
     advantages: Array, mask: Array = None, *, offsets: Array = None, epsilon: float = 1e-8
 ) -> Result:

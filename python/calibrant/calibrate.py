@@ -4,16 +4,18 @@ import math
 
 from . import _native
 from ._arrays import Array, Groups
-from ._call import Result, call, chained
+from ._call import Result, call, chained, note_unused
 from ._combinators import ReliabilityProduct as ReliabilityProduct
 from ._episodes import zeros_like
 from ._publish import publish
+from ._ranks import jointly
 from ._state import Stateful, native_of
 from .fit import CalibrationSet, MonotoneCurve
 
 _TOKENS = ("token_rewards",)
 
 
+@jointly
 def reliability_product(
     token_rewards: Array,
     *,
@@ -51,9 +53,12 @@ def reliability_product(
             )
     if not result.diagnostics:
         raise TypeError("give the columns of at least one factor")
+    if vocabulary and teacher_entropy is None:
+        note_unused(result, "unused_settings", "`vocabulary` needs `teacher_entropy`")
     return result
 
 
+@jointly
 def conformal(
     prediction: Array,
     calibration: CalibrationSet,
@@ -79,6 +84,7 @@ def conformal(
     )
 
 
+@jointly
 def length_term(
     reward: Array, length: Array, *, free_length: float, halving_length: float
 ) -> Result:
@@ -92,6 +98,7 @@ def length_term(
     )
 
 
+@jointly
 def log_odds_line(judge: Array, slope: float, intercept: float, margin: float = 1e-4) -> Result:
     """A line on the log-odds of a probability. `fit.OnlineRecalibration` fits one."""
     return call(
@@ -104,6 +111,7 @@ def log_odds_line(judge: Array, slope: float, intercept: float, margin: float = 
     )
 
 
+@jointly
 def monotone(reward: Array, curve: MonotoneCurve) -> Result:
     """The curve of `fit.isotonic`, computed on the rewards' device."""
     return call(
@@ -111,6 +119,7 @@ def monotone(reward: Array, curve: MonotoneCurve) -> Result:
     )
 
 
+@jointly
 def potential_shaping(
     token_rewards: Array,
     *,
@@ -142,6 +151,7 @@ class ReturnScale(Stateful):
         self._settings = {"gamma": gamma, "clip": clip, "epsilon": epsilon}
         self._native = self._kind()
 
+    @jointly
     def __call__(
         self,
         token_rewards: Array,

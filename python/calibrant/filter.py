@@ -4,16 +4,19 @@ from . import _native
 from ._arrays import Array, Groups
 from ._call import Result, call
 from ._publish import publish
+from ._ranks import jointly
 from ._state import Stateful
 
 _OUT = ("reward", "kept")
 
 
+@jointly
 def rewards_differ(reward: Array, groups: Groups, *, episodes: Array = None) -> Result:
     """Keeps a group if two of its rewards differ, as DAPO does."""
     return call("rewards_differ", _OUT, {"reward": reward, "groups": groups, "episodes": episodes})
 
 
+@jointly
 def spread(reward: Array, groups: Groups, *, threshold: float, episodes: Array = None) -> Result:
     """Keeps a group if the std of its rewards reaches the threshold."""
     return call(

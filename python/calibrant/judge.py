@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from . import _native
 from ._arrays import Array, Groups, choice, in_numpy
 from ._call import prepare, run
+from ._ranks import jointly
 
 
 class Windows(NamedTuple):
@@ -16,6 +17,7 @@ class Windows(NamedTuple):
     turn_end: Array
 
 
+@jointly
 def pick_labels(groups: Groups, *, seed: int, per_group: int = 2, episodes: Array = None) -> Array:
     """A mask of `per_group` rollouts of each group, drawn uniformly. Change the seed at each step.
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ._arrays import Array, Groups
 from ._call import prepare, run
+from ._ranks import jointly
 
 
 class Calibration(NamedTuple):
@@ -28,18 +29,20 @@ def _measure(method: str, **columns: Array) -> dict[str, float]:
             raise TypeError(f"{name} is needed, but is None")
     settings: dict[str, Any] = {}
     place, _, inputs = prepare(columns, settings)
-    return run(place, method, inputs, {}, settings)[0]
+    return run(place, method, inputs, {}, settings).diagnostics
 
 
+@jointly
 def calibration(prediction: Array, label: Array, *, bins: int = 10) -> Calibration:
     """The Brier score, and the expected calibration error over equal bins weighted by count."""
     place, _, inputs = prepare({"prediction": prediction}, {})
     inputs["label"] = place.convert("label", label, "float64")
     table = place.empty((min(max(operator.index(bins), 0), 1001), 3), "float64")
-    stats, _ = run(place, "calibration", inputs, {"": table}, {"bins": bins})
+    stats = run(place, "calibration", inputs, {"": table}, {"bins": bins}).diagnostics
     return Calibration(stats["brier"], stats["ece"], table)
 
 
+@jointly
 def auroc(prediction: Array, label: Array, groups: Groups = None) -> float:
     """With ties as a half. With groups, the plain mean over those that have both labels."""
     if groups is None:
@@ -47,12 +50,14 @@ def auroc(prediction: Array, label: Array, groups: Groups = None) -> float:
     return _measure("group_auroc", prediction=prediction, label=label, groups=groups)["group_auroc"]
 
 
+@jointly
 def coverage(lower: Array, upper: Array, label: Array) -> Coverage:
     """Both bounds count as inside."""
     stats = _measure("coverage", lower=lower, upper=upper, label=label)
     return Coverage(stats["coverage"], stats["interval_width"])
 
 
+@jointly
 def effective_sample_size(weight: Array) -> float:
     """The square of the weights' sum, over the sum of their squares."""
     return _measure("effective_sample_size", weight=weight)["effective_sample_size"]

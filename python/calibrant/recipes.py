@@ -6,6 +6,7 @@ from . import advantage
 from . import reward as sources
 from ._arrays import Array, Groups
 from ._call import Result, call, chained
+from ._ranks import jointly
 from ._state import native_of
 from .advantage import label_budget
 from .fit import CalibrationSet
@@ -23,6 +24,7 @@ __all__ = [
 ]
 
 
+@jointly
 def trac(
     reward: Array,
     groups: Groups,
@@ -67,6 +69,7 @@ def trac(
     )
 
 
+@jointly
 def rlpr(
     reference_logprobs: Array,
     baseline_logprobs: Array,
@@ -107,6 +110,7 @@ def rlpr(
     )
 
 
+@jointly
 def range_grpo(
     prediction: Array,
     groups: Groups,
@@ -143,6 +147,7 @@ def range_grpo(
     )
 
 
+@jointly
 def additive_judge(
     reward: Array,
     groups: Groups,
@@ -153,14 +158,17 @@ def additive_judge(
 ) -> Result:
     """`reward.additive`, and then `advantage.batch_scaled`."""
     joined = sources.additive(reward, judge, judge_weight=judge_weight)
-    return advantage.batch_scaled(joined.reward, groups, episodes=episodes)
+    return chained(joined, advantage.batch_scaled(joined.reward, groups, episodes=episodes))
 
 
+@jointly
 def gated_judge(reward: Array, groups: Groups, *, genuine: Array, episodes: Array = None) -> Result:
     """`reward.gated`, and then `advantage.batch_scaled`."""
-    return advantage.batch_scaled(sources.gated(reward, genuine).reward, groups, episodes=episodes)
+    gated = sources.gated(reward, genuine)
+    return chained(gated, advantage.batch_scaled(gated.reward, groups, episodes=episodes))
 
 
+@jointly
 def reinforce_plus_plus(
     token_rewards: Array, *, mask: Array = None, offsets: Array = None, gamma: float = 1.0
 ) -> Result:
@@ -171,6 +179,7 @@ def reinforce_plus_plus(
     return result
 
 
+@jointly
 def reinforce_plus_plus_baseline(
     reward: Array,
     groups: Groups,
@@ -183,6 +192,7 @@ def reinforce_plus_plus_baseline(
     return _whitened(advantage.dr_grpo(reward, groups, episodes=episodes), mask, offsets)
 
 
+@jointly
 def gdpo(
     reward_parts: Array,
     groups: Groups,

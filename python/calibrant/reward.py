@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from ._arrays import Array, choice
-from ._call import Result, call, token_shape
+from ._call import Result, call, note_unused, token_shape
 from ._combinators import Sum as Sum
 from ._combinators import Weighted as Weighted
 from ._publish import publish
+from ._ranks import jointly
 from ._state import native_of
 from .fit import LinearModel
 
@@ -15,6 +16,7 @@ Pooling: TypeAlias = Literal["mean", "geometric_mean", "product"]
 _BOUNDS = ("reward", "lower", "upper")
 
 
+@jointly
 def teacher_logprob(
     logprobs: Array,
     teacher_logprobs: Array,
@@ -45,6 +47,7 @@ def teacher_logprob(
     )
 
 
+@jointly
 def reference_probability(
     reference_logprobs: Array,
     baseline_logprobs: Array,
@@ -78,6 +81,7 @@ def _pooling(name: str) -> int:
     return choice("pooling", name, ("mean", "geometric_mean", "product"))
 
 
+@jointly
 def judge_interval(
     lower: Array, upper: Array, *, label: Array = None, lowest: float = 0.0, highest: float = 1.0
 ) -> Result:
@@ -91,6 +95,7 @@ def judge_interval(
     )
 
 
+@jointly
 def judge_reply(
     question: Literal["yes_no", "score", "choice"],
     *,
@@ -107,7 +112,7 @@ def judge_reply(
     columns: dict[str, Any] = {"option_logits": option_logits}
     if option_logits is None:
         columns = {"option_probabilities": option_probabilities}
-    return call(
+    result = call(
         "judge_reply",
         ("reward", "confidence"),
         columns,
@@ -116,8 +121,12 @@ def judge_reply(
         lowest=lowest,
         highest=highest,
     )
+    if question != "score" and (lowest, highest) != (0, 1):
+        note_unused(result, "unused_settings", "`lowest` and `highest` spread only a score")
+    return result
 
 
+@jointly
 def partial_score(
     option_probabilities: Array, *, lowest: float = 0.0, highest: float = 1.0
 ) -> Result:
@@ -131,6 +140,7 @@ def partial_score(
     )
 
 
+@jointly
 def additive(reward: Array, judge: Array, *, judge_weight: float = 0.2) -> Result:
     """The verifier's reward, plus judge_weight times the judge's probability."""
     return call(
@@ -138,11 +148,13 @@ def additive(reward: Array, judge: Array, *, judge_weight: float = 0.2) -> Resul
     )
 
 
+@jointly
 def gated(reward: Array, genuine: Array) -> Result:
     """The verifier's reward, times the probability that it was earned honestly."""
     return call("gated", ("reward",), {"reward": reward, "genuine": genuine})
 
 
+@jointly
 def rubric(
     reward: Array,
     scores: Array,
@@ -176,6 +188,7 @@ def rubric(
     )
 
 
+@jointly
 def scorer(state: Array, model: LinearModel) -> Result:
     """A fitted model's value of each row of `state`, computed on its device."""
     return call(
@@ -183,6 +196,7 @@ def scorer(state: Array, model: LinearModel) -> Result:
     )
 
 
+@jointly
 def window_progress(
     progress: Array,
     healthy: Array,

@@ -21,11 +21,32 @@ struct workspace {
   explicit workspace(const Setting& setting, const More&... more) : on(setting, more...) {}
 };
 
-template <class Key, class... Settings>
-workspace& kept_for(const Key& key, const Settings&... settings) {
-  thread_local std::map<Key, workspace> kept;
-  return kept.try_emplace(key, settings...).first->second;
+/// By a GPU and a stream, or by a number of threads.
+using workspace_key = std::pair<int, std::uintptr_t>;
+
+std::map<workspace_key, workspace>& workspaces() {
+  thread_local std::map<workspace_key, workspace> kept;
+  return kept;
 }
+
+/// Leaves the workspace outside `across` and, after a huge call, small.
+class lease {
+ public:
+  lease(workspace& kept, detail::communicator* joined) : kept_(kept) {
+    detail::access::runtime(kept.on).joined = joined;
+  }
+  ~lease() {
+    constexpr std::size_t most_kept = std::size_t{256} << 20U;
+    detail::access::runtime(kept_.on).joined = nullptr;
+    if (kept_.on.scratch_bytes() <= most_kept) return;
+    std::erase_if(workspaces(), [this](const auto& each) { return &each.second == &kept_; });
+  }
+  lease(const lease&) = delete;
+  lease& operator=(const lease&) = delete;
+
+ private:
+  workspace& kept_;
+};
 
 #ifdef __CUDACC__
 /// Makes a GPU current, and gives the caller its own back.
@@ -47,13 +68,16 @@ class device_scope {
 };
 
 workspace& workspace_for(const request& asked) {
-  return kept_for(std::pair(asked.device, asked.stream),
-                  reinterpret_cast<cudaStream_t>(asked.stream),
-                  torch_memory{asked.device, asked.stream});
+  return workspaces()
+      .try_emplace({asked.device, asked.stream}, reinterpret_cast<cudaStream_t>(asked.stream),
+                   torch_memory{asked.device, asked.stream})
+      .first->second;
 }
 #else
 workspace& workspace_for(const request& asked) {
-  return kept_for(asked.threads, backend::cpu_settings{.threads = asked.threads});
+  return workspaces()
+      .try_emplace({asked.threads, 0}, backend::cpu_settings{.threads = asked.threads})
+      .first->second;
 }
 #endif
 
@@ -82,8 +106,12 @@ diagnostics run(const std::string& name, const request& asked) {
   const device_scope selected(asked.device);
 #endif
   workspace& kept = workspace_for(asked);
-  detail::access::runtime(kept.on).joined = asked.joined;
+  const lease held(kept, asked.joined);
   return registry().at(name)(job(kept.on, kept.groups, asked));
+}
+
+void release_scratch() {
+  workspaces().clear();
 }
 
 }  // namespace NATIVE_PLACE

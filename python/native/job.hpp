@@ -35,11 +35,12 @@ using element_for = std::conditional_t<
 
 /// An absent token column changes the code, so Python gives all of the optional ones, or none.
 template <bool WithOptionalTokens, class... Names>
-detail::distinct<detail::join<
-    detail::list_if<WithOptionalTokens || !Names::optional || !detail::is_on_tokens<Names>,
-                    typename Names::stored>...,
-    columns<column::offsets, column::mask, column::reference_offsets, column::reference_mask,
-            column::turn_offsets, column::turn_mask>>>
+detail::distinct<
+    detail::join<detail::list_if<WithOptionalTokens || !Names::optional ||
+                                     !detail::is_on_tokens<typename Names::stored>,
+                                 typename Names::stored>...,
+                 columns<column::offsets, column::mask, column::reference_offsets,
+                         column::reference_mask, column::turn_offsets, column::turn_mask>>>
     columns_for(detail::list<Names...>);
 
 class job {

@@ -1,9 +1,9 @@
 // The extension module, and its one entry for all that runs on a back end.
 #include <calibrant/detail/logits/softmax_state.hpp>
+#include <calibrant/detail/ranks/exchanges.hpp>
 #include <calibrant/fit/calibration_set.hpp>
 #include <calibrant/fit/isotonic.hpp>
 #include <calibrant/fit/linear_model.hpp>
-#include <calibrant/ranks/collective.hpp>
 
 #include "python.hpp"
 
@@ -20,7 +20,7 @@ constexpr bool has_cuda = false;
 class python_ranks {
  public:
   python_ranks(int rank, nb::callable all_gather)
-      : rank_(rank), all_gather_(std::move(all_gather)), others(*this) {}
+      : rank_(rank), all_gather_(std::move(all_gather)), others(this) {}
 
   [[nodiscard]] int rank() const { return rank_; }
 
@@ -94,7 +94,7 @@ nb::tuple run(const std::string& method, const nb::dict& inputs, const nb::dict&
     values[name] = entry.count > 0 ? entry.value : math::missing();
     counts[name] = entry.count;
   }
-  return nb::make_tuple(values, counts);
+  return nb::make_tuple(values, counts, stats.warnings());
 }
 
 }  // namespace
@@ -114,10 +114,28 @@ NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
   module.attr("state_words") = sizeof(softmax_state) / sizeof(index_t);
   nb::class_<python_ranks>(module, "Ranks")
       .def(nb::init<int, nb::callable>())
-      .def("finish", [](python_ranks& ranks) { ranks.others.finish(); })
-      .def("announce_failure", [](python_ranks& ranks, const std::string& cause) {
-        ranks.others.announce_failure(cause);
-      });
+      .def("begin_call", [](python_ranks& ranks) { ranks.others.begin_call(); })
+      .def("agree_on", [](python_ranks& ranks, const std::string& name,
+                          const std::string& value) { ranks.others.agree_on(name, value); })
+      .def("meet", [](python_ranks& ranks) { static_cast<void>(ranks.others.exchange({})); })
+      .def(
+          "end_call",
+          [](python_ranks& ranks, const std::optional<std::string>& failure) {
+            ranks.others.end_call(failure ? failure->c_str() : nullptr);
+          },
+          "failure"_a.none())
+      .def(
+          "end_block",
+          [](python_ranks& ranks, const std::optional<std::string>& failure) {
+            ranks.others.end_block(failure ? failure->c_str() : nullptr);
+          },
+          "failure"_a.none());
+  module.def("count_error",
+             [](const std::string& cause) { detail::errors_of_thread.add(cause.c_str()); });
+  module.def("release_scratch", [] {
+    on_cpu::release_scratch();
+    if constexpr (has_cuda) on_gpu::release_scratch();
+  });
   module.def("run", run, "method"_a, "inputs"_a, "outputs"_a, "settings"_a, "fitted"_a.none(),
              "threads"_a, "device"_a, "stream"_a, "ranks"_a.none());
   module.def("methods", [] {

@@ -43,7 +43,7 @@ description describe(const char* signature, const char* summary) {
                     {},
                     texts_of(typename Sequence::writes{})};
   detail::each_type(typename Sequence::own_reads{}, [&]<class Name, int>() {
-    about.columns.emplace_back(Name::text, axis_of<Name>(), Name::optional);
+    about.columns.emplace_back(Name::text, axis_of<typename Name::stored>(), Name::optional);
   });
   return about;
 }

@@ -84,9 +84,12 @@ struct description {
 namespace on_cpu {
 std::vector<description>& descriptions();
 diagnostics run(const std::string& name, const request& asked);
+/// The calling thread's.
+void release_scratch();
 }  // namespace on_cpu
 namespace on_gpu {
 diagnostics run(const std::string& name, const request& asked);
-}
+void release_scratch();
+}  // namespace on_gpu
 
 }  // namespace native

@@ -16,7 +16,8 @@ struct remax : advantage::remax {
 
 // clang-format off
 const methods scan_methods{
-    stage("advantage.gae(*, gamma=1.0, lam=1.0)", "", MADE(advantage::gae{w["gamma"], w["lam"]})),
+    stage("advantage.gae(*, gamma=1.0, lam=1.0, returns_lam=None)", "", MADE(advantage::gae{w["gamma"], w["lam"], w["returns_lam"]})),
+    stage("advantage.gae_by_row(*, gamma=1.0, returns_lam=None)", "GAE with each row's own lambda, `row_lambda`.", MADE(advantage::gae_by_row{w["gamma"], w["returns_lam"]})),
     stage("advantage.discounted_return(*, gamma=1.0)", "", MADE(advantage::discounted_return{w["gamma"]})),
     stage("advantage.remax()", "", MADE(remax{})),
     whole("return_scale", MADE(pipeline(calibrate::return_scale{{{w["count"], w["mean"], w["squares"]}}, w["gamma"], w["clip"], w["epsilon"]}))),

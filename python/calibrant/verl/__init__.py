@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from verl.trainer.ppo import core_algos
 
+from .._arrays import TorchPlace
 from .._versions import check_trainer
 from ._estimators import ESTIMATORS
 from ._fields import Batch, carried, carrying
@@ -29,7 +30,8 @@ def _adapted(estimate: Callable[..., Any]) -> Callable[..., tuple[torch.Tensor, 
     ) -> tuple[torch.Tensor, torch.Tensor]:
         fields, metrics = carried.get()
         config = config or {}
-        batch = Batch(token_level_rewards, response_mask != 0, index, config, {**fields, **given})
+        mask = TorchPlace(response_mask).convert("response_mask", response_mask, "bool")
+        batch = Batch(token_level_rewards, mask, index, config, {**fields, **given})
         result = estimate(batch, **(config.get("calibrant") or {}))
         if metrics is not None:
             metrics.update(
