@@ -24,12 +24,12 @@ answer by_rollout(const rollout_file& file, const Pipeline& stages, const Column
   return {{{"advantage", std::move(advantages)}}, stats};
 }
 
-template <class Pipeline>
-answer with_judge(const rollout_file& file, const Pipeline& stages) {
+/// The field `reward` goes into the column `rewards_as`.
+template <class Pipeline, class Column>
+answer with_judge(const rollout_file& file, const Pipeline& stages, const Column& rewards_as) {
   const std::vector<double> rewards = file.numbers_or_missing("reward");
   const std::vector<double> judged = file.numbers_unless("judge", {});
-  return by_rollout(file, stages, column::reward = rewards, column::label = rewards,
-                    column::judge = judged);
+  return by_rollout(file, stages, rewards_as = rewards, column::judge = judged);
 }
 
 answer compute_turns(const job& work) {
@@ -85,7 +85,8 @@ recipe judge_recipe() {
       "advantage",
       {{"judge_weight", reward::additive{}.judge_weight, "the weight of the judge's probability"}},
       [](const job& work) {
-        return with_judge(work.file, recipes::additive_judge({work.settings.at("judge_weight")}));
+        return with_judge(work.file, recipes::additive_judge({work.settings.at("judge_weight")}),
+                          column::reward);
       }};
 }
 
@@ -95,7 +96,9 @@ recipe label_budget_recipe() {
           "judge, a probability; reward on the labelled lines",
           "advantage",
           {},
-          [](const job& work) { return with_judge(work.file, recipes::label_budget()); }};
+          [](const job& work) {
+            return with_judge(work.file, recipes::label_budget(), column::label);
+          }};
 }
 
 recipe turns_recipe() {

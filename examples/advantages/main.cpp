@@ -54,6 +54,9 @@ void write_summary(const recipe& chosen, const answer& computed, std::size_t row
     if (entry.count > 0) std::cerr << "  " << entry.name << ' ' << entry.value << '\n';
   }
   for (const std::string& note : computed.notes) std::cerr << "  note: " << note << '\n';
+  for (const auto& warnings : {computed.stats.warnings(), computed.warnings}) {
+    for (const std::string& text : warnings) std::cerr << "  warning: " << printable(text) << '\n';
+  }
 }
 
 int run_program(int argc, char** argv) {
@@ -90,6 +93,10 @@ int run_program(int argc, char** argv) {
   const rollout_file file = rollout_file::read(path);
   job work = make_job(chosen, file, assignments);
   work.paths = paths;
+  // After the input is read, so that a run which feeds this one can finish.
+  std::optional<state_lock> lock;
+  if (paths.contains("--state") && chosen.flags.contains("--state"))
+    lock.emplace(paths.at("--state"));
   const answer computed = run(work);
 
   // A state that cannot be written stops the results, and results that cannot stop the state.

@@ -55,7 +55,14 @@ calibrated_predictions from_predictions(const job& work, fit::calibration_set se
   }
   const double cap = work.assigned.contains("cap_quantile") ? work.settings.at("cap_quantile") : 0;
   std::string state = save(set);
-  return {std::move(set), predictions, weights, cap, std::move(state), {}};
+  return {std::move(set),
+          predictions,
+          weights,
+          cap,
+          std::move(state),
+          {},
+          work.unused({"scorer", "ratio", "penalty", "seed"}, {"lower", "upper", "state"},
+                      "where predictions are calibrated")};
 }
 
 fit::range_judge fit_judge(const job& work, const rollout_file& all) {
@@ -104,8 +111,13 @@ calibrated_predictions from_states(const job& work, fit::range_judge judge) {
       weights[rows[k]] = weighed[k];
     }
   });
-  return {judge.calibration(), predictions, weights, work.settings.at("cap_quantile"),
-          save(judge),         notes};
+  return {judge.calibration(),
+          predictions,
+          weights,
+          work.settings.at("cap_quantile"),
+          save(judge),
+          notes,
+          work.unused({}, {"lower", "upper", "prediction", "weight"}, "where states are scored")};
 }
 
 bool uses_states(const rollout_file& file, const rollout_file& calibration) {

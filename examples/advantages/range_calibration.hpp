@@ -19,6 +19,7 @@ struct calibrated_predictions {
   double cap_quantile;
   std::string state;
   std::vector<std::string> notes;
+  std::vector<std::string> warnings;
 };
 
 calibrant::reward_range range_of(const job& work);

@@ -38,9 +38,13 @@ answer from_bounds(backend::cpu& on, const job& work) {
   const std::vector<double> lower = file.numbers_unless("lower", "reward");
   const std::vector<double> upper = file.numbers_unless("upper", "reward");
   const advantage::inverse_width weight{work.settings.at("reference_width")};
-  return estimate(on, file,
-                  pipeline(reward::judge_interval{range_of(work)}, advantage::pairwise{weight}),
-                  column::lower = lower, column::upper = upper);
+  answer computed = estimate(
+      on, file, pipeline(reward::judge_interval{range_of(work)}, advantage::pairwise{weight}),
+      column::lower = lower, column::upper = upper);
+  computed.warn(
+      work.unused({"alpha", "normalizer", "cap_quantile", "scorer", "ratio", "penalty", "seed"},
+                  {"prediction", "weight", "state"}, "where the bounds are given"));
+  return computed;
 }
 
 answer compute_range(const job& work) {
@@ -56,6 +60,7 @@ answer compute_range(const job& work) {
                              column::weight = fitted->weights);
   computed.state = fitted->state;
   computed.notes = fitted->notes;
+  computed.warn(fitted->warnings);
   if (computed.stats["infinite_cutoffs"] > 0) {
     computed.notes.push_back(join(
         "too little calibration data, so some intervals are the whole range: at these weights, "

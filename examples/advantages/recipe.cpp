@@ -71,6 +71,21 @@ std::int64_t job::whole_number(const std::string& name) const {
   return static_cast<std::int64_t>(value);
 }
 
+std::vector<std::string> job::unused(const std::vector<std::string>& names,
+                                     const std::vector<std::string>& fields,
+                                     std::string_view where) const {
+  std::vector<std::string> warnings;
+  for (const std::string& name : names) {
+    if (assigned.contains(name))
+      warnings.push_back(join("unused_settings: --set ", name, " has no effect ", where));
+  }
+  for (const std::string& name : fields) {
+    if (file.mentions(name))
+      warnings.push_back(join("unused_columns: the field ", name, " is not read ", where));
+  }
+  return warnings;
+}
+
 job make_job(const recipe& chosen, const rollout_file& file,
              const std::vector<std::string>& assignments) {
   std::map<std::string, double> values;
@@ -96,7 +111,10 @@ answer run(const job& work) {
   for (const auto& [flag, path] : work.paths) {
     if (!chosen.flags.contains(flag)) refuse("the recipe ", chosen.name, " does not take ", flag);
   }
-  return located(work.file, [&] { return chosen.compute(work); });
+  answer computed = located(work.file, [&] { return chosen.compute(work); });
+  if (std::string_view(chosen.name) != "turns")
+    computed.warn(work.unused({}, {"episode"}, "by this recipe, where each line is a rollout"));
+  return computed;
 }
 
 void refuse_in(const rollout_file& file, const calibrant::data_error& fault) {

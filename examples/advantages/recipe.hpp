@@ -43,6 +43,10 @@ struct job {
   }
   /// Refuses a setting that is not a whole number from 0.
   [[nodiscard]] std::int64_t whole_number(const std::string& name) const;
+  /// A warning for each of these settings that was given, and each of these fields that is there.
+  [[nodiscard]] std::vector<std::string> unused(const std::vector<std::string>& names,
+                                                const std::vector<std::string>& fields,
+                                                std::string_view where) const;
 };
 
 struct answer {
@@ -54,6 +58,12 @@ struct answer {
   /// For --state, and for the summary.
   std::string state{};
   std::vector<std::string> notes{};
+  /// Beside those of `stats`.
+  std::vector<std::string> warnings{};
+
+  void warn(const std::vector<std::string>& more) {
+    warnings.insert(warnings.end(), more.begin(), more.end());
+  }
 };
 
 struct recipe {

@@ -9,6 +9,14 @@ namespace {
 
 using namespace calibrant;
 
+std::vector<std::string> unused_in(const job& work) {
+  if (work.path("--state").empty())
+    return work.unused({"ignored_steps", "starting_steps", "decay", "factor"}, {},
+                       "without --state");
+  if (work.assigned.contains("threshold")) return work.unused({"factor"}, {}, "beside a threshold");
+  return {};
+}
+
 answer compute_rlpr(const job& work) {
   const filter::spread_schedule schedule{work.whole_number("ignored_steps"),
                                          work.whole_number("starting_steps"),
@@ -46,7 +54,8 @@ answer compute_rlpr(const job& work) {
            {"kept", std::vector<bool>(kept.begin(), kept.end())}},
           stats,
           save(state),
-          {join("step ", state.finished_steps, ", with the threshold ", spread.threshold)}};
+          {join("step ", state.finished_steps, ", with the threshold ", spread.threshold)},
+          unused_in(work)};
 }
 
 }  // namespace

@@ -94,6 +94,13 @@ bool rollout_file::has(std::string_view name) const {
   return false;
 }
 
+bool rollout_file::mentions(std::string_view name) const {
+  return std::any_of(records_.begin(), records_.end(), [&](const record& line) {
+    const auto entry = line.fields.find(name);
+    return entry != line.fields.end() && entry->second.type != kind::null;
+  });
+}
+
 std::vector<std::int64_t> rollout_file::groups() const {
   id_numbers names(*this);
   std::vector<std::int64_t> ids(size());

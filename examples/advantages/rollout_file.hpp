@@ -33,6 +33,8 @@ class rollout_file {
   /// Whether any line has a value for the field, other than null.
   [[nodiscard]] bool has(std::string_view name) const;
   [[nodiscard]] bool has(std::size_t row, std::string_view name) const;
+  /// The same for a field that will not be read, and so may be anything.
+  [[nodiscard]] bool mentions(std::string_view name) const;
   /// The lines where it is not null. It may be absent only from a line that has `unless`.
   [[nodiscard]] std::vector<std::size_t> rows_with(std::string_view name,
                                                    std::string_view unless) const;

@@ -1,15 +1,18 @@
 #include "state_file.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <iostream>
 #include <system_error>
 #include <utility>
 
+#include "printable.hpp"
 #include "read_file.hpp"
 
 namespace advantages {
@@ -57,6 +60,33 @@ saved_state::saved_state(std::string path) : path_(std::move(path)) {
     // Another kind of file may be huge. Its first piece is enough to refuse it.
     if (!bytes_->starts_with("CALIBRNT")) static_cast<void>(kind());
   });
+}
+
+state_lock::state_lock(const std::string& path)
+    : path_(follow_links(path).string() + ".calibrant-lock") {
+  for (bool waits = false;;) {
+    file_ = open(path_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (file_ < 0) refuse_to_write(follow_links(path), errno);
+    const int cause = flock(file_, waits ? LOCK_EX : LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    // The run before may have removed the file that this one waited for.
+    struct stat held {};
+    struct stat named {};
+    if (cause == 0 && fstat(file_, &held) == 0 && stat(path_.c_str(), &named) == 0 &&
+        held.st_ino == named.st_ino)
+      return;
+    close(file_);
+    if (cause == EWOULDBLOCK) {
+      std::cerr << "advantages: waiting for another run on " << printable(path) << std::endl;
+      waits = true;
+    } else if (cause != 0 && cause != EINTR) {
+      refuse("cannot lock ", path_, ": ", std::generic_category().message(cause));
+    }
+  }
+}
+
+state_lock::~state_lock() {
+  unlink(path_.c_str());
+  close(file_);
 }
 
 replacement::replacement(const std::string& path, std::string_view bytes)

@@ -1,4 +1,4 @@
-// The file behind --state: read whole, and replaced in one step.
+// The file behind --state: locked, read whole, and replaced in one step.
 #pragma once
 
 #include <filesystem>
@@ -36,6 +36,21 @@ class saved_state {
 
   std::string path_;
   std::optional<std::string> bytes_;
+};
+
+/// Makes runs on one state file take turns. The file itself cannot carry the lock, since it is
+/// replaced, so an empty one lies beside it meanwhile.
+class state_lock {
+ public:
+  /// Waits for its turn, and says so.
+  explicit state_lock(const std::string& path);
+  state_lock(const state_lock&) = delete;
+  state_lock& operator=(const state_lock&) = delete;
+  ~state_lock();
+
+ private:
+  std::string path_;
+  int file_ = -1;
 };
 
 /// New contents, on disk beside the file. Until `commit`, the file itself is untouched.

@@ -19,6 +19,7 @@ struct token_columns {
   std::vector<double> logprobs;
   std::vector<double> teacher_logprobs;
   std::vector<double> teacher_entropy;
+  std::vector<std::string> warnings{};
 };
 
 token_columns from_lists(const job& work) {
@@ -38,9 +39,10 @@ token_columns from_lists(const job& work) {
                       fault.row() - *line, join("with ", path, ": ", fault.what()));
 }
 
+/// Returns the size of the vocabulary.
 template <class... Named>
-void score(backend::cpu& on, const job& work, const lists<std::int64_t>& tokens,
-           const std::string& path, const Named&... named) {
+index_t score(backend::cpu& on, const job& work, const lists<std::int64_t>& tokens,
+              const std::string& path, const Named&... named) {
   const mapped_file file(path);
   const logits_tensor tensor(path, file.bytes());
   const auto score_logits = [&](const auto& logits) {
@@ -49,9 +51,10 @@ void score(backend::cpu& on, const job& work, const lists<std::int64_t>& tokens,
              tokens.offsets.back(), " tokens");
     }
     token_stats{work.settings.at("temperature")}(on, logits, tokens.values, named...).get();
+    return logits.shape()[1];
   };
   try {
-    std::visit(score_logits, tensor.logits());
+    return std::visit(score_logits, tensor.logits());
   } catch (const data_error& fault) {
     refuse_row(work, tokens, path, fault);
   }
@@ -62,9 +65,17 @@ token_columns from_logits(backend::cpu& on, const job& work) {
   const std::vector<double> zeros(tokens.values.size());
   token_columns scored{work.file.mask("tokens"), zeros, zeros, zeros};
   const auto mask = column::mask = scored.mask.values;
-  score(on, work, tokens, work.path("--student-logits"), mask, output::logprobs = scored.logprobs);
-  score(on, work, tokens, work.path("--teacher-logits"), mask,
-        output::logprobs = scored.teacher_logprobs, output::entropy = scored.teacher_entropy);
+  const index_t student = score(on, work, tokens, work.path("--student-logits"), mask,
+                                output::logprobs = scored.logprobs);
+  const index_t teacher =
+      score(on, work, tokens, work.path("--teacher-logits"), mask,
+            output::logprobs = scored.teacher_logprobs, output::entropy = scored.teacher_entropy);
+  if (student != teacher) {
+    scored.warnings.push_back(
+        join("vocabularies_differ: the student has ", student, " logits a token, and the teacher ",
+             teacher,
+             "; unless that is padding, their tokenizers differ and these rewards mean nothing"));
+  }
   return scored;
 }
 
@@ -84,7 +95,7 @@ answer compute_trac(const job& work) {
                    column::teacher_entropy = tokens.teacher_entropy);
   lists<double> advantages{std::vector<double>(tokens.logprobs.size()), tokens.mask.offsets};
   const diagnostics stats = trac(on, data, advantages.values).get();
-  return {{{"advantage", std::move(advantages)}}, stats};
+  return {{{"advantage", std::move(advantages)}}, stats, {}, {}, tokens.warnings};
 }
 
 }  // namespace
