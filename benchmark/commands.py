@@ -30,12 +30,12 @@ def compare(job: str, first: Command, second: Command, turns: int) -> None:
 
 
 def write(path: Path, lines: int, group: int, tokens: int) -> Path:
-    lists = dict.fromkeys(("logprobs", "teacher_logprobs", "teacher_entropy"), "LIST")
-    numbers = "[" + ",".join(["0.123456"] * tokens) + "]"
+    lists = {"logprobs": "LOW", "teacher_logprobs": "LOW", "teacher_entropy": "HIGH"}
+    low, high = ("[" + ",".join([number] * tokens) + "]" for number in ("-0.12345", "0.123456"))
     with path.open("w") as file:
         for i in range(lines):
             line = {"group": i // group, "reward": i % 2, "teacher_pass_rate": 1} | lists
-            print(json.dumps(line).replace('"LIST"', numbers), file=file)
+            print(json.dumps(line).replace('"LOW"', low).replace('"HIGH"', high), file=file)
     return path
 
 

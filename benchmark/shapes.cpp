@@ -28,6 +28,7 @@ std::vector<index_t> offsets_of(index_t rows, index_t first) {
 void measure() {
   const std::vector<float> first = uniform(total, -8, 0, 1);
   const std::vector<float> second = uniform(total, 0, 4, 2);
+  const std::vector<float> teacher = uniform(total, -8, 0, 4);
   std::vector<float> out = first;
   for (const auto& [name, rows, longest] :
        {std::tuple<std::string, index_t, index_t>{"even rows", 8192, 4096},
@@ -38,7 +39,7 @@ void measure() {
     const group_index groups(backend(), fixed_groups{rows, std::min<index_t>(rows, 8)});
     const batch data(groups, column::offsets = offsets, column::reward = rewards,
                      column::teacher_pass_rate = rewards, column::logprobs = first,
-                     column::teacher_logprobs = second, column::teacher_entropy = second,
+                     column::teacher_logprobs = teacher, column::teacher_entropy = second,
                      column::token_rewards = first, column::values = second);
     compare_threads("TRAC, " + name, [&](auto& on) { recipes::trac()(on, data, out).get(); });
     for (const double lambda : {0.95, 1.0}) {

@@ -125,6 +125,41 @@ CASE("a query's own weight counts, at any scale, unless it is capped") {
               {0.5, 64.0 / 38});
 }
 
+CASE("tied scores are covered, whichever inputs and outputs are float32") {
+  const auto rounded = [](double value, int bits, int bit) -> double {
+    return (bits & bit) != 0 ? static_cast<float>(value) : value;
+  };
+  for (const auto& [prediction, label] : {std::pair{0.5, 0.7}, {0.5, 0.8}, {0.9, 0.1}, {0.99, 1.0}}) {
+    for (const auto normalizer : {fit::normalizer::none, fit::normalizer::binomial}) {
+      for (int bits = 0; bits < 16; ++bits) {
+        const fit::calibration_set set(numbers(19, rounded(prediction, bits, 1)),
+                                       numbers(19, rounded(label, bits, 2)), {{}, normalizer});
+        const intervals got = predict(rig, set, {}, {rounded(prediction, bits, 4)}, {1});
+        const double truth = rounded(label, bits, 8);
+        expect(got.lower[0] <= truth && truth <= got.upper[0], "the label is not covered");
+        expect_near(label > prediction ? got.upper : got.lower, {label});
+      }
+    }
+  }
+}
+
+CASE("float32 bounds are rounded outwards, and may then be given back") {
+  const auto lower = rig.blank<float>({1});
+  const auto upper = rig.blank<float>({1});
+  const pipeline judged(reward::judge_interval{{0.1, 0.7}});
+  judged(rig.on, batch(column::lower = rig.put<double>({0.1}), column::upper = rig.put<double>({0.7})),
+         rig.blank<float>({1}), output::lower = lower, output::upper = upper)
+      .get();
+  expect_equal(rig.get(lower), {std::nextafter(0.1F, 0.0F)});
+  expect_equal(rig.get(upper), {std::nextafter(0.7F, 1.0F)});
+  const auto midpoint = rig.blank<double>({1});
+  judged(rig.on, batch(column::lower = lower, column::upper = upper), midpoint).get();
+  expect_near(rig.get(midpoint), {0.4}, {1e-15});
+  const batch narrow_label(column::lower = rig.put<double>({0.2}), column::upper = rig.put<double>({0.6}),
+                           column::label = rig.put<float>({0.6}));
+  expect_equal({judged(rig.on, narrow_label, midpoint).get()["coverage"]}, {1});
+}
+
 CASE("a reward that lies exactly on a bound is covered") {
   for (int k = 1; k < 60; ++k) {
     const double prediction = 1 + k / 15.0;

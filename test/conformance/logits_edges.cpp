@@ -137,17 +137,82 @@ CASE("a bad logit is named wherever it lies") {
   }
 }
 
-CASE("impossible rows, unknown tokens and bad upstream gradients are named") {
+CASE("impossible rows, unknown tokens and negative masks are named") {
   const auto logits = rig.put<float>({0, 0, -inf, -inf}, {2, 2});
   expect_error("logits, row 1: is all -inf", [&] { forward(rig, logits, {0, 0}); });
   for (const double token : {-100.0, 2.0, 1e15}) {
     expect_error("tokens, row 1: is out of range", [&] { forward(rig, logits, {0, token}); });
   }
   statistics saved = forward(rig, logits, {0, 0}, 1, {1, 0});
-  expect_error("entropy_gradient, row 0: is NaN",
-               [&] { backward(rig, {}, logits, saved, 1, nan); });
+  expect_error("mask, row 1: is negative", [&] {
+    token_stats{}(rig.on, logits, saved.tokens, column::mask = rig.put<int>({1, -100})).get();
+  });
   saved.tokens = rig.put<std::int64_t>({9, 0});
   expect_error("tokens, row 0: is out of range", [&] { backward(rig, {}, logits, saved, 1, 1); });
+}
+
+CASE("an upstream gradient that is not finite flows through, so that a scaler can skip the step") {
+  const auto flows = [&](const auto& logits) {
+    const statistics saved = forward(rig, logits, {0, 0}, 1, {1, 0});
+    for (const auto& [g, h] : {std::pair{inf, 0.0}, {-inf, 1.0}, {nan, 0.0}, {0.0, inf}}) {
+      const numbers gradient = backward(rig, {}, logits, saved, g, h);
+      expect(!std::isfinite(gradient[0]) && !std::isfinite(gradient[1]), "it is finite");
+      expect_equal({gradient[2], gradient[3]}, {0, 0});
+    }
+  };
+  flows(rig.put<float>({0, 1, 0, 0}, {2, 2}));
+  flows(rig.put<bfloat16>({0, 1, 0, 0}, {2, 2}));
+}
+
+CASE("a nearly certain token keeps the digits of its log-prob and its gradient") {
+  const auto check = [&]<class T>(T /*type*/, std::size_t length, std::size_t token, double lead,
+                                  double temperature) {
+    numbers values(length);
+    values[token] = lead;
+    const double rest = static_cast<double>(length - 1) * std::exp(-lead / temperature);
+    const auto logits = rig.put<T>(values, {1, length});
+    const statistics got = forward(rig, logits, {static_cast<double>(token)}, temperature);
+    const tolerance relative{.relative = 1e-3};
+    expect_near(got.logprobs, {-std::log1p(rest)}, relative);
+    if constexpr (sizeof(T) == 4) {
+      const numbers gradient = backward(rig, {temperature}, logits, got, 1, 0);
+      const double own = rest / (1 + rest) / temperature;
+      expect_near({gradient[token], gradient[(token + 1) % length]},
+                  {own, -own / static_cast<double>(length - 1)}, relative);
+    }
+  };
+  for (const std::size_t length : {2U, 37U, 1000U, 40'001U}) {
+    for (const std::size_t token : {std::size_t{0}, length / 2, length - 1}) {
+      check(0.0F, length, token, 20, 1);
+      check(0.0F, length, token, 30, 0.5);
+      check(bfloat16(0.0F), length, token, 24, 1);
+      check(float16(0.0F), length, token, 24, 0.7);
+    }
+  }
+}
+
+CASE("shards that do not belong together are refused") {
+  const auto finish = [&](const token_stats& second, double token) {
+    const token_stats first{.vocabulary = 4};
+    const auto total = rig.blank<softmax_state>({1});
+    const auto more = rig.blank<softmax_state>({1});
+    first.partial(rig.on, rig.put<float>({0, 1}, {1, 2}), rig.put<int>({0}), total).get();
+    second.partial(rig.on, rig.put<float>({2, 3}, {1, 2}), rig.put<int>({token}), more).get();
+    token_stats::merge(rig.on, total, more).get();
+    const auto logprobs = rig.blank<float>({1});
+    first.finish(rig.on, total, output::logprobs = logprobs).get();
+    return rig.get(logprobs);
+  };
+  expect_near(finish({1, 4, 2}, 0), {-3.440190});
+  expect_error("tokens, row 0: differs between the shards", [&] { finish({1, 4, 2}, 3); });
+  expect_error("temperature: differs between the shards", [&] { finish({0.5, 4, 2}, 0); });
+  expect_error("states, row 0: does not cover", [&] { finish({1, 4, 1}, 0); });
+
+  const auto logits = rig.put<float>({0, 1}, {1, 2});
+  statistics saved = forward(rig, logits, {0});
+  expect_error("temperature: differs", [&] { backward(rig, {0.5}, logits, saved, 1, 0); });
+  saved.tokens = rig.put<std::int64_t>({1});
+  expect_error("tokens, row 0: differs", [&] { backward(rig, {}, logits, saved, 1, 0); });
 }
 
 }  // namespace conformance::logits_edges_cases

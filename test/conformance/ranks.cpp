@@ -16,6 +16,26 @@ struct mirror {
   }
 };
 
+/// A mirror that keeps its first message.
+struct recorder : mirror {
+  std::string sent;
+
+  std::vector<std::string> all_gather(std::string_view bytes) {
+    if (sent.empty()) sent = bytes;
+    return mirror::all_gather(bytes);
+  }
+};
+
+/// A mirror but for the other rank's first message.
+struct replay {
+  std::string first;
+
+  static int rank() { return 0; }
+  std::vector<std::string> all_gather(std::string_view bytes) {
+    return {std::string(bytes), first.empty() ? std::string(bytes) : std::exchange(first, {})};
+  }
+};
+
 }  // namespace
 
 CASE("whitening and diagnostics cover both ranks, while groups built outside stay apart") {
@@ -30,14 +50,19 @@ CASE("whitening and diagnostics cover both ranks, while groups built outside sta
   expect_equal({stats.at("flat_groups").count}, {2});
 }
 
-CASE("shards merge across ranks") {
-  mirror ranks;
+CASE("shards merge across ranks, unless they overlap") {
   const auto entropy = rig.blank<float>({1});
-  across(ranks, rig.on, [&] {
-    token_stats{.vocabulary = 4}(rig.on, rig.put<float>({5, 5}, {1, 2}), rig.put<int>({1}),
-                                 output::entropy = entropy)
-        .get();
-  });
+  const auto score = [&](auto& ranks, index_t first_token) {
+    across(ranks, rig.on, [&] {
+      token_stats{1, 4, first_token}(rig.on, rig.put<float>({5, 5}, {1, 2}), rig.put<int>({1}),
+                                     output::entropy = entropy)
+          .get();
+    });
+  };
+  recorder other;
+  expect_error("states, row 0: does not cover", [&] { score(other, 2); });
+  replay ranks{other.sent};
+  score(ranks, 0);
   expect_near(rig.get(entropy), {std::log(4)});
 }
 

@@ -58,6 +58,56 @@ CASE("GAE bootstraps a truncated row, and gives the critic its targets") {
   expect_equal(rig.get(returns), {0.75, 1, 1, 2});
 }
 
+CASE("a row that stops within an episode is cut short") {
+  const auto advantages = rig.blank<float>({1, 3});
+  const auto run = [&](const numbers& terminated, const auto&... more) {
+    const batch data(column::token_rewards = one_row<float>(rig, {1, 1, 0}),
+                     column::values = one_row<float>(rig, {0, 0, 0}),
+                     column::mask = one_row<char>(rig, {1, 1, 0}),
+                     column::terminated = one_row<std::uint8_t>(rig, terminated),
+                     column::next_values = one_row<float>(rig, {0, 10, 99}), more...);
+    const diagnostics stats = pipeline(advantage::gae{.gamma = 0.5})(rig.on, data, advantages).get();
+    numbers got = rig.get(advantages);
+    got.push_back(stats["unused_next_values"]);
+    return got;
+  };
+  expect_equal(run({0, 0, 0}), {4, 6, 0, 0});
+  expect_equal(run({0, 1, 0}), {1.5, 1, 0, 0});
+  expect_equal(run({7, 0, 0}), {1, 6, 0, 0});
+  expect_equal(run({0, 0, 0}, column::bootstrap_value = rig.put<float>({10})), {4, 6, 0, 0});
+  expect_equal(run({0, 0, 0}, column::bootstrap_value = rig.put<float>({2})), {2, 2, 0, 1});
+}
+
+CASE("flags take what masks take") {
+  const auto run = [&](const auto& terminated) {
+    const auto advantages = rig.blank<float>({1, 2});
+    const batch data(column::token_rewards = one_row<float>(rig, {1, 1}),
+                     column::values = one_row<float>(rig, {0, 0}), column::terminated = terminated);
+    pipeline(advantage::gae{})(rig.on, data, advantages).get();
+    return rig.get(advantages);
+  };
+  const auto bytes = one_row<std::uint8_t>(rig, {1, 0});
+  expect_equal(run(array_of<bool>(reinterpret_cast<bool*>(bytes.data()), {1, 2})), {1, 1});
+  expect_error("terminated, rollout 0, token 0:", [&] { run(one_row<int>(rig, {-100, 0})); });
+  expect_error("terminated, rollout 0, token 1:", [&] { run(one_row<float>(rig, {0, 0.5})); });
+}
+
+CASE("each row may have its own lambda, and the returns another") {
+  const auto advantages = rig.blank<float>({2, 2});
+  const auto returns = rig.blank<float>({2, 2});
+  const batch data(column::token_rewards = rig.put<float>({0, 1, 0, 3}, {2, 2}),
+                   column::values = rig.put<float>({0, 0, 1, 2}, {2, 2}),
+                   column::row_lambda = rig.put<float>({0.5, 0.75}));
+  pipeline(advantage::gae_by_row{})(rig.on, data, advantages, output::returns = returns).get();
+  expect_equal(rig.get(advantages), {0.5, 1, 1.75, 1});
+  expect_equal(rig.get(returns), {0.5, 1, 2.75, 3});
+  pipeline(advantage::gae_by_row{.returns_lambda = 1})(rig.on, data, advantages,
+                                                       output::returns = returns)
+      .get();
+  expect_equal(rig.get(advantages), {0.5, 1, 1.75, 1});
+  expect_equal(rig.get(returns), {1, 1, 3, 3});
+}
+
 CASE("GAE keeps its digits where values dwarf advantages") {
   const std::size_t length = 300;
   const auto advantages = rig.blank<float>({1, length});

@@ -22,6 +22,7 @@ workload::workload() : outputs_(tokens + rows + diagnostics::capacity) {
   }
   for (int i = 0; i < tokens; ++i) {
     logprobs_.push_back(3 * std::sin(static_cast<float>(i)) - 3);
+    teacher_.push_back(std::cos(static_cast<float>(i) / 3) - 1);
     entropy_.push_back(std::cos(static_cast<float>(i) / 7) + 1);
   }
 }
@@ -32,7 +33,7 @@ const std::vector<float>& workload::run(backend::cpu& on, group_index<backend::c
   const auto entropy = reshape(entropy_, {rows, width});
   groups.assign(on, groups_);
   const batch data(groups, column::reward = rewards_, column::teacher_pass_rate = rewards_,
-                   column::logprobs = logprobs, column::teacher_logprobs = entropy,
+                   column::logprobs = logprobs, column::teacher_logprobs = reshape(teacher_, {rows, width}),
                    column::teacher_entropy = entropy);
   std::size_t next = tokens + rows;
   for (const diagnostic& entry :

@@ -19,6 +19,7 @@ class workload {
   std::vector<int> groups_;
   std::vector<float> rewards_;
   std::vector<float> logprobs_;
+  std::vector<float> teacher_;
   std::vector<float> entropy_;
   std::vector<float> outputs_;
 };

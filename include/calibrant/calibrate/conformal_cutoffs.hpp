@@ -127,6 +127,9 @@ class conformal_cutoffs {
     double sum = 0;
     double lost = 0;
     double reached = 0;
+    const reward_range range = set.scale().range;
+    const double largest_term =
+        std::max(-range.lowest, range.highest) / range.span() / set.scale().at(range.lowest);
     for (std::size_t k = 0; k < set.size(); ++k) {
       const double weight = rule_.unit * std::min(set.weights()[k], rule_.cap);
       const double next = sum + weight;
@@ -134,7 +137,8 @@ class conformal_cutoffs {
       sum = next;
       reached = std::max(reached, sum + lost);
       const auto ties = [&](std::size_t other) {
-        return other < set.size() && std::abs(set.scores()[other] - set.scores()[k]) < 4e-6;
+        return other < set.size() && std::abs(set.scores()[other] - set.scores()[k]) <=
+                                         0x1p-22 * (largest_term + std::abs(set.scores()[k]));
       };
       visit(detail::cutoff_step{reached, set.scores()[k], ties(k - 1) || ties(k + 1)});
     }
