@@ -40,12 +40,20 @@ function(mpi_test name program ranks)
     "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1;OMPI_MCA_btl=self,vader")
 endfunction()
 
+# So that the report lists what this build cannot run.
+function(skipped_test name reason)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${reason}")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: ")
+endfunction()
+
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI COMPONENTS CXX)
 if(MPI_FOUND AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize") # MPI's own leaks would be reported
   calibrant_program(test_mpi ranks/mpi.cpp LINKS MPI::MPI_CXX)
   mpi_test(mpi.2 test_mpi 2)
   mpi_test(mpi.3 test_mpi 3)
+else()
+  skipped_test(mpi "it needs MPI, and no sanitizer")
 endif()
 
 if(CALIBRANT_EXAMPLES)

@@ -115,8 +115,9 @@ def _options(options: Sequence[str], top: Iterable[tuple[Any, float]]) -> Array:
 def openai_judge(options: Sequence[str], position: Any) -> Array:
     """A row of `option_probabilities`, from one entry of `choice.logprobs.content`.
 
-    Spellings that differ in case or surrounding space add up. With no option among the top tokens
-    the row is all 0, which `reward.judge_reply` reads as missing.
+    Spellings that differ in case or surrounding space add up, but between options that differ only
+    in case, case counts. With no option among the top tokens the row is all 0, which
+    `reward.judge_reply` reads as missing.
     """
     top = _member(position, "top_logprobs") or [position]
     return _options(options, [(_member(entry, "token"), _logprob(entry)) for entry in top])

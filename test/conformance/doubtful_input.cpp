@@ -52,7 +52,9 @@ CASE("a negative mask is refused wherever it lies, and any positive one counts a
 }
 
 CASE("probabilities and logits are not taken for log-probs beside a teacher") {
-  expect_error("teacher_logprobs, rollout 0, token 0:", [&] { teach(rig, {-0.5, -1}, {0.9, 0.2}); });
+  expect_error("teacher_logprobs, rollout 0, token 0:", [&] {
+    teach(rig, {-0.5, -1}, {0.9, 0.2});
+  });
   expect_error("logprobs, rollout 0, token 1: is above 0", [&] { teach(rig, {0, 7.5}, {-1, -1}); });
   expect_warning(teach(rig, {9e-4, -1}, {9e-4, -1}), "");
 }
@@ -102,11 +104,13 @@ CASE("groups of one are counted apart from flat ones") {
   const diagnostics half = run({1, 1, 2, 2}, {1, 1, 0, nan}, advantage::grpo{});
   expect_warning(half, "");
   expect_equal({half["lone_groups"], half["flat_groups"]}, {0.5, 0.5});
-  expect_warning(run({1, 1}, {1, 0}, advantage::pass_at_k{0.1, false}), "unused_settings: `epsilon`");
+  expect_warning(run({1, 1}, {1, 0}, advantage::pass_at_k{0.1, false}),
+                 "unused_settings: `epsilon`");
 }
 
 CASE("the objective takes positive log-densities, and reports a setting that it cannot use") {
-  const batch data(column::logprobs = one_row(rig, {1.5}), column::old_logprobs = one_row(rig, {1.5}),
+  const batch data(column::logprobs = one_row(rig, {1.5}),
+                   column::old_logprobs = one_row(rig, {1.5}),
                    column::advantage = rig.put<float>({2}));
   const auto gradient = rig.blank<float>({1, 1});
   expect_warning(objective::clipped{}(rig.on, data, gradient).get(), "");

@@ -129,7 +129,8 @@ CASE("tied scores are covered, whichever inputs and outputs are float32") {
   const auto rounded = [](double value, int bits, int bit) -> double {
     return (bits & bit) != 0 ? static_cast<float>(value) : value;
   };
-  for (const auto& [prediction, label] : {std::pair{0.5, 0.7}, {0.5, 0.8}, {0.9, 0.1}, {0.99, 1.0}}) {
+  for (const auto& [prediction, label] :
+       {std::pair{0.5, 0.7}, {0.5, 0.8}, {0.9, 0.1}, {0.99, 1.0}}) {
     for (const auto normalizer : {fit::normalizer::none, fit::normalizer::binomial}) {
       for (int bits = 0; bits < 16; ++bits) {
         const fit::calibration_set set(numbers(19, rounded(prediction, bits, 1)),
@@ -147,7 +148,8 @@ CASE("float32 bounds are rounded outwards, and may then be given back") {
   const auto lower = rig.blank<float>({1});
   const auto upper = rig.blank<float>({1});
   const pipeline judged(reward::judge_interval{{0.1, 0.7}});
-  judged(rig.on, batch(column::lower = rig.put<double>({0.1}), column::upper = rig.put<double>({0.7})),
+  judged(rig.on,
+         batch(column::lower = rig.put<double>({0.1}), column::upper = rig.put<double>({0.7})),
          rig.blank<float>({1}), output::lower = lower, output::upper = upper)
       .get();
   expect_equal(rig.get(lower), {std::nextafter(0.1F, 0.0F)});
@@ -155,7 +157,8 @@ CASE("float32 bounds are rounded outwards, and may then be given back") {
   const auto midpoint = rig.blank<double>({1});
   judged(rig.on, batch(column::lower = lower, column::upper = upper), midpoint).get();
   expect_near(rig.get(midpoint), {0.4}, {1e-15});
-  const batch narrow_label(column::lower = rig.put<double>({0.2}), column::upper = rig.put<double>({0.6}),
+  const batch narrow_label(column::lower = rig.put<double>({0.2}),
+                           column::upper = rig.put<double>({0.6}),
                            column::label = rig.put<float>({0.6}));
   expect_equal({judged(rig.on, narrow_label, midpoint).get()["coverage"]}, {1});
 }

@@ -56,6 +56,10 @@ CASE("spellings of a score add up, and uncovered mass gives an interval") {
   expect_near(read_score(rig, probabilities), {4.666667, 1 - entropy / std::log(5), 4.3, 4.7});
   expect_near(read_score(rig, {0.5, 0.5}), {3, 0, 3, 3});
   expect_equal(judge::option_probabilities({"Yes", "No"}, {{" no\n", 0}}), {0, 1});
+  expect_near(
+      judge::option_probabilities(
+          {"m", "M", "k"}, {{" M", std::log(0.7)}, {"m", std::log(0.2)}, {"K", std::log(0.1)}}),
+      {0.2, 0.7, 0.1});
 }
 
 CASE("a reply with none of the options is missing") {

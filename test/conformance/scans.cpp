@@ -66,7 +66,8 @@ CASE("a row that stops within an episode is cut short") {
                      column::mask = one_row<char>(rig, {1, 1, 0}),
                      column::terminated = one_row<std::uint8_t>(rig, terminated),
                      column::next_values = one_row<float>(rig, {0, 10, 99}), more...);
-    const diagnostics stats = pipeline(advantage::gae{.gamma = 0.5})(rig.on, data, advantages).get();
+    const diagnostics stats =
+        pipeline(advantage::gae{.gamma = 0.5})(rig.on, data, advantages).get();
     numbers got = rig.get(advantages);
     got.push_back(stats["unused_next_values"]);
     return got;

@@ -11,3 +11,4 @@ foreach(name batch rollouts state tensor)
   add_test(NAME fuzz.${name}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${PROJECT_BINARY_DIR} ${name} -seed=1 -runs=1000)
 endforeach()
+target_link_libraries(fuzz_batch PRIVATE conformance_reference)

@@ -1,70 +1,25 @@
-// Batches of any shapes, strides, offsets and values. Each array has exactly the memory that its
-// view spans, so the sanitizer sees any access that validation should have prevented.
+// A sound batch must be taken, and give what the plain loops give. A spoiled one must be refused,
+// or give finite values.
 #include <cmath>
-#include <cstdint>
-#include <limits>
-#include <memory>
-
-#include <fuzzer/FuzzedDataProvider.h>
 
 #include <calibrant/calibrant.hpp>
 
+#include "../conformance/judge_reference.hpp"
+#include "arrays.hpp"
 #include "require.hpp"
 
 using namespace calibrant;
+namespace reference = conformance::reference;
+using reference::numbers;
 
 namespace {
 
-class arrays {
- public:
-  explicit arrays(FuzzedDataProvider& dice) : dice_(dice) {}
-
-  /// Most arguments must be right, or no call would get past the first check.
-  bool rarely() { return dice_.ConsumeIntegral<std::uint8_t>() > 250; }
-  index_t between(index_t least, index_t most) { return dice_.ConsumeIntegralInRange(least, most); }
-
-  /// `usual(i)` is the usual value at a position in memory.
-  template <class T>
-  view<T> make(dimensions shape, const auto& usual) {
-    if (rarely()) shape = rarely() ? dimensions{2, 2} : dimensions{between(0, 4)};
-    dimensions strides = detail::row_major_strides(shape);
-    index_t size = detail::element_count(shape) > 0 ? 1 : 0;
-    index_t first = 0;
-    for (int axis = 0; size > 0 && axis < shape.rank(); ++axis) {
-      if (rarely()) strides[axis] = between(-80, 80);
-      const index_t reach = strides[axis] * (shape[axis] - 1);
-      size += std::abs(reach);
-      first -= std::min<index_t>(reach, 0);
-    }
-    const auto memory = std::make_shared<std::vector<T>>(static_cast<std::size_t>(size));
-    kept_.push_back(memory);
-    for (index_t i = 0; i < size; ++i) memory->data()[i] = static_cast<T>(usual(i));
-    while (size > 0 && rarely()) memory->data()[between(0, size - 1)] = awkward<T>();
-    return {memory->data() + first, shape, strides};
-  }
-
-  view<float> reals(const dimensions& shape) {
-    return make<float>(shape, [start = between(0, 4)](index_t i) {
-      return 0.25 * static_cast<double>((start + i) % 5);
-    });
-  }
-
-  view<index_t> integers(const dimensions& shape, const auto& usual) {
-    return make<index_t>(shape, usual);
-  }
-
- private:
-  template <class T>
-  T awkward() {
-    using limits = std::numeric_limits<T>;
-    return dice_.PickValueInArray<T>({limits::max(), limits::lowest(), limits::quiet_NaN(),
-                                      limits::infinity(), static_cast<T>(-limits::infinity()),
-                                      T(-1), T(0), T(1), T(3), T(100), static_cast<T>(0.5)});
-  }
-
-  FuzzedDataProvider& dice_;
-  std::vector<std::shared_ptr<void>> kept_;
-};
+/// Of an array that is not spoiled, and so is contiguous.
+template <class T>
+numbers row_of(const view<T>& values, index_t row, index_t rows) {
+  const index_t width = values.size() / rows;
+  return numbers(values.data() + row * width, values.data() + (row + 1) * width);
+}
 
 void require_finite(const view<float>& output) {
   const index_t width = output.rank() == 2 ? output.shape()[1] : 1;
@@ -75,64 +30,146 @@ void require_finite(const view<float>& output) {
   }
 }
 
+void require_near(const numbers& got, const numbers& wanted) {
+  const auto near = [](double a, double b) { return std::abs(a - b) <= 2e-5 + 1e-6 * std::abs(b); };
+  require(std::equal(got.begin(), got.end(), wanted.begin(), wanted.end(), near),
+          "a sound batch gives what the plain loops give");
+}
+
 void run_logits(backend::cpu& on, arrays& any, index_t rows) {
   const index_t vocabulary = any.between(1, 200);
+  const double temperature = static_cast<double>(any.between(1, 8)) / 4;
+  const auto logits = any.reals({rows, vocabulary}, static_cast<double>(any.between(-40, 40)));
+  const auto tokens = any.make<index_t>({rows}, [&](index_t i) { return 67 * i % vocabulary; });
+  const auto logprobs = any.reals({rows});
   const auto entropy = any.reals({rows});
-  token_stats{}(on, any.reals({rows, vocabulary}),
-                any.integers({rows}, [&](index_t i) { return i % vocabulary; }),
-                output::entropy = entropy)
+  token_stats{temperature}(on, logits, tokens, output::logprobs = logprobs,
+                           output::entropy = entropy)
       .get();
   require_finite(entropy);
+  for (index_t i = 0; i < rows && !any.spoiled(); ++i) {
+    const auto wanted = reference::softmax(row_of(logits, i, rows),
+                                           static_cast<std::size_t>(tokens.data()[i]), temperature);
+    require_near({logprobs.data()[i], entropy.data()[i]}, {wanted.logprob, wanted.entropy});
+  }
+}
+
+/// Every column that one of the methods below reads.
+struct columns_of_batch {
+  arrays& any;
+  index_t rows;
+  index_t turns = any.between(0, 3);
+  index_t length = 2 * turns + any.between(0, 70);
+  bool packed = any.between(0, 1) == 1;
+
+  view<index_t> ids = any.make<index_t>({rows}, [](index_t i) { return i % 2; });
+  view<index_t> episodes = any.make<index_t>({rows}, [](index_t i) { return i; });
+  view<float> parent = any.make<float>({rows}, [](index_t i) { return i < 2 ? -1 : i - 2; });
+  view<float> reward = any.reals({rows});
+  view<float> pass_rate = any.reals({rows});
+  view<float> value = any.reals({rows});
+  view<index_t> token_offsets = offsets(length);
+  view<std::int8_t> mask = any.mask(shape(length));
+  view<float> student = any.reals(shape(length), -8);
+  view<float> teacher = any.reals(shape(length), -8);
+  view<float> entropy = any.reals(shape(length));
+  view<float> values = any.reals(shape(length));
+  view<index_t> turn_offsets = offsets(turns);
+  view<std::int8_t> turn_mask = any.mask(shape(turns));
+  view<float> progress = any.reals(shape(turns));
+  view<float> safe = any.reals(shape(turns));
+  view<float> turn_begin = bounds(0);
+  view<float> turn_end = bounds(2);
+
+  [[nodiscard]] dimensions shape(index_t width) const {
+    return packed ? dimensions{rows * width} : dimensions{rows, width};
+  }
+  [[nodiscard]] view<index_t> offsets(index_t width) const {
+    return packed ? any.make<index_t>({rows + 1}, [=](index_t i) { return i * width; })
+                  : view<index_t>(detail::absent{});
+  }
+  [[nodiscard]] view<float> bounds(index_t shift) const {
+    return any.make<float>(
+        shape(turns), [&](index_t i) { return 2 * (i % std::max<index_t>(turns, 1)) + shift; });
+  }
+
+  [[nodiscard]] auto as_batch(const group_index<backend::cpu>& groups) const {
+    return batch(groups, column::offsets = token_offsets, column::turn_offsets = turn_offsets,
+                 column::mask = mask, column::turn_mask = turn_mask, column::reward = reward,
+                 column::teacher_pass_rate = pass_rate, column::logprobs = student,
+                 column::teacher_logprobs = teacher, column::teacher_entropy = entropy,
+                 column::token_rewards = entropy, column::values = values,
+                 column::progress = progress, column::safe = safe, column::turn_begin = turn_begin,
+                 column::turn_end = turn_end, column::value = value, column::parent = parent);
+  }
+
+  [[nodiscard]] conformance::rollouts as_rollouts() const {
+    conformance::rollouts all;
+    for (index_t i = 0; i < rows; ++i) {
+      const auto own = [&](const auto& column) { return row_of(column, i, rows); };
+      conformance::rollout& row = all.emplace_back();
+      row.group = own(ids)[0];
+      row.parent = own(parent)[0];
+      row.reward = own(reward)[0];
+      row.pass_rate = own(pass_rate)[0];
+      row.judge = own(value)[0];
+      row.mask = own(mask);
+      row.logprobs = own(student);
+      row.teacher_logprobs = own(teacher);
+      row.token_rewards = row.teacher_entropy = own(entropy);
+      row.values = own(values);
+      row.turn_mask = own(turn_mask);
+      for (double& flag : row.turn_mask) flag = std::min(flag, 1.0);
+      row.progress = own(progress);
+      row.safe = own(safe);
+      row.turn_begin = own(turn_begin);
+      row.turn_end = own(turn_end);
+    }
+    return all;
+  }
+};
+
+enum class method { trac, gae, turns, tree };
+
+conformance::table plain_loops(method which, const conformance::rollouts& rows) {
+  if (which == method::trac) return reference::trac(rows, 0.1);
+  if (which == method::gae) return reference::gae(rows, reference::token_rewards(rows), 0.9, 0.5);
+  if (which == method::turns) return reference::turns(rows, false);
+  conformance::table by_node;
+  for (const double advantage : reference::tree(rows, false)) by_node.push_back({advantage});
+  return by_node;
 }
 
 void run_pipelines(backend::cpu& on, arrays& any, index_t rows) {
-  const index_t which = any.between(0, 3);
-  const index_t turns = any.between(0, 3);
-  const index_t length = 2 * turns + any.between(0, 70);
-  const bool packed = any.between(0, 1) == 1;
-  const auto shape = [&](index_t width) {
-    return packed ? dimensions{rows * width} : dimensions{rows, width};
-  };
-  const auto offsets = [&](index_t width) {
-    return packed ? any.integers({rows + 1}, [=](index_t i) { return i * width; })
-                  : view<index_t>(detail::absent{});
-  };
-  const auto bounds = [&](index_t shift) {
-    return any.make<float>(
-        shape(turns), [=](index_t i) { return 2 * (i % std::max<index_t>(turns, 1)) + shift; });
-  };
-  const auto ids = any.integers({rows}, [](index_t i) { return i % 2; });
-  const group_index groups(on, ids, any.integers({rows}, [](index_t i) { return i; }));
-  const auto tokens = any.reals(shape(length));
-  const batch data(
-      groups, column::offsets = offsets(length), column::turn_offsets = offsets(turns),
-      column::mask = any.make<std::int8_t>(shape(length), [](index_t i) { return i % 7; }),
-      column::turn_mask = any.make<std::int8_t>(shape(turns), [](index_t i) { return i % 5; }),
-      column::reward = any.reals({rows}), column::teacher_pass_rate = any.reals({rows}),
-      column::logprobs = tokens, column::teacher_logprobs = any.reals(shape(length)),
-      column::teacher_entropy = tokens, column::token_rewards = tokens,
-      column::values = any.reals(shape(length)), column::progress = any.reals(shape(turns)),
-      column::safe = any.reals(shape(turns)), column::turn_begin = bounds(0),
-      column::turn_end = bounds(2), column::value = any.reals({rows}),
-      column::parent = any.make<float>({rows}, [](index_t i) { return i < 2 ? -1 : i - 2; }));
-  const auto output = any.rarely() ? tokens
-                                   : any.make<float>(which == 3 ? dimensions{rows} : shape(length),
-                                                     [](index_t) { return math::missing(); });
-  if (which == 0) recipes::trac()(on, data, output).get();
-  if (which == 1) pipeline(advantage::gae{0.9, 0.5})(on, data, output).get();
-  if (which == 2) pipeline(advantage::turns{}, advantage::onto_tokens{})(on, data, output).get();
-  if (which == 3) pipeline(advantage::siblings{})(on, data, output).get();
+  const auto which = static_cast<method>(any.between(0, 3));
+  const columns_of_batch given{any, rows};
+  const dimensions shape = which == method::tree ? dimensions{rows} : given.shape(given.length);
+  const auto output =
+      any.spoil() ? given.values : any.make<float>(shape, [](index_t) { return math::missing(); });
+  const group_index groups(on, given.ids, given.episodes);
+  const auto data = given.as_batch(groups);
+  if (which == method::trac) recipes::trac()(on, data, output).get();
+  if (which == method::gae) pipeline(advantage::gae{0.9, 0.5})(on, data, output).get();
+  if (which == method::turns)
+    pipeline(advantage::turns{}, advantage::onto_tokens{})(on, data, output).get();
+  if (which == method::tree) pipeline(advantage::siblings{})(on, data, output).get();
   require_finite(output);
+  if (any.spoiled()) return;
+  index_t row = 0;
+  for (const numbers& wanted : plain_loops(which, given.as_rollouts()))
+    require_near(row_of(output, row++, rows), wanted);
 }
 
 }  // namespace
 
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   FuzzedDataProvider dice(data, size);
   arrays any(dice);
   backend::cpu on({.threads = 1});
-  (any.between(0, 4) == 0 ? run_logits : run_pipelines)(on, any, any.between(0, 5));
-  return 0;
-} catch (const error&) {
+  try {
+    (any.between(0, 4) == 0 ? run_logits : run_pipelines)(on, any, any.between(0, 7));
+  } catch (const error& refusal) {
+    require(any.spoiled(), refusal.what());
+  }
   return 0;
 }

@@ -28,6 +28,6 @@ void expect(const std::vector<T>& got, std::initializer_list<double> wanted,
 }
 
 inline int verdict() {
-  std::printf("%d checks_made, %d failed\n", checks_made, failures);
+  std::printf("%d checks made, %d failed\n", checks_made, failures);
   return failures == 0 ? 0 : 1;
 }

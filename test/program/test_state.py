@@ -119,3 +119,19 @@ class State(ProgramTest):
         self.assertEqual(self.state.read_bytes(), good)
         self.results("rlpr", step(0.5), *self.option)
         self.assertEqual(self.state.read_bytes(), spread_state(4, 0, 0, 0, 0))
+
+    def test_runs_at_once_take_turns_and_lose_no_step(self):
+        self.state.write_bytes(spread_state(1, 0, 0, 0, 0))
+        lines = self.file(step(*[0.5] * 2000))
+        command = [PROGRAMS / "advantages", "--recipe", "rlpr", *self.option, lines]
+        pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+        with subprocess.Popen(command, stdout=pipe, stderr=nowhere) as first:
+            first.stdout.read(1)  # it has read the state, and now waits on the full pipe
+            later = [subprocess.Popen(command, stdout=nowhere, stderr=pipe) for _ in range(3)]
+            notices = [run.stderr.readline() for run in later]
+            first.stdout.read()
+        for run, notice in zip(later, notices, strict=True):
+            run.communicate()
+            self.assertIn(b"waiting for another run", notice)
+        self.assertEqual(self.state.read_bytes(), spread_state(5, 0, 0, 0, 0))
+        self.assertEqual(set(self.directory.iterdir()), {self.state, lines})

@@ -15,17 +15,18 @@ NOT_RUN = {
     "./run language": "test_language.py runs its parts on a tiny model",
     "pip install": "./run test has just done it",
     "python examples/sample_rollouts.py": "test_real_logits.py runs it on fewer prompts",
-    "./run advantages --recipe trac --student-logits": "the same",
+    "./run advantages --recipe trac --student-logits": "test_real_logits.py runs it",
     "export VERL_": "a verl job needs GPUs",
-    "python -m verl": "the same",
+    "python -m verl": "a verl job needs GPUs",
 }
 
 
 def commands():
     for snippet in snippets("sh"):
         for line in snippet.code.replace("\\\n", "").splitlines():
-            if not line.startswith(tuple(NOT_RUN)):
-                yield line
+            reasons = [why for start, why in NOT_RUN.items() if line.startswith(start)]
+            skips = [pytest.mark.skip(reason=f"{snippet}: {why}") for why in reasons]
+            yield pytest.param(line, marks=skips)
 
 
 def test_every_snippet_is_in_a_language_that_is_run():

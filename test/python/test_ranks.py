@@ -1,5 +1,7 @@
 """Two and three local ranks on torch.distributed, one of them empty, against one process."""
 
+import inspect
+import random
 from datetime import timedelta
 
 import numpy as np
@@ -93,11 +95,87 @@ def check_failures(rank, size):
             action()
 
 
+def attempt(call, *arguments, **settings):
+    try:
+        return call(*arguments, **settings)
+    except (ValueError, TypeError) as fault:
+        return str(fault)
+
+
+#: What one rank does in place of the sound call, and what every rank must then hear.
+FAULTS = [
+    (lambda own: advantage.grpo([*own, np.inf], [0] * (len(own) + 1)), "is +inf"),
+    (lambda own: advantage.grpo(own, [0] * (len(own) + 1)), "rollouts"),
+    (lambda own: advantage.grpo(["1"], [0]), "holds <U1"),
+    (lambda own: advantage.grpo(own), "missing 1 required"),
+    (lambda own: advantage.grpo(own, [0] * len(own), epsilon=-1), "epsilon is -1"),
+    (lambda own: advantage.grpo(own, [0] * len(own), epsilon=0.5), "disagree on grpo::epsilon"),
+]
+
+
+def check_random_faults(rank, size, group=None):
+    """Every rank draws the whole plan, so each knows what all the others do."""
+    dice = random.Random(size)
+    for _ in range(8):
+        with calibrant.across(group):
+            for _ in range(8):
+                rows = [[dice.random() for _ in range(dice.randrange(3))] for _ in range(size)]
+                culprit, (fault, words) = dice.randrange(2 * size), dice.choice(FAULTS)
+                own, every = np.array(rows[rank]), np.concatenate(rows)
+                if rank == culprit:
+                    got = attempt(fault, own)
+                else:
+                    got = attempt(advantage.grpo, own, [0] * len(own))
+                if culprit < size:
+                    assert words in got
+                elif len(every) > 1:
+                    wanted = (own - every.mean()) / (every.std(ddof=1) + 1e-6)
+                    np.testing.assert_allclose(got.advantages, wanted, atol=1e-12)
+
+
+def check_steps_never_mix(rank):
+    with calibrant.across():
+        for wrong in (0, 1):
+            got = attempt(advantage.whiten, [[1, np.inf if rank == wrong else 2]])
+            assert "is +inf" in got
+    with calibrant.across():
+        got = attempt(advantage.rloo if rank == 1 else advantage.dr_grpo, [1], [0])
+        assert "did not all make the same calls" in got or "disagree on the method" in got
+
+
+def check_shards_that_disagree(rank, size):
+    shard = {"vocabulary": 2 * size, "first_token": 2 * rank}
+    with calibrant.across():
+        for words, token, changes in [
+            ("token", rank, {}),
+            ("disagree on token_stats::temperature", 0, {"temperature": 1 + rank}),
+            ("does not cover", 0, {"first_token": 0}),
+        ]:
+            got = attempt(calibrant.token_stats, torch.zeros(1, 2), [token], **shard | changes)
+            assert words in got
+        got = calibrant.token_stats(torch.zeros(1, 2), [0], **shard)
+    assert got.logprob.item() == pytest.approx(-np.log(2 * size))
+
+
+def check_a_subgroup(rank):
+    ends = distributed.new_group([0, 2])
+    if rank != 1:
+        check_random_faults(rank // 2, 2, ends)
+        return
+    with pytest.raises(ValueError, match="not in the group"), calibrant.across(ends):
+        pass
+
+
 def on_a_rank(rank, size, folder):
     distributed.init_process_group(
         "gloo", f"file://{folder}/meeting", timedelta(seconds=60), size, rank
     )
     check_failures(rank, size)
+    check_steps_never_mix(rank)
+    check_shards_that_disagree(rank, size)
+    check_random_faults(rank, size)
+    if size == 3:
+        check_a_subgroup(rank)
     check_batches(rank, CUTS[size])
     check_shards(rank, CUTS[size])
     distributed.destroy_process_group()
@@ -109,3 +187,13 @@ def test_ranks_equal_one_process_and_fail_together(tmp_path, monkeypatch, size):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(on_a_rank, (size, tmp_path), size)
     assert len(list(tmp_path.glob("passed-*"))) == size
+
+
+@pytest.mark.parametrize("module", [advantage, calibrate, filter, recipes, calibrant.reward])
+def test_no_public_function_can_fail_on_one_rank_alone(module):
+    functions = [
+        function
+        for name, function in inspect.getmembers(module, inspect.isfunction)
+        if function.__module__ == module.__name__ and not name.startswith("_")
+    ]
+    assert {function.__code__.co_name for function in functions} == {"joint"}

@@ -1,10 +1,12 @@
 // On two or three MPI ranks, of which rank 1 is empty: worked values, and failing together.
 #include <cmath>
 #include <cstdio>
+#include <random>
 #include <string>
 #include <vector>
 
 #include <calibrant/advantage/batch_scaled.hpp>
+#include <calibrant/advantage/grpo.hpp>
 #include <calibrant/advantage/whiten.hpp>
 #include <calibrant/backend/cpu.hpp>
 #include <calibrant/filter/spread.hpp>
@@ -34,6 +36,19 @@ struct checks {
     const auto near = [](float a, float b) { return std::abs(a - b) < 2e-6F; };
     if (std::equal(got.begin(), got.end(), wanted.begin(), wanted.end(), near)) return;
     std::printf("rank %d: %s is wrong\n", ranks.rank(), what);
+    ++failures;
+  }
+
+  void expect_error(const std::string& words, const auto& action) {
+    std::string message = "missing";
+    try {
+      action();
+    } catch (const error& fault) {
+      message = fault.what();
+    }
+    if (message.find(words) != std::string::npos) return;
+    std::printf("rank %d: wanted \"%s\", but the error is %s\n", ranks.rank(), words.c_str(),
+                message.c_str());
     ++failures;
   }
 
@@ -86,19 +101,86 @@ struct checks {
     expect("its entropy's gradient", gradient, own({0.205990F, -0.205990F, 0}, 2));
   }
 
+  void shards_that_disagree() {
+    const numbers logits{0, 0};
+    numbers logprob(1);
+    const auto score = [&](int token, double temperature) {
+      token_stats{temperature, index_t{2} * ranks.size(), index_t{2} * ranks.rank()}(
+          on, reshape(logits, {1, 2}), std::vector{token}, output::logprobs = logprob)
+          .get();
+    };
+    across(ranks, on, [&] {
+      expect_error("token", [&] { score(ranks.rank(), 1); });
+      expect_error("disagree on token_stats::temperature", [&] { score(0, 1 + ranks.rank()); });
+      score(0, 1);
+    });
+    expect("the step after", logprob, {-std::log(2 * static_cast<float>(ranks.size()))});
+  }
+
   void bad_data() {
-    std::string message;
-    try {
-      filter::spread_state state;
-      scaled(own({HUGE_VALF, 0}), state);
-    } catch (const error& fault) {
-      message = fault.what();
+    filter::spread_state state;
+    expect_error(
+        std::string(ranks.rank() == 0 ? "" : "rank 0 failed: ") + "reward, rollout 0: is +inf",
+        [&] {
+          scaled(own({HUGE_VALF, 0}), state);
+        });
+  }
+
+  enum fault { infinite_reward, long_output, other_epsilon, none };
+
+  /// All rewards are one group.
+  numbers grpo_step(numbers rewards, fault wrong) {
+    if (wrong == infinite_reward) rewards.push_back(HUGE_VALF);
+    numbers advantages(rewards.size() + (wrong == long_output ? 1 : 0));
+    const group_index groups(on, std::vector<int>(rewards.size()));
+    pipeline(advantage::grpo{wrong == other_epsilon ? 0.5 : 0.25})(
+        on, batch(groups, column::reward = rewards), advantages)
+        .get();
+    return advantages;
+  }
+
+  /// Every rank draws the whole plan, so each knows what all the others do.
+  void random_step(std::mt19937& dice) {
+    const auto below = [&](int limit) { return static_cast<int>(dice() % unsigned(limit)); };
+    numbers rewards;
+    double count = 0;
+    double sum = 0;
+    double squares = 0;
+    for (int rank = 0; rank < ranks.size(); ++rank) {
+      for (int rows = below(3); rows > 0; --rows, ++count) {
+        const double reward = below(100);
+        sum += reward;
+        squares += reward * reward;
+        if (rank == ranks.rank()) rewards.push_back(static_cast<float>(reward));
+      }
     }
-    if (message.starts_with(std::string(ranks.rank() == 0 ? "" : "rank 0 failed: ") +
-                            "reward, rollout 0: is +inf"))
+    const int culprit = below(2 * ranks.size());
+    const int kind = below(none);
+    if (culprit < ranks.size()) {
+      const char* const words[] = {"is +inf", "rollout", "disagree on grpo::epsilon"};
+      expect_error(words[kind],
+                   [&] { grpo_step(rewards, culprit == ranks.rank() ? fault(kind) : none); });
       return;
-    std::printf("rank %d: the error is \"%s\"\n", ranks.rank(), message.c_str());
-    ++failures;
+    }
+    const double spread = std::sqrt((squares - sum * sum / count) / std::max(count - 1, 1.0));
+    numbers wanted = rewards;
+    for (float& value : wanted) value = static_cast<float>((value - sum / count) / (spread + 0.25));
+    expect("a step among faults", grpo_step(rewards, none), wanted);
+  }
+
+  void random_faults(unsigned seed) {
+    std::mt19937 dice(seed);
+    across(ranks, on, [&] {
+      for (int step = 0; step < 100; ++step) random_step(dice);
+    });
+  }
+
+  void a_skipped_call() {
+    expect_error("did not all make the same calls", [&] {
+      across(ranks, on, [&] {
+        if (ranks.rank() != 1) grpo_step({1}, none);
+      });
+    });
   }
 };
 
@@ -108,9 +190,19 @@ int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   checks all{mpi_ranks()};
   all.bad_data();
+  all.a_skipped_call();
+  all.shards_that_disagree();
+  all.random_faults(1);
   all.whitening();
   all.groups_and_filter_state();
   all.shards();
+
+  MPI_Comm ends = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, all.ranks.rank() == 1 ? MPI_UNDEFINED : 0, 0, &ends);
+  if (all.ranks.size() == 3 && ends != MPI_COMM_NULL) {
+    all.ranks = mpi_ranks(ends);
+    all.random_faults(2);
+  }
   MPI_Finalize();
   return all.failures == 0 ? 0 : 1;
 }

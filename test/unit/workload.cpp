@@ -33,7 +33,8 @@ const std::vector<float>& workload::run(backend::cpu& on, group_index<backend::c
   const auto entropy = reshape(entropy_, {rows, width});
   groups.assign(on, groups_);
   const batch data(groups, column::reward = rewards_, column::teacher_pass_rate = rewards_,
-                   column::logprobs = logprobs, column::teacher_logprobs = reshape(teacher_, {rows, width}),
+                   column::logprobs = logprobs,
+                   column::teacher_logprobs = reshape(teacher_, {rows, width}),
                    column::teacher_entropy = entropy);
   std::size_t next = tokens + rows;
   for (const diagnostic& entry :
