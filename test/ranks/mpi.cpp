@@ -43,8 +43,8 @@ struct checks {
     std::string message = "missing";
     try {
       action();
-    } catch (const error& fault) {
-      message = fault.what();
+    } catch (const error& refusal) {
+      message = refusal.what();
     }
     if (message.find(words) != std::string::npos) return;
     std::printf("rank %d: wanted \"%s\", but the error is %s\n", ranks.rank(), words.c_str(),
