@@ -17,6 +17,7 @@ def members(path, owner):
         public = not name.startswith("_") or name in ("__call__", "__len__")
         if (
             public
+            and not (inspect.isclass(found) and issubclass(found, Warning))
             and callable(found)
             and (home.startswith("calibrant") if listed else home == path)
         ):

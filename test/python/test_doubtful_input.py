@@ -109,7 +109,7 @@ def test_what_has_no_effect_is_a_diagnostic_and_one_warning(name, call, wanted):
 def test_the_remedies_that_the_warnings_name(array):
     paid = advantage.discounted_return(reward=array([1]), mask=[[1, 1, 0]], gamma=0.5)
     array.check(paid.advantages, [[0.5, 1, 0]])
-    both = pipeline(reward.Sum(reward.Outcome(), reward.PerToken()), advantage.Gae())
+    both = pipeline(reward.Sum(reward.Outcome(), reward.GivenTokens()), advantage.Gae())
     result = both(token_rewards=array([[-0.1, -0.1]]), values=array([[0, 0]]), reward=[1])
     array.check(result.advantages, [[0.8, 0.9]])
 

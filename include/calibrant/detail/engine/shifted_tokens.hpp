@@ -49,7 +49,9 @@ struct sample_shift {
       gaps.merge(team.template merge_range<shift_gaps>(
           0, count, [&](index_t i) { return gaps_at(row, i * step); }));
     }
-    team.once([&] { shifted.set(only, gaps.shift_fits_better() ? 1 : 0); });
+    // The verdict stands for every row, so that an empty rank has no say.
+    const auto all = static_cast<double>(layout.rows);
+    team.once([&] { shifted.set_sum(only, gaps.shift_fits_better() ? all : 0, all); });
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE shift_gaps gaps_at(const segment& row, index_t t) const {
