@@ -37,8 +37,11 @@ struct cutoff_rule {
   [[nodiscard]] CALIBRANT_HOST_DEVICE cutoff_step cutoff(const cutoff_step* table,
                                                          double weight) const {
     const double wanted = needed(weight);
-    const index_t first =
-        math::first_where(0, steps, [&](index_t k) { return table[k].reached >= wanted; });
+    // One query weighs little beside the whole set, so its step is near the table's start.
+    index_t end = 1;
+    while (end < steps && table[end - 1].reached < wanted) end *= 2;
+    const index_t first = math::first_where(end / 2, math::min(end, steps),
+                                            [&](index_t k) { return table[k].reached >= wanted; });
     return first < steps ? table[first] : cutoff_step{total, math::infinity()};
   }
 
@@ -100,10 +103,12 @@ class conformal_cutoffs {
     rule_ = {settings.alpha, cap, std::ldexp(1.0, -exponent), 0, 0};
 
     // No query needs less weight than one that weighs nothing, so the steps below that are dropped.
-    accumulate(set, [&](const detail::cutoff_step& step) { rule_.total = step.reached; });
+    accumulate(set, [&](std::size_t /*rank*/, double reached) { rule_.total = reached; });
     const double least = rule_.needed(0);
-    accumulate(set, [&](const detail::cutoff_step& step) {
-      if (step.reached >= least) steps_.push_back(step);
+    accumulate(set, [&](std::size_t rank, double reached) {
+      if (reached < least) return;
+      if (steps_.empty()) steps_.reserve(set.size() - rank);
+      steps_.push_back({reached, set.scores()[rank], is_tied(set, rank)});
     });
     rule_.steps = static_cast<index_t>(steps_.size());
   }
@@ -127,21 +132,26 @@ class conformal_cutoffs {
     double sum = 0;
     double lost = 0;
     double reached = 0;
-    const reward_range range = set.scale().range;
-    const double largest_term =
-        std::max(-range.lowest, range.highest) / range.span() / set.scale().at(range.lowest);
     for (std::size_t k = 0; k < set.size(); ++k) {
       const double weight = rule_.unit * std::min(set.weights()[k], rule_.cap);
       const double next = sum + weight;
       lost += (std::max(sum, weight) - next) + std::min(sum, weight);
       sum = next;
       reached = std::max(reached, sum + lost);
-      const auto ties = [&](std::size_t other) {
-        return other < set.size() && std::abs(set.scores()[other] - set.scores()[k]) <=
-                                         0x1p-22 * (largest_term + std::abs(set.scores()[k]));
-      };
-      visit(detail::cutoff_step{reached, set.scores()[k], ties(k - 1) || ties(k + 1)});
+      visit(k, reached);
     }
+  }
+
+  static bool is_tied(const fit::calibration_set& set, std::size_t rank) {
+    const reward_range range = set.scale().range;
+    const double largest_term =
+        std::max(-range.lowest, range.highest) / range.span() / set.scale().at(range.lowest);
+    const std::vector<double>& scores = set.scores();
+    const auto ties = [&](std::size_t other) {
+      return other < scores.size() && std::abs(scores[other] - scores[rank]) <=
+                                          0x1p-22 * (largest_term + std::abs(scores[rank]));
+    };
+    return ties(rank - 1) || ties(rank + 1);
   }
 
   detail::cutoff_rule rule_{};

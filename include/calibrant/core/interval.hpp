@@ -38,7 +38,9 @@ struct reward_range {
     return reward < lowest || reward > highest;
   }
   [[nodiscard]] CALIBRANT_HOST_DEVICE double clamp(double reward) const {
-    return math::clamp(reward, lowest, highest);
+    // Not math::clamp, whose masks suit vector loops but are slow one value at a time.
+    const double raised = reward < lowest ? lowest : reward;
+    return highest < raised ? highest : raised;
   }
   /// Maps the range to [0, 1].
   [[nodiscard]] CALIBRANT_HOST_DEVICE double to_unit(double reward) const {

@@ -44,7 +44,7 @@ struct bounds_checks {
     return bounds_checks{range, first};
   }
 
-  CALIBRANT_HOST_DEVICE interval operator()(index_t row, interval bounds, bool /*given*/) const {
+  CALIBRANT_INLINE interval operator()(index_t row, interval bounds, bool /*given*/) const {
     if (math::is_missing(bounds.lower) != math::is_missing(bounds.upper)) paired.report(row);
     if (bounds.lower > bounds.upper) paired.next(1).report(row);
     if (is_outside(range, bounds.lower)) paired.next(2).report(row);
@@ -63,7 +63,7 @@ struct label_interval {
   mean_terms coverage;
   check label_fits;
 
-  CALIBRANT_HOST_DEVICE interval operator()(index_t row) const {
+  CALIBRANT_INLINE interval operator()(index_t row) const {
     const interval judged = intervals[row];
     const double label = labels == nullptr ? math::missing() : labels[row];
     const bool has_bounds = !math::is_missing(judged.lower);

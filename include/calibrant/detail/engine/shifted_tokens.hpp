@@ -23,6 +23,11 @@ struct shift_gaps {
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool shift_fits_better() const {
     return pairs > 2 && 2 * math::min(early, late) < in_line * (1 - math::sqrt(2 / pairs));
   }
+
+  /// Most batches are sound, and a quarter of the sample shows that.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool rules_out_a_shift() const {
+    return pairs >= 60 && math::min(early, late) >= 0.8 * in_line;
+  }
 };
 
 /// A shift moves every token, so a small sample shows it, and the cost does not grow with the
@@ -42,7 +47,7 @@ struct sample_shift {
   CALIBRANT_HOST_DEVICE void operator()(Team team, index_t only) const {
     const index_t rows = math::min(layout.rows, most_rows);
     shift_gaps gaps;
-    for (index_t k = 0; k < rows; ++k) {
+    for (index_t k = 0; k < rows && !gaps.rules_out_a_shift(); ++k) {
       const segment row = layout.whole_row(k * layout.rows / rows);
       const index_t count = math::min(row.end - 1, most_pairs / rows);
       const index_t step = count > 0 ? (row.end - 1) / count : 0;

@@ -45,7 +45,7 @@ struct apply_to_rollout {
     }
   }
 
-  [[nodiscard]] CALIBRANT_HOST_DEVICE auto feed(index_t row) const {
+  [[nodiscard]] CALIBRANT_INLINE auto feed(index_t row) const {
     if constexpr (std::is_same_v<Value, no_signal>) {
       return call(site_of(row));
     } else if constexpr (contains<Value, list<double, interval>>) {
