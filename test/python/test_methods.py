@@ -27,7 +27,11 @@ def test_group_estimators(array):
     )
     result = advantage.grpo(array([-1, -0.5, nan]), 3)
     array.check(result.advantages, [-0.707105, 0.707105, 0])
-    assert result.diagnostics == {"missing_rewards": pytest.approx(1 / 3), "flat_groups": 0, "lone_groups": 0}
+    assert result.diagnostics == {
+        "missing_rewards": pytest.approx(1 / 3),
+        "flat_groups": 0,
+        "lone_groups": 0,
+    }
 
 
 def test_trac_whole_packed_and_in_stages(array):

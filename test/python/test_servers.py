@@ -67,7 +67,8 @@ def test_a_server_teacher_and_a_cooler_student_are_refused():
     }
     with pytest.raises(ValueError, match=r"temperature 0\.5 and the teacher at 1"):
         recipes.trac([1], 1, **given)
-    assert recipes.trac([1], 1, allow_different_temperatures=True, **given).advantages == [0]
+    with pytest.warns(UserWarning, match="lone_groups"):
+        assert recipes.trac([1], 1, allow_different_temperatures=True, **given).advantages == [0]
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,12 @@ CALIBRANT_INLINE T clamp(T value, T lowest, T highest) {
 template <std::floating_point Real>
 CALIBRANT_INLINE Real narrow(double setting) {
   constexpr double most = sizeof(Real) == 4 ? __FLT_MAX__ : __DBL_MAX__;
-  return static_cast<Real>(clamp(setting, -most, most));
+  // On the bits, which a compiler may hoist out of a loop, since they raise no exception.
+  const auto bits = detail::bit_cast<std::int64_t>(setting);
+  const std::int64_t size = bits & INT64_MAX;
+  const auto limit = detail::bit_cast<std::int64_t>(most);
+  const bool overflows = both(size > limit, size <= detail::bit_cast<std::int64_t>(infinity()));
+  return static_cast<Real>(detail::bit_cast<double>(bits - (overflows ? size - limit : 0)));
 }
 
 template <std::floating_point Real>

@@ -5,6 +5,14 @@
 
 namespace calibrant::detail {
 
+template <class Test, int Length, class Mask>
+CALIBRANT_INLINE bool concerns_any(const Mask* flags) {
+  unsigned char concerned = 0;
+  for (int lane = 0; lane < Length; ++lane)
+    concerned |= static_cast<unsigned char>(Test::concerns(flags[lane]));
+  return concerned != 0;
+}
+
 struct count_blocks {
   template <class Test, class Mask, class Value>
   CALIBRANT_INLINE static index_t run(Test /*test*/, token_stream<const Mask> mask,
@@ -14,10 +22,14 @@ struct count_blocks {
     for (; mask.stride == 1 && values.stride == 1 && token + block_length <= part.end;
          token += block_length) {
       const Mask* const flags = &mask.at(part, token);
-      unsigned char concerned = 0;
-      for (int lane = 0; lane < block_length; ++lane)
-        concerned |= static_cast<unsigned char>(Test::concerns(flags[lane]));
-      if (concerned == 0) continue;
+      // Masks come in long runs, so most of a row is passed over several blocks at a time.
+      constexpr int run = 8 * block_length;
+      if ((token - part.begin) % run == 0 && token + run <= part.end &&
+          !concerns_any<Test, run>(flags)) {
+        token += run - block_length;
+        continue;
+      }
+      if (!concerns_any<Test, block_length>(flags)) continue;
       const Value* const tested = &values.at(part, token);
       int found = 0;
       for (int lane = 0; lane < block_length; ++lane)

@@ -13,9 +13,19 @@ using lane_sums = array<block<typename Body::sum_type>, Body::sum_count>;
 /// What a block's lanes add up as integers, which compilers keep in registers.
 template <class Body>
 struct block_counts {
-  array<int, Body::sum_count> counts{};
+  static_assert(block_length < 128);
+
+  /// A byte for each count, so that one sum across a vector serves four.
+  array<int, (Body::sum_count + 3) / 4> packed{};
   int alarms = 0;
+
+  CALIBRANT_INLINE void add(int i, lane_mask yes) { packed[i / 4] += yes & (1 << (i % 4 * 8)); }
+  CALIBRANT_INLINE int operator[](int i) const { return (packed[i / 4] >> (i % 4 * 8)) & 0xff; }
 };
+
+/// The same over a segment.
+template <class Body>
+using segment_counts = array<index_t, Body::sum_count>;
 
 /// The sink of one lane, without its outputs.
 template <class Body>
@@ -33,7 +43,7 @@ struct lane_sink {
   /// A masked lane may raise a false alarm, which the report then dismisses.
   CALIBRANT_INLINE void flag_input(int /*i*/, bool bad) { integers.alarms += int{bad}; }
   CALIBRANT_INLINE void flag_rule(int i, bool broken) { flag_input(i, broken); }
-  CALIBRANT_INLINE void count(int i, bool yes) { integers.counts[i] -= on & -int{yes}; }
+  CALIBRANT_INLINE void count(int i, bool yes) { integers.add(i, on & -int{yes}); }
 
   template <class T>
   CALIBRANT_INLINE void add(int i, T value) {
@@ -79,8 +89,8 @@ struct block_loop {
   CALIBRANT_INLINE static void finish(const block_type& tokens, const Body& body,
                                       const block_outputs<Body>& outputs,
                                       const block_counts<Body>& integers,
-                                      array<double, Body::sum_count>& totals) {
-    unroll<Body::sum_count>([&](int i) { totals[i] += integers.counts[i]; });
+                                      segment_counts<Body>& counts) {
+    unroll<Body::sum_count>([&](int i) { counts[i] += integers[i]; });
     if (integers.alarms != 0) {
       report(tokens.pass, tokens.part, tokens.first, tokens.length, body, outputs);
     }
@@ -92,9 +102,11 @@ struct block_loop {
     unroll<Pass::output_count>([&](int i) { tokens.store(tokens.pass.outputs[i], zeros); });
   }
 
-  CALIBRANT_INLINE static void add_lanes(const lane_sums<Body>& sums,
-                                         array<double, Body::sum_count>& totals) {
+  CALIBRANT_INLINE static auto totals_of(const lane_sums<Body>& sums,
+                                         const segment_counts<Body>& counts) {
     constexpr int width = 8;
+    array<double, Body::sum_count> totals;
+    unroll<Body::sum_count>([&](int i) { totals[i] = static_cast<double>(counts[i]); });
     for (int i = 0; i < Body::sum_count; ++i) {
       array<double, width> folded{};
       for (int start = 0; start < block_length; start += width) {
@@ -102,6 +114,7 @@ struct block_loop {
       }
       for (int lane = 0; lane < width; ++lane) totals[i] += folded[lane];
     }
+    return totals;
   }
 
  private:
@@ -122,7 +135,7 @@ struct map_blocks {
   template <class Pass, class Body>
   CALIBRANT_INLINE static auto run(const Pass& pass, segment part, Body body) {
     using loop = block_loop<Pass, Body, 1>;
-    array<double, Body::sum_count> totals{};
+    segment_counts<Body> counts{};
     lane_sums<Body> sums{};
     block_buffers<Pass> buffers;
     for (index_t first = part.begin; first < part.end; first += block_length) {
@@ -139,10 +152,9 @@ struct map_blocks {
       } else {
         loop::evaluate(tokens, body, buffers.active, sums, integers, make_sink);
       }
-      loop::finish(tokens, body, outputs, integers, totals);
+      loop::finish(tokens, body, outputs, integers, counts);
     }
-    loop::add_lanes(sums, totals);
-    return totals;
+    return loop::totals_of(sums, counts);
   }
 };
 

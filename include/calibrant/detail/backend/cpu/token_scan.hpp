@@ -80,7 +80,7 @@ struct scan_blocks {
   CALIBRANT_INLINE static auto run(const Pass& pass, segment part, Body body, double carry) {
     using real = typename Pass::real;
     using loop = block_loop<Pass, Body, -1>;
-    array<double, Body::sum_count> totals{};
+    segment_counts<Body> counts{};
     lane_sums<Body> sums{};
     block_buffers<Pass> buffers;
     block_recurrence recurrence(body.decay());
@@ -124,10 +124,9 @@ struct scan_blocks {
       }
       carry = recurrence.carry[0];
       if (reach < 0x1p-1022) reach = 0;  // subnormal numbers are slow
-      loop::finish(tokens, body, outputs, integers, totals);
+      loop::finish(tokens, body, outputs, integers, counts);
     }
-    loop::add_lanes(sums, totals);
-    return scan_result<Body::sum_count>{totals, {reach, carry}};
+    return scan_result<Body::sum_count>{loop::totals_of(sums, counts), {reach, carry}};
   }
 };
 
