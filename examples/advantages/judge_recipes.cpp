@@ -108,7 +108,9 @@ recipe turns_recipe() {
       "reward; lists progress and safe; optional episode, an id that joins lines",
       "advantage, a list by turn",
       {{"gate_losses", 0, "true scales losses by the gate too, as published", {"false", "true"}}},
-      compute_turns};
+      compute_turns,
+      {},
+      {"turn_mask"}};
 }
 
 recipe tree_recipe() {

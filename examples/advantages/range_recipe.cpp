@@ -98,7 +98,8 @@ recipe range_recipe() {
            {"penalty", 1, "of both regressions"},
            {"seed", 0, "of the split by group"}},
           compute_range,
-          {"--calibration", "--target", "--state"}};
+          {"--calibration", "--target", "--state"},
+          {"label"}};
 }
 
 }  // namespace advantages

@@ -114,6 +114,7 @@ answer run(const job& work) {
   answer computed = located(work.file, [&] { return chosen.compute(work); });
   if (std::string_view(chosen.name) != "turns")
     computed.warn(work.unused({}, {"episode"}, "by this recipe, where each line is a rollout"));
+  computed.warn(work.unused({}, chosen.passed_over, "by this recipe"));
   return computed;
 }
 

@@ -75,6 +75,8 @@ struct recipe {
   answer (*compute)(const job&);
   /// The flags of the further files that it takes.
   std::set<std::string> flags{};
+  /// Columns that the library reads for this method, but the program does not.
+  std::vector<std::string> passed_over{};
 
   /// Null if it has no such setting.
   [[nodiscard]] const setting* find(std::string_view key) const;

@@ -81,7 +81,8 @@ recipe rlpr_recipe() {
            {"decay", schedule.decay, "of that average"},
            {"factor", schedule.factor, "the threshold over that average"}},
           compute_rlpr,
-          {"--state"}};
+          {"--state"},
+          {"reference_mask"}};
 }
 
 }  // namespace advantages

@@ -221,9 +221,9 @@ lists<std::uint8_t> rollout_file::mask(std::string_view like) const {
     const bool given = has(row, "mask");
     append(packed, given ? list(row, "mask", like) : list(row, like, {}),
            [&](double value, std::int64_t item) {
-             if (given && !is_flag(value))
-               refuse_at(row, "mask", item, "is not 0, 1, true or false");
-             return static_cast<std::uint8_t>(!given || value == 1);
+             if (given && !(std::isfinite(value) && value >= 0 && value == std::floor(value)))
+               refuse_at(row, "mask", item, "is not true, false or a whole number from 0");
+             return static_cast<std::uint8_t>(!given || value != 0);
            });
   }
   return packed;

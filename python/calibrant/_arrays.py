@@ -1,6 +1,7 @@
 """Takes NumPy arrays, tensors and lists to the dtypes of the extension, with no needless copy."""
 
 import hashlib
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
@@ -74,6 +75,9 @@ def numbered(ids: Array, *, everywhere: bool = False) -> Array:
 
 
 def _digest(text: str) -> int:
+    # Another rank may hold the same id as an integer.
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
+        return int(text)
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)
 

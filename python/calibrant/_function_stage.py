@@ -39,6 +39,8 @@ class FunctionStage(Stage):
         return {each.name for each in self._parameters}
 
     def _apply(self, run: Run, signal: Signal | None) -> Signal | None:
+        if signal is not None and self._wants_it_paid(run, signal):
+            signal = run.as_tokens(signal)
         offered = self._offered(run, signal)
         known = {
             *offered,
@@ -76,13 +78,25 @@ class FunctionStage(Stage):
             raise TypeError(f"{self} would ignore the stages before it; let it take {wanted}")
         return made
 
+    def _wants_it_paid(self, run: Run, signal: Signal) -> bool:
+        """A rollout's reward reaches a function of token rewards at the row's last token."""
+        first = self._parameters[0].name if self._parameters else ""
+        return (
+            signal.kind == "rollouts"
+            and not signal.estimated
+            and first == "token_rewards"
+            and first not in run.given
+            and "reward" not in self._own_columns()
+        )
+
     def _offered(self, run: Run, signal: Signal | None) -> dict[str, Any]:
         """The signal, under the names by which the function can take it."""
         if signal is None:
             return {}
         offered = {"advantages": signal.values} if signal.estimated else signal.columns
         first = self._parameters[0].name if self._parameters else ""
-        if first and first not in {*COLUMNS, *run.given, "advantages"}:
+        by_name = offered.keys() & self._own_columns()
+        if first and not by_name and first not in {*COLUMNS, *run.given, "advantages"}:
             offered[first] = (
                 signal.values if signal.upper is None else (signal.values, signal.upper)
             )
@@ -133,10 +147,13 @@ class FunctionStage(Stage):
             return replace(self._signal_from(run, returned.advantages, given), estimated=True)
         if returned.lower is not None or returned.upper is not None:
             return self._signal_from(run, (returned.lower, returned.upper), given)
-        for name in ("reward", "token_rewards", "turn_rewards"):
-            if getattr(returned, name) is not None:
-                return _signal_like(run, _KIND_OF[name], getattr(returned, name), given)
-        return None
+        fields = ("reward", "token_rewards", "turn_rewards")
+        names = [name for name in fields if getattr(returned, name) is not None]
+        if len(names) > 1:
+            raise ValueError(f"has {' and '.join(names)}; reward.Sum adds rewards of several kinds")
+        if not names:
+            return None
+        return _signal_like(run, _KIND_OF[names[0]], getattr(returned, names[0]), given)
 
     def _signal_from(self, run: Run, values: Any, given: Signal | None) -> Signal:
         """The kind follows from the shape, and from the axes of the columns that were read."""
@@ -154,14 +171,15 @@ class FunctionStage(Stage):
             return _signal_like(run, "rollouts" if values.ndim == 1 else finer, values, given)
         if len(values) != rows:
             return _signal_like(run, finer, values, given)
-        if int(offsets[-1]) != rows or finer[:-1] not in read:
+        of_any_axis = (self._own_columns() & run.given.keys()) - COLUMNS
+        if int(offsets[-1]) != rows or not (finer[:-1] in read or of_any_axis):
             return _signal_like(run, "rollouts", values, given)
         if not (offsets[1:] - offsets[:-1] == 1).all():
             field = SIGNAL_COLUMNS[finer][0]
             raise ValueError(
                 f"there are as many {finer} as rollouts; return a Result with reward or {field}"
             )
-        return _signal_like(run, finer, values, given)
+        return _signal_like(run, finer if finer[:-1] in read else "rollouts", values, given)
 
 
 def _copy(value: Any) -> Any:

@@ -109,8 +109,9 @@ def pipeline(*stages: Any) -> Pipeline:
 
     Your function gets columns by its parameters' names. The signal so far comes as `reward`,
     `token_rewards`, `turn_rewards`, `lower` and `upper`, or `advantages`, or as a first parameter
-    that names no column. It returns an array by rollout or by token, a pair of bounds, or a Result:
-    one with `advantages` makes it the estimator, and one with `kept` a filter.
+    that names no column, if no other takes it. It returns an array by rollout or by token, a pair
+    of bounds, or a Result: one with `advantages` makes it the estimator, and one with `kept` a
+    filter.
     """
     return Pipeline(*stages)
 

@@ -78,7 +78,7 @@ class _NoTangent(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor) -> Tensor:
         raise NotImplementedError(
-            "calibrant has no forward-mode derivative, as in jvp or jacfwd; use reverse mode"
+            "calibrant has no forward-mode derivative, as in jvp or jacfwd; use backward()"
         )
 
 
@@ -110,6 +110,8 @@ def differentiable(
     vocabulary: int,
     first_token: int,
 ) -> tuple[Tensor, Tensor]:
+    if getattr(temperature, "requires_grad", False):
+        raise NotImplementedError("the temperature gets no gradient; divide the logits by it")
     tokens = torch.as_tensor(tokens, device=logits.device)
     if not (mask is None or isinstance(mask, Tensor) or torch.compiler.is_compiling()):
         mask = TorchPlace(logits).convert("mask", mask, "bool")

@@ -9,9 +9,11 @@ import numpy as np
 from . import _native as _typed
 from ._arrays import Array, choice, in_numpy, like, numbered, place_of
 from ._state import Stateful, native_of
+from ._warnings import warn
 
 _native: Any = _typed  # the arrays are passed as lists, whose lengths mypy cannot know
 Normalizer: TypeAlias = Literal["binomial", "none", "given"]
+_FLOOR, _SMOOTHING = 0.05, 0.5
 
 
 def _numbers(**arrays: Array) -> list[Any]:
@@ -25,6 +27,8 @@ def _weights(weight: Array, rows: Array) -> Array:
 def _scale(
     lowest: float, highest: float, normalizer: str, floor: float
 ) -> tuple[float, float, int, float]:
+    if normalizer != "binomial" and floor != _FLOOR:
+        warn("unused_settings: `floor` needs the binomial normalizer")
     return lowest, highest, choice("normalizer", normalizer, ("binomial", "none", "given")), floor
 
 
@@ -94,7 +98,7 @@ def logistic_ratio(source: Array, target: Array, *, penalty: float = 1.0) -> Lin
     return LinearModel._of(_native.logistic_ratio(*_numbers(source=source, target=target), penalty))
 
 
-def count_ratio(source: Array, target: Array, *, smoothing: float = 0.5) -> RatioTable:
+def count_ratio(source: Array, target: Array, *, smoothing: float = _SMOOTHING) -> RatioTable:
     """The density ratio of target to source states, from smoothed counts of discrete ones."""
     return RatioTable._of(_native.count_ratio(*_numbers(source=source, target=target), smoothing))
 
@@ -126,7 +130,7 @@ class CalibrationSet(Stateful):
         lowest: float = 0.0,
         highest: float = 1.0,
         normalizer: Normalizer = "binomial",
-        floor: float = 0.05,
+        floor: float = _FLOOR,
     ) -> None:
         self._native = self._kind.fit(
             *_numbers(prediction=prediction, reward=reward),
@@ -141,7 +145,7 @@ class CalibrationSet(Stateful):
         lowest: float = 0.0,
         highest: float = 1.0,
         normalizer: Normalizer = "binomial",
-        floor: float = 0.05,
+        floor: float = _FLOOR,
     ) -> "CalibrationSet":
         """From conformal scores of your own."""
         return cls._of(
@@ -193,12 +197,14 @@ class RangeJudge(Stateful):
         lowest: float = 0.0,
         highest: float = 1.0,
         normalizer: Normalizer = "binomial",
-        floor: float = 0.05,
+        floor: float = _FLOOR,
         scorer_share: float = 0.5,
         penalty: float = 1.0,
-        smoothing: float = 0.5,
+        smoothing: float = _SMOOTHING,
         seed: int = 0,
     ) -> None:
+        if ratio != "counts" and smoothing != _SMOOTHING:
+            warn('unused_settings: `smoothing` needs ratio="counts"')
         self._native = self._kind.fit(
             in_numpy("groups", numbered(groups), "int64"),
             *_numbers(state=state, reward=reward),

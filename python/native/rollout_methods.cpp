@@ -11,7 +11,10 @@ struct any_question {
   index_t chosen;
   judge::score levels;
 
-  void validate() const { levels.validate(); }
+  void validate() const {
+    levels.validate();
+    check_setting("question", static_cast<double>(chosen), {0, 2, false, "one of its choices"});
+  }
   [[nodiscard]] CALIBRANT_HOST_DEVICE double answer(group<double> p) const {
     return chosen == 0   ? judge::yes_no::answer(p)
            : chosen == 1 ? levels.answer(p)
@@ -23,7 +26,10 @@ struct any_width {
   double width;
   bool squared;
 
-  void validate() const { advantage::inverse_width{width}.validate(); }
+  void validate() const {
+    advantage::inverse_width{width}.validate();
+    check_setting("squared", squared ? 1 : 0, accepts::flag);
+  }
   [[nodiscard]] CALIBRANT_HOST_DEVICE double pair_weight(double one, double other) const {
     return squared ? advantage::inverse_square_width{width}.pair_weight(one, other)
                    : advantage::inverse_width{width}.pair_weight(one, other);
@@ -33,6 +39,7 @@ struct any_width {
 struct any_gate {
   bool gates_losses;
 
+  void validate() const { check_setting("gate_losses", gates_losses ? 1 : 0, accepts::flag); }
   [[nodiscard]] CALIBRANT_HOST_DEVICE double gate(double safety, double change) const {
     return gates_losses ? advantage::gate_gains_and_losses::gate(safety, change)
                         : advantage::gate_gains::gate(safety, change);

@@ -3,7 +3,7 @@ set(cases
   laws.cpp mixes.cpp ranks.cpp rollout_policies.cpp turns.cpp
   logits_accuracy.cpp logits_edges.cpp long_rows.cpp objective.cpp own_policies.cpp scans.cpp
   teacher_policies.cpp token_policies.cpp trac.cpp trainer_policies.cpp turn_policies.cpp
-  combinators.cpp user_methods.cpp doubtful_input.cpp)
+  combinators.cpp user_methods.cpp doubtful_input.cpp thresholds.cpp)
 list(TRANSFORM cases PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(conformance_cases ${cases} PARENT_SCOPE)
 

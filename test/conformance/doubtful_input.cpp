@@ -5,6 +5,7 @@
 #include <calibrant/advantage/pass_at_k.hpp>
 #include <calibrant/objective/clipped.hpp>
 #include <calibrant/pipeline.hpp>
+#include <calibrant/reward/kl_penalty.hpp>
 #include <calibrant/reward/rubric.hpp>
 #include <calibrant/reward/teacher_logprob.hpp>
 
@@ -65,6 +66,68 @@ CASE("a teacher that is one token out of line is reported") {
   expect_warning(teach(rig, student, {-4, -0.2, -3, -2}), "shifted_tokens");
   expect_warning(teach(rig, student, student), "");
   expect_warning(teach(rig, student, {-2, -2, -2, -2}), "");
+}
+
+CASE("a shift is reported for a teacher that is only like the student") {
+  // Both doubt the same tokens, but the teacher ten times as much: no shift halves the gap.
+  numbers student;
+  numbers teacher;
+  for (int t = 0; t < 200; ++t) {
+    student.push_back(t * t % 7 < 2 ? -0.5 : -0.001);
+    teacher.push_back(10 * student.back());
+  }
+  expect_warning(teach(rig, student, teacher), "");
+  std::rotate(teacher.begin(), teacher.begin() + 1, teacher.end());
+  expect_warning(teach(rig, student, teacher), "shifted_tokens");
+}
+
+CASE("what lies under the mask cannot make a shift") {
+  numbers student;
+  numbers teacher;
+  numbers mask;
+  for (int t = 0; t < 20; ++t) {
+    student.insert(student.end(), {-1, -5});
+    teacher.insert(teacher.end(), {-5, -1});
+    mask.insert(mask.end(), {1, 0});
+  }
+  const batch data(column::logprobs = one_row(rig, student),
+                   column::teacher_logprobs = one_row(rig, teacher),
+                   column::mask = one_row<char>(rig, mask));
+  expect_warning(pipeline(reward::teacher_logprob{})(rig.on, data, rig.blank<float>({1, 40})).get(),
+                 "");
+}
+
+CASE("the KL penalty takes positive log-densities, with a warning") {
+  const auto run = [&](double policy, double reference) {
+    const batch data(column::logprobs = one_row(rig, {policy}),
+                     column::ref_policy_logprobs = one_row(rig, {reference}));
+    return pipeline(reward::kl_penalty{})(rig.on, data, rig.blank<float>({1, 1})).get();
+  };
+  expect_warning(run(9e-4, -1), "");
+  expect_warning(run(12, -1), "positive_logprobs");
+  expect_warning(run(-1, 0.9), "positive_logprobs");
+}
+
+CASE("an episode's end under the mask, or a row's last value that is overruled, is reported") {
+  const auto advantages = rig.blank<float>({1, 3});
+  const auto run = [&](const numbers& mask, const numbers& terminated, const numbers& truncated,
+                       double bootstrap) {
+    const batch data(
+        column::token_rewards = one_row(rig, {1, 0, 1}), column::mask = one_row<char>(rig, mask),
+        column::terminated = one_row(rig, terminated), column::truncated = one_row(rig, truncated),
+        column::next_values = one_row(rig, {0, 0, 10}),
+        column::bootstrap_value = rig.put<float>({bootstrap}));
+    return pipeline(advantage::discounted_return{})(rig.on, data, advantages).get();
+  };
+  const numbers none(3, 0);
+  const numbers all(3, 1);
+  expect_warning(run({1, 0, 1}, {0, 1, 0}, none, 10), "masked_episode_ends");
+  expect_warning(run({1, 0, 1}, none, {0, 1, 0}, 10), "masked_episode_ends");
+  expect_warning(run({1, 0, 1}, {1, nan, 0}, none, 10), "");
+  expect_warning(run(all, none, none, 10.005), "");
+  expect_warning(run(all, none, none, 11), "unused_next_values");
+  expect_warning(run(all, none, {0, 0, 1}, 50), "");
+  expect_equal(rig.get(advantages), {12, 11, 11});
 }
 
 CASE("rewards on masked tokens are counted, unless they are 0 or no number") {

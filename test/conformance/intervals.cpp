@@ -144,6 +144,17 @@ CASE("tied scores are covered, whichever inputs and outputs are float32") {
   }
 }
 
+CASE("a cutoff at either end of a run of ties allows for rounding") {
+  // Of 19 scores the cutoff is the 18th.
+  for (const std::size_t lower_scores : {17U, 16U}) {
+    numbers labels(lower_scores, 0.5);
+    labels.resize(lower_scores + 2, 0.8);
+    labels.resize(19, 1);
+    const fit::calibration_set set(numbers(19, 0.5), labels, {{}, fit::normalizer::none});
+    expect(predict(rig, set, {}, {0.5}, {1}).upper[0] >= 0.8F, "the label is not covered");
+  }
+}
+
 CASE("float32 bounds are rounded outwards, and may then be given back") {
   const auto lower = rig.blank<float>({1});
   const auto upper = rig.blank<float>({1});

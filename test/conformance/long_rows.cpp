@@ -31,7 +31,7 @@ CASE("a carry crosses the cuts of a long row, with a discount and without") {
                            column::next_values = data.by_token(&rollout::next_values));
   };
   for (const auto& [end, lambda] :
-       {std::pair{0, 1.0}, {part + 1100, 1.0}, {0, 0.5}, {part - 1, 0.99}}) {
+       {std::pair{0, 1.0}, {part + 1100, 1.0}, {0, 0.5}, {part - 1, 0.99}, {0, 0.999}}) {
     const rollouts rows = long_rows(end);
     const numbers wanted =
         flattened(reference::episodic_gae(rows, reference::token_rewards(rows), 1, lambda));

@@ -83,4 +83,33 @@ CASE("groups that span ranks are refused where they cannot work") {
   });
 }
 
+CASE("a rank that is a call ahead, or caught an error between calls, exchanges nothing") {
+  const auto rewards = rig.put<float>({1, 3}, {1, 2});
+  const auto whiten = [&] {
+    pipeline(advantage::whiten{})(rig.on, batch(column::token_rewards = rewards),
+                                  rig.blank<float>({1, 2}))
+        .get();
+  };
+  const auto meet_after = [&](const auto& detour) {
+    recorder other;
+    across(other, rig.on, [&] {
+      detour(other);
+      whiten();
+    });
+    replay ranks{other.sent};
+    across(ranks, rig.on, whiten);
+  };
+  expect_error<error>("the ranks did not all make the same calls: rank 0 is in call 1", [&] {
+    meet_after([&](recorder& other) {
+      whiten();
+      other.sent.clear();
+    });
+  });
+  expect_error<error>("rank 1 failed between calls", [&] {
+    meet_after([](recorder& /*other*/) {
+      expect_error<error>("whiten::epsilon", [] { advantage::whiten{-1}.validate(); });
+    });
+  });
+}
+
 }  // namespace conformance::ranks_cases

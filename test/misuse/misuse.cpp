@@ -56,6 +56,13 @@ struct overloaded_role : estimator {
 struct answering_validate : estimator {
   static bool validate() { return false; }
 };
+struct answering_check : estimator {
+  static bool check_batch(const auto& /*data*/) { return false; }
+};
+struct changing_check final : estimator {
+  int checks = 0;
+  void check_batch(const auto& /*data*/) { ++checks; }
+};
 struct reads_as_value : estimator {
   columns<column::length> reads;
 };
@@ -155,6 +162,10 @@ auto misuse(backend::cpu& on, const group_index<backend::cpu>& groups, view<floa
   return pipeline(second_note_by_value{});
 #elif MISUSE == 38  // `advantage` must be const or static
   return pipeline(plan_for_column{});
+#elif MISUSE == 39  // and return void or a warning's text
+  return pipeline(answering_check{})(on, rewards, floats);
+#elif MISUSE == 40  // `check_batch` must be const
+  return pipeline(changing_check{})(on, rewards, floats);
 #else
   return grpo(on, rewards, floats);
 #endif

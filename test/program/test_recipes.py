@@ -71,7 +71,7 @@ class Trac(ProgramTest):
         self.assert_near(self.results("trac", taught(), "--set", "beta=0"), plain)
 
     def test_masked_and_unscored_tokens(self):
-        masked = taught(mask=[False, 1.0], logprobs=[None, -0.5])
+        masked = taught(mask=[False, 2.0], logprobs=[None, -0.5])
         self.assert_near(self.results("trac", masked)[1], [0, -1.082106])
         unscored = taught(teacher_logprobs=[-0.5, None], teacher_entropy=[0.5, None])
         self.assert_near(self.results("trac", unscored)[1], [-0.707106, -0.707106])
@@ -84,7 +84,7 @@ class Trac(ProgramTest):
             ("logprobs[1]: is NaN", {"logprobs": [0, None]}),
             ("logprobs[1]: is a list", {"logprobs": [0, [0]]}),
             ("teacher_logprobs[0]: is +inf", {"teacher_logprobs": [math.inf, 0]}),
-            ("mask[1]: is not 0, 1, true or false", {"mask": [1, 0.5]}),
+            ("mask[1]: is not true, false or a whole number from 0", {"mask": [1, 0.5]}),
             ("teacher_pass_rate: differs from line 1", {"teacher_pass_rate": 0.5}),
         ]:
             self.assert_refused(f"line 2, {words}", "trac", taught(**change))

@@ -1,6 +1,8 @@
 """What has no effect, or looks like a mistake, is named on standard error."""
 
+import json
 import re
+from pathlib import Path
 
 from support import ProgramTest, advantages
 from test_logits import random_logits, safetensors, with_tokens
@@ -29,6 +31,17 @@ class Warnings(ProgramTest):
         self.assert_warned(["shifted_tokens"], "trac", taught([-2, -0.1, -4, -0.2]))
         self.assert_refused("teacher_logprobs", "trac", taught([0.9, 0.2, 0.1, 0.5]))
 
+    def test_a_real_teacher_out_of_line(self):
+        sample = Path(__file__).parents[2] / "examples/data/rollouts.jsonl"
+        lines = [json.loads(line) for line in sample.read_text().splitlines()]
+        for by, warned in [(0, []), (1, ["shifted_tokens"]), (-1, ["shifted_tokens"])]:
+            moved = [
+                line | {"teacher_logprobs": (own := line["teacher_logprobs"])[by:] + own[:by]}
+                for line in lines
+            ]
+            self.assert_warned(warned, "trac", moved)
+            self.assert_warned(warned, "trac", moved[:32])
+
     def test_logits_of_two_widths(self):
         wider = [[*row, 0] for row in random_logits(1)]
         (self.directory / "student").write_bytes(safetensors(random_logits(1)))
@@ -43,3 +56,6 @@ class Warnings(ProgramTest):
         self.assert_warned([], "range", bounded)
         self.assert_warned(["unused_settings"], "range", bounded, "--set", "alpha=0.2")
         self.assert_warned(["unused_columns"], "grpo", [line | {"episode": 1} for line in PAIR])
+        self.assert_warned(["unused_columns"], "range", [line | {"label": 1} for line in bounded])
+        masked = [line | {"reference_mask": [1]} for line in step(0.5)]
+        self.assert_warned(["unused_columns"], "rlpr", masked)

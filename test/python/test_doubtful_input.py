@@ -81,6 +81,17 @@ WARNED = [
         [[5]],
     ),
     (
+        "masked_episode_ends",
+        lambda: advantage.gae([[1, 0, 1]], [[0] * 3], terminated=[[0, 1, 0]], mask=[[1, 0, 1]]),
+        [[2, 0, 1]],
+    ),
+    ("positive_logprobs", lambda: reward.kl_penalty([[-1]], [[1]], weight=1), [[2]]),
+    (
+        "clamped_rewards",
+        lambda: calibrate.conformal([2, 3, 1], fit.CalibrationSet([1] * 19, [1] * 19)),
+        [1, 1, 1],
+    ),
+    (
         "unused_settings",
         lambda: advantage.pass_at_k([1, 0], 2, epsilon=0.1, divide_by_std=False),
         [1, 0],
@@ -104,6 +115,13 @@ def test_what_has_no_effect_is_a_diagnostic_and_one_warning(name, call, wanted):
     assert result.diagnostics[name] > 0
     outputs = (result.advantages, result.token_rewards, result.reward)
     np.testing.assert_allclose(next(x for x in outputs if x is not None), wanted, atol=1e-6)
+
+
+def test_a_fit_names_a_setting_that_it_does_not_read():
+    with pytest.warns(InputWarning, match="`floor` needs"):
+        fit.CalibrationSet([0.5], [1], normalizer="none", floor=0.4)
+    with pytest.warns(InputWarning, match="`smoothing` needs"):
+        fit.RangeJudge([0, 0, 1, 1], [[0], [1]] * 2, [0, 1] * 2, smoothing=3)
 
 
 def test_the_remedies_that_the_warnings_name(array):
@@ -199,6 +217,11 @@ def dual(function, logits):
 def test_forward_mode_is_refused(differentiate):
     with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
         differentiate(lambda logits: calibrant.token_stats(logits, [0]).logprob, torch.ones(1, 2))
+
+
+def test_a_learned_temperature_is_refused():
+    with pytest.raises(NotImplementedError, match="temperature gets no gradient"):
+        calibrant.token_stats(torch.zeros(1, 2), [0], torch.tensor(0.7, requires_grad=True))
 
 
 def resident_mib():

@@ -7,6 +7,9 @@ import pytest
 
 from calibrant import advantage, calibrate, fit, pipeline, reward
 
+# Every mix gets the one batch.
+pytestmark = pytest.mark.filterwarnings("ignore:(unused_columns|clamped_rewards)")
+
 ROWS, TOKENS, SIZE = 12, 5, 4
 _rng = np.random.default_rng(5)
 

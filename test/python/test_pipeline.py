@@ -10,6 +10,9 @@ import pytest
 
 from calibrant import Result, advantage, calibrate, filter, fit, pipeline, recipes, reward
 
+# The tests share batches, which hold more than some of them read.
+pytestmark = pytest.mark.filterwarnings("ignore:(unused_columns|masked_)")
+
 TRUST = calibrate.ReliabilityProduct(
     calibrate.Expertise(), calibrate.Discrimination(), calibrate.Confidence()
 )
@@ -180,6 +183,24 @@ def test_the_kind_of_a_users_result_is_not_guessed():
         stages(logprobs=[-1.0, -2, -3], offsets=[0, 2, 2, 3])
     by_turn = pipeline(lambda progress: progress, calibrate.TurnSum())
     assert by_turn(progress=[[0.25, 0.5]], mask=[[1, 0]]).reward.tolist() == [0.75]
+
+
+def test_a_users_function_gets_and_gives_one_signal():
+    timed = pipeline(reward.Outcome(), lambda seconds, reward: reward - seconds)
+    assert list(timed(reward=[1, 0], seconds=[2, 3]).reward) == [-1, -3]
+    with pytest.raises(TypeError, match="needs the column seconds"):
+        timed(reward=[1, 0])
+    with pytest.raises(ValueError, match="has reward and token_rewards"):
+        pipeline(lambda reward: Result(reward=reward, token_rewards=[[1]]))(reward=[1])
+    with pytest.raises(ValueError, match="as many tokens as rollouts"):
+        pipeline(lambda bonus: bonus)(bonus=[1, 2, 3], offsets=[0, 0, 2, 3])
+
+
+def test_a_function_of_tokens_gets_an_outcome_at_the_last_one(array):
+    scaled = pipeline(
+        reward.Outcome(), calibrate.ReturnScale(gamma=0), advantage.DiscountedReturn()
+    )
+    array.check(scaled(reward=array([4]), mask=[[1, 1, 0]]).advantages, [[2, 2, 0]])
 
 
 def test_a_recipe_is_a_whole_pipeline(array, taught):

@@ -10,14 +10,14 @@ import torch
 import torch.distributed as distributed
 
 import calibrant
-from calibrant import advantage, calibrate, filter, recipes
+from calibrant import advantage, calibrate, filter, recipes, reward
 
 CUTS = {2: [0, 0, 12], 3: [0, 5, 5, 12]}
 
 
 def everything(rows):
     generator = torch.Generator().manual_seed(0)
-    reward = torch.rand(12, generator=generator).round()[rows]
+    outcome = torch.rand(12, generator=generator).round()[rows]
     student, teacher, mask = (-4 * torch.rand(3, 12, 9, generator=generator, dtype=torch.float64))[
         :, rows
     ]
@@ -27,16 +27,16 @@ def everything(rows):
         calibrate.ReturnScale(),
     )
     results = [
-        advantage.grpo(reward, 4),
-        advantage.batch_scaled(reward, groups),
-        recipes.reinforce_plus_plus_baseline(reward, groups, mask=mask),
+        advantage.grpo(outcome, 4),
+        advantage.batch_scaled(outcome, groups),
+        recipes.reinforce_plus_plus_baseline(outcome, groups, mask=mask),
         recipes.trac(
-            reward,
+            outcome,
             groups,
             logprobs=student,
             teacher_logprobs=teacher,
             teacher_entropy=-student,
-            teacher_pass_rate=torch.ones_like(reward),
+            teacher_pass_rate=torch.ones_like(outcome),
             mask=mask,
         ),
         recipes.rlpr(student, teacher, groups, threshold=0.05),
@@ -157,6 +157,24 @@ def check_shards_that_disagree(rank, size):
     assert got.logprob.item() == pytest.approx(-np.log(2 * size))
 
 
+def check_settings_that_disagree(rank):
+    odd = rank == 1
+    scale = calibrate.ReturnScale()
+    if odd:
+        scale([[1, 2]])
+    question = "score" if odd else "yes_no"
+    with calibrant.across():
+        for words, got in [
+            ("squared", attempt(advantage.pairwise, [0], [1], [0], squared=odd)),
+            ("uarm::alpha", attempt(advantage.uarm, [0], [1], [0], alpha=0.1 + 0.1 * odd)),
+            ("question", attempt(reward.judge_reply, question, option_probabilities=[[0.5, 0.5]])),
+            ("the count of recorded returns", attempt(scale, [[1, 2]])),
+        ]:
+            assert f"disagree on {words}" in got
+        got = advantage.dr_grpo([1.0 * odd], ["7" if odd else 7])
+    assert got.advantages[0] == pytest.approx(odd - 1 / distributed.get_world_size())
+
+
 def check_a_subgroup(rank):
     ends = distributed.new_group([0, 2])
     if rank != 1:
@@ -173,6 +191,7 @@ def on_a_rank(rank, size, folder):
     check_failures(rank, size)
     check_steps_never_mix(rank)
     check_shards_that_disagree(rank, size)
+    check_settings_that_disagree(rank)
     check_random_faults(rank, size)
     if size == 3:
         check_a_subgroup(rank)
@@ -189,7 +208,7 @@ def test_ranks_equal_one_process_and_fail_together(tmp_path, monkeypatch, size):
     assert len(list(tmp_path.glob("passed-*"))) == size
 
 
-@pytest.mark.parametrize("module", [advantage, calibrate, filter, recipes, calibrant.reward])
+@pytest.mark.parametrize("module", [advantage, calibrate, filter, recipes, reward])
 def test_no_public_function_can_fail_on_one_rank_alone(module):
     functions = [
         function

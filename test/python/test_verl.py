@@ -99,6 +99,7 @@ def test_shared_estimators_agree(ours, theirs):
 @pytest.mark.parametrize(
     ("name", "ours", "theirs"), [("grpo", 3, 3), ("rloo", 0, 3), ("opo", 0, 3)]
 )
+@pytest.mark.filterwarnings("ignore:lone_groups")
 def test_a_group_of_one(name, ours, theirs):
     assert through_verl(f"calibrant_{name}", small_batch([3]))[0][0, 0] == pytest.approx(
         ours, abs=1e-5

@@ -33,11 +33,13 @@ struct estimate_tree {
   double* members;
   double* advantages;
   mean_terms ignored;
+  lone_groups lone;
   check value_fits;
   check finite;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
     const index_t end = trees.table.group_end[first];
+    lone.share.set(first, end == first + 1 ? 1 : 0, end > first);
     for (index_t position = end - 1; position >= first; --position) back_up(trees.order[position]);
     for (index_t position = first; position < end;) position = compare_siblings(position);
   }
@@ -114,6 +116,7 @@ struct siblings {
                             estimator, settings, detail::order_forest(work), rewards.values,
                             detail::rollout_column<detail::name_of<column::value>>(work), numbers(),
                             numbers(), advantages, work.add_mean("rewards_off_leaves", rows),
+                            detail::lone_groups::declare(work),
                             work.add_check({"value", detail::outside_range}),
                             work.add_check({"the node's advantage", "is not finite"})});
     return {advantages};

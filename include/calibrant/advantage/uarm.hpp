@@ -36,9 +36,13 @@ struct uarm_settings {
 class uarm {
  public:
   explicit uarm(const uarm_settings& settings = {})
-      : quantile_(detail::two_sided_normal_quantile(settings.alpha)), zeta_(settings.zeta) {
-    check_setting("uarm::alpha", settings.alpha, accepts::open_unit);
-    check_setting("uarm::zeta", settings.zeta, accepts::non_negative);
+      : quantile_(detail::two_sided_normal_quantile(settings.alpha)), settings_(settings) {
+    validate();
+  }
+
+  void validate() const {
+    check_setting("uarm::alpha", settings_.alpha, accepts::open_unit);
+    check_setting("uarm::zeta", settings_.zeta, accepts::non_negative);
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double advantage(interval own,
@@ -47,7 +51,7 @@ class uarm {
     const double mean_noise = noise(widths.population_variance() + widths.mean * widths.mean);
     const double excess = members.midpoints().population_variance() - mean_noise;
     if (excess <= 0) return 0;
-    const double signal = excess + zeta_;
+    const double signal = excess + settings_.zeta;
     return math::sqrt(signal) / (signal + noise(own.width() * own.width())) *
            (own.midpoint() - members.midpoints().mean);
   }
@@ -58,7 +62,7 @@ class uarm {
   }
 
   double quantile_;
-  double zeta_;
+  uarm_settings settings_;
 };
 
 }  // namespace advantage

@@ -25,8 +25,12 @@ class linear_confidence {
   using reads = columns<column::teacher_entropy>;
 
   explicit linear_confidence(index_t vocabulary)
-      : per_nat_(1 / std::log(static_cast<double>(vocabulary))) {
-    check_setting("linear_confidence's vocabulary", static_cast<double>(vocabulary),
+      : vocabulary_(static_cast<double>(vocabulary)), per_nat_(1 / std::log(vocabulary_)) {
+    validate();
+  }
+
+  void validate() const {
+    check_setting("linear_confidence's vocabulary", vocabulary_,
                   {.lowest = 2, .description = "2 or more"});
   }
 
@@ -36,6 +40,7 @@ class linear_confidence {
   }
 
  private:
+  double vocabulary_;
   double per_nat_;
 };
 

@@ -12,7 +12,10 @@ struct conformal_bounds {
   using plan_reports = notes<note::mean<"calibration_size">, note::mean<"calibration_needed">,
                              note::mean<"effective_sample_size">>;
   using reports = notes<note::share<"infinite_cutoffs">, note::share<"capped_weights">,
-                        note::share<"clamped_rewards">>;
+                        note::warning<"clamped_rewards",
+                                      "most rewards lie outside the calibration set's range, and "
+                                      "are moved to its ends; fit it with their lowest and highest",
+                                      50>>;
 
   reward_range range;
   fit::score_scale scale;

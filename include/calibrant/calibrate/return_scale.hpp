@@ -57,6 +57,8 @@ struct return_scale {
     check_setting("return_scale::clip", clip, accepts::positive);
     check_setting("return_scale::epsilon", epsilon,
                   {.lowest = 1e-60, .description = "1e-60 or above"});
+    check_setting("the count of recorded returns", state.returns.count, accepts::non_negative);
+    check_setting("the mean of recorded returns", state.returns.mean, accepts::finite);
   }
 
   [[nodiscard]] returns batch_scan() const { return {gamma}; }

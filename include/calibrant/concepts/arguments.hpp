@@ -46,6 +46,7 @@ struct note_type {
   using needs = list<>;
   static constexpr const char* name = "";
   static constexpr const char* complaint = nullptr;
+  static constexpr double tolerated = 0;
 };
 
 }  // namespace detail
@@ -112,9 +113,10 @@ struct share : detail::note_type<detail::note_kind::share> {
   static constexpr const char* name = Name.letters;
 };
 
-/// `bool&`: a `share` that, if it is above 0, is also the warning "Name: Advice".
-template <detail::fixed_text Name, detail::fixed_text Advice>
+/// `bool&`: a `share` that, if it is above Percent, is also the warning "Name: Advice".
+template <detail::fixed_text Name, detail::fixed_text Advice, int Percent = 0>
 struct warning : share<Name> {
+  static constexpr double tolerated = Percent / 100.0;
   static constexpr const char* complaint = Advice.letters;
 };
 

@@ -9,7 +9,10 @@ namespace calibrant::reward {
 /// `reward::sum`. Published (Ziegler et al., arXiv 1909.08593).
 struct kl_penalty {
   using reads = columns<column::logprobs, column::ref_policy_logprobs>;
-  using reports = notes<note::mean<"kl">>;
+  using reports = notes<note::mean<"kl">,
+                        note::warning<"positive_logprobs",
+                                      "`logprobs` or `ref_policy_logprobs` is above 0; unless the "
+                                      "actions are continuous, these are logits or probabilities">>;
   using same_tokens = reads;
 
   double weight = 0.05;
@@ -17,7 +20,8 @@ struct kl_penalty {
   void validate() const { check_setting("kl_penalty::weight", weight, accepts::non_negative); }
 
   template <class Real>
-  CALIBRANT_INLINE Real token_reward(Real policy, Real reference, Real& kl) const {
+  CALIBRANT_INLINE Real token_reward(Real policy, Real reference, Real& kl, bool& positive) const {
+    positive = math::max(policy, reference) > static_cast<Real>(accepts::rounding_slack);
     kl = policy - reference;
     return -static_cast<Real>(weight) * kl;
   }

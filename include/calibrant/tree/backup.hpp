@@ -30,7 +30,10 @@ struct backup {
   double own_share = 0.25;
   bool use_mean = false;
 
-  void validate() const { check_setting("backup::own_share", own_share, accepts::probability); }
+  void validate() const {
+    check_setting("backup::own_share", own_share, accepts::probability);
+    check_setting("backup::use_mean", use_mean ? 1 : 0, accepts::flag);
+  }
 };
 
 }  // namespace tree

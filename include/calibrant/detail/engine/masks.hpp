@@ -28,14 +28,14 @@ struct negative_flag {
   }
 };
 
-struct masked_reward {
+struct masked_nonzero {
   template <class Mask>
   CALIBRANT_INLINE static bool concerns(Mask flag) {
     return flag == 0;
   }
   template <class Real>
-  CALIBRANT_INLINE static bool holds(Real reward) {
-    return math::both(reward != 0, math::is_finite(reward));
+  CALIBRANT_INLINE static bool holds(Real value) {
+    return math::both(value != 0, math::is_finite(value));
   }
 };
 

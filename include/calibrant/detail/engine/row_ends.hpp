@@ -79,4 +79,43 @@ const double* at_open_ends([[maybe_unused]] Context& work) {
   }
 }
 
+template <class Mask, class Real>
+struct count_masked_ends {
+  token_layout layout;
+  token_stream<const Mask> mask;
+  array<token_stream<const Real>, 2> ends;
+  mean_terms found;
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t slot) const {
+    const segment part = layout.at_slot(slot);
+    index_t count = 0;
+    for (int k = 0; k < 2; ++k)
+      count += ends[k].data == nullptr ? 0 : team.count(masked_nonzero{}, mask, ends[k], part);
+    team.once([&] {
+      found.set_sum(slot, static_cast<double>(count), static_cast<double>(part.end - part.begin));
+    });
+  }
+};
+
+template <class Context>
+void look_for_masked_ends([[maybe_unused]] Context& work) {
+  using terminated = name_of<column::terminated>;
+  using truncated = name_of<column::truncated>;
+  if constexpr (Context::template has<terminated> || Context::template has<truncated>) {
+    const token_layout layout = work.template layout<per_token>();
+    const auto mask = work.template mask<per_token>();
+    work.for_each_team(
+        layout.slots(),
+        count_masked_ends<pointee<decltype(mask.data)>, typename Context::real>{
+            layout,
+            mask,
+            {{work.template stream<terminated>(), work.template stream<truncated>()}},
+            work.add_mean("masked_episode_ends", layout.slots(),
+                          {"`terminated` or `truncated` is set at masked steps, which are skipped; "
+                           "set it at the episode's last unmasked step"})},
+        layout.tokens_per(layout.slots()) / 8);
+  }
+}
+
 }  // namespace calibrant::detail

@@ -1,32 +1,71 @@
 // Notices two columns of log-probs that are one token out of line. The rule is ours.
 #pragma once
 
+#include <calibrant/core/moments.hpp>
 #include <calibrant/detail/engine/context.hpp>
 
 namespace calibrant::detail {
 
-/// Over pairs of adjacent tokens, the gaps between two columns: as they lie, and either way round.
-struct shift_gaps {
-  double pairs = 0;
-  double in_line = 0;
-  double early = 0;
-  double late = 0;
+/// How well the log-probs of two columns fit each other, under one alignment.
+struct alignment_fit {
+  double count = 0;
+  double gaps = 0;
+  /// The sums of x, y, x², y² and xy.
+  summands<5> sums{};
 
-  CALIBRANT_HOST_DEVICE void merge(const shift_gaps& other) {
-    pairs += other.pairs;
-    in_line += other.in_line;
-    early += other.early;
-    late += other.late;
+  /// Capped, so that no one token decides. The roots tell likely tokens from certain ones.
+  CALIBRANT_HOST_DEVICE static alignment_fit of(double one, double other) {
+    const double x = math::sqrt(math::sqrt(math::clamp(-one, 0.0, 10.0)));
+    const double y = math::sqrt(math::sqrt(math::clamp(-other, 0.0, 10.0)));
+    return {1, math::min(math::abs(one - other), 10.0), {{x, y, x * x, y * y, x * y}}};
   }
 
-  /// A shift must halve the gap, and do more where few pairs could do that by chance.
-  [[nodiscard]] CALIBRANT_HOST_DEVICE bool shift_fits_better() const {
-    return pairs > 2 && 2 * math::min(early, late) < in_line * (1 - math::sqrt(2 / pairs));
+  CALIBRANT_HOST_DEVICE void merge(const alignment_fit& other) {
+    count += other.count;
+    gaps += other.gaps;
+    sums.merge(other.sums);
   }
 
-  /// Most batches are sound, and a quarter of the sample shows that.
-  [[nodiscard]] CALIBRANT_HOST_DEVICE bool rules_out_a_shift() const {
-    return pairs >= 60 && math::min(early, late) >= 0.8 * in_line;
+  /// 0 if it is negative, or a column hardly varies.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double correlation() const {
+    const double of_x = count * sums[2] - sums[0] * sums[0];
+    const double of_y = count * sums[3] - sums[1] * sums[1];
+    if (math::min(of_x, of_y) <= 1e-6 * count * count) return 0;
+    return math::max((count * sums[4] - sums[0] * sums[1]) / math::sqrt(of_x * of_y), 0.0);
+  }
+};
+
+/// Over pairs of adjacent tokens: the columns as they lie, and moved either way.
+struct alignments {
+  alignment_fit in_line{};
+  alignment_fit early{};
+  alignment_fit late{};
+
+  CALIBRANT_HOST_DEVICE void merge(const alignments& other) {
+    in_line.merge(other.in_line);
+    early.merge(other.early);
+    late.merge(other.late);
+  }
+
+  /// Even a few pairs show a shifted copy: a shift halves the gap, and more if chance could.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool shift_closes_the_gap() const {
+    return early.count > 2 &&
+           4 * math::min(early.gaps, late.gaps) < in_line.gaps * (1 - math::sqrt(2 / early.count));
+  }
+
+  /// For unlike models: what a shift adds to the correlation, in standard errors.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double shift_gain() const {
+    return (math::max(early.correlation(), late.correlation()) - in_line.correlation()) *
+           math::sqrt(early.count);
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool show_a_shift() const {
+    return shift_closes_the_gap() || shift_gain() > 4.5;
+  }
+
+  /// Most batches are sound, and a part of the sample shows that.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool rule_out_a_shift() const {
+    return early.count >= 48 && shift_gain() < 1 && !shift_closes_the_gap();
   }
 };
 
@@ -34,8 +73,8 @@ struct shift_gaps {
 /// batch.
 template <class Real, class Mask>
 struct sample_shift {
-  static constexpr index_t most_rows = 16;
-  static constexpr index_t most_pairs = 256;
+  static constexpr index_t most_rows = 64;
+  static constexpr index_t most_pairs = 512;
 
   token_layout layout;
   token_stream<const Mask> mask;
@@ -46,30 +85,27 @@ struct sample_shift {
   template <class Team>
   CALIBRANT_HOST_DEVICE void operator()(Team team, index_t only) const {
     const index_t rows = math::min(layout.rows, most_rows);
-    shift_gaps gaps;
-    for (index_t k = 0; k < rows && !gaps.rules_out_a_shift(); ++k) {
+    alignments seen;
+    for (index_t k = 0; k < rows && !seen.rule_out_a_shift(); ++k) {
       const segment row = layout.whole_row(k * layout.rows / rows);
       const index_t count = math::min(row.end - 1, most_pairs / rows);
       const index_t step = count > 0 ? (row.end - 1) / count : 0;
-      gaps.merge(team.template merge_range<shift_gaps>(
-          0, count, [&](index_t i) { return gaps_at(row, i * step); }));
+      seen.merge(team.template merge_range<alignments>(
+          0, count, [&](index_t i) { return fits_at(row, i * step); }));
     }
     // The verdict stands for every row, so that an empty rank has no say.
     const auto all = static_cast<double>(layout.rows);
-    team.once([&] { shifted.set_sum(only, gaps.shift_fits_better() ? all : 0, all); });
+    team.once([&] { shifted.set_sum(only, seen.show_a_shift() ? all : 0, all); });
   }
 
-  [[nodiscard]] CALIBRANT_HOST_DEVICE shift_gaps gaps_at(const segment& row, index_t t) const {
+  [[nodiscard]] CALIBRANT_HOST_DEVICE alignments fits_at(const segment& row, index_t t) const {
     if (mask.data != nullptr && (mask.at(row, t) == 0 || mask.at(row, t + 1) == 0)) return {};
     const double a[] = {first.at(row, t), first.at(row, t + 1)};
     const double b[] = {second.at(row, t), second.at(row, t + 1)};
     if (!math::is_finite(a[0] + a[1] + b[0] + b[1])) return {};
-    return {1, (gap(a[0], b[0]) + gap(a[1], b[1])) / 2, gap(a[1], b[0]), gap(a[0], b[1])};
-  }
-
-  /// Capped, so that no one token decides.
-  CALIBRANT_HOST_DEVICE static double gap(double a, double b) {
-    return math::min(math::abs(a - b), 10.0);
+    alignment_fit in_line = alignment_fit::of(a[0], b[0]);
+    in_line.merge(alignment_fit::of(a[1], b[1]));
+    return {in_line, alignment_fit::of(a[1], b[0]), alignment_fit::of(a[0], b[1])};
   }
 };
 

@@ -47,12 +47,18 @@ struct policy_stage {
                     { given.check_batch(work.data) } -> std::convertible_to<const char*>;
                   }) {
       work.note_unused_settings(unwrap(part).check_batch(work.data));
-    } else if constexpr (requires(const policy_type& given) { given.check_batch(work.data); }) {
+    } else if constexpr (requires(const policy_type& given) {
+                           { given.check_batch(work.data) } -> std::same_as<void>;
+                         }) {
       unwrap(part).check_batch(work.data);
     } else {
-      static_assert(
-          !has_check_batch<policy_type>,
-          "calibrant: a policy's `check_batch` must be const and public, and take any batch alone");
+      // A final class hides a template from the probe by name.
+      constexpr bool is_callable = requires(policy_type & given) {
+        given.check_batch(work.data);
+      };
+      static_assert(!has_check_batch<policy_type> && !is_callable,
+                    "calibrant: a policy's `check_batch` must be const and public, take any batch "
+                    "alone, and return void or a warning's text");
     }
     return unwrap(part);
   }

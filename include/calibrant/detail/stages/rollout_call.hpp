@@ -114,8 +114,9 @@ struct note_sink {
     } else {
       if (!has_all(work, typename Note::needs{})) return {};
       if (Scope == scope::batch)
-        return {work.add_shared_mean(Note::name, 1, {Note::complaint}).records};
-      return {work.add_mean(Note::name, work.rollouts(), {Note::complaint}).records};
+        return {work.add_shared_mean(Note::name, 1, {Note::complaint, Note::tolerated}).records};
+      return {
+          work.add_mean(Note::name, work.rollouts(), {Note::complaint, Note::tolerated}).records};
     }
   }
 

@@ -146,6 +146,7 @@ struct scan_stage : policy_stage<Part> {
       }
     }
     scan_tokens(work, then_scan(work, tokens, policy), outputs);
+    look_for_masked_ends(work);
     return stored_in(buffer);
   }
 };

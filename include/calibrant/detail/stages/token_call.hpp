@@ -77,7 +77,7 @@ struct token_call : token_step {
       const int at = first + 2 * notes_like<notes, note_kind::mean, N>;
       if (Note::kind <= note_kind::ratio && has_all(work, typename Note::needs{}))
         work.add_diagnostic(Note::name, sums.terms(at, at + 1), diagnostic_kind::mean,
-                            {Note::complaint});
+                            {Note::complaint, Note::tolerated});
     });
   }
 

@@ -28,7 +28,7 @@ struct source_step : Call {
       constexpr int input =
           At::input + position_in<name_of<column::token_rewards>, typename Call::reads>;
       sums[At::sum + Call::sum_count + 2] =
-          static_cast<double>(team.count(masked_reward{}, pass.mask, pass.inputs[input], part));
+          static_cast<double>(team.count(masked_nonzero{}, pass.mask, pass.inputs[input], part));
     }
   }
 

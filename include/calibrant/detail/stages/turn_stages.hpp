@@ -39,7 +39,7 @@ struct count_masked_turns {
 
   template <class Team>
   CALIBRANT_HOST_DEVICE void operator()(Team team, index_t row) const {
-    const index_t count = team.count(masked_reward{}, mask, rewards, layout.whole_row(row));
+    const index_t count = team.count(masked_nonzero{}, mask, rewards, layout.whole_row(row));
     team.once([&] { lost.set(row, count > 0 ? 1 : 0); });
   }
 };

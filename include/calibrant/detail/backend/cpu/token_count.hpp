@@ -19,8 +19,7 @@ struct count_blocks {
                                       token_stream<const Value> values, segment part) {
     index_t count = 0;
     index_t token = part.begin;
-    for (; mask.stride == 1 && values.stride == 1 && token + block_length <= part.end;
-         token += block_length) {
+    for (; mask.stride == 1 && token + block_length <= part.end; token += block_length) {
       const Mask* const flags = &mask.at(part, token);
       // Masks come in long runs, so most of a row is passed over several blocks at a time.
       constexpr int run = 8 * block_length;
@@ -30,7 +29,12 @@ struct count_blocks {
         continue;
       }
       if (!concerns_any<Test, block_length>(flags)) continue;
-      const Value* const tested = &values.at(part, token);
+      block<Value> copy;
+      const Value* tested = &values.at(part, token);
+      if (values.stride != 1) {
+        for (int lane = 0; lane < block_length; ++lane) copy[lane] = values.at(part, token + lane);
+        tested = copy.items;
+      }
       int found = 0;
       for (int lane = 0; lane < block_length; ++lane)
         found += int{Test::concerns(flags[lane])} & int{Test::holds(tested[lane])};
