@@ -24,7 +24,7 @@ numbers of_a_pair(test_rig& rig, const auto& stages, const numbers& rewards, Mor
 numbers of_a_row(test_rig& rig, const auto& stage, const numbers& rewards) {
   const dimensions shape{1, rewards.size()};
   const auto output = rig.blank<float>(shape);
-  pipeline(stage)(rig.on, batch(column::token_rewards = rig.put<float>(rewards, shape)), output)
+  pipeline{stage}(rig.on, batch(column::token_rewards = rig.put<float>(rewards, shape)), output)
       .get();
   return rig.get(output);
 }
@@ -54,9 +54,9 @@ CASE("the return scale clips on both sides") {
 CASE("a baseline log-prob that was rounded above 0 counts as 0") {
   const auto reward = rig.blank<double>({1});
   const batch data(column::reference_logprobs = rig.put<double>({0, 0}, {1, 2}),
-                   column::baseline_logprobs = rig.put<double>({9e-4, -inf}, {1, 2}));
-  pipeline(reward::reference_probability{})(rig.on, data, reward).get();
-  expect_near(rig.get(reward), {0.5});
+                   column::baseline_logprobs = rig.put<double>({9e-4, -1}, {1, 2}));
+  pipeline(reward::reference_probability{reward::pooling::product})(rig.on, data, reward).get();
+  expect_near(rig.get(reward), {1 - std::exp(-1)});
 }
 
 CASE("a parent between two rows is refused, and trees of one node are reported") {
