@@ -17,7 +17,8 @@ endif()
 
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG") # the level that the loops are tuned and tested at
-set(methods dispatch.cpp logit_methods.cpp rollout_methods.cpp scan_methods.cpp token_methods.cpp)
+set(methods dispatch.cpp logit_methods.cpp loss_methods.cpp rollout_methods.cpp scan_methods.cpp
+            token_methods.cpp)
 list(TRANSFORM methods PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/native/)
 
 nanobind_add_module(_native NOMINSIZE ${methods} native/fits.cpp native/module.cpp native/planning.cpp)

@@ -9,6 +9,7 @@
 #include <calibrant/advantage/gae.hpp>
 #include <calibrant/advantage/grpo.hpp>
 #include <calibrant/advantage/label_budget.hpp>
+#include <calibrant/advantage/max_rl.hpp>
 #include <calibrant/advantage/of_nodes.hpp>
 #include <calibrant/advantage/onto_tokens.hpp>
 #include <calibrant/advantage/opo.hpp>
@@ -20,6 +21,7 @@
 #include <calibrant/advantage/siblings.hpp>
 #include <calibrant/advantage/turns.hpp>
 #include <calibrant/advantage/uarm.hpp>
+#include <calibrant/advantage/vtrace.hpp>
 #include <calibrant/advantage/whiten.hpp>
 #include <calibrant/backend/cpu.hpp>
 #include <calibrant/calibrate/confidence.hpp>
@@ -31,10 +33,12 @@
 #include <calibrant/calibrate/length_term.hpp>
 #include <calibrant/calibrate/log_odds_line.hpp>
 #include <calibrant/calibrate/monotone.hpp>
+#include <calibrant/calibrate/overlong_penalty.hpp>
 #include <calibrant/calibrate/per_rollout.hpp>
 #include <calibrant/calibrate/potential_shaping.hpp>
 #include <calibrant/calibrate/reliability_product.hpp>
 #include <calibrant/calibrate/return_scale.hpp>
+#include <calibrant/divergence.hpp>
 #include <calibrant/filter/rewards_differ.hpp>
 #include <calibrant/filter/spread.hpp>
 #include <calibrant/fit/calibration_set.hpp>
@@ -42,6 +46,7 @@
 #include <calibrant/fit/isotonic.hpp>
 #include <calibrant/fit/linear_model.hpp>
 #include <calibrant/fit/split.hpp>
+#include <calibrant/head.hpp>
 #include <calibrant/judge/curriculum.hpp>
 #include <calibrant/judge/gate.hpp>
 #include <calibrant/judge/options.hpp>
@@ -53,8 +58,16 @@
 #include <calibrant/metrics/calibration.hpp>
 #include <calibrant/metrics/coverage.hpp>
 #include <calibrant/metrics/effective_sample_size.hpp>
+#include <calibrant/objective/cispo.hpp>
 #include <calibrant/objective/clipped.hpp>
+#include <calibrant/objective/dppo.hpp>
+#include <calibrant/objective/gmpo.hpp>
+#include <calibrant/objective/gspo.hpp>
+#include <calibrant/objective/ppo.hpp>
+#include <calibrant/objective/reinforce.hpp>
+#include <calibrant/objective/sapo.hpp>
 #include <calibrant/objective/token_loss.hpp>
+#include <calibrant/objective/value_loss.hpp>
 #include <calibrant/pipeline.hpp>
 #include <calibrant/ranks/across.hpp>
 #include <calibrant/recipes/judged.hpp>

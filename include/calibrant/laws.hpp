@@ -11,6 +11,16 @@
 namespace calibrant {
 namespace detail {
 
+template <class Loss>
+concept stops_gradient = requires {
+  requires Loss::stops_gradient;
+};
+
+template <class First, class... Rest>
+const char* first_name(list<First, Rest...> /*names*/) {
+  return First::text;
+}
+
 struct law_outcome {
   std::vector<double> values;
   diagnostics stats;
@@ -28,7 +38,7 @@ inline void require_agreement(const char* law, const std::vector<double>& one,
 
 template <class Real, class Names, class Output, class Backend, class Pools>
 law_outcome run_trial(Backend& on, const auto& stages, const Pools& pools, bool reversed = false,
-                      double shift = 0) {
+                      column_shift shift = {}) {
   law_trial<Real, Backend, Pools> trial(on, pools, reversed, shift);
   const auto output = trial.template blank<Output>();
   try {
@@ -46,7 +56,7 @@ law_outcome run_trial(Backend& on, const auto& stages, const Pools& pools, bool 
 
 template <class Part, class Names, class Output, class Backend>
 void check_trials(Backend& on, const auto& stages, const auto& pools) {
-  const auto run = [&](bool reversed, double shift = 0) {
+  const auto run = [&](bool reversed, column_shift shift = {}) {
     return run_trial<double, Names, Output>(on, stages, pools, reversed, shift);
   };
   const auto [values, stats] = run(false);
@@ -64,13 +74,15 @@ void check_trials(Backend& on, const auto& stages, const auto& pools) {
     require_agreement("every back end agrees with the CPU",
                       run_trial<double, Names, Output>(host, stages, pools).values, values, 1e-9);
   }
-  if constexpr (token_objective<policy_of<Part>>) {
+  if constexpr (token_objective<policy_of<Part>> && !stops_gradient<policy_of<Part>>) {
     constexpr double step = 0x1p-24;
+    const auto loss_at = [&](double shift) {
+      return run(false, {first_name(reads_of<policy_of<Part>>{}), shift}).stats["loss"];
+    };
     double slope = 0;
     for (const double value : values) slope += value;
     require_near("the slope is the loss's derivative",
-                 (run(false, step).stats["loss"] - run(false, -step).stats["loss"]) / (2 * step),
-                 slope, 1e-6);
+                 (loss_at(step) - loss_at(-step)) / (2 * step), slope, 1e-6);
   }
 }
 
@@ -122,7 +134,9 @@ void check_laws(Backend& on, const Part& part, const Pools&... values) {
   } else if constexpr (token_objective<policy>) {
     detail::check_with_columns<typename detail::policy_stage<Part>::reads,
                                detail::name_of<detail::of_loss::gradient>>(
-        on, part, objective::aggregated{part}, values...);
+        on, part,
+        objective::aggregated{part, {.sampler_weight = objective::sampler_weighting::none}},
+        values...);
   } else {
     using whole =
         std::conditional_t<reliability_factor<policy>, calibrate::reliability_product<Part>, Part>;

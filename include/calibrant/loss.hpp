@@ -5,50 +5,47 @@
 
 namespace calibrant::objective {
 
-enum class aggregation {
-  /// The mean over the batch's unmasked tokens.
-  token_mean,
-  /// The mean of each rollout's mean, over the rollouts that have a token.
-  rollout_mean,
-  /// The sum over `divisor`, as in Dr. GRPO.
-  constant,
-};
-
-/// `aggregated{my_loss{}}(on, batch, gradient)`, for a `token_objective`.
+/// `aggregated{ppo{}, {.kl_weight = 0.1}}(on, batch, gradient)`, for any `token_objective`.
 template <class Loss>
 struct aggregated {
   Loss loss;
-  aggregation aggregate = aggregation::token_mean;
-  /// For `aggregation::constant`, which has no default: usually rollouts × the longest response.
-  double divisor = 0;
+  loss_settings settings{};
 
   void validate() const {
     detail::validate(loss);
-    detail::check_choice("the loss's aggregation", aggregate, aggregation::constant);
-    if (aggregate == aggregation::constant)
-      check_setting("the loss's divisor", divisor, accepts::positive);
+    settings.validate();
   }
 
-  /// Fills `gradient` with ∂loss/∂logprobs. The diagnostics hold the `loss`.
+  /// Fills `gradient` with the loss's derivative by its first column and, if asked,
+  /// `output::entropy_gradient`. The diagnostics hold the `loss` and its `divisor`.
   template <back_end Backend, class Batch, class Gradient, class... Outputs>
   result<Backend> operator()(Backend& on, const Batch& data, Gradient&& gradient,
                              const Outputs&... outputs) const {
-    using stage = detail::policy_stage<Loss>;
+    return run(nullptr, on, data, std::forward<Gradient>(gradient), outputs...);
+  }
+
+ private:
+  friend struct clipped;
+
+  template <back_end Backend, class Batch, class Gradient, class... Outputs>
+  result<Backend> run(const char* unused_settings, Backend& on, const Batch& data,
+                      Gradient&& gradient, const Outputs&... outputs) const {
+    using policy = detail::policy_of<Loss>;
+    using reads = detail::loss_reads<policy, Batch>;
+    using whole = detail::policy_stage<detail::with_terms<policy, reads>>;
     constexpr bool complete =
         detail::require_loss<Loss>() &&
-        detail::require_arguments<Batch, detail::reads_episodes(typename stage::reads{}),
-                                  typename stage::reads, typename stage::writes, Outputs...>();
+        detail::require_arguments<Batch, detail::reads_episodes(reads{}), reads,
+                                  typename whole::writes, Outputs...>();
     return detail::jointly(on, [&] {
       validate();
       detail::context work(on, data, detail::of_loss::gradient = std::forward<Gradient>(gradient),
                            outputs...);
-      work.template agree_on_method<detail::policy_of<Loss>>([this] { validate(); });
-      if (aggregate != aggregation::constant && divisor != 0)
-        work.note_unused_settings("`divisor` counts only with aggregation::constant");
+      work.template agree_on_method<policy>([this] { validate(); });
+      work.note_unused_settings(unused_settings);
       if constexpr (complete) {
-        work.note_unused_columns(detail::unused_columns<Batch, typename stage::reads>());
-        detail::run_loss(work, stage{loss}, aggregate == aggregation::constant ? divisor : 0,
-                         aggregate == aggregation::rollout_mean);
+        work.note_unused_columns(detail::unused_columns<Batch, typename whole::reads>());
+        detail::run_loss<reads>(work, detail::policy_stage<Loss>{loss}.policy_in(work), settings);
       }
       return work.finish();
     });
@@ -56,6 +53,6 @@ struct aggregated {
 };
 
 template <class Loss>
-aggregated(Loss, aggregation = {}, double = 0) -> aggregated<Loss>;
+aggregated(Loss, loss_settings = {}) -> aggregated<Loss>;
 
 }  // namespace calibrant::objective

@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#include <calibrant/detail/backend/cpu/softmax.hpp>
+#include <calibrant/detail/backend/cpu/logit_functions.hpp>
 #include <calibrant/detail/engine/call.hpp>
 #include <calibrant/detail/logits/arguments.hpp>
 #include <calibrant/detail/logits/backward.hpp>
@@ -22,23 +22,28 @@ struct token_stats {
   /// first column. 0 means that they are the whole.
   index_t vocabulary = 0;
   index_t first_token = 0;
+  /// As in `logit_settings`.
+  double softcap = 0;
+  double scale = 1;
 
-  /// Takes `column::mask`, and fills any of `output::logprobs`, `entropy` and `states`. Within
-  /// `across`, and with a `vocabulary`, each rank holds one shard.
+  /// Takes `column::mask`, and fills any of `output::logprobs`, `entropy` and `states`. With
+  /// `column::support` or `support_threshold`, the log-prob is over those tokens alone; the entropy
+  /// stays the whole row's. Within `across`, and with a `vocabulary`, each rank holds one shard.
   template <back_end Backend, class Logits, class Tokens, class... Named>
   result<Backend> operator()(Backend& on, const Logits& logits, const Tokens& tokens,
                              const Named&... named) const {
-    detail::allow_only<columns<column::mask, output::logprobs, output::entropy, output::states>,
+    detail::allow_only<columns<column::mask, column::support, column::support_threshold,
+                               output::logprobs, output::entropy, output::states>,
                        Named...>();
     detail::communicator* const shards =
         vocabulary != 0 ? detail::access::runtime(on).joined : nullptr;
     return detail::jointly(shards, [&] {
       const detail::logit_arguments given(typename Backend::space{}, detail::given::logits = logits,
                                           detail::given::tokens = tokens, named...);
-      const index_t length = columns_of(given);
+      const detail::logit_reading reading = read(given);
       const bool sharded = shards != nullptr;
-      if (place(length).total != length && !sharded) {
-        detail::fail("the logits hold ", length, " of the vocabulary's ", vocabulary,
+      if (reading.part.total != given.length() && !sharded) {
+        detail::fail("the logits hold ", given.length(), " of the vocabulary's ", vocabulary,
                      " entries; for a shard use partial, merge and finish, or `across`");
       }
       detail::call<Backend> work(on);
@@ -47,8 +52,7 @@ struct token_stats {
         states = {work.template scratch<softmax_state>(given.rows()), 1, 1};
       if (sharded) {
         auto* const own = work.template scratch<softmax_state>(given.rows());
-        work.agree_on("token_stats::temperature", temperature);
-        work.agree_on("token_stats::vocabulary", vocabulary);
+        reading.agree(work, "token_stats::");
         work.agree_on("the rows of logits", given.rows());
         summarize(work, given, {own, 1, 1});
         work.merge_across_ranks(own, given.rows());
@@ -56,18 +60,17 @@ struct token_stats {
       } else {
         summarize(work, given, states);
       }
-      conclude(work, given,
-               {states.data, states.inner_size, states.outer_stride, states.inner_stride},
-               place(length).total);
+      conclude(work, given, states.read_only(), reading.part.total);
       return work.finish();
     });
   }
 
-  /// Fills `states` from one chunk or shard of the vocabulary. Takes `column::mask`.
+  /// Fills `states` from one chunk or shard of the vocabulary. Takes the same columns.
   template <back_end Backend, class Logits, class Tokens, class States, class... Named>
   result<Backend> partial(Backend& on, const Logits& logits, const Tokens& tokens, States&& states,
                           const Named&... named) const {
-    detail::allow_only<columns<column::mask>, Named...>();
+    detail::allow_only<columns<column::mask, column::support, column::support_threshold>,
+                       Named...>();
     const detail::logit_arguments given(typename Backend::space{}, detail::given::logits = logits,
                                         detail::given::tokens = tokens,
                                         output::states = std::forward<States>(states), named...);
@@ -101,15 +104,20 @@ struct token_stats {
     return work.finish();
   }
 
-  /// Fills `gradient`, which is like `logits`, from `column::logprobs_gradient`, `entropy_gradient`
-  /// or both. `states` are the forward pass's for these logits, merged over all shards. An upstream
-  /// gradient that is not finite gives a row that is not finite.
+  /// Fills `gradient`, which is like `logits` and may be them, from `column::logprobs_gradient`,
+  /// `entropy_gradient` or both. `states` and the support are the forward pass's for these logits,
+  /// merged over all shards. An upstream gradient that is not finite gives a row that is not
+  /// finite.
   template <back_end Backend, class Logits, class Tokens, class States, class Gradient,
             class... Named>
   result<Backend> backward(Backend& on, const Logits& logits, const Tokens& tokens,
                            const States& states, Gradient&& gradient, const Named&... named) const {
-    detail::allow_only<columns<column::logprobs_gradient, column::entropy_gradient>, Named...>();
-    static_assert(sizeof...(Named) > 0,
+    detail::allow_only<columns<column::logprobs_gradient, column::entropy_gradient, column::support,
+                               column::support_threshold>,
+                       Named...>();
+    static_assert((detail::contains<typename Named::name,
+                                    columns<column::logprobs_gradient, column::entropy_gradient>> ||
+                   ...),
                   "calibrant: the backward pass needs `logprobs_gradient` or `entropy_gradient`");
     const detail::logit_arguments given(
         typename Backend::space{}, detail::given::logits = logits, detail::given::tokens = tokens,
@@ -121,53 +129,42 @@ struct token_stats {
   }
 
  private:
-  static index_t columns_of(const auto& given) {
-    const auto& logits = given.template get<detail::name_of<detail::given::logits>>();
-    return logits.shape()[logits.rank() - 1];
+  template <class Given>
+  [[nodiscard]] detail::logit_reading read(const Given& given) const {
+    if (given.template holds<column::support>() &&
+        given.template holds<column::support_threshold>())
+      detail::fail("give `support` or `support_threshold`, not both");
+    return detail::logit_reading::of(
+        "token_stats::", {temperature, softcap, scale},
+        detail::vocabulary_part::of("token_stats", given.length(), vocabulary, first_token));
   }
 
-  template <const auto& Keyword, class Backend>
-  static auto sliced(const detail::call<Backend>& /*work*/, const auto& given) {
-    return detail::logit_rows_of(given.template get<detail::name_of<Keyword>>(),
-                                 Backend::runtime_type::logit_slice_length);
-  }
-
-  /// Checks the settings against logits of this length.
-  [[nodiscard]] detail::vocabulary_part place(index_t length) const {
-    check_setting("token_stats::temperature", temperature,
-                  {.lowest = 1e-9, .highest = 1e9, .description = "a number from 1e-9 to 1e9"});
-    const index_t total = vocabulary == 0 ? length : vocabulary;
-    if (total < length || first_token < 0 || first_token > total - length) {
-      detail::fail("token_stats: ", length, " logits from first_token ", first_token,
-                   " do not fit a vocabulary of ", total);
+  template <class Backend, class Given>
+  void summarize(detail::call<Backend>& work, const Given& given,
+                 detail::by_row<softmax_state> states) const {
+    const auto logits =
+        given.template sliced<detail::given::logits>(Backend::runtime_type::logit_slice_length);
+    const detail::logit_reading reading = read(given);
+    detail::summarize_rows(
+        work, "logits", given.rows(), logits, given.template by_row<detail::given::tokens>(),
+        given.template by_row<column::mask, const unsigned char>(),
+        given.template by_row<column::support_threshold, const typename Given::real>(), reading,
+        states);
+    if constexpr (Given::template has<detail::name_of<column::support>>) {
+      if (!given.template holds<column::support>()) return;
+      const detail::token_lists lists = support_of(work, given, states, reading);
+      work.for_each(given.rows(),
+                    detail::add_listed_support<detail::pointee<decltype(logits.starts.data)>>{
+                        logits, lists, reading, states},
+                    64 * lists.width);
     }
-    return {first_token, total};
   }
 
-  void summarize(auto& work, const auto& given, detail::by_row<softmax_state> states) const {
-    const auto logits = sliced<detail::given::logits>(work, given);
-    const auto tokens = given.template by_row<detail::given::tokens>();
-    const auto mask = given.template by_row<column::mask, const unsigned char>();
-    using logit = detail::pointee<decltype(logits.starts.data)>;
-    using token = detail::pointee<decltype(tokens.data)>;
-    using flag = detail::pointee<decltype(mask.data)>;
-
-    const detail::vocabulary_part part = place(logits.length);
-    const index_t tasks = given.rows() * logits.slices();
-    auto* const by_slice = work.template scratch<softmax_state>(tasks);
-    const detail::check valid = work.add_check(
-        {"logits", detail::logit_domain.description, "row", "column", logits.length}, given.rows());
-    work.for_each_team(
-        tasks,
-        detail::summarize_slice<logit, token, flag>{
-            logits, tokens, mask, part, detail::softmax_scale(temperature), by_slice, valid},
-        math::min(logits.length, logits.slice_length));
-    work.for_each_team(given.rows(),
-                       detail::merge_slices<logit, token, flag>{
-                           logits, tokens, mask, part, temperature, by_slice, states,
-                           work.add_check({"mask", detail::negative_mask, "row"}),
-                           work.add_check(detail::token_check)},
-                       8 * logits.slices());
+  static detail::token_lists support_of(auto& work, const auto& given, auto states,
+                                        const detail::logit_reading& reading) {
+    return detail::sorted_lists(work, "support", given.rows(),
+                                given.template sliced<column::support>(), states, reading.part,
+                                true);
   }
 
   template <class Given>
@@ -180,28 +177,40 @@ struct token_stats {
                                     detail::completeness(work, total)});
   }
 
-  template <class Given>
-  void differentiate(auto& work, const Given& given) const {
-    const auto logits = sliced<detail::given::logits>(work, given);
-    const auto gradient = sliced<detail::given::gradient>(work, given);
+  template <class Backend, class Given>
+  void differentiate(detail::call<Backend>& work, const Given& given) const {
+    constexpr index_t slice_length = Backend::runtime_type::logit_slice_length;
+    const auto logits = given.template sliced<detail::given::logits>(slice_length);
+    const auto gradient = given.template sliced<detail::given::gradient>(slice_length);
     const auto tokens = given.template by_row<detail::given::tokens>();
-    using logit = detail::pointee<decltype(logits.starts.data)>;
     using real = typename Given::real;
-    static_assert(std::is_same_v<logit*, decltype(gradient.starts.data)>,
+    static_assert(std::is_same_v<detail::pointee<decltype(logits.starts.data)>*,
+                                 decltype(gradient.starts.data)>,
                   "calibrant: the gradient must have the logits' element type");
 
-    const detail::vocabulary_part part = place(logits.length);
+    const detail::row_slopes<real> slopes{
+        given.template by_row<detail::given::states>(),
+        given.template by_row<column::logprobs_gradient, const real>(),
+        given.template by_row<column::entropy_gradient, const real>(), read(given)};
+    const bool listed = given.template holds<column::support>();
+    const bool bounded = given.template holds<column::support_threshold>();
     auto* const plans = work.template scratch<detail::row_gradient>(given.rows());
     work.for_each(given.rows(), detail::plan_gradient<detail::pointee<decltype(tokens.data)>, real>{
-                                    given.template by_row<detail::given::states>(), tokens,
-                                    given.template by_row<column::logprobs_gradient, const real>(),
-                                    given.template by_row<column::entropy_gradient, const real>(),
-                                    part, temperature, plans, work.add_check(detail::token_check),
-                                    detail::completeness(work, part.total)});
-    work.for_each_team(given.rows() * logits.slices(),
-                       detail::differentiate_slice<logit>{
-                           logits, gradient, detail::softmax_scale(temperature), plans},
-                       math::min(logits.length, logits.slice_length));
+                                    slopes, tokens,
+                                    given.template by_row<column::support_threshold, const real>(),
+                                    listed || bounded, plans, work.add_check(detail::token_check),
+                                    detail::completeness(work, slopes.reading.part.total)});
+    const auto fill = [&] {
+      detail::fill_gradient(work, given.rows(), logits, gradient, slopes.reading, plans, bounded);
+    };
+    if constexpr (Given::template has<detail::name_of<column::support>>) {
+      if (listed) {
+        return detail::with_listed_gradients(work, given.rows(), logits, gradient,
+                                             support_of(work, given, slopes.states, slopes.reading),
+                                             slopes, fill);
+      }
+    }
+    fill();
   }
 };
 

@@ -11,10 +11,25 @@ stage for `pipeline`.
 arrays are [rollouts, tokens], or flat with `offsets`; `mask` is 0 at tokens to ignore.
 """
 
-from . import advantage, calibrate, filter, fit, judge, metrics, recipes, reward, servers, tree
+from . import (
+    advantage,
+    calibrate,
+    filter,
+    fit,
+    judge,
+    metrics,
+    objective,
+    recipes,
+    reward,
+    servers,
+    tree,
+)
 from ._call import Result, has_cuda, release_scratch, set_threads
+from ._divergence import divergence
+from ._head import head_divergence, head_loss, head_stats
 from ._pipeline import Pipeline, pipeline
 from ._ranks import across
+from ._softmax import TopK
 from ._token_stats import TokenStats, token_stats
 from ._warnings import InputWarning
 
@@ -23,14 +38,20 @@ __all__ = [
     "Pipeline",
     "Result",
     "TokenStats",
+    "TopK",
     "across",
     "advantage",
     "calibrate",
+    "divergence",
     "filter",
     "fit",
     "has_cuda",
+    "head_divergence",
+    "head_loss",
+    "head_stats",
     "judge",
     "metrics",
+    "objective",
     "pipeline",
     "recipes",
     "release_scratch",

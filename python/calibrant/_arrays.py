@@ -3,8 +3,8 @@
 import hashlib
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,11 +12,20 @@ import numpy as np
 Array: TypeAlias = Any
 #: One id a rollout, or the size of adjacent groups.
 Groups: TypeAlias = Any
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+def uncompiled(function: Function) -> Function:
+    """The function, such that torch.compile calls it as it is."""
+    torch = sys.modules.get("torch")
+    return (
+        torch.compiler.disable(function) if torch and "torch._dynamo" in sys.modules else function
+    )
 
 
 def in_numpy(name: str, value: Array, dtype: str) -> Any:

@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -133,9 +134,17 @@ class ReliabilityProduct(Stage):
         ):
             raise TypeError("`against` needs a group factor")
         self._against = None if against is None else Pipeline(against)
+        self._gives_trust = False
+
+    def trust(self) -> Stage:
+        """A stage that gives each token's trust t itself, such as to weigh a divergence by."""
+        stage = copy.copy(self)
+        stage._gives_trust = True
+        return stage
 
     def __repr__(self) -> str:
-        return f"calibrate.ReliabilityProduct({', '.join(map(repr, self._factors))})"
+        factors = ", ".join(map(repr, self._factors))
+        return f"calibrate.ReliabilityProduct({factors})" + ".trust()" * self._gives_trust
 
     def _own_columns(self) -> set[str]:
         return set() if self._against is None else self._against._own_columns()
@@ -161,6 +170,8 @@ class ReliabilityProduct(Stage):
                 **more,
             )
 
+        if self._gives_trust:
+            return self._trust_by_token(run, signal, weigh)
         if signal.kind == "tokens":
             return functools.reduce(
                 lambda tokens, factor: weigh(factor, tokens), self._factors, signal
@@ -182,6 +193,23 @@ class ReliabilityProduct(Stage):
             means = run.native("token_mean", by_token, "rollouts", unreported=None).values
             trust = trust * where(~is_missing(means), means, 1.0)
         return replace(run.weigh(signal, trust), labelled=False)
+
+    def _trust_by_token(self, run: Run, signal: Signal, weigh: Callable[..., Signal]) -> Signal:
+        if signal.kind in ("intervals", "turns"):
+            raise misfit(self, signal.kind, "tokens")
+        tokens = run.as_tokens(signal)
+        judged = Signal("tokens", run.convert("token_rewards", tokens.values, "float64"))
+        by_row = run.convert("reward", np.ones(run.shape("rollouts", tokens.columns)))
+        for factor in self._factors:
+            if factor._role != "token factor":
+                by_row = by_row * weigh(factor, judged, weights_only=True).values
+        trust = Signal(
+            "tokens", where(~is_missing(tokens.values), run.spread(by_row, tokens), math.nan)
+        )
+        for factor in self._factors:
+            if factor._role == "token factor":
+                trust = weigh(factor, trust)
+        return trust
 
 
 class Reshaped(Stage):

@@ -12,6 +12,8 @@ Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 
 joined_ranks: ContextVar[Any] = ContextVar("joined_ranks", default=None)
+#: The process group of the block, or None for all ranks.
+joined_group: ContextVar[Any] = ContextVar("joined_group", default=None)
 
 
 @contextmanager
@@ -35,6 +37,7 @@ def across(group: Any = None) -> Iterator[None]:
         raise ValueError("this process is not in the group that was given to across")
     ranks = _native.Ranks(distributed.get_rank(group), all_gather)
     outside = joined_ranks.set(ranks)
+    joined_group.set(group)
     try:
         yield
     except Exception as failure:
@@ -44,6 +47,17 @@ def across(group: Any = None) -> Iterator[None]:
         ranks.end_block(None)
     finally:
         joined_ranks.reset(outside)
+        joined_group.set(None)
+
+
+@contextmanager
+def alone(wanted: bool = True) -> Iterator[None]:
+    """Leaves the other ranks out of the calls in the block."""
+    inside = joined_ranks.set(None if wanted else joined_ranks.get())
+    try:
+        yield
+    finally:
+        joined_ranks.reset(inside)
 
 
 def jointly(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:

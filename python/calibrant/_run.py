@@ -132,7 +132,8 @@ class Run:
         laid_out: Kind = "turns" if turns_as_tokens and gives == "tokens" else gives
         shape = self.shape(laid_out, inputs)
         wide = gives == "tokens" or any(AXES.get(column) in WIDE for column in inputs)
-        real = self.real if wide and not turns_as_tokens else "float64"
+        exact = turns_as_tokens or "weights_only" in settings
+        real = self.real if wide and not exact else "float64"
         if turns_as_tokens:
             inputs = _as_tokens(inputs, masked=layout == "turn")
         if method.needs_groups:
@@ -173,7 +174,12 @@ class Run:
         inputs = {
             column: self.columns[column] for column in names if column in self.columns
         } | dict(own)
-        if "values" in inputs and "truncated" in inputs and "next_values" not in inputs:
+        if (
+            "next_values" in names
+            and "truncated" in inputs
+            and "next_values" not in inputs
+            and "values" in inputs
+        ):
             raise TypeError("GAE needs next_values beside truncated")
         # The extension takes all of a method's optional token columns, or none.
         optional = [column for column, axis, maybe in method.columns if maybe and axis == "token"]

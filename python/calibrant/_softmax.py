@@ -1,31 +1,129 @@
-"""The forward pass over logits, for NumPy and PyTorch alike."""
+"""The extension's passes over logits, for NumPy and PyTorch alike."""
 
-from typing import Any
+import operator
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+
+import numpy as np
 
 from . import _native
-from ._arrays import Array, Place
+from ._arrays import NUMPY, Array, Place, choice
 from ._call import run
+
+DivergenceKind: TypeAlias = Literal["forward_kl", "reverse_kl", "jsd"]
+Settings: TypeAlias = dict[str, float]
+
+_DTYPES = {
+    "tokens": "int64",
+    "mask": "bool",
+    "support": "int64",
+    "support_threshold": "float32",
+    "teacher_tokens": "int64",
+    "teacher_logprobs": "float64",
+}
+#: What each pass gives for a row, and the words of the row's state.
+RESULTS = {"token_stats": ("logprobs", "entropy"), "divergence": ("divergence",)}
+STATE_WORDS = {"token_stats": _native.state_words, "divergence": _native.divergence_state_words}
+
+
+class TopK(NamedTuple):
+    """A teacher's likeliest tokens for each position, and their log-probs. A negative id is padding."""
+
+    tokens: Array
+    logprobs: Array
+
+
+def number(name: str, value: Any) -> float:
+    if getattr(value, "requires_grad", False):
+        raise NotImplementedError(f"the {name} gets no gradient; apply it to the logits yourself")
+    if isinstance(value, str | None):
+        raise TypeError(f"{name} must be a number")
+    return float(value)
+
+
+def shaping(temperature: float, softcap: float | None, scale: float, prefix: str = "") -> Settings:
+    given = {
+        "temperature": temperature,
+        "softcap": 0 if softcap is None else softcap,
+        "scale": scale,
+    }
+    return {prefix + name: number(prefix + name, value) for name, value in given.items()}
+
+
+def shard(vocabulary: int, first_token: int) -> Settings:
+    return {"vocabulary": operator.index(vocabulary), "first_token": operator.index(first_token)}
+
+
+def comparison(
+    kind: DivergenceKind,
+    beta: float,
+    teacher: object,
+    temperature: float,
+    teacher_temperature: float | None,
+    softcap: float | None,
+    scale: float,
+) -> Settings:
+    """A top k comes at the temperature that its server used."""
+    if teacher_temperature is None:
+        teacher_temperature = 1.0 if isinstance(teacher, TopK) else temperature
+    return {
+        "kind": choice("kind", kind, get_args(DivergenceKind)),
+        "beta": number("beta", beta),
+        **shaping(teacher_temperature, softcap, scale, "teacher_"),
+    }
+
+
+def converted(place: Place, columns: Mapping[str, Array]) -> dict[str, Any]:
+    """Leaves out what is None, and leaves logits as they are."""
+    for name in ("support", "teacher_tokens"):
+        if "bool" in str(getattr(columns.get(name), "dtype", "")):
+            raise TypeError(f"{name} holds booleans; expected a list of token ids for each row")
+    return {
+        name: place.convert(name, value, _DTYPES[name]) if name in _DTYPES else value
+        for name, value in columns.items()
+        if value is not None
+    }
+
+
+def numpy_logits(name: str, logits: Array) -> Any:
+    if not isinstance(logits, np.ndarray):
+        logits = NUMPY.convert(name, logits, "float32")
+    if logits.dtype.name not in ("float32", "float16", "bfloat16"):
+        raise TypeError(f"{name} holds {logits.dtype}; expected float32, float16 or bfloat16")
+    return np.require(logits, logits.dtype.newbyteorder("="), "A")
 
 
 def forward(
+    place: Place, method: str, columns: Mapping[str, Array], settings: Settings
+) -> list[Any]:
+    """The method's results, and then the states that its backward pass needs."""
+    inputs = converted(place, columns)
+    for name, array in inputs.items():
+        if isinstance(array, np.ndarray) and array.dtype.name == "bfloat16":
+            inputs[name] = array.view(np.uint16)
+    shape = tuple(inputs["logits"].shape)
+    if len(shape) not in (2, 3):
+        raise ValueError(
+            f"logits has shape {list(shape)}; expected [rows, vocabulary] or [rollouts, tokens, vocabulary]"
+        )
+    outputs = {name: place.empty(shape[:-1], "float32") for name in RESULTS[method]}
+    outputs["states"] = place.empty((*shape[:-1], STATE_WORDS[method]), "int64")
+    run(place, method, inputs, outputs, settings)
+    return list(outputs.values())
+
+
+def backward(
     place: Place,
-    logits: Any,
-    tokens: Array,
-    mask: Array,
-    temperature: float,
-    vocabulary: int,
-    first_token: int,
-) -> tuple[Any, Any, Any]:
-    """Also returns the states that the backward pass needs."""
-    inputs = {"logits": logits, "tokens": place.convert("tokens", tokens, "int64")}
-    if mask is not None:
-        inputs["mask"] = place.convert("mask", mask, "bool")
-    shape = inputs["tokens"].shape
-    outputs = {
-        "logprobs": place.empty(shape, "float32"),
-        "entropy": place.empty(shape, "float32"),
-        "states": place.empty((*shape, _native.state_words), "int64"),
+    method: str,
+    columns: Mapping[str, Array],
+    settings: Settings,
+    states: Any,
+    upstream: list[Any],
+    gradient: Any,
+) -> None:
+    """Fills `gradient`, which may be the logits."""
+    inputs = converted(place, columns) | {"states": states.contiguous()}
+    inputs |= {
+        f"{name}_gradient": each for name, each in zip(RESULTS[method], upstream, strict=True)
     }
-    settings = {"temperature": temperature, "vocabulary": vocabulary, "first_token": first_token}
-    run(place, "token_stats", inputs, outputs, settings)
-    return outputs["logprobs"], outputs["entropy"], outputs["states"]
+    run(place, f"{method}_backward", inputs, {"gradient": gradient}, settings)

@@ -3,11 +3,9 @@
 import sys
 from typing import NamedTuple
 
-import numpy as np
-
 from ._arrays import NUMPY, Array, is_tensor
 from ._ranks import jointly, locally
-from ._softmax import forward
+from ._softmax import forward, numpy_logits, shaping, shard
 
 
 class TokenStats(NamedTuple):
@@ -25,37 +23,52 @@ def token_stats(
     *,
     vocabulary: int = 0,
     first_token: int = 0,
+    softcap: float | None = None,
+    scale: float = 1.0,
+    support: Array = None,
+    support_threshold: Array = None,
 ) -> TokenStats:
     """Reads each logit once, where it lies. On tensors both results are differentiable.
 
     `logits` is [rows, vocabulary] or [rollouts, tokens, vocabulary] in float32, float16 or
     bfloat16, with any strides. Within `across`, it may be this rank's shard of a `vocabulary`, from
     `first_token` on; every rank then passes the same tokens, and gets the whole result.
+
+    The softmax is over z = softcap * tanh(scale * logits / softcap) / temperature. To renormalise
+    the log-prob over what the sampler could draw, give each row's `support`, a list of ids with -1
+    as padding, or else its `support_threshold`, the least z. The entropy stays the whole row's.
     """
     # torch.compile cannot trace the guards. The operator's own still keep the ranks in step.
     compiling = is_tensor(logits) and sys.modules["torch"].compiler.is_compiling()
     compute = _token_stats if compiling else _of_shards if vocabulary else _of_whole_rows
-    return compute(logits, tokens, temperature, mask, vocabulary, first_token)
+    columns = {
+        "tokens": tokens,
+        "mask": mask,
+        "support": support,
+        "support_threshold": support_threshold,
+    }
+    return compute(logits, columns, temperature, softcap, scale, vocabulary, first_token)
 
 
 def _token_stats(
-    logits: Array, tokens: Array, temperature: float, mask: Array, vocabulary: int, first_token: int
+    logits: Array,
+    columns: dict[str, Array],
+    temperature: float,
+    softcap: float | None,
+    scale: float,
+    vocabulary: int,
+    first_token: int,
 ) -> TokenStats:
+    if columns["tokens"] is None:
+        raise TypeError("tokens is needed, but is None")
+    settings = shaping(temperature, softcap, scale)
     if hasattr(logits, "grad_fn"):
         from ._torch_ops import differentiable
 
-        return TokenStats(
-            *differentiable(logits, tokens, mask, temperature, vocabulary, first_token)
-        )
-    if not isinstance(logits, np.ndarray):
-        logits = NUMPY.convert("logits", logits, "float32")
-    if logits.dtype.name not in ("float32", "float16", "bfloat16"):
-        raise TypeError(f"logits holds {logits.dtype}; expected float32, float16 or bfloat16")
-    logits = np.require(logits, logits.dtype.newbyteorder("="), "A")
-    if logits.dtype.name == "bfloat16":
-        logits = logits.view(np.uint16)
+        return TokenStats(*differentiable(logits, columns, settings, vocabulary, first_token))
+    columns = {"logits": numpy_logits("logits", logits), **columns}
     return TokenStats(
-        *forward(NUMPY, logits, tokens, mask, temperature, vocabulary, first_token)[:2]
+        *forward(NUMPY, "token_stats", columns, settings | shard(vocabulary, first_token))[:2]
     )
 
 

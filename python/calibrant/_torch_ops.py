@@ -8,8 +8,7 @@ from torch.autograd import forward_ad
 
 from . import _native
 from ._arrays import Array, TorchPlace
-from ._call import run
-from ._softmax import forward
+from ._softmax import Settings, backward, converted, forward, shaping, shard
 
 # They wait for the device to check the data, which a CUDA graph cannot do.
 _TAGS = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()
@@ -21,34 +20,58 @@ def _forward(
     logits: Tensor,
     tokens: Tensor,
     mask: Tensor | None,
+    support: Tensor | None,
+    threshold: Tensor | None,
     temperature: float,
+    softcap: float,
+    scale: float,
     vocabulary: int,
     first_token: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return forward(TorchPlace(logits), logits, tokens, mask, temperature, vocabulary, first_token)
+    columns = {
+        "logits": logits,
+        "tokens": tokens,
+        "mask": mask,
+        "support": support,
+        "support_threshold": threshold,
+    }
+    settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
+    logprobs, entropy, states = forward(TorchPlace(logits), "token_stats", columns, settings)
+    return logprobs, entropy, states
 
 
 @torch.library.custom_op("calibrant::token_stats_backward", **_OPTIONS)
 def _backward(
     logits: Tensor,
     tokens: Tensor,
+    support: Tensor | None,
+    threshold: Tensor | None,
     states: Tensor,
     of_logprobs: Tensor,
     of_entropy: Tensor,
     temperature: float,
+    softcap: float,
+    scale: float,
     vocabulary: int,
     first_token: int,
 ) -> Tensor:
     gradient = logits.new_empty(logits.shape)
-    inputs = {
+    columns = {
         "logits": logits,
-        "tokens": tokens.long(),
-        "states": states.contiguous(),
-        "logprobs_gradient": of_logprobs,
-        "entropy_gradient": of_entropy,
+        "tokens": tokens,
+        "support": support,
+        "support_threshold": threshold,
     }
-    settings = {"temperature": temperature, "vocabulary": vocabulary, "first_token": first_token}
-    run(TorchPlace(logits), "token_stats_backward", inputs, {"gradient": gradient}, settings)
+    settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
+    backward(
+        TorchPlace(logits),
+        "token_stats",
+        columns,
+        settings,
+        states,
+        [of_logprobs, of_entropy],
+        gradient,
+    )
     return gradient
 
 
@@ -88,13 +111,13 @@ def refusing_tangents(values: Tensor) -> Tensor:
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.mark_non_differentiable(output[2])
-    ctx.save_for_backward(*inputs[:2], output[2])
-    ctx.settings = inputs[3:]
+    ctx.save_for_backward(*inputs[:2], *inputs[3:5], output[2])
+    ctx.settings = inputs[5:]
 
 
 def _differentiate(ctx: Any, of_logprobs: Tensor, of_entropy: Tensor, _: Tensor) -> tuple[Any, ...]:
     upstream = refusing_tangents(of_logprobs), refusing_tangents(of_entropy)
-    return _backward(*ctx.saved_tensors, *upstream, *ctx.settings), *[None] * 5
+    return _backward(*ctx.saved_tensors, *upstream, *ctx.settings), *[None] * 9
 
 
 _forward.register_fake(_forward_shapes)
@@ -103,20 +126,16 @@ _forward.register_autograd(_differentiate, setup_context=_remember)
 
 
 def differentiable(
-    logits: Tensor,
-    tokens: Array,
-    mask: Array,
-    temperature: float,
-    vocabulary: int,
-    first_token: int,
+    logits: Tensor, columns: dict[str, Array], settings: Settings, vocabulary: int, first_token: int
 ) -> tuple[Tensor, Tensor]:
-    if getattr(temperature, "requires_grad", False):
-        raise NotImplementedError("the temperature gets no gradient; divide the logits by it")
-    tokens = torch.as_tensor(tokens, device=logits.device)
-    if not (mask is None or isinstance(mask, Tensor) or torch.compiler.is_compiling()):
-        mask = TorchPlace(logits).convert("mask", mask, "bool")
-    mask = None if mask is None else torch.as_tensor(mask, device=logits.device)
+    if not torch.compiler.is_compiling():
+        lists = {name: value for name, value in columns.items() if not isinstance(value, Tensor)}
+        columns = columns | converted(TorchPlace(logits), lists)
+    tensors = [
+        None if value is None else torch.as_tensor(value, device=logits.device).detach()
+        for value in columns.values()
+    ]
     logprobs, entropy, _ = _forward(
-        refusing_tangents(logits), tokens, mask, float(temperature), vocabulary, first_token
+        refusing_tangents(logits), *tensors, *settings.values(), vocabulary, first_token
     )
     return logprobs, entropy

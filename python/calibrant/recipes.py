@@ -6,6 +6,7 @@ from . import advantage
 from . import reward as sources
 from ._arrays import Array, Groups
 from ._call import Result, call, chained
+from ._distillation import calibrated_distillation
 from ._ranks import jointly
 from ._state import native_of
 from .advantage import label_budget
@@ -13,6 +14,7 @@ from .fit import CalibrationSet
 
 __all__ = [
     "additive_judge",
+    "calibrated_distillation",
     "gated_judge",
     "gdpo",
     "label_budget",

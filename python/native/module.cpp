@@ -1,4 +1,5 @@
 // The extension module, and its one entry for all that runs on a back end.
+#include <calibrant/detail/logits/divergence_state.hpp>
 #include <calibrant/detail/logits/softmax_state.hpp>
 #include <calibrant/detail/ranks/exchanges.hpp>
 #include <calibrant/fit/calibration_set.hpp>
@@ -112,6 +113,7 @@ NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
   });
   module.attr("has_cuda") = has_cuda;
   module.attr("state_words") = sizeof(softmax_state) / sizeof(index_t);
+  module.attr("divergence_state_words") = sizeof(divergence_state) / sizeof(index_t);
   nb::class_<python_ranks>(module, "Ranks")
       .def(nb::init<int, nb::callable>())
       .def("begin_call", [](python_ranks& ranks) { ranks.others.begin_call(); })

@@ -68,6 +68,7 @@ const methods sources{
 const methods calibrators{
     stage("calibrate.conformal(calibration, *, alpha=0.1, cap=1e999, cap_quantile=0.0)", "", MADE(conformal_of(w))),
     stage("calibrate.length_term(*, free_length, halving_length)", "", MADE(calibrate::length_term{w["free_length"], w["halving_length"]})),
+    stage("calibrate.overlong_penalty(*, limit, buffer, factor=1.0)", "Takes up to `factor` from the reward, over the last `buffer` tokens before the `limit` (DAPO).", MADE(calibrate::overlong_penalty{w["limit"], w["buffer"], w["factor"]})),
     stage("calibrate.log_odds_line(slope, intercept, margin=1e-4)", "", MADE(calibrate::log_odds_line{w["slope"], w["intercept"], w["margin"]})),
     stage("calibrate.monotone(curve)", "", MADE(calibrate::monotone(w.on, *w.asked.curve))),
     stage("calibrate.midpoint()", "Each interval's midpoint.", MADE(calibrate::midpoint{})),
@@ -86,6 +87,7 @@ const methods estimators{
     stage("advantage.dr_grpo()", "", MADE(advantage::dr_grpo{})),
     stage("advantage.rloo()", "", MADE(advantage::rloo{})),
     stage("advantage.batch_scaled(*, epsilon=1e-4)", "", MADE(advantage::batch_scaled{w["epsilon"]})),
+    stage("advantage.max_rl(*, epsilon=1e-6)", "(reward - mean) / (mean + epsilon) in each group, for rewards of 0 or 1 (MaxRL).", MADE(advantage::max_rl{w["epsilon"]})),
     stage("advantage.opo()", "", MADE(advantage::opo{})),
     stage("advantage.pass_at_k(*, epsilon=1e-6, divide_by_std=True)", "", MADE(advantage::pass_at_k{w["epsilon"], w.flag("divide_by_std")})),
     stage("advantage.decoupled(weights, *, epsilon=1e-6)", "", MADE(advantage::decoupled(w.asked.weights, {w["epsilon"]}))),

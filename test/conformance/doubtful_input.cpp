@@ -179,7 +179,7 @@ CASE("the objective takes positive log-densities, and reports a setting that it 
   expect_warning(objective::clipped{}(rig.on, data, gradient).get(), "");
   expect_equal(rig.get(gradient), {-2});
   expect_warning(objective::clipped{.sampler_cap = 3}(rig.on, data, gradient).get(),
-                 "unused_settings: clipped::sampler_cap");
+                 "unused_settings: the settings of sampler weights");
   expect_warning(objective::clipped{.divisor = 3}(rig.on, data, gradient).get(),
                  "unused_settings: `divisor`");
 }

@@ -124,7 +124,7 @@ CASE("a user's loss") {
                    column::advantage = rig.put<float>({1, -2}),
                    column::mask = rig.put<int>({1, 1, 1, 0}, {2, 2}));
   const auto gradient = rig.blank<float>({2, 2});
-  const objective::aggregated loss{user::reinforce{}, objective::aggregation::rollout_mean};
+  const objective::aggregated loss{user::reinforce{}, {objective::aggregation::rollout_mean}};
   expect_equal({loss(rig.on, data, gradient).get()["loss"]}, {(1.5 - 6) / 2});
   expect_equal(rig.get(gradient), {-0.25, -0.25, 1, 0});
 }

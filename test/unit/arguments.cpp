@@ -106,7 +106,7 @@ TEST_CASE("settings out of range are named") {
   CHECK_THROWS_WITH(calibrate::linear_confidence(1),
                     StartsWith("linear_confidence's vocabulary is 1"));
   CHECK_THROWS_WITH(objective::clipped{.aggregate = objective::aggregation::constant}.validate(),
-                    StartsWith("clipped::divisor is 0"));
+                    StartsWith("divisor is 0"));
   CHECK_THROWS_WITH(backend::cpu({.threads = -1}), StartsWith("cpu_settings::threads is -1"));
   const auto foreign = available(backend::isa::neon) ? backend::isa::avx2 : backend::isa::neon;
   CHECK_THROWS_WITH(backend::cpu({.isa = foreign}), StartsWith("cpu_settings::isa is"));
@@ -131,10 +131,9 @@ TEST_CASE("the objective asks for the columns that its settings need") {
   const batch data(column::advantage = one, column::logprobs = reshape(one, {1, 1}),
                    column::old_logprobs = reshape(one, {1, 1}));
   CHECK_THROWS_WITH(recipes::rlpr_objective()(on, data, reshape(gradient, {1, 1})),
-                    "clipped::entropy_bonus is set, but the batch lacks the column entropy");
-  CHECK_THROWS_WITH(
-      objective::clipped{.kl_weight = 1}(on, data, reshape(gradient, {1, 1})),
-      "clipped::kl_weight is set, but the batch lacks the column ref_policy_logprobs");
+                    "entropy_bonus needs a loss of `logprobs`, and the column entropy");
+  CHECK_THROWS_WITH(objective::clipped{.kl_weight = 1}(on, data, reshape(gradient, {1, 1})),
+                    "kl_weight needs a loss of `logprobs`, and the column ref_policy_logprobs");
 }
 
 TEST_CASE("token statistics check their shapes and settings") {
@@ -155,7 +154,7 @@ TEST_CASE("token statistics check their shapes and settings") {
   CHECK_THROWS_WITH((token_stats{1, 5, 3}.partial(on, logits, tokens, states)),
                     "token_stats: 3 logits from first_token 3 do not fit a vocabulary of 5");
   CHECK_THROWS_WITH(
-      token_stats{}.backward(on, logits, tokens, states, logits,
+      token_stats{}.backward(on, logits, tokens, states, view(memory.data(), {2, 3}, {1, 2}),
                              column::logprobs_gradient = as_view(three).slice(0, 0, 2)),
       "the output gradient shares memory with the input logits");
 }

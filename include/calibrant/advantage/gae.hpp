@@ -119,4 +119,38 @@ struct gae_by_row {
   }
 };
 
+/// The same, with λ = 1 − 1/(αn) for a row whose `column::length` is n, and returns at λ = 1 (VAPO,
+/// arXiv 2504.05118). λ's floor of 0 is ours.
+struct length_adaptive_gae {
+  using reads = columns<column::values, column::length, column::if_given<column::terminated>,
+                        column::if_given<column::truncated>, column::if_given<column::next_values>>;
+  using row_reads = gae::row_reads;
+  using row_reports = gae::row_reports;
+  using reports = gae::reports;
+
+  double gamma = 1;
+  double alpha = 0.05;
+
+  void validate() const {
+    gae{gamma}.validate();
+    check_setting("length_adaptive_gae::alpha", alpha, accepts::positive);
+  }
+  [[nodiscard]] std::optional<gae> output_scan() const { return gae{gamma, 1}; }
+  static void check_batch(const auto& data) { gae::check_batch(data); }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double after_row(double bootstrap, double next,
+                                                       bool& differ) const {
+    return discounted_return{gamma}.after_row(bootstrap, next, differ);
+  }
+  template <class Real>
+  CALIBRANT_INLINE varying_step scan_back(Real reward, Real value, Real length, Real terminated,
+                                          Real truncated, Real next, bool& cut_short,
+                                          Real& returns) const {
+    const double lambda = 1 - 1 / math::max(alpha * length, 1.0);
+    discounted_step step = gae{gamma, lambda}.scan_back(reward, value, terminated, truncated, next,
+                                                        cut_short, returns);
+    return {step.value, step.add, gamma * lambda};
+  }
+};
+
 }  // namespace calibrant::advantage

@@ -129,6 +129,25 @@ struct verifier_column {
   }
 };
 
+/// Leaves 1 wherever there is a signal.
+struct unit_step : token_step {
+  template <class At, class Real, class Inputs, class Sink>
+  CALIBRANT_INLINE Real apply(Real signal, const Inputs& /*inputs*/, Sink& /*sink*/) const {
+    return math::select(math::is_missing(signal), signal, Real{1});
+  }
+};
+
+template <class Product>
+struct trust_stage : Product {
+  static constexpr stage_traits traits{Product::traits.part, signal_kind::tokens,
+                                       signal_kind::tokens, Product::traits.needs_groups};
+
+  auto run(auto& work, const auto& rewards) const {
+    return this->weigh_with(work, as_tokens(work, rewards),
+                            [](const auto& tokens) { return then(tokens, unit_step{}); });
+  }
+};
+
 template <class Verifier, class... Factors>
 struct product_stage {
   static constexpr bool compares = (group_factor<policy_of<Factors>> || ...);
@@ -147,13 +166,21 @@ struct product_stage {
     each_type(list<Factors...>{}, [&]<class, int K>() { detail::validate(get<K>(factors).part); });
   }
 
+  /// A stage that gives each token's trust t itself, such as to weigh a divergence by.
+  [[nodiscard]] trust_stage<product_stage> trust() const { return {*this}; }
+
   auto run(auto& work, const auto& rewards) const {
+    return weigh_with(work, rewards, [](const auto& same) { return same; });
+  }
+
+  /// The group factors judge `rewards`, and the trust scales `scaled(rewards)`.
+  auto weigh_with(auto& work, const auto& rewards, const auto& scaled) const {
     if constexpr (compares) {
       const auto [stored, totals] = with_totals(work, rewards);
-      return apply(work, stored, midpoints(work, verifier.template run<nesting::term>(work)),
-                   totals);
+      return apply(work, scaled(stored),
+                   midpoints(work, verifier.template run<nesting::term>(work)), totals);
     } else {
-      return apply(work, rewards, nullptr, nullptr);
+      return apply(work, scaled(rewards), nullptr, nullptr);
     }
   }
 

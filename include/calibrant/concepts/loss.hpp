@@ -1,9 +1,15 @@
-// Policies that give a token's loss, for `objective::aggregated`. token_map.hpp's laws apply.
-// Law: the slope is the value's derivative by `column::logprobs`. A `note::output` is another
-// slope.
+// Policies that give a token's loss, for `objective::aggregated`. token_map.hpp's laws apply. One
+// that reads `column::token_advantages` also takes each rollout's `advantage`. It may have:
+//   Real loss_term(Real... columns)       `token_loss` then gets its `rollout_average` first
+//   static constexpr usual_aggregation    in place of `token_mean`
+//   static constexpr bool scales_with_advantage    so that a head skips rollouts with none
+//   static constexpr bool stops_gradient           if a factor of the value counts as constant
+// Law: unless it stops a gradient, the slopes are the derivative of the rollout's summed loss by
+// the first of its `reads`. A `note::output` is another slope.
 #pragma once
 
 #include <calibrant/concepts/policy.hpp>
+#include <calibrant/core/loss_settings.hpp>
 
 namespace calibrant {
 
@@ -13,9 +19,36 @@ struct with_slope {
   Real slope;
 };
 
+/// Over a rollout's unmasked tokens.
+template <class Real>
+struct rollout_average {
+  Real mean;
+  Real count;
+};
+
+namespace objective {
+
+/// ρ = exp(log_ratio) up to 40, and its tangent beyond. That limit is ours: the square of e^40
+/// still fits a float, so a gradient's norm stays finite.
+template <class Real>
+CALIBRANT_INLINE with_slope<Real> ratio_from(Real log_ratio) {
+  const Real within = math::min(log_ratio, Real{40});
+  const Real slope = math::exp(within);
+  return {slope * (1 + (log_ratio - within)), slope};
+}
+
+}  // namespace objective
+
+namespace detail {
+template <class Policy>
+concept has_loss_term = gives_real<Policy, member::loss_term>;
+}  // namespace detail
+
 /// `with_slope<Real> token_loss(Real... columns)`: finite.
 template <class Policy>
-concept token_objective = std::is_trivially_copyable_v<Policy> &&
-    std::same_as<detail::result_of<detail::member::token_loss, Policy, float>, with_slope<float>>;
+concept token_objective = std::is_trivially_copyable_v<Policy> && std::same_as<
+    detail::result_of<detail::member::token_loss, Policy, float,
+                      detail::list_if<detail::has_loss_term<Policy>, rollout_average<float>>>,
+    with_slope<float>>;
 
 }  // namespace calibrant

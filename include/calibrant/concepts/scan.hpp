@@ -31,6 +31,14 @@ struct varying_step {
   double keep;
 };
 
+/// The same, where the token's advantage is value + share · carry. `keep` may then be above 1.
+struct shared_step {
+  double value;
+  double share;
+  double add;
+  double keep;
+};
+
 namespace detail {
 template <class Policy>
 using step_of = result_of<member::scan_back, Policy, float, list<float>>;
@@ -41,6 +49,7 @@ template <class Policy>
 concept backward_scan = std::is_trivially_copyable_v<Policy> && detail::contains<
     detail::step_of<Policy>,
     std::conditional_t<detail::gives<Policy, detail::member::scan_discount, double>,
-                       detail::list<discounted_step>, detail::list<scan_step, varying_step>>>;
+                       detail::list<discounted_step>,
+                       detail::list<scan_step, varying_step, shared_step>>>;
 
 }  // namespace calibrant

@@ -34,7 +34,7 @@ struct member_names {
       calibrate_token, token_weight, onto_token, finish_token, row_terms, reward_terms, turn_terms,
       row_reward, turn_reward, span_reward, onto_span, keep, advantage, group_terms, batch_terms,
       batch_scan, batch_plan, group_weight, scan_back, scan_discount, after_row, token_loss,
-      validate, check_batch, reads, row_reads, reports, plan_reports, sees_missing;
+      loss_term, validate, check_batch, reads, row_reads, reports, plan_reports, sees_missing;
 };
 
 /// In this, a name is ambiguous if the policy has it in any form: overloaded, a template, private.
@@ -111,6 +111,7 @@ CALIBRANT_DETAIL_MEMBER(scan_back, reads, reports, "scan_step (Real reward, Real
 CALIBRANT_DETAIL_MEMBER(scan_discount, none, none, "double ()")
 CALIBRANT_DETAIL_MEMBER(after_row, row_reads, row_reports, "double (row_reads..., row_reports...)")
 CALIBRANT_DETAIL_MEMBER(token_loss, reads, reports, "with_slope<Real> (Real... columns)")
+CALIBRANT_DETAIL_MEMBER(loss_term, reads, none, "Real (Real... columns)")
 // clang-format on
 }  // namespace member
 #undef CALIBRANT_DETAIL_MEMBER

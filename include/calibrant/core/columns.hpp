@@ -119,6 +119,9 @@ CALIBRANT_COLUMN(old_logprobs, per_token, accepts::finite);
 CALIBRANT_COLUMN(sampler_logprobs, per_token, accepts::finite);
 CALIBRANT_COLUMN(ref_policy_logprobs, per_token, accepts::finite);
 CALIBRANT_COLUMN(entropy, per_token, accepts::finite);
+/// What the critic's loss reads beside `values`.
+CALIBRANT_COLUMN(old_values, per_token, accepts::finite);
+CALIBRANT_COLUMN(returns, per_token, accepts::finite);
 
 }  // namespace column
 

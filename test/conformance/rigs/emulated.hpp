@@ -85,6 +85,16 @@ class emulated_runtime : public calibrant::detail::joinable {
         ->data();
   }
 
+  [[nodiscard]] std::size_t scratch_bytes() const {
+    std::size_t bytes = 0;
+    for (const auto& piece : scratch_) bytes += piece->size();
+    return bytes;
+  }
+  void release_scratch() {
+    synchronize();
+    scratch_.clear();
+  }
+
   template <class Kernel>
   static void launch(index_t count, index_t /*work*/, launch_guard entry, const Kernel& kernel) {
     static_assert(std::is_trivially_copyable_v<Kernel> && sizeof kernel <= 4000,
@@ -122,6 +132,9 @@ class backend_type {
  public:
   using space = calibrant::device_memory;
   using runtime_type = emulated_runtime;
+
+  [[nodiscard]] std::size_t scratch_bytes() const { return runtime_.scratch_bytes(); }
+  void release_scratch() { runtime_.release_scratch(); }
 
  private:
   friend calibrant::detail::access;

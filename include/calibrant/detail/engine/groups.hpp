@@ -113,10 +113,12 @@ struct lone_groups {
   mean_terms share;
 
   static lone_groups declare(auto& work) {
-    return {work.add_mean("lone_groups", work.rollouts(),
-                          {"most groups have one reward, and so nothing to compare it with; the "
-                           "rollouts of a prompt must share an id",
-                           0.5})};
+    const mean_terms terms =
+        work.add_mean("lone_groups", work.rollouts(),
+                      {"most groups have one reward, and so nothing to compare it with; the "
+                       "rollouts of a prompt must share an id",
+                       0.5});
+    return lone_groups{terms};
   }
 
   /// Returns whether the row's group is one.

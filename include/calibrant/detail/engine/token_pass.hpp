@@ -18,10 +18,10 @@ namespace calibrant::detail {
 /// A scan starts from `body.last_carry()`. It adds the carry from the token's right to the first
 /// written value, adds that sum to the later ones, and hands `body.decay() * carry + gain` on.
 /// If the body `restarts`, it calls `sink.restart(yes)`, and such a token takes no carry. If it
-/// `varies`, it calls `sink.scale_carry(factor)`, which scales the carry that it hands on and, if
-/// it `scales_output`, the one that it adds. If it `observes_output`, `body.observe(value, sink)`
-/// then sees its first output, carry included. A masked token arrives as zeros, and its calls have
-/// no effect.
+/// `varies`, it calls `sink.scale_carry(factor)`, which scales the carry that it hands on, and
+/// if it `scales_output`, `sink.scale_output(share)` for the one that it adds. If it
+/// `observes_output`, `body.observe(value, sink)` then sees its first output, carry included. A
+/// masked token arrives as zeros, and its calls have no effect.
 template <class Real, class Sum, int Outputs>
 struct token_body {
   using real = Real;
@@ -110,6 +110,7 @@ struct token_pass {
     CALIBRANT_INLINE void pass_left(double /*gain*/) const {}
     CALIBRANT_INLINE void restart(bool /*yes*/) const {}
     CALIBRANT_INLINE void scale_carry(double /*factor*/) const {}
+    CALIBRANT_INLINE void scale_output(double /*share*/) const {}
     [[nodiscard]] CALIBRANT_INLINE bool is_token(index_t other) const { return token == other; }
   };
 };

@@ -1,24 +1,36 @@
-// The arguments of one call of the token statistics: checked, and handed out by row.
+// The arguments of one call on logits: checked, and handed out by row.
 #pragma once
 
 #include <type_traits>
 
 #include <calibrant/core/columns.hpp>
 #include <calibrant/detail/engine/overlap.hpp>
+#include <calibrant/detail/logits/divergence_state.hpp>
 #include <calibrant/detail/logits/rows.hpp>
 
 namespace calibrant {
+namespace detail {
+/// The extents that add a last dimension to the rows.
+struct per_logit {};
+struct per_listed_token {};
+}  // namespace detail
 
 namespace column {
+/// The tokens that the sampler could draw: for each row a list of ids, in which negative ones are
+/// padding, or else the least z. The sampled token always counts among them.
+CALIBRANT_COLUMN(support, detail::per_listed_token, {});
+CALIBRANT_COLUMN(support_threshold, per_token, detail::anything);
 /// The loss's gradient with respect to each row's log-prob, and to its entropy.
 CALIBRANT_COLUMN(logprobs_gradient, per_token, detail::anything);
 CALIBRANT_COLUMN(entropy_gradient, per_token, detail::anything);
+/// The same, with respect to its divergence.
+CALIBRANT_COLUMN(divergence_gradient, per_token, detail::anything);
 }  // namespace column
 
 namespace output {
 CALIBRANT_DETAIL_OUTPUT(logprobs, per_token);
 CALIBRANT_DETAIL_OUTPUT(entropy, per_token);
-/// A `softmax_state` for each row, which the backward pass takes.
+/// A `softmax_state` or a `divergence_state` for each row, which the backward pass takes.
 CALIBRANT_DETAIL_OUTPUT(states, per_token);
 }  // namespace output
 
@@ -26,26 +38,34 @@ namespace detail {
 
 /// Names for the positional arguments.
 namespace given {
-CALIBRANT_COLUMN(logits, per_token, {});
+CALIBRANT_COLUMN(logits, per_logit, {});
+CALIBRANT_COLUMN(teacher_logits, per_logit, {});
+CALIBRANT_COLUMN(teacher_tokens, per_listed_token, {});
+CALIBRANT_COLUMN(teacher_logprobs, per_listed_token, {});
 CALIBRANT_COLUMN(tokens, per_token, {});
 CALIBRANT_COLUMN(states, per_token, {});
-CALIBRANT_DETAIL_OUTPUT(gradient, per_token);
+CALIBRANT_DETAIL_OUTPUT(gradient, per_logit);
+CALIBRANT_DETAIL_OUTPUT(values, per_token);
 CALIBRANT_DETAIL_OUTPUT(total, per_token);
 }  // namespace given
 
 template <class Name>
-inline constexpr bool has_vocabulary = contains<Name, columns<given::logits, given::gradient>>;
+inline constexpr bool has_vocabulary = std::is_same_v<typename Name::extent, per_logit>;
+template <class Name>
+inline constexpr bool has_list = std::is_same_v<typename Name::extent, per_listed_token>;
 
-template <class Name, class Element>
+template <class Name, class Element, class State>
 constexpr void check_logit_argument_type() {
   if constexpr (has_vocabulary<Name>) {
     static_assert(contains<Element, list<float, float16, bfloat16>>,
                   "calibrant: logits must hold float, calibrant::float16 or calibrant::bfloat16");
-  } else if constexpr (contains<Name, columns<given::tokens, column::mask>>) {
+  } else if constexpr (contains<Name, columns<given::tokens, given::teacher_tokens, column::support,
+                                              column::mask>>) {
     static_assert(std::is_integral_v<Element>, "calibrant: tokens and masks must hold integers");
   } else if constexpr (contains<Name, columns<given::states, given::total, output::states>>) {
-    static_assert(std::is_same_v<Element, softmax_state>,
-                  "calibrant: states must hold calibrant::softmax_state");
+    static_assert(std::is_same_v<Element, State>,
+                  "calibrant: states must hold calibrant::softmax_state, or for a divergence "
+                  "calibrant::divergence_state");
   } else {
     static_assert(contains<Element, list<float, double>>,
                   "calibrant: log-probs, entropies and their gradients must hold float or double");
@@ -64,17 +84,22 @@ class logit_arguments : public named_arguments<Bindings...> {
   using base = named_arguments<Bindings...>;
   static_assert(base::template all_in<Space>,
                 "calibrant: an array is not in this back end's memory space");
-  using row_elements = list<std::conditional_t<has_vocabulary<typename Bindings::name>, void,
-                                               element_of<typename Bindings::view_type>>...>;
+  using row_elements = list<std::conditional_t<has_vocabulary<typename Bindings::name> ||
+                                                   has_list<typename Bindings::name>,
+                                               void, element_of<typename Bindings::view_type>>...>;
   static_assert(!contains<float, row_elements> || !contains<double, row_elements>,
                 "calibrant: log-probs and entropies must both be float, or both double");
+  using state = std::conditional_t<base::template has<name_of<given::teacher_logits>> ||
+                                       base::template has<name_of<given::teacher_tokens>>,
+                                   divergence_state, softmax_state>;
 
  public:
   explicit logit_arguments(Space /*space*/, const Bindings&... named) : base{named...} {
-    (check_logit_argument_type<typename Bindings::name, element_of<typename Bindings::view_type>>(),
+    (check_logit_argument_type<typename Bindings::name, element_of<typename Bindings::view_type>,
+                               state>(),
      ...);
     this->each([this]<class Name>(Name, const auto& array) { this->check<Name>(array.shape()); });
-    check_no_overlap(named...);
+    check_footprints({footprint_of(named)...});
   }
 
   [[nodiscard]] index_t rows() const { return element_count(row_shape_); }
@@ -89,10 +114,42 @@ class logit_arguments : public named_arguments<Bindings...> {
     }
   }
 
+  /// An argument with a last dimension, in slices of this length.
+  template <const auto& Keyword>
+  [[nodiscard]] auto sliced(index_t slice_length = 1) const {
+    if constexpr (base::template has<name_of<Keyword>>) {
+      return logit_rows_of(this->template get<name_of<Keyword>>(), slice_length);
+    } else {
+      return logit_rows<const index_t>{{}, 0, 0, 1};
+    }
+  }
+
+  template <const auto& Keyword>
+  [[nodiscard]] bool holds() const {
+    if constexpr (base::template has<name_of<Keyword>>)
+      return this->template get<name_of<Keyword>>().rank() > 0;
+    return false;
+  }
+
+  [[nodiscard]] index_t length() const { return logit_shape_[logit_shape_.rank() - 1]; }
+
   /// The precision of the log-probs and entropies, or of their gradients.
   using real = std::conditional_t<contains<double, row_elements>, double, float>;
 
  private:
+  /// The gradient may be the logits themselves.
+  template <class Name, class View>
+  [[nodiscard]] footprint footprint_of(const binding<Name, View>& bound) const {
+    if constexpr (std::is_same_v<Name, name_of<given::logits>> &&
+                  base::template has<name_of<given::gradient>>) {
+      const auto& gradient = this->template get<name_of<given::gradient>>();
+      if (static_cast<const void*>(gradient.data()) == bound.array.data() &&
+          gradient.strides() == bound.array.strides())
+        return {Name::text, View()};
+    }
+    return {Name::text, bound.array};
+  }
+
   template <class Name>
   void check(const dimensions& shape) {
     if (shape.rank() == 0) return;
@@ -103,8 +160,14 @@ class logit_arguments : public named_arguments<Bindings...> {
       }
       for (int axis = 0; axis < shape.rank() - 1; ++axis) row_shape_.push_back(shape[axis]);
       logit_shape_ = shape;
-    } else if constexpr (std::is_same_v<Name, name_of<given::gradient>>) {
+    } else if constexpr (has_vocabulary<Name>) {
       check_shape(Name::text, shape, logit_shape_, "like the logits");
+    } else if constexpr (has_list<Name>) {
+      if (list_shape_.rank() == 0) {
+        list_shape_ = row_shape_;
+        list_shape_.push_back(shape[shape.rank() - 1]);
+      }
+      check_shape(Name::text, shape, list_shape_, "one list for each row");
     } else if (row_shape_.rank() > 0) {
       check_shape(Name::text, shape, row_shape_, "one value for each row");
     } else if (shape.rank() < 3) {
@@ -116,6 +179,7 @@ class logit_arguments : public named_arguments<Bindings...> {
 
   dimensions row_shape_;
   dimensions logit_shape_;
+  dimensions list_shape_;
 };
 
 }  // namespace detail

@@ -1,8 +1,9 @@
 // The kernels for the gradient of g·logprob + h·entropy with respect to the logits:
 //   (g·1[v = y] − p_v·(g + h·(log p_v + H))) / temperature
+// With a support, g's part takes the p of the softmax over the support alone.
 #pragma once
 
-#include <calibrant/detail/logits/forward.hpp>
+#include <calibrant/detail/logits/lists.hpp>
 
 namespace calibrant::detail {
 
@@ -13,57 +14,109 @@ struct row_gradient {
   float at_token;
   index_t token;
   bool masked;
+  /// From this capped logit on, the line has another constant.
+  float least_supported = math::infinity<float>();
+  float supported_constant = 0;
+};
+
+/// One that is not finite flows through, so that a loss scaler can skip the step. A NaN becomes
+/// the usual one, since others can round to a finite bfloat16.
+template <class Real>
+CALIBRANT_HOST_DEVICE double upstream(const by_row<const Real>& given, index_t row) {
+  return given.data == nullptr ? 0 : math::value_or<double>(given[row], math::missing());
+}
+
+template <class Real>
+struct row_slopes {
+  by_row<const softmax_state> states;
+  by_row<const Real> of_logprobs;
+  by_row<const Real> of_entropy;
+  logit_reading reading;
+
+  /// Of the sampled token, or of another in the support.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double slope(index_t row, bool sampled, double z) const {
+    softmax_state state = states[row];
+    const double of_logprob = sampled ? -std::expm1(state.logprob())
+                              : z > -math::infinity()
+                                  ? -math::exp(z - log_add(state.chosen, state.support))
+                                  : 0;
+    state.support = math::missing();
+    const double log_p = sampled ? state.logprob() : z - state.peak - math::log(state.sum);
+    const double p = math::exp(log_p);
+    return reading.slope_at(z) *
+           (upstream(of_logprobs, row) * of_logprob -
+            upstream(of_entropy, row) * (p > 0 ? p * (log_p + state.entropy()) : 0));
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double listed(index_t row, listed_token token,
+                                                    double z) const {
+    return slope(row, token.id == states[row].token, z);
+  }
 };
 
 template <class Token, class Real>
-struct plan_gradient {
-  by_row<const softmax_state> states;
+struct plan_gradient : row_slopes<Real> {
   by_row<const Token> tokens;
-  by_row<const Real> of_logprobs;
-  by_row<const Real> of_entropy;
-  vocabulary_part part;
-  double temperature;
+  by_row<const Real> thresholds;
+  bool supported;
   row_gradient* plans;
   check known_token;
   completeness check_complete;
 
-  /// One that is not finite flows through, so that a loss scaler can skip the step. A NaN becomes
-  /// the usual one, since others can round to a finite bfloat16.
-  CALIBRANT_HOST_DEVICE static double upstream(const by_row<const Real>& given, index_t row) {
-    return given.data == nullptr ? 0 : math::value_or<double>(given[row], math::missing());
-  }
-
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
-    const softmax_state state = states[row];
+    const softmax_state state = this->states[row];
+    const logit_reading& read = this->reading;
     check_complete(row, state);
     plans[row] = {{0, 0, 0}, 0, -1, true};
     if (state.masked) return;
     const auto token = static_cast<index_t>(tokens[row]);
-    if (!part.knows(token)) return known_token.report(row, 0, cause::out_of_range);
+    if (!read.part.knows(token)) return known_token.report(row, 0, cause::out_of_range);
     if (state.temperature != 0) {
       if (token != state.token) check_complete.same_token.report(row);
-      if (static_cast<float>(temperature) != state.temperature)
-        check_complete.same_temperature.report(row);
+      if (!read.stamped(state) || supported == math::is_missing(state.support))
+        check_complete.same_settings.report(row);
     }
 
-    const double g = upstream(of_logprobs, row) / temperature;
-    const double h = upstream(of_entropy, row) / temperature;
-    const double p = math::exp(state.logprob());
-    const double entropy_term = p > 0 ? p * (state.logprob() + state.entropy()) : 0;
-    plans[row] = {{static_cast<float>(state.peak * temperature),
-                   static_cast<float>((h * state.weighted / state.sum - g) / state.sum),
-                   static_cast<float>(-h / temperature / state.sum)},
-                  static_cast<float>(-g * std::expm1(state.logprob()) - h * entropy_term),
-                  token - part.first,
-                  false};
+    const double g = upstream(this->of_logprobs, row) / read.temperature();
+    const double h = upstream(this->of_entropy, row) / read.temperature();
+    const double constant = (h * state.weighted / state.sum - (supported ? 0 : g)) / state.sum;
+    row_gradient plan{{read.capped_at(state.peak), static_cast<float>(constant),
+                       static_cast<float>(-h / read.temperature() / state.sum)},
+                      static_cast<float>(this->slope(row, true, state.chosen)),
+                      token - read.part.first,
+                      false};
+    if (thresholds.data != nullptr) {
+      plan.least_supported = read.least_within(thresholds[row]);
+      // The peak is in the support if any token but the sampled one is.
+      const double share =
+          math::exp(math::min(state.peak - log_add(state.chosen, state.support), 0.0));
+      plan.supported_constant = static_cast<float>(constant - g * share);
+    }
+    plans[row] = plan;
   }
 };
 
-template <class T>
+struct gradient_term {
+  gradient_line line;
+  float least_supported;
+  float supported_constant;
+  float to_z;
+
+  CALIBRANT_INLINE float operator()(float logit) const {
+    const float distance = math::max(logit - line.maximum, -100 / to_z);
+    const float constant =
+        math::select(logit >= least_supported, supported_constant, line.constant);
+    return probability_of(distance * to_z) * (constant + line.slope * distance);
+  }
+};
+
+/// Plain logits have no cap and no threshold.
+template <class T, bool Plain>
 struct differentiate_slice {
   logit_rows<const T> logits;
   logit_rows<T> gradient;
   softmax_scale scale;
+  logit_cap cap;
   const row_gradient* plans;
 
   template <class Team>
@@ -74,12 +127,33 @@ struct differentiate_slice {
     const logit_slice<T> target = gradient.slice(row, which);
     if (plan.masked) return clear_logits(team, target);
 
-    differentiate_logits(team, logits.slice(row, which), target, plan.line, scale);
+    if constexpr (Plain) {
+      differentiate_logits(team, logits.slice(row, which), target, plan.line, scale);
+    } else {
+      map_logits(team,
+                 gradient_term{plan.line, plan.least_supported, plan.supported_constant,
+                               static_cast<float>(1 / scale.temperature)},
+                 target, capped_slice<T>{logits.slice(row, which), cap});
+    }
     const index_t token = plan.token - which * logits.slice_length;
     team.once([&] {
       if (token >= 0 && token < target.length) target[token] = T(plan.at_token);
     });
   }
 };
+
+template <class T>
+void fill_gradient(auto& work, index_t rows, logit_rows<const T> logits, logit_rows<T> gradient,
+                   const logit_reading& reading, const row_gradient* plans, bool has_threshold) {
+  const auto launch = [&](const auto& kernel) {
+    work.for_each_team(rows * logits.slices(), kernel,
+                       math::min(logits.length, logits.slice_length));
+  };
+  if (reading.cap.applies() || has_threshold) {
+    launch(differentiate_slice<T, false>{logits, gradient, reading.scale, reading.cap, plans});
+  } else {
+    launch(differentiate_slice<T, true>{logits, gradient, reading.scale, reading.cap, plans});
+  }
+}
 
 }  // namespace calibrant::detail

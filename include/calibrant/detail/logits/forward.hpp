@@ -1,7 +1,9 @@
 // The kernels that turn logits into softmax states, and states into log-probs and entropies.
 #pragma once
 
+#include <calibrant/core/columns.hpp>
 #include <calibrant/detail/engine/masks.hpp>
+#include <calibrant/detail/logits/reading.hpp>
 #include <calibrant/detail/logits/rows.hpp>
 
 namespace calibrant::detail {
@@ -16,15 +18,18 @@ CALIBRANT_HOST_DEVICE bool is_masked(const by_row<const Mask>& mask, index_t row
   return mask.data != nullptr && mask[row] == 0;
 }
 
-/// Where the given logits lie in the vocabulary.
-struct vocabulary_part {
-  index_t first;
-  index_t total;
+/// Where nothing was sampled, token 0 stands in.
+template <class Token>
+CALIBRANT_HOST_DEVICE index_t token_at(const by_row<const Token>& tokens, index_t row) {
+  return tokens.data == nullptr ? 0 : static_cast<index_t>(tokens[row]);
+}
 
-  [[nodiscard]] CALIBRANT_HOST_DEVICE bool knows(index_t token) const {
-    return token >= 0 && token < total;
-  }
-};
+/// The token's place in a slice that starts at column `first`, or -1.
+CALIBRANT_INLINE index_t place_of(index_t token, const vocabulary_part& part, index_t first,
+                                  index_t length) {
+  const index_t place = part.holds(token) ? token - part.first - first : -1;
+  return place >= 0 && place < length ? place : -1;
+}
 
 CALIBRANT_INLINE std::uint16_t seam_checksum(index_t position) {
   const std::uint64_t spread = static_cast<std::uint64_t>(position) * 0x9e3779b97f4a7c15U;
@@ -49,9 +54,7 @@ struct summarize_slice {
     if (is_masked(mask, row)) return;
     const logit_slice<const T> slice = logits.slice(row, which);
     const index_t first = which * logits.slice_length;
-    const auto token = static_cast<index_t>(tokens[row]);
-    const index_t place = part.knows(token) ? token - part.first - first : -1;
-    const index_t sampled = place >= 0 && place < slice.length ? place : -1;
+    const index_t sampled = place_of(token_at(tokens, row), part, first, slice.length);
     const softmax_state state = summarize_logits(team, slice, sampled, scale);
     team.once([&] {
       by_slice[task] = state;
@@ -66,13 +69,71 @@ struct summarize_slice {
   }
 };
 
+struct softmax_terms {
+  float maximum;
+  float to_z;
+  float least_supported;
+
+  CALIBRANT_INLINE logit_terms<float> operator()(float logit) const {
+    const float distance = math::max((logit - maximum) * to_z, -100.0F);
+    const float e = probability_of(distance);
+    return {{e, e * distance, math::select(logit >= least_supported, e, 0.0F)}};
+  }
+};
+
+/// The state of capped logits, or with a threshold, from their `plain` state. A cap keeps the
+/// order.
+template <class Team, class T>
+CALIBRANT_INLINE softmax_state resummarize(Team team, logit_slice<const T> logits, index_t left_out,
+                                           const softmax_state& plain, const logit_reading& reading,
+                                           double threshold) {
+  const float maximum = reading.cap(plain.sum > 0 ? reading.capped_at(plain.peak) : lowest_logit);
+  const logit_terms<double> sums =
+      sum_logits(team,
+                 softmax_terms{maximum, static_cast<float>(1 / reading.temperature()),
+                               reading.least_within(threshold)},
+                 capped_slice<T>{logits, reading.cap, left_out});
+  softmax_state state{maximum / reading.temperature(), sums[0], sums[1]};
+  state.others = state.sum;
+  if (!math::is_missing(threshold)) state.support = state.peak + math::log(sums[2]);
+  return state;
+}
+
+template <class T, class Token, class Mask, class Real>
+struct resummarize_slice {
+  logit_rows<const T> logits;
+  by_row<const Token> tokens;
+  by_row<const Mask> mask;
+  by_row<const Real> thresholds;
+  logit_reading reading;
+  softmax_state* by_slice;
+  check valid;
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t task) const {
+    const index_t row = task / logits.slices();
+    const index_t which = task % logits.slices();
+    if (is_masked(mask, row)) return;
+    const logit_slice<const T> slice = logits.slice(row, which);
+    const double threshold = thresholds.data == nullptr ? math::missing() : thresholds[row];
+    const softmax_state state = resummarize(
+        team, slice,
+        place_of(token_at(tokens, row), reading.part, which * logits.slice_length, slice.length),
+        by_slice[task], reading, threshold);
+    team.once([&] {
+      by_slice[task] = state;
+      if (thresholds.data != nullptr && math::is_missing(threshold))
+        valid.report(row, 0, cause::nan);
+    });
+  }
+};
+
 template <class T, class Token, class Mask>
 struct merge_slices {
   logit_rows<const T> logits;
   by_row<const Token> tokens;
   by_row<const Mask> mask;
-  vocabulary_part part;
-  double temperature;
+  logit_reading reading;
   const softmax_state* by_slice;
   by_row<softmax_state> states;
   check sound_mask;
@@ -93,50 +154,83 @@ struct merge_slices {
   }
 
   CALIBRANT_HOST_DEVICE void add_token(index_t row, softmax_state& state) const {
-    const auto token = static_cast<index_t>(tokens[row]);
+    const index_t token = token_at(tokens, row);
+    const vocabulary_part& part = reading.part;
     state.entries = logits.length;
     state.seams = static_cast<std::uint16_t>(seam_checksum(part.first + logits.length) -
                                              seam_checksum(part.first));
-    state.temperature = static_cast<float>(temperature);
+    reading.stamp(state);
     state.token = token;
     if (!part.knows(token)) return known_token.report(row, 0, cause::out_of_range);
-    if (token < part.first || token - part.first >= logits.length) return;
-    state.chosen = static_cast<float>(logits.row(row)[token - part.first]) / temperature;
+    if (!part.holds(token)) return;
+    state.chosen = reading.z_of(logits.row(row)[token - part.first]);
     softmax_state sampled{state.chosen, state.chosen > -math::infinity() ? 1.0 : 0.0};
     sampled.others = 0;
     state.merge_sums(sampled);
   }
 };
 
+/// The tokens, the mask and the thresholds may each be null.
+template <class T, class Token, class Mask, class Real>
+void summarize_rows(auto& work, const char* name, index_t rows, logit_rows<const T> logits,
+                    by_row<const Token> tokens, by_row<const Mask> mask,
+                    by_row<const Real> thresholds, const logit_reading& reading,
+                    by_row<softmax_state> states) {
+  const index_t tasks = rows * logits.slices();
+  const index_t cost = math::min(logits.length, logits.slice_length);
+  auto* const by_slice = work.template scratch<softmax_state>(tasks);
+  const check valid =
+      work.add_check({name, logit_domain.description, "row", "column", logits.length}, rows);
+  work.for_each_team(tasks,
+                     summarize_slice<T, Token, Mask>{logits, tokens, mask, reading.part,
+                                                     reading.scale, by_slice, valid},
+                     cost);
+  if (reading.cap.applies() || thresholds.data != nullptr) {
+    const check number =
+        work.add_check({"support_threshold", "a number, or -inf for the whole row", "row"});
+    work.for_each_team(tasks,
+                       resummarize_slice<T, Token, Mask, Real>{logits, tokens, mask, thresholds,
+                                                               reading, by_slice, number},
+                       cost);
+  }
+  work.for_each_team(rows,
+                     merge_slices<T, Token, Mask>{logits, tokens, mask, reading, by_slice, states,
+                                                  work.add_check({"mask", negative_mask, "row"}),
+                                                  work.add_check(token_check)},
+                     8 * logits.slices());
+}
+
 /// The checks that a state covers its whole row, and that its parts belong together.
 struct completeness {
   index_t vocabulary;
   check same_token;
-  check same_temperature;
+  check same_settings;
   check covered;
   check possible;
 
   template <class Call>
-  completeness(Call& work, index_t total)
+  completeness(Call& work, index_t total, const char* logits = "logits")
       : vocabulary(total),
         same_token(work.add_check(
             {"tokens",
              "differs between the shards, or from the forward pass; give each the same tokens",
              "row"})),
-        same_temperature(work.add_check(
-            {"temperature", "differs between the shards, or from the forward pass", nullptr})),
+        same_settings(work.add_check({"temperature",
+                                      "differs between the shards, or from the forward pass; or "
+                                      "else the softcap, the scale or the support does",
+                                      nullptr})),
         covered(work.add_check({.argument = "states",
                                 .expectation =
                                     "does not cover the vocabulary exactly once; merge "
                                     "every shard, each with its first_token and the same mask",
                                 .row_unit = "row"})),
-        possible(work.add_check({.argument = "logits",
+        possible(work.add_check({.argument = logits,
                                  .expectation = "is all -inf, so no token is possible",
                                  .row_unit = "row"})) {}
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row, const softmax_state& state) const {
     if ((state.doubts & softmax_state::tokens_differ) != 0) same_token.report(row);
-    if ((state.doubts & softmax_state::temperatures_differ) != 0) same_temperature.report(row);
+    if ((state.doubts & softmax_state::settings_differ) != 0) same_settings.report(row);
     if (state.entries != (state.masked ? 0 : vocabulary)) covered.report(row);
     if (state.masked) return;
     const bool is_ours =

@@ -18,6 +18,10 @@ struct by_row {
     if (inner_size == 1) return data[row * outer_stride];
     return data[row / inner_size * outer_stride + row % inner_size * inner_stride];
   }
+
+  [[nodiscard]] by_row<const T> read_only() const {
+    return {data, inner_size, outer_stride, inner_stride};
+  }
 };
 
 /// Takes the first `rank` dimensions as the rows.
@@ -57,6 +61,7 @@ struct logit_rows {
 template <class View>
 logit_rows<typename View::element_type> logit_rows_of(const View& logits, index_t slice_length) {
   const int last = logits.rank() - 1;
+  if (last < 0) return {{}, 0, 0, slice_length};
   return {rows_of(logits, last), logits.shape()[last], logits.strides()[last], slice_length};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <calibrant/core/half.hpp>
+#include <calibrant/detail/logits/functions.hpp>
 #include <calibrant/detail/logits/softmax_state.hpp>
 
 namespace calibrant::detail {
@@ -25,6 +26,39 @@ struct logit_slice {
     return {data + first * stride, math::min(most, length - first), stride};
   }
 };
+
+/// Takes a logit x to limit · tanh(gain · x), unless the limit is 0.
+struct logit_cap {
+  float limit = 0;
+  float gain = 0;
+
+  [[nodiscard]] CALIBRANT_INLINE bool applies() const { return limit > 0; }
+  CALIBRANT_INLINE float operator()(float logit) const {
+    return applies() ? limit * hyperbolic_tangent(gain * logit) : logit;
+  }
+  /// Its derivative, from its value.
+  [[nodiscard]] CALIBRANT_INLINE float slope(float capped) const {
+    return applies() ? (limit - capped) * (limit + capped) * (gain / limit) : 1;
+  }
+};
+
+/// What a team's `sum_logits` and `map_logits` read. Their function takes one capped logit from
+/// each slice, and must take -inf for an entry that is not there.
+///   sum_logits(team, function, slices...)            adds up its `logit_terms`
+///   map_logits(team, function, gradient, slices...)  stores it, times the first cap's slope
+template <class T>
+struct capped_slice {
+  logit_slice<const T> logits;
+  logit_cap cap;
+  index_t left_out = -1;
+
+  CALIBRANT_INLINE float operator[](index_t i) const {
+    return i == left_out ? -math::infinity<float>() : cap(static_cast<float>(logits[i]));
+  }
+};
+
+template <class Real>
+using logit_terms = array<Real, 3>;
 
 /// Turns d = logit − maximum into e^(d / temperature) = 2^(d · to_exponent). The maximum comes off
 /// before any scaling, so that large logits lose no digits.

@@ -7,6 +7,16 @@
 #include <calibrant/core/math.hpp>
 
 namespace calibrant {
+namespace detail {
+
+/// log(e^a + e^b). A missing one is left out.
+CALIBRANT_HOST_DEVICE inline double log_add(double a, double b) {
+  if (!(a > -math::infinity())) return math::value_or(b, a);
+  if (!(b > -math::infinity())) return a;
+  return math::max(a, b) + std::log1p(math::exp(-math::abs(a - b)));
+}
+
+}  // namespace detail
 
 /// With z = logit / temperature. States of disjoint parts merge in any order, which is how threads,
 /// warps, chunks and shards all work. Trivially copyable, so it can travel between ranks as bytes.
@@ -23,7 +33,7 @@ struct softmax_state {
   bool masked = false;
 
   // The rest is the library's own. It leaves no padding, so that equal states are equal bytes.
-  enum : std::uint8_t { tokens_differ = 1, temperatures_differ = 2, made_by_hand = 4 };
+  enum : std::uint8_t { tokens_differ = 1, settings_differ = 2, made_by_hand = 4 };
   std::uint8_t doubts = 0;
   /// Σ (checksum(end) − checksum(first)) over the parts, which cancels if they tile the vocabulary.
   std::uint16_t seams = 0;
@@ -32,12 +42,17 @@ struct softmax_state {
   index_t token = 0;
   /// `sum` without the sampled token, beside whose 1 a small rest would lose its digits.
   double others = math::missing();
+  /// log Σ e^z over the sampler's support, without the sampled token. Missing if none was given.
+  double support = math::missing();
+  float softcap = 0;
+  float scale = 0;
 
   CALIBRANT_HOST_DEVICE void merge(const softmax_state& other) {
     merge_origin(other);
     if (math::is_missing(chosen)) chosen = other.chosen;
     entries += other.entries;
     masked = masked || other.masked;
+    support = detail::log_add(support, other.support);
     merge_sums(other);
   }
 
@@ -58,7 +73,9 @@ struct softmax_state {
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double logprob() const {
-    return masked ? 0 : (chosen - peak) - log_sum();
+    if (masked) return 0;
+    if (math::is_missing(support)) return (chosen - peak) - log_sum();
+    return chosen == -math::infinity() ? chosen : -detail::log_add(0, support - chosen);
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double entropy() const {
@@ -79,8 +96,8 @@ struct softmax_state {
   [[nodiscard]] CALIBRANT_HOST_DEVICE shifted_sums shifted_to(double highest) const {
     if (peak == highest) return {sum, weighted, others};
     const double gap = peak - highest;
-    const double scale = math::exp(gap);
-    return {scale * sum, scale * (weighted + gap * sum), scale * others};
+    const double factor = math::exp(gap);
+    return {factor * sum, factor * (weighted + gap * sum), factor * others};
   }
 
   CALIBRANT_HOST_DEVICE void merge_origin(const softmax_state& other) {
@@ -90,10 +107,14 @@ struct softmax_state {
       doubts |= made_by_hand;
     if (temperature == 0) {
       temperature = other.temperature;
+      softcap = other.softcap;
+      scale = other.scale;
       token = other.token;
     } else if (other.temperature != 0) {
       if (token != other.token) doubts |= tokens_differ;
-      if (temperature != other.temperature) doubts |= temperatures_differ;
+      if (temperature != other.temperature || softcap != other.softcap || scale != other.scale ||
+          math::is_missing(support) != math::is_missing(other.support))
+        doubts |= settings_differ;
     }
   }
 };

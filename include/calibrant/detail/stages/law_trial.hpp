@@ -7,6 +7,12 @@
 
 namespace calibrant::detail {
 
+/// What is added to all of one column's values.
+struct column_shift {
+  const char* name = "";
+  double by = 0;
+};
+
 /// Pools is the named_arguments of the values that the user wants drawn.
 template <class Real, class Backend, class Pools>
 class law_trial {
@@ -16,8 +22,7 @@ class law_trial {
   static constexpr index_t turns = 4;
   static constexpr index_t missing_row = 7;
 
-  /// `shift` is added to `column::logprobs`.
-  law_trial(Backend& on, const Pools& pools, bool reversed = false, double shift = 0)
+  law_trial(Backend& on, const Pools& pools, bool reversed = false, column_shift shift = {})
       : on_(on),
         pools_(pools),
         reversed_(reversed),
@@ -40,6 +45,7 @@ class law_trial {
   template <class Name>
   auto column_of() {
     constexpr index_t fixed = is_on_tokens<Name> ? tokens : has_features<Name> ? 3 : turns;
+    const double shift = std::string_view(Name::text) == shift_.name ? shift_.by : 0;
     if constexpr (Pools::template has<Name>) {
       const auto& pool = pools_.template get<Name>();
       if (pool.size() == 0 || pool.rank() != (has_features<Name> ? 2 : 1))
@@ -52,16 +58,17 @@ class law_trial {
         return filled<Real>(
             {1, pool.size()}, [&](index_t /*row*/, index_t at) { return value(at, 0); }, true);
       }
-      return filled<Real>(shape_of<Name>(has_features<Name> ? pool.shape()[1] : fixed),
-                          [&](index_t row, index_t at) {
-                            return value(
-                                static_cast<index_t>(roll<Name>(row, has_features<Name> ? 0 : at) *
-                                                     static_cast<double>(pool.shape()[0])),
-                                has_features<Name> ? at : 0);
-                          });
+      return filled<Real>(
+          shape_of<Name>(has_features<Name> ? pool.shape()[1] : fixed),
+          [&](index_t row, index_t at) {
+            return value(static_cast<index_t>(roll<Name>(row, has_features<Name> ? 0 : at) *
+                                              static_cast<double>(pool.shape()[0])),
+                         has_features<Name> ? at : 0) +
+                   shift;
+          });
     } else {
       return filled<Real>(shape_of<Name>(fixed),
-                          [this](index_t row, index_t at) { return made_up<Name>(row, at); });
+                          [&](index_t row, index_t at) { return made_up<Name>(row, at) + shift; });
     }
   }
 
@@ -104,7 +111,7 @@ class law_trial {
       return static_cast<double>(15 * at + (name == "turn_end" ? 12 : 0));
     if (name == "terminated" || name == "truncated") return unit < 0.05 ? 1 : 0;
     if (name == "lower" || name == "upper") return (unit + (name == "upper" ? 1 : 0)) / 2;
-    if (name.ends_with("logprobs")) return -3 * unit + (name == "logprobs" ? shift_ : 0);
+    if (name.ends_with("logprobs")) return -3 * unit;
     if (Name::accepted.may_be_missing && !has_features<Name> && (row + at) % 11 == missing_row)
       return math::missing();
     // One group's rewards are all equal, and another's are 0 or 1.
@@ -136,7 +143,7 @@ class law_trial {
   Backend& on_;
   const Pools& pools_;
   bool reversed_;
-  double shift_;
+  column_shift shift_;
   std::vector<typename Backend::runtime_type::buffer> buffers_;
   group_index<Backend> groups_;
 };

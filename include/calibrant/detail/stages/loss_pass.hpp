@@ -1,6 +1,7 @@
-// The pass that adds up a token's loss, and writes its slope.
+// The passes that add up a token's loss, and write its slope.
 #pragma once
 
+#include <calibrant/detail/stages/loss_terms.hpp>
 #include <calibrant/detail/stages/store.hpp>
 
 namespace calibrant::detail {
@@ -11,8 +12,58 @@ CALIBRANT_DETAIL_OUTPUT(gradient, per_token);
 
 template <class Loss>
 constexpr bool require_loss() {
-  constexpr bool sound = require_policy<Loss, list<member::token_loss>>();
-  return sound && member::token_loss::require < !sound || token_objective < policy_of < Loss >>> ();
+  constexpr bool fits = token_objective<policy_of<Loss>>;
+  constexpr bool sound = require_policy<Loss, list<member::token_loss, member::loss_term>>();
+  return sound && member::token_loss::require<(!sound || fits)>();
+}
+
+template <class Loss>
+objective::aggregation aggregation_of(const objective::loss_settings& set) {
+  if constexpr (requires { Loss::usual_aggregation; }) {
+    return set.aggregate.value_or(Loss::usual_aggregation);
+  } else {
+    return set.aggregate.value_or(objective::aggregation::token_mean);
+  }
+}
+
+/// Whether a token's slope can depend on the log-probs of its rollout's other tokens.
+template <class Loss>
+bool couples_tokens(const objective::loss_settings& set, bool has_old_logprobs) {
+  return has_loss_term<Loss> || math::is_finite(set.off_policy_limit) ||
+         (set.sampler_level == objective::sampler_scope::sequence && !has_old_logprobs);
+}
+
+/// Whether a rollout whose advantages are all 0 adds nothing to the loss or its gradient.
+template <class Loss>
+bool idle_without_advantage(const objective::loss_settings& set) {
+  if constexpr (requires { Loss::scales_with_advantage; }) {
+    return Loss::scales_with_advantage && set.kl_weight == 0 && set.entropy_bonus == 0;
+  } else {
+    return false;
+  }
+}
+
+/// Throws if a term lacks its column, and returns the words for a setting that has no effect.
+template <class Terms>
+const char* check_terms(const auto& work, const objective::loss_settings& set) {
+  const auto has = [&]<const auto & Column>() {
+    return work.template given<typename Terms::template term<Column>>();
+  };
+  const objective::loss_settings usual;
+  const bool anchored = has.template operator()<column::ref_policy_logprobs>();
+  if (set.kl_weight != 0 && !anchored)
+    fail("kl_weight needs a loss of `logprobs`, and the column ref_policy_logprobs");
+  if (set.entropy_bonus != 0 && !has.template operator()<column::entropy>())
+    fail("entropy_bonus needs a loss of `logprobs`, and the column entropy");
+  if (math::is_finite(set.off_policy_limit) && !work.template given<typename Terms::advantage>())
+    fail("off_policy_limit needs a loss of `logprobs`, and advantages");
+  if (set.kl != usual.kl && !anchored) return "`kl` needs ref_policy_logprobs";
+  const bool weighs = has.template operator()<column::sampler_logprobs>() &&
+                      set.sampler_weight != objective::sampler_weighting::none;
+  const bool tuned = set.sampler_weight == objective::sampler_weighting::masked ||
+                     set.sampler_level != usual.sampler_level || set.sampler_floor != 0 ||
+                     set.sampler_cap != usual.sampler_cap;
+  return tuned && !weighs ? "the settings of sampler weights need sampler_logprobs" : nullptr;
 }
 
 template <class Real>
@@ -36,14 +87,49 @@ struct load_token_count {
   }
 };
 
-/// What each token of a row counts for in the loss.
-struct aggregation_weight {
+struct loss_divisor {
+  double given;
   bool by_rollout;
-  row_sums<1> tokens;
+  /// Null if it is given.
   const ratio* total;
 
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    return 1 / math::max(by_rollout ? tokens.of(row)[0] * total->count : total->sum, 1.0);
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double value() const {
+    return total == nullptr ? given : by_rollout ? total->count : total->sum;
+  }
+};
+
+struct report_divisor {
+  loss_divisor divisor;
+  mean_terms report;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t only) const {
+    report.set(only, divisor.value(), true);
+  }
+};
+
+/// Sums that no setting needs are null.
+template <class Real>
+struct plan_loss_row {
+  loss_divisor divisor;
+  row_sums<1> tokens;
+  const row_total<1>* terms;
+  const row_total<2>* sampled;
+  sampler_bounds bounded;
+  double off_policy_limit;
+
+  CALIBRANT_HOST_DEVICE loss_row<Real> operator()(index_t row) const {
+    const double parts = divisor.value() * (divisor.by_rollout ? tokens.of(row)[0] : 1);
+    loss_row<Real> plan{static_cast<Real>(parts > 0 ? 1 / parts : 1), 1, 1, {0, 0}};
+    if (terms != nullptr) {
+      plan.average = {static_cast<Real>(terms[row].sums[0] / math::max(terms[row].count, 1.0)),
+                      static_cast<Real>(terms[row].count)};
+    }
+    if (sampled != nullptr) {
+      plan.weight = static_cast<Real>(bounded(math::exp(sampled[row].sums[0])));
+      const bool off_policy = sampled[row].sums[1] > off_policy_limit * sampled[row].count;
+      plan.weight_if_negative = off_policy ? 0 : plan.weight;
+    }
+    return plan;
   }
 };
 
@@ -51,19 +137,20 @@ template <class Call, class Real>
 struct loss_body : Call, token_body<Real, double, 1 + Call::further_outputs> {
   static constexpr int sum_count = Call::sum_count + 2;
 
-  row_value<Real> weight{};
+  const loss_row<Real>* rows = nullptr;
+  loss_row<Real> own{};
 
   CALIBRANT_INLINE void enter(index_t row) {
     Call::enter(row);
-    weight.enter(row);
+    own = rows[row];
   }
 
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real /*signal*/, const Inputs& inputs, Sink& sink) const {
-    with_slope<Real> loss = this->template evaluate<At>(inputs, sink, true, weight.value);
-    Call::observe(sink, Call::sum_count, weight.value * loss.value, true);
+    with_slope<Real> loss = this->template evaluate<At>(inputs, sink, true, own.share, own);
+    Call::observe(sink, Call::sum_count, own.share * loss.value, true);
     // Adding 0·loss makes a loss that overflows fail the check on the outputs.
-    sink.write(0, weight.value * loss.slope + 0 * loss.value);
+    sink.write(0, own.share * loss.slope + 0 * loss.value);
     return loss.value;
   }
 
@@ -74,21 +161,48 @@ struct loss_body : Call, token_body<Real, double, 1 + Call::further_outputs> {
   }
 };
 
-/// A divisor of 0 takes a mean.
-template <class Context, class Stage>
-void run_loss(Context& work, const Stage& stage, double divisor, bool by_rollout) {
+template <int Count>
+const row_total<Count>* sum_rows(auto& work, const auto& policy) {
+  const auto terms =
+      bind_tokens<terms_of<Count, true>::template body, member::row_terms>(work, policy, no_plan);
+  return row_totals<Count>(work, map_tokens(work, then(no_tokens(work), terms)));
+}
+
+template <class Reads, class Context, class Loss>
+void run_loss(Context& work, const Loss& loss, const objective::loss_settings& set) {
   using real = real_of<Context>;
-  auto loss = bind_tokens<loss_body, member::token_loss>(work, stage.policy_in(work), no_plan);
-  if (divisor > 0) {
-    loss.body.weight.value = static_cast<real>(1 / divisor);
-  } else {
-    const row_sums<1> tokens = map_tokens(work, then(no_tokens(work), count_body<real>{}));
-    loss.body.weight.by_row = map_rollouts(
-        work, aggregation_weight{by_rollout, tokens,
-                                 work.merged(work.rollouts(), load_token_count{tokens})});
+  using terms = with_terms<Loss, Reads>;
+  work.note_unused_settings(check_terms<terms>(work, set));
+
+  const bool by_rollout = aggregation_of<Loss>(set) == objective::aggregation::rollout_mean;
+  plan_loss_row<real> plan{{set.divisor, by_rollout, nullptr},
+                           {},
+                           nullptr,
+                           nullptr,
+                           sampler_bounds::of(set, objective::sampler_scope::sequence),
+                           set.off_policy_limit};
+  if (by_rollout || set.divisor == 0)
+    plan.tokens = map_tokens(work, then(no_tokens(work), count_body<real>{}));
+  if (set.divisor == 0)
+    plan.divisor.total = work.merged(work.rollouts(), load_token_count{plan.tokens});
+  if constexpr (has_loss_term<Loss>)
+    plan.terms = sum_rows<1>(work, loss_term_sum<Loss, Reads>{loss});
+  if constexpr (is_policy_loss<Loss>) {
+    const bool by_sequence = set.sampler_level == objective::sampler_scope::sequence &&
+                             work.template given<name_of<column::sampler_logprobs>>();
+    if (!by_sequence) plan.bounded = {1, 1, 1, 1};
+    if (by_sequence || math::is_finite(set.off_policy_limit))
+      plan.sampled = sum_rows<2>(work, sampler_sums{});
   }
-  map_tokens(work, then(no_tokens(work), loss),
-             output_streams_of(work, as_stream(work.main_output()), typename Stage::writes{}));
+
+  const terms whole{loss, sampler_bounds::of(set, objective::sampler_scope::token), kl_term(set.kl),
+                    set.kl_weight, set.entropy_bonus};
+  auto pass = bind_tokens<loss_body, member::token_loss>(work, whole, no_plan);
+  pass.body.rows = map_rollouts(work, plan);
+  map_tokens(work, then(no_tokens(work), pass),
+             output_streams_of(work, as_stream(work.main_output()),
+                               typename policy_stage<terms>::writes{}));
+  work.for_each(1, report_divisor{plan.divisor, work.add_shared_mean("divisor", 1)});
 }
 
 }  // namespace calibrant::detail

@@ -45,6 +45,7 @@ using companions_in =
          found<P, member::batch_scan, backward_scan<result_of<member::batch_scan, P, double>>>,
          found<P, member::batch_plan, fits<plan_of<P, double>> || fits<plan_of<P, interval>>>,
          found<P, member::scan_discount, gives<P, member::scan_discount, double>>,
+         found<P, member::loss_term, has_loss_term<P>>,
          found<P, member::after_row, gives<P, member::after_row, double>>,
          found<P, member::row_reward, row_source<P> || token_reducer<P> || turn_reducer<P>>>;
 

@@ -43,7 +43,9 @@ struct scan_body
   static constexpr int truncated = position_in<name_of<column::truncated>, typename Call::reads>;
   static constexpr bool restarts = terminated >= 0 || truncated >= 0;
   static constexpr bool varies = !gives<decltype(Call::policy), member::scan_discount, double>;
-  static constexpr bool scales_output = std::is_same_v<step_of<decltype(Call::policy)>, scan_step>;
+  static constexpr bool is_plain = std::is_same_v<step_of<decltype(Call::policy)>, scan_step>;
+  static constexpr bool is_shared = std::is_same_v<step_of<decltype(Call::policy)>, shared_step>;
+  static constexpr bool scales_output = is_plain || is_shared;
   static constexpr bool observes_output = Measures;
   static constexpr int rule_count = Call::rule_count + (varies ? 1 : 0);
   static constexpr int sum_count = Call::sum_count + (Measures ? 3 : 0);
@@ -72,10 +74,13 @@ struct scan_body
     const double weight = MayDrop ? start.weight : 1;
     sink.pass_left(weight * step.add);
     if constexpr (varies) {
-      sink.flag_rule(At::rule + Call::rule_count, !math::both(step.keep >= 0, step.keep <= 1));
+      sink.flag_rule(At::rule + Call::rule_count,
+                     !math::both(step.keep >= 0, is_shared || step.keep <= 1));
       sink.scale_carry(step.keep);
     }
-    if constexpr (scales_output) {
+    if constexpr (is_shared) sink.scale_output(step.share);
+    if constexpr (is_plain) {
+      sink.scale_output(step.keep);
       sink.write(0, weight * step.add);
     } else {
       sink.write(0, weight * step.value);

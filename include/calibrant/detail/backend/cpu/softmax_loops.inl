@@ -54,6 +54,42 @@ CALIBRANT_TARGET static void store_pair(bfloat16* target, floats first, floats s
   std::memcpy(static_cast<void*>(target), &both, sizeof both);
 }
 
+// Conversions that keep the order.
+using halves = std::uint16_t __attribute__((vector_size(sizeof(floats) / 2)));
+
+template <class T>
+CALIBRANT_TARGET static void widen(const T* logits, float* wide, index_t count) {
+  for (index_t i = 0; i < count; i += width) {
+    prefetch_logits<width>(logits + i);
+    floats values;
+    if constexpr (std::is_same_v<T, float16>) {
+      values = load(logits + i);
+    } else if constexpr (std::is_same_v<T, bfloat16>) {
+      halves bits;
+      std::memcpy(&bits, logits + i, sizeof bits);
+      values = (floats)(__builtin_convertvector(bits, words) << 16U);
+    } else {
+      values = load_bytes<floats>(logits + i);
+    }
+    std::memcpy(wide + i, &values, sizeof values);
+  }
+}
+
+template <class T>
+CALIBRANT_TARGET static void narrow(const float* wide, T* target, index_t count) {
+  for (index_t i = 0; i < count; i += width) {
+    const auto values = load_bytes<floats>(wide + i);
+    if constexpr (std::is_same_v<T, float16>) {
+      store(target + i, values);
+    } else if constexpr (std::is_same_v<T, bfloat16>) {
+      const auto bits = __builtin_convertvector(round_to_upper_half(values) >> 16U, halves);
+      std::memcpy(static_cast<void*>(target + i), &bits, sizeof bits);
+    } else {
+      std::memcpy(target + i, &values, sizeof values);
+    }
+  }
+}
+
 /// A minimax fit to `Scale` · 2^f on [-0.5, 0.5]: exact at 0, and within 1e-7. Each step is taken
 /// for all vectors before the next, so that the processor has independent work at hand.
 template <int Scale, int Count>

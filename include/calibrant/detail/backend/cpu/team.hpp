@@ -82,12 +82,12 @@ struct cpu_team {
     return dispatch<scan_blocks, scan_result<Body::sum_count>>(pass, part, body, incoming);
   }
 
- private:
+  /// `Loop::run(arguments...)`, compiled for this team's instruction set.
   template <class Loop, class Result, class... Arguments>
   [[nodiscard]] CALIBRANT_HOST_DEVICE Result
   dispatch([[maybe_unused]] const Arguments&... arguments) const {
 #ifdef __CUDA_ARCH__
-    return {};
+    return Result();
 #else
 #if defined(__x86_64__)
     if (isa == backend::isa::avx512) return run_avx512<Loop>(arguments...);

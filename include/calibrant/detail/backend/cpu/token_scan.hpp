@@ -19,6 +19,8 @@ class block_recurrence {
   alignas(64) block<lane_mask> restarts{};
   /// What a token scales its carry by, if the body `varies`.
   alignas(64) block<double> factors;
+  /// The same for the carry that it adds to its output, if the body `scales_output`.
+  alignas(64) block<double> shares;
 
   CALIBRANT_INLINE explicit block_recurrence(double decay)
       : d1_(decay), d2_(d1_ * d1_), d3_(d2_ * d1_), d4_(d2_ * d2_) {
@@ -70,6 +72,7 @@ struct scan_sink : lane_sink<Body> {
   CALIBRANT_INLINE void write(int i, double offset) { offsets[i][this->lane] = offset; }
   CALIBRANT_INLINE void pass_left(double gain) { recurrence.gain[this->lane] = gain; }
   CALIBRANT_INLINE void scale_carry(double factor) { recurrence.factors[this->lane] = factor; }
+  CALIBRANT_INLINE void scale_output(double share) { recurrence.shares[this->lane] = share; }
   CALIBRANT_INLINE void restart(bool yes) {
     any_restart |= recurrence.restarts[this->lane] = -int{yes};
   }
@@ -109,7 +112,7 @@ struct scan_blocks {
           map_sink<Body> sink{{sums, integers, tokens.first, lane, active[lane]}, outputs};
           double taken =
               kept_if(Body::restarts ? ~recurrence.restarts[lane] : -1, recurrence.carry[lane + 1]);
-          if constexpr (Body::scales_output) taken *= recurrence.factors[lane];
+          if constexpr (Body::scales_output) taken *= recurrence.shares[lane];
           const double value = offsets[0][lane] + taken;
           unroll<Pass::output_count>([&](int i) {
             sink.write(i, static_cast<real>(i == 0 ? value : value + offsets[i][lane]));

@@ -130,6 +130,31 @@ CALIBRANT_INLINE void differentiate_logits(warp_team<Warp> /*team*/, logit_slice
   });
 }
 
+template <class Warp, class Function, class T, class... More>
+CALIBRANT_INLINE logit_terms<double> sum_logits(warp_team<Warp> /*team*/, const Function& function,
+                                                const capped_slice<T>& slice, const More&... more) {
+  const auto add = [](logit_terms<float>& total, const logit_terms<float>& terms) {
+    unroll<3>([&](int k) { total[k] += terms[k]; });
+  };
+  lanes_of<Warp, logit_terms<float>> sums{};
+  Warp::each([&](int lane) {
+    for (index_t i = lane; i < slice.logits.length; i += warp_size)
+      add(sums[lane], function(slice[i], more[i]...));
+  });
+  const logit_terms<float> total = reduce_lanes<Warp>(sums, add);
+  return {{total[0], total[1], total[2]}};
+}
+
+template <class Warp, class Function, class T, class... More>
+CALIBRANT_INLINE void map_logits(warp_team<Warp> team, const Function& function,
+                                 logit_slice<T> gradient, const capped_slice<T>& slice,
+                                 const More&... more) {
+  team.each(0, gradient.length, [&](index_t i) {
+    const float capped = slice[i];
+    gradient[i] = T(function(capped, more[i]...) * slice.cap.slope(capped));
+  });
+}
+
 template <class Warp, class T>
 CALIBRANT_INLINE void clear_logits(warp_team<Warp> /*team*/, logit_slice<T> gradient) {
   const packet_split split = packet_split::of(gradient);

@@ -117,6 +117,7 @@ struct token_tile {
     bool restarts = false;
     double gain = 0;
     double factor = 0;
+    double share = 0;
     array<Value, Body::output_count> outputs{};
 
     CALIBRANT_INLINE void flag_input(int /*i*/, bool bad) { flagged = math::either(flagged, bad); }
@@ -126,24 +127,26 @@ struct token_tile {
     CALIBRANT_INLINE void write(int i, Value value) { outputs[i] = value; }
     CALIBRANT_INLINE void pass_left(double value) { gain = value; }
     CALIBRANT_INLINE void scale_carry(double value) { factor = value; }
+    CALIBRANT_INLINE void scale_output(double value) { share = value; }
     [[nodiscard]] CALIBRANT_INLINE bool is_token(index_t other) const { return number == other; }
     CALIBRANT_INLINE void restart(bool yes) { restarts = math::either(restarts, yes); }
 
     /// What it does to a scan's carry.
     [[nodiscard]] CALIBRANT_INLINE affine_map effect(const Body& body) const {
-      return {active ? taken<Body::varies>(body.decay()) : 1, active ? gain : 0};
+      return {active ? taken<Body::varies>(factor, body.decay()) : 1, active ? gain : 0};
     }
 
     CALIBRANT_INLINE void add_carry(double carry, const Body& body) {
-      unroll<Body::output_count>(
-          [&](int i) { outputs[i] += i == 0 ? taken<Body::scales_output>(carry) : outputs[0]; });
+      unroll<Body::output_count>([&](int i) {
+        outputs[i] += i == 0 ? taken<Body::scales_output>(share, carry) : outputs[0];
+      });
       if constexpr (Body::observes_output) body.observe(outputs[0], *this);
     }
 
     template <bool Scaled>
-    [[nodiscard]] CALIBRANT_INLINE double taken(double carry) const {
+    [[nodiscard]] CALIBRANT_INLINE double taken(double scale, double carry) const {
       if (Body::restarts && restarts) return 0;
-      return Scaled ? factor * carry : carry;
+      return Scaled ? scale * carry : carry;
     }
   };
 

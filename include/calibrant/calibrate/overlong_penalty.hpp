@@ -1,0 +1,32 @@
+// Takes from the reward of a rollout that nears the limit on its length.
+#pragma once
+
+#include <calibrant/concepts/rollout_map.hpp>
+
+namespace calibrant::calibrate {
+
+/// r ← r − factor · clip((n − limit + buffer) / buffer, 0, 1), where n is the rollout's
+/// `column::length` (DAPO, arXiv 2503.14476). The lengths have no defaults.
+struct overlong_penalty {
+  using reads = columns<column::length>;
+  using reports = notes<note::share<"overlong_rollouts">>;
+
+  double limit;
+  double buffer;
+  double factor = 1;
+
+  void validate() const {
+    check_setting("overlong_penalty::limit", limit, accepts::positive);
+    check_setting("overlong_penalty::buffer", buffer,
+                  {accepts::positive.lowest, limit, false, "above 0, and at most the limit"});
+    check_setting("overlong_penalty::factor", factor, accepts::non_negative);
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double calibrate(double reward, double length,
+                                                       bool& overlong) const {
+    overlong = length > limit - buffer;
+    return reward - factor * math::clamp((length - limit + buffer) / buffer, 0.0, 1.0);
+  }
+};
+
+}  // namespace calibrant::calibrate

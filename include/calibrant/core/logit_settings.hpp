@@ -1,0 +1,16 @@
+// How a row of logits becomes a distribution.
+#pragma once
+
+namespace calibrant {
+
+/// The softmax is over z = softcap · tanh(scale · logit / softcap) / temperature or, with a softcap
+/// of 0, over scale · logit / temperature.
+struct logit_settings {
+  double temperature = 1;
+  double softcap = 0;
+  double scale = 1;
+
+  friend bool operator==(const logit_settings&, const logit_settings&) = default;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,70 @@
+// What combines with any loss: its aggregation, sampler weights, a KL term and an entropy bonus.
+#pragma once
+
+#include <limits>
+#include <optional>
+
+#include <calibrant/core/domain.hpp>
+
+namespace calibrant::objective {
+
+enum class aggregation {
+  /// The mean over the batch's unmasked tokens.
+  token_mean,
+  /// The mean of each rollout's mean, over the rollouts that have a token.
+  rollout_mean,
+  /// The sum over `divisor`, as in Dr. GRPO.
+  constant,
+};
+
+/// With d = log π − log π_ref: k1 = d, k2 = d²/2, k3 = expm1(−d) + d (Schulman, 2020). `ratio_k3`
+/// is ρ·k3, whose gradient ρd is unbiased (arXiv 2512.02556).
+enum class kl_estimator { k1, k2, k3, ratio_k3 };
+
+/// What becomes of a weight outside its bounds: the nearer bound, or 0. `none` weighs nothing.
+enum class sampler_weighting { truncated, masked, none };
+
+/// Whether w is a token's π_old / π_sampler, or the product of those over its rollout.
+enum class sampler_scope { token, sequence };
+
+/// A token's loss is w · the policy's own + kl_weight · KL − entropy_bonus · H.
+struct loss_settings {
+  /// By default the policy's `usual_aggregation`, or else `token_mean`.
+  std::optional<aggregation> aggregate{};
+  /// The whole step's tokens, or its rollouts that have one, so that the losses of its
+  /// micro-batches add up. 0 counts those of the batch.
+  double divisor = 0;
+  /// Needs `column::ref_policy_logprobs`.
+  double kl_weight = 0;
+  kl_estimator kl = kl_estimator::k3;
+  /// Needs `column::entropy`.
+  double entropy_bonus = 0;
+  /// These need `column::sampler_logprobs`. w carries no gradient.
+  sampler_weighting sampler_weight = sampler_weighting::truncated;
+  sampler_scope sampler_level = sampler_scope::token;
+  double sampler_floor = 0;
+  double sampler_cap = 2;
+  /// w is 0 where A < 0 and the rollout's mean of log π_sampler − log π is above this (arXiv
+  /// 2512.02556). With no sampler, π_old stands in.
+  double off_policy_limit = std::numeric_limits<double>::infinity();
+
+  void validate() const {
+    constexpr double unbounded = std::numeric_limits<double>::infinity();
+    if (aggregate) detail::check_choice("aggregate", *aggregate, aggregation::constant);
+    check_setting("divisor", divisor,
+                  aggregate == aggregation::constant ? accepts::positive : accepts::non_negative);
+    check_setting("kl_weight", kl_weight, accepts::non_negative);
+    detail::check_choice("kl", kl, kl_estimator::ratio_k3);
+    check_setting("entropy_bonus", entropy_bonus, accepts::finite);
+    detail::check_choice("sampler_weight", sampler_weight, sampler_weighting::none);
+    detail::check_choice("sampler_level", sampler_level, sampler_scope::sequence);
+    check_setting("sampler_cap", sampler_cap,
+                  {accepts::positive.lowest, unbounded, false, "a number above 0"});
+    check_setting("sampler_floor", sampler_floor,
+                  {0, sampler_cap, false, "a number from 0 to sampler_cap"});
+    check_setting("off_policy_limit", off_policy_limit,
+                  {0, unbounded, false, "a number, 0 or above"});
+  }
+};
+
+}  // namespace calibrant::objective

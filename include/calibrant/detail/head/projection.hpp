@@ -1,0 +1,147 @@
+// The three products of a head, for one chunk of its rows at a time.
+#pragma once
+
+#include <cmath>
+
+#include <calibrant/detail/head/arguments.hpp>
+#include <calibrant/detail/head/chunks.hpp>
+
+namespace calibrant::detail {
+
+/// Waits for a call on a chunk. An error names the batch's row.
+diagnostics checked_rows(row_list rows, const auto& call_on_chunk) {
+  try {
+    return call_on_chunk().get();
+  } catch (const data_error& fault) {
+    if (fault.row() < 0) throw;
+    const index_t row = rows[static_cast<std::size_t>(fault.row())];
+    std::string place = fault.what();
+    place.resize(place.size() - fault.cause().size() - 2);
+    const std::string local = message(", row ", fault.row());
+    place.replace(place.find(local), local.size(), message(", row ", row));
+    throw data_error(place, std::string(fault.cause()), fault.argument().data(), row,
+                     fault.position());
+  }
+}
+
+template <class T, class Space>
+view<T, Space> transposed(const view<T, Space>& matrix) {
+  return {matrix.data(),
+          {matrix.shape()[1], matrix.shape()[0]},
+          {matrix.strides()[1], matrix.strides()[0]}};
+}
+
+template <class T, class Space>
+view<T, Space> repeated(const view<T, Space>& row, index_t times) {
+  return {row.data(), {times, row.shape()[0]}, {0, row.strides()[0]}};
+}
+
+struct summand {
+  float value;
+
+  CALIBRANT_HOST_DEVICE void merge(const summand& other) { value += other.value; }
+};
+
+struct multiply_slopes {
+  double* values;
+  double factor;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t i) const { values[i] *= factor; }
+};
+
+template <class Backend, class Product, class T>
+class projection {
+  using space = typename Backend::space;
+  using matrix = view<const T, space>;
+
+ public:
+  /// Of the chunk, until `memory` is rewound.
+  view<T, space> logits;
+
+  projection(Backend& on, buffers<Backend>& memory, const head_parts<Product, T, space>& head)
+      : on_(on), memory_(memory), product_(head.product), head_(head.arrays) {}
+
+  void project(const view<index_t, space>& rows) {
+    rows_ = rows;
+    hidden_ = memory_.template gather<T>(wide_rows(head_.hidden), rows, true);
+    logits = memory_.template make<T>({rows.size(), head_.weight.shape()[0]});
+    const bool biased = head_.bias.rank() > 0;
+    if (biased)
+      memory_.copy(rows.size(), wide_rows(repeated(head_.bias, rows.size())), wide_rows(logits));
+    product_(on_, matrix(hidden_), transposed(head_.weight), logits, 1.0F, biased);
+  }
+
+  /// A logit's gradient would underflow float16, so this multiplies the upstream gradients by a
+  /// power of 2, which `propagate` takes off again. `gain` is the most that a logit moves its z.
+  void magnify(double gain, std::initializer_list<view<double, space>> upstream) {
+    if constexpr (!std::is_same_v<T, float16>) return;
+    double largest = 0;
+    for (const auto& slopes : upstream) {
+      for (const double slope : memory_.download(slopes))
+        largest = math::max(largest, gain * math::abs(slope));
+    }
+    const int power =
+        largest > 0 && math::is_finite(largest) ? math::clamp(6 - std::ilogb(largest), -64, 64) : 0;
+    shrink_ = std::ldexp(1.0F, -power);
+    for (const auto& slopes : upstream)
+      call<Backend>(on_).for_each(slopes.size(),
+                                  multiply_slopes{slopes.data(), 1 / double{shrink_}});
+  }
+
+  /// Once the logits hold their gradient. Each rank of a sharded vocabulary has part of the
+  /// hidden states' gradient.
+  template <class Given>
+  void propagate(const Given& given, bool sharded) {
+    const index_t count = rows_.size();
+    if constexpr (Given::template holds<output::hidden_gradient>) {
+      const auto part = memory_.template make<float>(hidden_.shape());
+      product_(on_, matrix(logits), head_.weight, part, shrink_, false);
+      if (sharded)
+        call<Backend>(on_).merge_across_ranks(reinterpret_cast<summand*>(part.data()), part.size());
+      memory_.copy(count, wide_rows(part),
+                   wide_rows(given.template find<output::hidden_gradient>()), nullptr,
+                   rows_.data());
+    }
+    if constexpr (Given::template holds<output::weight_gradient>)
+      product_(on_, transposed(matrix(logits)), matrix(hidden_),
+               sum_in<output::weight_gradient>(given), shrink_, has_sums_);
+    if constexpr (Given::template holds<output::bias_gradient>) {
+      const auto ones = memory_.template make<T>({count, 1});
+      memory_.fill(count, wide_rows(ones), 1);
+      product_(on_, transposed(matrix(logits)), matrix(ones), sum_in<output::bias_gradient>(given),
+               shrink_, has_sums_);
+    }
+    has_sums_ = true;
+  }
+
+  template <class Given>
+  void clear_gradients(const Given& given, bool sums_too) {
+    memory_.fill(head_.rows(), wide_rows(given.template find<output::hidden_gradient>()), 0);
+    if (!sums_too) return;
+    memory_.fill(head_.weight.shape()[0], wide_rows(given.template find<output::weight_gradient>()),
+                 0);
+    memory_.fill(head_.weight.shape()[0], single_rows(given.template find<output::bias_gradient>()),
+                 0);
+  }
+
+ private:
+  template <const auto& Keyword>
+  static view<float, space> sum_in(const auto& given) {
+    const auto sum = given.template find<Keyword>();
+    static_assert(std::is_same_v<decltype(sum.data()), float*>,
+                  "calibrant: the gradients of the weight and the bias must hold float");
+    if (sum.rank() == 2) return sum;
+    return {sum.data(), {sum.shape()[0], 1}, {sum.strides()[0], 1}};
+  }
+
+  Backend& on_;
+  buffers<Backend>& memory_;
+  const Product& product_;
+  const head_arrays<T, space>& head_;
+  view<index_t, space> rows_;
+  view<T, space> hidden_;
+  float shrink_ = 1;
+  bool has_sums_ = false;
+};
+
+}  // namespace calibrant::detail

@@ -1,0 +1,31 @@
+// What a row's divergence leaves for its backward pass.
+#pragma once
+
+#include <calibrant/config.hpp>
+
+namespace calibrant {
+namespace detail {
+
+/// log p = z − peak − log_sum.
+struct normalizer {
+  double peak = 0;
+  double log_sum = 0;
+};
+
+}  // namespace detail
+
+/// Its members are the library's own.
+struct divergence_state {
+  detail::normalizer student;
+  detail::normalizer teacher;
+  /// Of the student's logits that a top k leaves out, and the log of the teacher's share for them.
+  detail::normalizer tail;
+  double teacher_tail = 0;
+  /// The sum of the buckets' pulls.
+  double pull = 0;
+  /// Of the settings. It is 0 until the forward pass has run.
+  double checksum = 0;
+  index_t masked = 0;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,98 @@
+// How kernels read logits: the checked settings, and where the logits lie in the vocabulary.
+#pragma once
+
+#include <calibrant/core/domain.hpp>
+#include <calibrant/core/logit_settings.hpp>
+#include <calibrant/detail/logits/slice.hpp>
+
+namespace calibrant::detail {
+
+struct vocabulary_part {
+  index_t first;
+  index_t length;
+  index_t total;
+
+  /// A `vocabulary` of 0 means that the logits are the whole.
+  static vocabulary_part of(const char* owner, index_t length, index_t vocabulary, index_t first) {
+    const index_t total = vocabulary == 0 ? length : vocabulary;
+    if (total < length || first < 0 || first > total - length) {
+      fail(owner, ": ", length, " logits from first_token ", first, " do not fit a vocabulary of ",
+           total);
+    }
+    return {first, length, total};
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool knows(index_t token) const {
+    return token >= 0 && token < total;
+  }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool holds(index_t token) const {
+    return token >= first && token - first < length;
+  }
+};
+
+/// z = cap(logit) / temperature(). With no softcap, the scale is part of that temperature.
+struct logit_reading {
+  logit_settings given;
+  logit_cap cap;
+  softmax_scale scale;
+  vocabulary_part part;
+
+  /// Errors put `prefix` before a setting's name.
+  static logit_reading of(const char* prefix, const logit_settings& set, vocabulary_part part) {
+    const auto check_size = [&](const char* name, double value) {
+      if (!(value >= 1e-9 && value <= 1e9))
+        fail(prefix, name, " is ", value, "; expected a number from 1e-9 to 1e9");
+    };
+    check_size("temperature", set.temperature);
+    check_size("scale", set.scale);
+    check_size("temperature over the scale", set.temperature / set.scale);
+    if (set.softcap == 0) return {set, {}, softmax_scale(set.temperature / set.scale), part};
+    check_size("softcap", set.softcap);
+    return {set,
+            {static_cast<float>(set.softcap), static_cast<float>(set.scale / set.softcap)},
+            softmax_scale(set.temperature),
+            part};
+  }
+
+  void agree(auto& work, const char* prefix) const {
+    work.agree_on(message(prefix, "temperature"), given.temperature);
+    work.agree_on(message(prefix, "softcap"), given.softcap);
+    work.agree_on(message(prefix, "scale"), given.scale);
+    work.agree_on(message(prefix, "vocabulary"), part.total);
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double temperature() const { return scale.temperature; }
+
+  template <class T>
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double z_of(T logit) const {
+    return cap(static_cast<float>(logit)) / temperature();
+  }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE float capped_at(double z) const {
+    return static_cast<float>(z * temperature());
+  }
+  /// dz / dlogit.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double slope_at(double z) const {
+    return cap.slope(capped_at(z)) / temperature();
+  }
+
+  /// The least capped logit at or above a threshold on z. Where z is not the logit itself, whoever
+  /// took the threshold from a logit has rounded, and that logit must still pass.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE float least_within(double threshold) const {
+    const double slack = cap.applies() || temperature() != 1 ? 1e-6 : 0;
+    return math::narrow<float>(threshold * (threshold > 0 ? 1 - slack : 1 + slack) * temperature());
+  }
+
+  CALIBRANT_HOST_DEVICE void stamp(softmax_state& state) const {
+    state.temperature = static_cast<float>(given.temperature);
+    state.softcap = static_cast<float>(given.softcap);
+    state.scale = static_cast<float>(given.scale);
+  }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool stamped(const softmax_state& state) const {
+    softmax_state own;
+    stamp(own);
+    return own.temperature == state.temperature && own.softcap == state.softcap &&
+           own.scale == state.scale;
+  }
+};
+
+}  // namespace calibrant::detail

@@ -1,0 +1,197 @@
+// How far a student's distribution is from a teacher's, for each row of logits, and its gradient.
+#pragma once
+
+#include <calibrant/detail/backend/cpu/logit_functions.hpp>
+#include <calibrant/detail/engine/call.hpp>
+#include <calibrant/detail/logits/arguments.hpp>
+#include <calibrant/detail/logits/divergence_rows.hpp>
+
+namespace calibrant {
+
+/// For the student's p and the teacher's q: KL(q ‖ p), KL(p ‖ q), or β KL(q ‖ m) + (1 − β) KL(p ‖
+/// m) with m = βq + (1 − β)p (arXiv 2306.13649).
+enum class divergence_kind { forward_kl = 1, reverse_kl, jsd };
+
+/// A teacher's likeliest tokens and their log-probs, with the rows' shape and one more dimension.
+/// A negative id is padding. Each token is a bucket, and all others together are one more.
+template <class Tokens, class Logprobs>
+struct top_k {
+  Tokens tokens;
+  Logprobs logprobs;
+
+  template <class Ids, class Values>
+  top_k(Ids&& ids, Values&& values)
+      : tokens(detail::as_input(std::forward<Ids>(ids))),
+        logprobs(detail::as_input(std::forward<Values>(values))) {}
+};
+
+template <class Ids, class Values>
+top_k(Ids&& ids, Values&& values) -> top_k<decltype(detail::as_input(std::declval<Ids>())),
+                                           decltype(detail::as_input(std::declval<Values>()))>;
+
+/// The arrays are shaped as for `token_stats`. A teacher is logits like the student's, or a
+/// `top_k`.
+struct divergence {
+  /// It has no default.
+  divergence_kind kind{};
+  /// For `jsd`. 0 means `forward_kl`, and 1 `reverse_kl`.
+  double beta = 0.5;
+  logit_settings student{};
+  logit_settings teacher{};
+  /// As in `token_stats`. A `top_k` is whole on every rank.
+  index_t vocabulary = 0;
+  index_t first_token = 0;
+
+  void validate() const { static_cast<void>(buckets()); }
+
+  /// Fills `values`, and `output::states` if asked. Takes `column::mask`. An infinite divergence is
+  /// an error.
+  template <back_end Backend, class Logits, class Teacher, class Values, class... Named>
+  result<Backend> operator()(Backend& on, const Logits& logits, const Teacher& taught,
+                             Values&& values, const Named&... named) const {
+    detail::allow_only<columns<column::mask, output::states>, Named...>();
+    detail::communicator* const shards =
+        vocabulary != 0 ? detail::access::runtime(on).joined : nullptr;
+    return detail::jointly(shards, [&] {
+      const auto given = arguments_of<Backend>(
+          logits, taught, detail::given::values = std::forward<Values>(values), named...);
+      detail::call<Backend> work(on);
+      compare(work, given, shards != nullptr);
+      return work.finish();
+    });
+  }
+
+  /// Fills `gradient`, which is like `logits` and may be them, from `column::divergence_gradient`.
+  template <back_end Backend, class Logits, class Teacher, class States, class Gradient,
+            class Upstream>
+  result<Backend> backward(Backend& on, const Logits& logits, const Teacher& taught,
+                           const States& states, Gradient&& gradient,
+                           const Upstream& upstream) const {
+    detail::allow_only<columns<column::divergence_gradient>, Upstream>();
+    const auto given =
+        arguments_of<Backend>(logits, taught, detail::given::states = states,
+                              detail::given::gradient = std::forward<Gradient>(gradient), upstream);
+    const auto rows = student_of<Backend>(given);
+    const auto other = teacher_of<Backend>(given);
+    const auto saved = given.template by_row<detail::given::states>();
+    detail::call<Backend> work(on);
+    work.for_each(
+        given.rows(),
+        detail::check_checksum{
+            saved, checksum(given),
+            work.add_check({"states", "is not from a forward pass with these settings", "row"})});
+    other.differentiate(work, rows, saved, given.template by_row<column::divergence_gradient>(),
+                        given.template sliced<detail::given::gradient>(rows.logits.slice_length));
+    return work.finish();
+  }
+
+ private:
+  template <class Given>
+  static constexpr bool is_listed =
+      Given::template has<detail::name_of<detail::given::teacher_tokens>>;
+
+  template <class Backend, class Logits, class Teacher, class... Named>
+  static auto arguments_of(const Logits& logits, const Teacher& taught, const Named&... named) {
+    return detail::logit_arguments(typename Backend::space{}, detail::given::logits = logits,
+                                   detail::given::teacher_logits = taught, named...);
+  }
+
+  template <class Backend, class Logits, class Tokens, class Logprobs, class... Named>
+  static auto arguments_of(const Logits& logits, const top_k<Tokens, Logprobs>& taught,
+                           const Named&... named) {
+    return detail::logit_arguments(typename Backend::space{}, detail::given::logits = logits,
+                                   detail::given::teacher_tokens = taught.tokens,
+                                   detail::given::teacher_logprobs = taught.logprobs, named...);
+  }
+
+  [[nodiscard]] detail::any_buckets buckets() const {
+    if (kind == divergence_kind::forward_kl) return {0};
+    if (kind == divergence_kind::reverse_kl) return {1};
+    if (kind != divergence_kind::jsd)
+      detail::fail("a divergence needs its kind: forward_kl, reverse_kl or jsd");
+    if (beta != 0 && beta != 1)
+      check_setting("beta", beta,
+                    {1e-9, 1 - 1e-9, false, "0, 1, or a number from 1e-9 to 1 - 1e-9"});
+    return {beta};
+  }
+
+  [[nodiscard]] detail::logit_reading read(const char* prefix, const logit_settings& set,
+                                           index_t length) const {
+    return detail::logit_reading::of(
+        prefix, set, detail::vocabulary_part::of("divergence", length, vocabulary, first_token));
+  }
+
+  template <class Backend, class Given>
+  [[nodiscard]] auto student_of(const Given& given) const {
+    const auto logits =
+        given.template sliced<detail::given::logits>(Backend::runtime_type::logit_slice_length);
+    return detail::student_rows<detail::pointee<decltype(logits.starts.data)>>{
+        given.rows(), logits, read("", student, given.length()), buckets()};
+  }
+
+  template <class Backend, class Given>
+  [[nodiscard]] auto teacher_of(const Given& given) const {
+    if constexpr (is_listed<Given>) {
+      if (teacher != logit_settings{})
+        detail::fail("a teacher's top k takes no temperature, softcap or scale");
+      const auto tokens = given.template sliced<detail::given::teacher_tokens>();
+      const auto logprobs = given.template sliced<detail::given::teacher_logprobs>();
+      return detail::teacher_top_k<detail::pointee<decltype(tokens.starts.data)>,
+                                   detail::pointee<decltype(logprobs.starts.data)>>{tokens,
+                                                                                    logprobs};
+    } else {
+      const auto logits = given.template sliced<detail::given::teacher_logits>(
+          Backend::runtime_type::logit_slice_length);
+      return detail::teacher_logits<detail::pointee<decltype(logits.starts.data)>>{
+          logits, read("teacher_", teacher, given.length())};
+    }
+  }
+
+  template <class Given>
+  [[nodiscard]] double checksum(const Given& /*given*/) const {
+    std::size_t sum = is_listed<Given> ? 1 : 2;
+    for (const double setting :
+         {buckets().beta, student.temperature, student.softcap, student.scale, teacher.temperature,
+          teacher.softcap, teacher.scale})
+      sum = sum * 31 + std::hash<double>{}(setting);
+    return static_cast<double>(sum >> 12U | 1U);
+  }
+
+  template <class Backend, class Given>
+  void compare(detail::call<Backend>& work, const Given& given, bool sharded) const {
+    const auto rows = student_of<Backend>(given);
+    const auto other = teacher_of<Backend>(given);
+    if (sharded) {
+      rows.reading.agree(work, "");
+      work.agree_on("the kind of divergence", rows.buckets.beta);
+    } else if (rows.reading.part.total != given.length()) {
+      detail::fail("the logits hold ", given.length(), " of the vocabulary's ", vocabulary,
+                   " entries; a shard needs `across`");
+    }
+    if (kind != divergence_kind::jsd && beta != 0.5)
+      work.note_unused_settings("`beta` counts only for jsd");
+    auto states = given.template by_row<output::states, divergence_state>();
+    if (states.data == nullptr)
+      states = {work.template scratch<divergence_state>(given.rows()), 1, 1};
+    const auto mask = given.template by_row<column::mask, const unsigned char>();
+    auto* const by_slice = work.template scratch<detail::bucket_sums>(rows.tasks());
+    auto* const totals = work.template scratch<detail::bucket_sums>(given.rows());
+
+    detail::normalize_rows(work, false, given.rows(), rows.logits, mask, rows.reading, states,
+                           sharded);
+    other.compare(work, rows, mask, states, by_slice, sharded);
+    work.for_each(given.rows(), detail::add_slices{by_slice, rows.logits.slices(), states, totals});
+    if (sharded) work.merge_across_ranks(totals, given.rows());
+    work.for_each(
+        given.rows(),
+        detail::finish_divergence<typename Given::real>{
+            totals, rows.buckets, is_listed<Given>, checksum(given), states,
+            given.template by_row<detail::given::values>(),
+            work.add_check(
+                {"the divergence",
+                 "is infinite: one side rules out a token that the other allows; jsd stays finite",
+                 "row"})});
+  }
+};
+
+}  // namespace calibrant

@@ -1,0 +1,72 @@
+"""Ties results that were worked out beside autograd to the tensors that they came from."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+Tensors: TypeAlias = Sequence[Tensor | None]
+#: From the kept tensors, the results' gradients and which inputs need one, to the inputs' gradients.
+Pullback: TypeAlias = Callable[[Sequence[Any], list[Tensor], Sequence[bool]], Tensors]
+
+
+class _Attach(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, known: tuple[Sequence[Tensor], Tensors, Pullback], *_: Tensor | None
+    ) -> Any:
+        results, kept, ctx.pullback = known
+        # Autograd refuses to keep what was made in inference mode, as a teacher's numbers may be.
+        ctx.save_for_backward(
+            *(each.clone() if each is not None and each.is_inference() else each for each in kept)
+        )
+        return tuple(results)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *upstream: Tensor) -> Any:
+        with torch.autocast(upstream[0].device.type, enabled=False):
+            return None, *ctx.pullback(ctx.saved_tensors, list(upstream), ctx.needs_input_grad[1:])
+
+    @staticmethod
+    def jvp(ctx: Any, *_: Tensor) -> Any:
+        raise NotImplementedError(
+            "calibrant has no forward-mode derivative, as in jvp or jacfwd; use backward()"
+        )
+
+
+def needs_gradient(inputs: Tensors) -> list[bool]:
+    return [each is not None and each.requires_grad and torch.is_grad_enabled() for each in inputs]
+
+
+def attached(
+    results: Sequence[Tensor], inputs: Tensors, kept: Tensors, pullback: Pullback
+) -> tuple[Tensor, ...]:
+    """Autograd frees `kept` after the backward pass, so `pullback` should hold nothing large."""
+    return _Attach.apply((results, kept if any(needs_gradient(inputs)) else (), pullback), *inputs)
+
+
+def scaled(kept: Sequence[Any], upstream: list[Tensor], needed: Sequence[bool]) -> Tensors:
+    """The pullback of a loss whose gradients are known."""
+    return [
+        each * upstream[0] if wanted else None for each, wanted in zip(kept, needed, strict=True)
+    ]
+
+
+def elementwise(
+    function: Callable[..., Any], given: Sequence[Tensor], mask: Tensor
+) -> tuple[Tensor, Tensor]:
+    """A user's function where the mask is set, and its derivative by its first argument."""
+    values, slopes = torch.zeros_like(given[0]), torch.zeros_like(given[0])
+    with torch.inference_mode(False), torch.enable_grad():
+        first, *others = (each[mask].clone() for each in given)
+        own = function(first.requires_grad_(), *others)
+        if not isinstance(own, Tensor) or own.shape != first.shape or not own.requires_grad:
+            raise TypeError(
+                "a Custom loss must give one value a token, which depends on the logprobs"
+            )
+        (slope,) = torch.autograd.grad(own.sum(), first)
+    values[mask], slopes[mask] = own.detach().to(values.dtype), slope
+    return values, slopes

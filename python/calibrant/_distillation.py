@@ -1,0 +1,62 @@
+"""A divergence from a teacher, weighed by how far that teacher is trusted."""
+
+from dataclasses import replace
+
+from . import calibrate
+from . import reward as sources
+from ._arrays import Array, Groups, where
+from ._loss import Aggregation, Loss
+from ._pipeline import Pipeline
+from ._ranks import jointly
+from ._run import is_missing
+from .objective import Reinforce
+
+
+@jointly
+def calibrated_distillation(
+    divergence: Array,
+    reward: Array,
+    groups: Groups,
+    *,
+    logprobs: Array,
+    teacher_logprobs: Array,
+    teacher_entropy: Array,
+    teacher_pass_rate: Array,
+    mask: Array = None,
+    offsets: Array = None,
+    clip: float = 5.0,
+    aggregate: Aggregation = "token_mean",
+    divisor: float | None = None,
+) -> Loss:
+    """Each token's `divergence` times TRAC's trust in the teacher there. The method is ours.
+
+    The other columns are those of `trac`, and get no gradient. A token with no teacher's log-prob
+    has no trust.
+    """
+    product = calibrate.ReliabilityProduct(
+        calibrate.Expertise(), calibrate.Discrimination(), calibrate.Confidence()
+    )
+    trusted = Pipeline(sources.TeacherLogprob(clip=clip), product.trust())(
+        reward=reward,
+        groups=groups,
+        logprobs=logprobs,
+        teacher_logprobs=teacher_logprobs,
+        teacher_entropy=teacher_entropy,
+        teacher_pass_rate=teacher_pass_rate,
+        mask=mask,
+        offsets=offsets,
+    )
+    trust = where(~is_missing(trusted.token_rewards), trusted.token_rewards, 0.0)
+    try:  # -A * logprob is the weighted sum that is wanted
+        total = Reinforce(aggregate=aggregate, divisor=divisor)(
+            divergence, advantages=-trust, mask=mask, offsets=offsets
+        )
+    except (TypeError, ValueError) as fault:
+        raise type(fault)(
+            str(fault).replace("logprobs", "divergence").replace("advantages", "logprobs")
+        ) from None
+    return replace(
+        total,
+        diagnostics=trusted.diagnostics | total.diagnostics,
+        counts=trusted.counts | total.counts,
+    )

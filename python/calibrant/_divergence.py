@@ -1,0 +1,101 @@
+"""A student's divergence from a teacher, from logits."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from ._arrays import NUMPY, Array, TorchPlace, is_tensor, place_of, uncompiled
+from ._ranks import jointly, locally
+from ._softmax import (
+    DivergenceKind,
+    Settings,
+    TopK,
+    backward,
+    comparison,
+    converted,
+    forward,
+    numpy_logits,
+    shaping,
+    shard,
+)
+
+
+def divergence(
+    logits: Array,
+    teacher: Array | TopK,
+    *,
+    kind: DivergenceKind,
+    beta: float = 0.5,
+    mask: Array = None,
+    temperature: float = 1.0,
+    softcap: float | None = None,
+    scale: float = 1.0,
+    teacher_temperature: float | None = None,
+    teacher_softcap: float | None = None,
+    teacher_scale: float = 1.0,
+    vocabulary: int = 0,
+    first_token: int = 0,
+) -> Array:
+    """One float32 value a row, and 0 where the mask is. On tensors the student gets a gradient.
+
+    The teacher is logits like the student's, or a `TopK`, whose other tokens count as one. For the
+    student's p and the teacher's q, `forward_kl` is KL(q || p), and `reverse_kl` is KL(p || q).
+    `jsd` mixes `beta` of q with the rest of p. A teacher's logits take the student's `temperature`,
+    unless they have their own. The other settings are those of `token_stats`.
+    """
+
+    def compute() -> Array:
+        settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
+        settings |= comparison(
+            kind, beta, teacher, temperature, teacher_temperature, teacher_softcap, teacher_scale
+        )
+        return (_of_tensors if is_tensor(logits) else _of_arrays)(logits, teacher, mask, settings)
+
+    return uncompiled((jointly if vocabulary else locally)(compute))()
+
+
+def listed(teacher: TopK) -> dict[str, Array]:
+    if teacher.tokens is None or teacher.logprobs is None:
+        raise TypeError("a TopK needs its tokens and its logprobs")
+    return {"teacher_tokens": teacher.tokens, "teacher_logprobs": teacher.logprobs}
+
+
+def _of_arrays(logits: Array, teacher: Array, mask: Array, settings: Settings) -> Array:
+    columns = {"logits": numpy_logits("logits", logits)}
+    if isinstance(teacher, TopK):
+        columns |= listed(teacher)
+    else:
+        columns["teacher_logits"] = numpy_logits("teacher_logits", teacher)
+        if columns["teacher_logits"].dtype != columns["logits"].dtype:
+            columns = {name: array.astype("float32", copy=False) for name, array in columns.items()}
+    return forward(NUMPY, "divergence", columns | {"mask": mask}, settings)[0]
+
+
+def _of_tensors(logits: Any, teacher: Any, mask: Array, settings: Settings) -> Array:
+    from ._autograd import attached
+
+    place = TorchPlace(logits)
+    if isinstance(teacher, TopK):
+        columns = converted(place, listed(teacher))
+    elif is_tensor(teacher) and teacher.dtype == logits.dtype:
+        columns = {"teacher_logits": teacher.detach()}
+    else:
+        columns = {"teacher_logits": place.convert("teacher_logits", teacher, "float32")}
+        logits = logits.float() if logits.element_size() == 2 else logits
+    columns["logits"] = logits
+    values, states = forward(place, "divergence", columns | {"mask": mask}, settings)
+    pullback = functools.partial(_pullback, list(columns), settings)
+    return attached([values], [logits], [states, *columns.values()], pullback)[0]
+
+
+def _pullback(
+    names: list[str],
+    settings: Settings,
+    kept: Sequence[Any],
+    upstream: list[Any],
+    _: Sequence[bool],
+) -> list[Any]:
+    columns = dict(zip(names, kept[1:], strict=True))
+    gradient = columns["logits"].new_empty(columns["logits"].shape)
+    backward(place_of([gradient]), "divergence", columns, settings, kept[0], upstream, gradient)
+    return [gradient]

@@ -1,0 +1,158 @@
+"""From the last hidden states to log-probs, a loss or a divergence, without the whole logits."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from ._arrays import Array, uncompiled
+from ._divergence import listed
+from ._loss import Loss
+from ._objective import Objective
+from ._ranks import jointly, locally
+from ._softmax import DivergenceKind, TopK, comparison, shaping, shard
+from ._token_stats import TokenStats
+
+Returned = TypeVar("Returned")
+
+
+def _guarded(compute: Callable[[], Returned], *, joint: bool) -> Returned:
+    return uncompiled((jointly if joint else locally)(compute))()
+
+
+def head_stats(
+    hidden: Array,
+    weight: Array,
+    tokens: Array,
+    *,
+    mask: Array = None,
+    bias: Array = None,
+    temperature: float = 1.0,
+    softcap: float | None = None,
+    scale: float = 1.0,
+    support: Array = None,
+    support_threshold: Array = None,
+    vocabulary: int = 0,
+    first_token: int = 0,
+    chunk_rows: int | None = None,
+) -> TokenStats:
+    """`token_stats` of hidden @ weight.T + bias. Both results are differentiable.
+
+    `hidden` is a tensor of [tokens, size] or [rollouts, tokens, size], and `weight` one of
+    [vocabulary, size]. A masked row is not read. Within `across`, the weight may be this rank's
+    rows of a `vocabulary`, from `first_token` on. A chunk is by default 320 MB of logits on a CPU,
+    and four times that on a GPU.
+    """
+
+    def compute() -> TokenStats:
+        from ._head_passes import by_token
+
+        given = {"hidden": hidden, "weight": weight, "bias": bias, "tokens": tokens, "mask": mask}
+        given |= {"support": support, "support_threshold": support_threshold}
+        settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
+        return TokenStats(*by_token("token_stats", given, settings, chunk_rows))
+
+    return _guarded(compute, joint=vocabulary != 0)
+
+
+def head_loss(
+    hidden: Array,
+    weight: Array,
+    tokens: Array,
+    objective: Objective,
+    *,
+    advantages: Array,
+    old_logprobs: Array = None,
+    mask: Array = None,
+    offsets: Array = None,
+    sampler_logprobs: Array = None,
+    ref_policy_logprobs: Array = None,
+    divisor: float | None = None,
+    bias: Array = None,
+    temperature: float = 1.0,
+    softcap: float | None = None,
+    scale: float = 1.0,
+    support: Array = None,
+    support_threshold: Array = None,
+    vocabulary: int = 0,
+    first_token: int = 0,
+    chunk_rows: int | None = None,
+    skip: bool = True,
+) -> Loss:
+    """The objective on `head_stats`' results. It makes the gradients in the same pass.
+
+    Without a KL term or an entropy bonus, rollouts whose advantages are all 0 cannot contribute.
+    They are skipped, and the diagnostics leave them out, unless `skip` is False.
+    """
+
+    def compute() -> Loss:
+        from ._head_loss import fused_loss
+
+        given = {"hidden": hidden, "weight": weight, "bias": bias, "tokens": tokens, "mask": mask}
+        given |= {"support": support, "support_threshold": support_threshold}
+        settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
+        columns = {
+            "advantages": advantages,
+            "old_logprobs": old_logprobs,
+            "offsets": offsets,
+            "sampler_logprobs": sampler_logprobs,
+            "ref_policy_logprobs": ref_policy_logprobs,
+        }
+        return fused_loss(
+            given, settings, objective, columns, divisor=divisor, skip=skip, chunk_rows=chunk_rows
+        )
+
+    return _guarded(compute, joint=True)
+
+
+def head_divergence(
+    hidden: Array,
+    weight: Array,
+    teacher_hidden: Array | TopK,
+    teacher_weight: Array = None,
+    *,
+    kind: DivergenceKind,
+    beta: float = 0.5,
+    mask: Array = None,
+    bias: Array = None,
+    temperature: float = 1.0,
+    softcap: float | None = None,
+    scale: float = 1.0,
+    teacher_bias: Array = None,
+    teacher_temperature: float | None = None,
+    teacher_softcap: float | None = None,
+    teacher_scale: float = 1.0,
+    vocabulary: int = 0,
+    first_token: int = 0,
+    chunk_rows: int | None = None,
+) -> Array:
+    """`divergence` of two heads over one vocabulary, or of a head from a `TopK`.
+
+    The hidden sizes may differ. Only the student gets a gradient.
+    """
+
+    def compute() -> Array:
+        from ._head_passes import by_token
+
+        given = {"hidden": hidden, "weight": weight, "bias": bias, "mask": mask}
+        if not isinstance(teacher_hidden, TopK):
+            given |= {
+                "teacher_hidden": teacher_hidden,
+                "teacher_weight": teacher_weight,
+                "teacher_bias": teacher_bias,
+            }
+        elif teacher_weight is None and teacher_bias is None:
+            given |= listed(teacher_hidden)
+        else:
+            raise TypeError("a TopK takes no teacher_weight or teacher_bias")
+        settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
+        settings |= comparison(
+            kind,
+            beta,
+            teacher_hidden,
+            temperature,
+            teacher_temperature,
+            teacher_softcap,
+            teacher_scale,
+        )
+        return by_token("divergence", given, settings, chunk_rows)[0]
+
+    return _guarded(compute, joint=vocabulary != 0)

@@ -1,0 +1,245 @@
+"""Runs the extension's passes over the chunks of an output head, forward and backward."""
+
+import functools
+import hashlib
+import operator
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._arrays import Array, TorchPlace
+from ._autograd import attached
+from ._head_products import GradientSums, Handover, Projection, magnifier, take
+from ._ranks import agree_on, joined_group, joined_ranks
+from ._softmax import RESULTS, STATE_WORDS, Settings, backward, converted, forward
+
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+_CHUNK_BYTES = {"cpu": 320_000_000, "cuda": 1_280_000_000}
+_PARTS = ("hidden", "weight", "bias")
+_TEACHER = tuple(f"teacher_{name}" for name in _PARTS)
+_LISTS = ("support", "teacher_tokens", "teacher_logprobs")
+
+
+def _check_head(names: Sequence[str], given: Mapping[str, Any]) -> None:
+    for name in names:
+        value = given.get(name)
+        if value is None and name == names[2]:
+            continue
+        if not isinstance(value, Tensor) or value.dtype not in _DTYPES:
+            found = value.dtype if isinstance(value, Tensor) else type(value).__name__
+            raise TypeError(f"{name} must be a tensor of float32, float16 or bfloat16, not {found}")
+        if value.device != given["hidden"].device:
+            raise ValueError(
+                f"{name} is on {value.device}, but hidden is on {given['hidden'].device}"
+            )
+    hidden, weight, bias = (given.get(name) for name in names)
+    assert hidden is not None and weight is not None
+    if hidden.ndim not in (2, 3):
+        _refuse(names[0], hidden, "[tokens, size] or [rollouts, tokens, size]")
+    if weight.ndim != 2 or weight.shape[1] != hidden.shape[-1] or weight.numel() == 0:
+        _refuse(
+            names[1], weight, f"[vocabulary, {hidden.shape[-1]}], like {names[0]}, and not empty"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        _refuse(names[2], bias, f"[{len(weight)}], one for each row of {names[1]}")
+
+
+def _refuse(name: str, array: Tensor, expected: str) -> None:
+    raise ValueError(f"{name} has shape {list(array.shape)}; expected {expected}")
+
+
+def checked(given: Mapping[str, Array]) -> dict[str, Tensor]:
+    """A head's tensors as they are, and the other arrays converted. It leaves out what is None."""
+    _check_head(_PARTS, given)
+    shape = list(given["hidden"].shape[:-1])
+    if "teacher_hidden" in given:
+        _check_head(_TEACHER, given)
+        if list(given["teacher_hidden"].shape[:-1]) != shape:
+            _refuse("teacher_hidden", given["teacher_hidden"], f"{shape} and its size, like hidden")
+        if len(given["teacher_weight"]) != len(given["weight"]):
+            _refuse(
+                "teacher_weight",
+                given["teacher_weight"],
+                f"{len(given['weight'])} rows; a divergence needs one vocabulary",
+            )
+    if "tokens" in given and given["tokens"] is None:
+        raise TypeError("tokens is needed, but is None")
+    tensors = converted(TorchPlace(given["hidden"]), given)
+    for name, array in tensors.items():
+        if name in _LISTS and (array.ndim == 0 or list(array.shape[:-1]) != shape):
+            _refuse(name, array, f"{shape} and a list's length")
+        if name not in (*_LISTS, *_PARTS, *_TEACHER) and list(array.shape) != shape:
+            _refuse(name, array, f"{shape}, one value for each hidden state")
+    return tensors
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a pass needs beside its tensors."""
+
+    method: str
+    settings: Settings
+    dtype: torch.dtype
+    chunk_rows: int
+    handover: Handover
+
+    @staticmethod
+    def of(
+        method: str, tensors: Mapping[str, Tensor], settings: Settings, chunk_rows: int | None
+    ) -> "Plan":
+        device = tensors["hidden"].device.type
+        if torch.is_autocast_enabled(device):
+            dtype = torch.get_autocast_dtype(device)
+        else:
+            factors = (
+                tensors[name].dtype for name in (*_PARTS[:2], *_TEACHER[:2]) if name in tensors
+            )
+            dtype = functools.reduce(torch.promote_types, factors)
+        if chunk_rows is None:
+            # It follows the whole vocabulary, so that unequal shards agree on it.
+            vocabulary = max(int(settings["vocabulary"]), len(tensors["weight"]))
+            chunk_rows = max(_CHUNK_BYTES[device] // dtype.itemsize // vocabulary, 1)
+        elif operator.index(chunk_rows) < 1:
+            raise ValueError(f"chunk_rows is {chunk_rows}; expected 1 or more")
+        sharded = settings["vocabulary"] != 0 and joined_ranks.get() is not None
+        dtypes = [tensors[name].dtype if name in tensors else None for name in _PARTS]
+        return Plan(
+            method, settings, dtype, chunk_rows, Handover(dtypes, sharded, joined_group.get())
+        )
+
+    def even_chunks(self, rows: Tensor) -> Sequence[Tensor]:
+        """As few as fit, and of one size."""
+        return rows.tensor_split(-(-len(rows) // self.chunk_rows)) if len(rows) else ()
+
+    def agree_on_chunks(self, rows: Tensor) -> None:
+        if self.handover.sharded:
+            digest = hashlib.blake2b(rows.cpu().numpy().tobytes(), digest_size=6).digest()
+            agree_on("the rows that count, by their fingerprint", int.from_bytes(digest, "little"))
+            agree_on("chunk_rows", self.chunk_rows)
+
+
+class Pass:
+    """A method of the extension on a head's logits. `backward` follows the `load` of its chunk."""
+
+    def __init__(self, plan: Plan, tensors: Mapping[str, Tensor], most_rows: int) -> None:
+        self._plan, self._place = plan, TorchPlace(tensors["hidden"])
+        self._shape = tensors["hidden"].shape[:-1]
+        self._columns = {
+            name: each for name, each in tensors.items() if name not in (*_PARTS, *_TEACHER, "mask")
+        }
+        self._heads = {
+            logits: Projection([tensors.get(name) for name in names], plan.dtype, most_rows)
+            for logits, names in (("logits", _PARTS), ("teacher_logits", _TEACHER))
+            if names[0] in tensors
+        }
+        self._rows = torch.zeros(0, dtype=torch.int64, device=tensors["hidden"].device)
+        self._loaded: dict[str, Tensor] = {}
+
+    def check_settings(self) -> None:
+        """By a pass over no rows, so that bad ones are found even if no chunk runs."""
+        self.load(self._rows[:0])
+        self.forward()
+
+    def load(self, rows: Tensor) -> None:
+        self._rows = rows
+        self._loaded = {name: take(each, self._shape, rows) for name, each in self._columns.items()}
+        self._loaded |= {name: head.logits(rows) for name, head in self._heads.items()}
+
+    def forward(self) -> list[Tensor]:
+        with naming_rows(self._rows, self._shape):
+            return forward(self._place, self._plan.method, self._loaded, self._plan.settings)
+
+    def backward(self, states: Tensor, upstream: Sequence[Tensor], sums: GradientSums) -> None:
+        live = functools.reduce(operator.or_, (each != 0 for each in upstream))
+        if not live.any():
+            return
+        plan, logits = self._plan, self._loaded["logits"]
+        factor = magnifier(
+            plan.dtype, upstream, plan.settings["scale"] / plan.settings["temperature"]
+        )
+        slopes = [(each * factor).float() for each in upstream]
+        with naming_rows(self._rows, self._shape):
+            backward(self._place, plan.method, self._loaded, plan.settings, states, slopes, logits)
+        sums.add(self._heads["logits"], self._rows, logits, live, 1 / factor)
+
+
+def place_in(shape: Sequence[int], row: int) -> str:
+    return (
+        f"row {row}" if len(shape) == 1 else "rollout {}, token {}".format(*divmod(row, shape[1]))
+    )
+
+
+@contextmanager
+def naming_rows(rows: Tensor, shape: Sequence[int]) -> Iterator[None]:
+    """An error in a chunk names the place in the batch."""
+    try:
+        yield
+    except ValueError as fault:
+        text = re.sub(
+            r", row (\d+)",
+            lambda found: f", {place_in(shape, int(rows[int(found[1])]))}",
+            str(fault),
+        )
+        raise ValueError(re.sub(r"^(teacher_|)logits,", r"\1hidden @ \1weight.T,", text)) from None
+
+
+def unmasked_rows(tensors: Mapping[str, Tensor]) -> Tensor:
+    hidden = tensors["hidden"]
+    if "mask" in tensors:
+        return tensors["mask"].flatten().nonzero()[:, 0]
+    return torch.arange(hidden.shape[:-1].numel(), device=hidden.device)
+
+
+def student(tensors: Mapping[str, Tensor]) -> list[Tensor | None]:
+    return [tensors.get(name) for name in _PARTS]
+
+
+def by_token(
+    method: str, given: Mapping[str, Array], settings: Settings, chunk_rows: int | None
+) -> tuple[Tensor, ...]:
+    """The method's results. Their backward pass works out each chunk's logits again."""
+    tensors = checked(given)
+    plan = Plan.of(method, tensors, settings, chunk_rows)
+    hidden, rows = tensors["hidden"], unmasked_rows(tensors)
+    plan.agree_on_chunks(rows)
+    results = [hidden.new_zeros(hidden.shape[:-1], dtype=torch.float32) for _ in RESULTS[method]]
+    states = rows.new_empty((len(rows), STATE_WORDS[method]))
+    chunks = plan.even_chunks(rows)
+    work = Pass(plan, tensors, len(chunks[0]) if chunks else 0)
+    work.check_settings()
+    for chunk, own_states in zip(chunks, plan.even_chunks(states), strict=True):
+        work.load(chunk)
+        *values, own_states[:] = work.forward()
+        for result, value in zip(results, values, strict=True):
+            result.view(-1)[chunk] = value
+    pullback = functools.partial(_pullback, plan, list(tensors))
+    return attached(results, student(tensors), [rows, states, *tensors.values()], pullback)
+
+
+def _pullback(
+    plan: Plan,
+    names: list[str],
+    kept: Sequence[Any],
+    upstream: list[Tensor],
+    needed: Sequence[bool],
+) -> list[Tensor | None]:
+    rows, states, *others = kept
+    tensors = dict(zip(names, others, strict=True))
+    # The forward pass's own chunks give the very logits that its states came from.
+    chunks = plan.even_chunks(rows)
+    sums = GradientSums(
+        student(tensors), needed, plan.dtype, chunks=len(chunks), sharded=plan.handover.sharded
+    )
+    work = Pass(plan, tensors, len(chunks[0]) if chunks else 0)
+    for chunk, own_states in zip(chunks, plan.even_chunks(states), strict=True):
+        slopes = [take(each, each.shape, chunk) for each in upstream]
+        if any(each.any() for each in slopes):
+            work.load(chunk)
+            work.backward(own_states, slopes, sums)
+    del work
+    return plan.handover(sums.finished())

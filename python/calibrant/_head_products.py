@@ -1,0 +1,170 @@
+"""The three products of an output head, for one chunk of its rows at a time."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+#: Rows of the weight's gradient whose float32 sum stays in a CPU's cache.
+_TILE = 2048
+
+
+def take(array: Tensor, shape: Sequence[int], rows: Tensor) -> Tensor:
+    """Rows of an array that starts with the batch's shape, counted in row-major order."""
+    return array[rows] if len(shape) == 1 else array[rows // shape[1], rows % shape[1]]
+
+
+def _scratch(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    if device.type != "cpu":
+        return torch.empty(shape, dtype=dtype, device=device)
+    # NumPy asks for huge pages, which are much quicker to fault in.
+    memory = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
+    return (
+        torch.from_numpy(memory[-memory.ctypes.data % 64 :][: len(memory) - 64])
+        .view(dtype)
+        .view(shape)
+    )
+
+
+class Projection:
+    """hidden @ weight.T + bias, into one buffer that every chunk shares."""
+
+    def __init__(self, tensors: Sequence[Any], dtype: torch.dtype, most_rows: int) -> None:
+        self._hidden, weight, bias = (None if each is None else each.detach() for each in tensors)
+        self.weight: Tensor = weight.to(dtype)
+        self._bias = None if bias is None else bias.to(dtype)
+        self._buffer = _scratch((max(most_rows, 1), len(weight)), dtype, weight.device)
+
+    def inputs(self, rows: Tensor) -> Tensor:
+        return take(self._hidden, self._hidden.shape[:-1], rows).to(self.weight.dtype)
+
+    def logits(self, rows: Tensor) -> Tensor:
+        logits = self._buffer[: len(rows)]
+        if self._bias is None:
+            return torch.mm(self.inputs(rows), self.weight.T, out=logits)
+        return torch.addmm(self._bias, self.inputs(rows), self.weight.T, out=logits)
+
+
+class GradientSums:
+    """The gradients of the hidden states, the weight and the bias, as far as they are needed."""
+
+    def __init__(
+        self,
+        tensors: Sequence[Any],
+        needed: Sequence[bool],
+        dtype: torch.dtype,
+        *,
+        chunks: int,
+        sharded: bool,
+    ) -> None:
+        hidden, weight, _ = tensors
+        # Under a loss scaler, float16 holds a gradient only once the backward pass has scaled it.
+        exact = dtype != torch.bfloat16 or sharded
+        self.hidden = (
+            hidden.new_zeros(hidden.shape, dtype=torch.float32 if exact else None)
+            if needed[0]
+            else None
+        )
+        self.bias = weight.new_zeros(len(weight), dtype=torch.float32) if needed[2] else None
+        self.weight: Tensor | None = None
+        if needed[1] and (
+            weight.dtype == torch.float32
+            or (chunks <= 1 and weight.dtype == dtype == torch.bfloat16)
+        ):
+            self.weight = weight.new_empty(weight.shape)
+        elif needed[1]:
+            self.weight = _scratch(weight.shape, torch.float32, weight.device)
+        self._empty = True
+
+    def add(
+        self, head: Projection, rows: Tensor, gradient: Tensor, live: Tensor, shrink: float
+    ) -> None:
+        """`gradient` is of these rows' logits, over `shrink`. It is 0 in the rows that are not `live`."""
+        rows, gradient = _without_dead_rows(rows, gradient, live)
+        if self.hidden is not None:
+            part = (gradient @ head.weight).to(self.hidden.dtype)
+            self.hidden.view(-1, part.shape[1])[rows] = part * shrink
+        if self.bias is not None:
+            for total, columns in zip(
+                self.bias.split(_TILE), gradient.split(_TILE, 1), strict=True
+            ):
+                total.add_(columns.sum(0, dtype=torch.float32), alpha=shrink)
+        if self.weight is not None:
+            self._add_to_weight(self.weight, gradient.T, head.inputs(rows), shrink)
+        self._empty = False
+
+    def _add_to_weight(self, total: Tensor, left: Tensor, right: Tensor, shrink: float) -> None:
+        keep = 0 if self._empty else 1
+        if total.dtype == left.dtype:
+            total.addmm_(left, right, beta=keep, alpha=shrink)
+        elif total.is_cuda:
+            torch.addmm(total, left, right, torch.float32, beta=keep, alpha=shrink, out=total)
+        elif left.dtype == torch.float16:  # whose product could overflow
+            right = right.float()
+            for tile, part in zip(total.split(_TILE), left.split(_TILE), strict=True):
+                tile.addmm_(part.float(), right, beta=keep, alpha=shrink)
+        else:  # a CPU has no product from bfloat16 into float32
+            narrow, wide = left.new_empty(total[:_TILE].shape), torch.empty_like(total[:_TILE])
+            for tile, part in zip(total.split(_TILE), left.split(_TILE), strict=True):
+                product = torch.mm(part, right, out=narrow[: len(tile)])
+                if self._empty:
+                    tile.copy_(product)
+                else:
+                    tile.add_(wide[: len(tile)].copy_(product))
+
+    def finished(self) -> list[Tensor | None]:
+        if self.weight is not None and self._empty:
+            self.weight.zero_()
+        return [self.hidden, self.weight, self.bias]
+
+
+def _without_dead_rows(rows: Tensor, gradient: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
+    """The last live rows fill the holes, in place."""
+    count = int(live.sum())
+    holes = (~live[:count]).nonzero()[:, 0]
+    sources = live[count:].nonzero()[:, 0] + count
+    rows = rows.index_put((holes,), rows[sources])
+    for hole, source in zip(holes.split(32), sources.split(32), strict=True):
+        gradient.index_copy_(0, hole, gradient.index_select(0, source))
+    return rows[:count], gradient[:count]
+
+
+def magnifier(dtype: torch.dtype, upstream: Sequence[Tensor], gain: float) -> float:
+    """A logit's gradient would underflow float16, so the upstream ones are scaled by a power of 2."""
+    if dtype != torch.float16:
+        return 1.0
+    largest = gain * max(float(each.abs().max()) for each in upstream)
+    return 2.0 ** min(max(7 - math.frexp(largest)[1], -64), 64) if 0 < largest < math.inf else 1.0
+
+
+@dataclass(frozen=True)
+class Handover:
+    """Takes the sums to autograd: scaled, in their tensors' dtypes, and added over the shards."""
+
+    dtypes: Sequence[torch.dtype | None]
+    sharded: bool
+    group: Any
+
+    def __call__(self, sums: Sequence[Any], factor: float = 1.0) -> list[Tensor | None]:
+        hidden, *others = sums
+        if self.sharded and hidden is not None:
+            hidden = hidden.clone()
+            torch.distributed.all_reduce(hidden, group=self.group)
+        return [
+            _scaled(each, factor, dtype)
+            for each, dtype in zip([hidden, *others], self.dtypes, strict=True)
+        ]
+
+
+def _scaled(total: Tensor | None, factor: float, dtype: torch.dtype | None) -> Tensor | None:
+    if total is None or factor == 1:
+        return None if total is None else total.to(dtype)
+    result = torch.empty_like(total, dtype=dtype)
+    rows = len(total) if total.is_cuda else _TILE  # a CPU would copy the whole to change its dtype
+    for tile, part in zip(result.split(max(rows, 1)), total.split(max(rows, 1)), strict=True):
+        torch.mul(part, factor, out=tile)
+    return result

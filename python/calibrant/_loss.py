@@ -1,0 +1,241 @@
+"""What all losses share: their terms and aggregation, and the batch that they run on."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
+
+import numpy as np
+
+from ._arrays import NUMPY, Array, Place, choice, is_tensor, place_of, precision_of
+from ._call import Result, run
+from ._ranks import alone
+from ._softmax import number
+
+Aggregation: TypeAlias = Literal["token_mean", "rollout_mean", "constant"]
+KlEstimator: TypeAlias = Literal["k1", "k2", "k3", "ratio_k3"]
+SamplerWeight: TypeAlias = Literal["truncated", "masked", "none"]
+SamplerLevel: TypeAlias = Literal["token", "sequence"]
+BinaryDivergence: TypeAlias = Literal["total_variation", "kl"]
+
+_CHOICES = {
+    "aggregate": Aggregation,
+    "kl": KlEstimator,
+    "sampler_weight": SamplerWeight,
+    "sampler_level": SamplerLevel,
+    "divergence": BinaryDivergence,
+}
+#: The extension's number for each setting that may be None.
+_UNSET = {"divisor": 0.0, "off_policy_limit": math.inf, "dual_clip": math.inf, "clip": math.inf}
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """On tensors, `loss` is a differentiable scalar, and otherwise a float."""
+
+    loss: Array
+    diagnostics: dict[str, float]
+    #: How many items each diagnostic is over.
+    counts: dict[str, float]
+    #: The loss's derivative by the first argument. A head leaves it out.
+    gradient: Array = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aggregated:
+    """The settings of a loss."""
+
+    aggregate: Aggregation = "token_mean"
+    #: The whole step's tokens, or its rollouts that have one. None counts those of the batch.
+    divisor: float | None = None
+
+    _method: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        # A constant divisor may come with the call.
+        self._traits(has_old_logprobs=True, divisor=1.0 if self.divisor is None else None)
+
+    def divisor_of(self, mask: Array, *, offsets: Array = None) -> float:
+        """A batch's part of the step's divisor. Within `across`, it is that of all ranks."""
+        if self.aggregate == "constant":
+            raise ValueError("a constant divisor does not follow from the batch")
+        place = place_of([mask, offsets])
+        shape = np.shape(mask) if is_tensor(mask) else NUMPY.convert("mask", mask, "bool").shape
+        counter = _Counter(aggregate=self.aggregate)
+        batch = Batch(counter, place, shape, {"mask": mask, "offsets": offsets})
+        zeros = place.convert("values", np.zeros(shape), "float64")
+        return counter._run(batch, dict.fromkeys(["values", "old_values", "returns"], zeros), None)[
+            0
+        ].diagnostics["divisor"]
+
+    def _settings(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+
+    def _numbers(self, divisor: float | None) -> dict[str, float]:
+        given = self._settings()
+        if divisor is not None:
+            given["divisor"] = divisor
+        if given["divisor"] is None and self.aggregate == "constant":
+            raise ValueError("aggregate='constant' needs a divisor")
+        numbers = dict(_NO_TERMS)
+        for name, value in given.items():
+            if name in _CHOICES:
+                numbers[name] = choice(name, value, get_args(_CHOICES[name]))
+            else:
+                numbers[name] = (
+                    _UNSET[name] if value is None and name in _UNSET else number(name, value)
+                )
+        return numbers
+
+    def _traits(self, *, has_old_logprobs: bool, divisor: float | None = 1.0) -> dict[str, float]:
+        """Also checks the settings."""
+        with alone():
+            numbers = self._numbers(divisor) | {"has_old_logprobs": has_old_logprobs}
+            return run(NUMPY, self._method, {}, {}, numbers).diagnostics
+
+    def _needs_rollouts(self) -> bool:
+        return self.aggregate == "rollout_mean"
+
+    def _run(
+        self,
+        batch: "Batch",
+        columns: Mapping[str, Any],
+        divisor: float | None,
+        *,
+        quiet: bool = False,
+        **changed: float,
+    ) -> tuple[Result, Any, Any]:
+        """The diagnostics, and the gradients by the first column and by the entropy."""
+        outputs = {
+            name: batch.place.empty(batch.shape, "float64") for name in ("", "entropy_gradient")
+        }
+        stats = run(
+            batch.place,
+            self._method,
+            batch.columns | dict(columns),
+            outputs,
+            self._numbers(divisor) | changed,
+            unreported=None if quiet else (),
+        )
+        if stats.counts["loss"] == 0:
+            stats.diagnostics["loss"] = 0.0
+        elif (self.divisor if divisor is None else divisor) == 0:
+            raise ValueError("divisor is 0, but the batch has tokens")
+        return stats, outputs[""], outputs["entropy_gradient"]
+
+
+_NO_TERMS: dict[str, float] = {
+    **dict.fromkeys(
+        ["kl_weight", "entropy_bonus", "sampler_weight", "sampler_level", "sampler_floor"], 0.0
+    ),
+    "kl": get_args(KlEstimator).index("k3"),
+    "sampler_cap": 2.0,
+    "off_policy_limit": math.inf,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Counter(Aggregated):
+    clip: float = 0.0
+    _method = "value_loss"
+
+
+class Batch:
+    """A loss's columns in float64, each with one value a token."""
+
+    def __init__(
+        self, loss: Aggregated, place: Place, shape: Sequence[int], given: Mapping[str, Array]
+    ) -> None:
+        self.place, self.shape = place, tuple(shape)
+        self.columns: dict[str, Any] = {}
+        if len(self.shape) not in (1, 2):
+            raise ValueError(
+                f"the batch has shape {list(shape)}; expected [rollouts, tokens], or [tokens] with offsets"
+            )
+        if given.get("offsets") is not None:
+            self.columns["offsets"] = place.convert("offsets", given["offsets"], "int64")
+            if len(self.shape) == 2 or self.columns["offsets"].ndim != 1:
+                raise ValueError("offsets are one list, and go with flat arrays of [all tokens]")
+        elif len(self.shape) == 1:
+            if loss._needs_rollouts():
+                raise ValueError(
+                    "this loss needs to know its rollouts; give arrays of [rollouts, tokens], or offsets"
+                )
+            self.columns["offsets"] = place.convert(
+                "offsets", np.arange(self.shape[0] + 1), "int64"
+            )
+        self.columns["mask"] = place.convert("mask", np.ones(self.shape, bool), "bool")
+        for name, value in given.items():
+            if value is not None and name not in ("offsets", "advantages"):
+                self.columns[name] = self.by_token(name, value)
+        if "advantages" in given:
+            self.columns["token_advantages"] = self._advantages(given["advantages"])
+
+    def by_token(self, name: str, value: Array) -> Any:
+        array = self.place.convert(name, value, "bool" if name == "mask" else "float64")
+        if tuple(array.shape) != self.shape:
+            raise ValueError(
+                f"{name} has shape {list(array.shape)}; expected {list(self.shape)}, one value a token"
+            )
+        return array
+
+    @property
+    def rollouts(self) -> int:
+        return (
+            max(len(self.columns["offsets"]) - 1, 0) if "offsets" in self.columns else self.shape[0]
+        )
+
+    def rollout_of_tokens(self) -> Any:
+        """Each unmasked token's rollout, and 0 at the others."""
+        layout = {name: self.columns[name] for name in ("mask", "offsets") if name in self.columns}
+        numbers = self.place.convert("reward", np.arange(self.rollouts), "float64")
+        rows = self.place.empty(self.shape, "float64")
+        with alone():
+            run(
+                self.place,
+                "broadcast",
+                {"reward": numbers, **layout},
+                {"": rows},
+                {"lowest": 0, "highest": 1},
+                unreported=None,
+            )
+        return rows.long() if is_tensor(rows) else rows.astype(np.int64)
+
+    def _advantages(self, given: Array) -> Any:
+        if given is None:
+            raise TypeError("advantages is needed, but is None")
+        values = self.place.convert("advantages", given, "float64")
+        shape = tuple(values.shape)
+        if shape == self.shape:
+            offsets = self.columns.get("offsets")
+            if (
+                offsets is not None
+                and shape == (self.rollouts,)
+                and (offsets[1:] == offsets[:-1]).any()
+            ):
+                raise ValueError(
+                    "advantages could be by token or by rollout, since there are as many of each; "
+                    "leave out the empty rollouts, or give them as [rollouts, 1]"
+                )
+            return values
+        if shape not in ((self.rollouts,), (self.rollouts, 1)):
+            raise ValueError(
+                f"advantages has shape {list(shape)}; expected [{self.rollouts}] or {list(self.shape)}, "
+                "one value a rollout or a token"
+            )
+        return values.reshape(-1)[self.rollout_of_tokens()]
+
+
+def loss_of(stats: Result, inputs: Sequence[Array], gradients: Sequence[Any]) -> Loss:
+    """Ties the loss to those of `inputs` that are tensors."""
+    place, value = place_of(gradients), stats.diagnostics["loss"]
+    real = precision_of(inputs[:1], place.default_real)
+    typed = [place.convert("gradient", each, real) for each in gradients]
+    if not is_tensor(typed[0]):
+        return Loss(value, stats.diagnostics, stats.counts, typed[0])
+    from ._autograd import attached, scaled
+
+    tensors = [each if is_tensor(each) else None for each in inputs]
+    loss = attached([typed[0].new_tensor(value)], tensors, typed, scaled)[0]
+    return Loss(loss, stats.diagnostics, stats.counts, typed[0])

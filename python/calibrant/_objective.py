@@ -1,0 +1,128 @@
+"""A policy's loss, with the terms that combine with any."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ._arrays import Array, place_of, uncompiled
+from ._call import Result, note_unused
+from ._loss import Aggregated, Batch, KlEstimator, Loss, SamplerLevel, SamplerWeight, loss_of
+from ._ranks import jointly
+
+#: The column that each diagnostic needs.
+_SHOWN_WITH = {
+    "kl": "ref_policy_logprobs",
+    "entropy": "entropy",
+    "sampler_weight": "sampler_logprobs",
+}
+_UNWEIGHTED = {
+    "sampler_weight": 0.0,
+    "sampler_level": 0.0,
+    "sampler_floor": 0.0,
+    "sampler_cap": 2.0,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective(Aggregated):
+    """A token's loss is w * the policy's own + kl_weight * KL - entropy_bonus * entropy.
+
+    With `sampler_logprobs`, w is the old policy's probability over the sampler's, for each token or
+    for the whole sequence. Outside `sampler_floor` and `sampler_cap` it is truncated, or masked to
+    0. w is also 0 where the advantage is negative, and the rollout's mean of log sampler - log
+    policy is above `off_policy_limit`.
+    """
+
+    kl_weight: float = 0.0
+    kl: KlEstimator = "k3"
+    entropy_bonus: float = 0.0
+    sampler_weight: SamplerWeight = "truncated"
+    sampler_level: SamplerLevel = "token"
+    sampler_floor: float = 0.0
+    sampler_cap: float = 2.0
+    off_policy_limit: float | None = None
+
+    def __call__(
+        self,
+        logprobs: Array,
+        *,
+        advantages: Array,
+        old_logprobs: Array = None,
+        mask: Array = None,
+        offsets: Array = None,
+        sampler_logprobs: Array = None,
+        ref_policy_logprobs: Array = None,
+        entropy: Array = None,
+        divisor: float | None = None,
+    ) -> Loss:
+        """`advantages` are by rollout or by token. With no `old_logprobs`, the policy has not moved.
+
+        Only `logprobs` and `entropy` get a gradient.
+        """
+        columns = {
+            "logprobs": logprobs,
+            "entropy": entropy,
+            "advantages": advantages,
+            "old_logprobs": old_logprobs,
+            "mask": mask,
+            "offsets": offsets,
+            "sampler_logprobs": sampler_logprobs,
+            "ref_policy_logprobs": ref_policy_logprobs,
+        }
+        return uncompiled(self._loss)(columns, divisor)
+
+    @jointly
+    def _loss(self, columns: dict[str, Array], divisor: float | None) -> Loss:
+        if columns["logprobs"] is None:
+            raise TypeError("logprobs is needed, but is None")
+        place = place_of(columns.values())
+        shape = place.convert("logprobs", columns["logprobs"], "float64").shape
+        stats, *gradients = self._evaluate(self._batch(place, shape, columns), divisor)
+        return loss_of(stats, [columns["logprobs"], columns["entropy"]], gradients)
+
+    def _batch(self, place: Any, shape: Any, columns: dict[str, Array]) -> Batch:
+        return Batch(self, place, shape, columns)
+
+    def _needs_rollouts(self) -> bool:
+        return (
+            super()._needs_rollouts() or self._traits(has_old_logprobs=False)["couples_tokens"] != 0
+        )
+
+    def _idle_without_advantage(self) -> bool:
+        return self._traits(has_old_logprobs=True)["idle_without_advantage"] != 0
+
+    def _own_columns(self, columns: dict[str, Any]) -> dict[str, Any]:
+        return {}
+
+    def _evaluate(
+        self, batch: Batch, divisor: float | None, *, quiet: bool = False
+    ) -> tuple[Result, Any, Any]:
+        given = batch.columns
+        for setting, column in (("kl_weight", "ref_policy_logprobs"), ("entropy_bonus", "entropy")):
+            if getattr(self, setting) != 0 and column not in given:
+                raise TypeError(f"{setting} is set, so {column} is needed")
+        # The extension is compiled with every column. These stand-ins change nothing.
+        old = given.get("old_logprobs", given["logprobs"])
+        columns = dict.fromkeys(["old_logprobs", *_SHOWN_WITH.values()], old) | given
+        unweighted = _UNWEIGHTED if "sampler_logprobs" not in given else {}
+        outcome = self._run(
+            batch, columns | self._own_columns(columns), divisor, quiet=quiet, **unweighted
+        )
+        stats = outcome[0]
+        for name, column in _SHOWN_WITH.items():
+            if column not in given:
+                del stats.diagnostics[name], stats.counts[name]
+        if not quiet:
+            self._note_unused_settings(stats, given)
+        return outcome
+
+    def _note_unused_settings(self, stats: Result, given: dict[str, Any]) -> None:
+        if self.kl != Objective.kl and "ref_policy_logprobs" not in given:
+            note_unused(stats, "unused_settings", "`kl` needs ref_policy_logprobs")
+        tuned = self.sampler_weight == "masked" or any(
+            getattr(self, name) != getattr(Objective, name)
+            for name in ("sampler_level", "sampler_floor", "sampler_cap")
+        )
+        if tuned and "sampler_logprobs" not in given:
+            note_unused(
+                stats, "unused_settings", "the settings of sampler weights need sampler_logprobs"
+            )

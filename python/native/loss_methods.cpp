@@ -1,0 +1,86 @@
+// The losses. calibrant/objective.py gives each all of its columns, in float64.
+#include <calibrant/calibrant.hpp>
+
+#include "job.hpp"
+
+namespace NATIVE_PLACE {
+namespace {
+
+CALIBRANT_COLUMN(own_loss, per_token, accepts::finite);
+CALIBRANT_COLUMN(own_slope, per_token, accepts::finite);
+
+/// A loss that a user's function has worked out.
+struct custom {
+  using reads = detail::join<objective::ppo::reads, columns<own_loss, own_slope>>;
+  using same_tokens = objective::ppo::same_tokens;
+
+  template <class Real>
+  CALIBRANT_INLINE static with_slope<Real> token_loss(Real /*logprob*/, Real /*old*/,
+                                                      Real /*advantage*/, Real value, Real slope) {
+    return {value, slope};
+  }
+};
+
+/// Python has checked that each rollout has one advantage.
+struct gmpo : objective::gmpo {
+  using reads = objective::ppo::reads;
+};
+
+objective::loss_settings settings_of(const job& w) {
+  return {static_cast<objective::aggregation>(w.whole("aggregate")),
+          w["divisor"],
+          w["kl_weight"],
+          static_cast<objective::kl_estimator>(w.whole("kl")),
+          w["entropy_bonus"],
+          static_cast<objective::sampler_weighting>(w.whole("sampler_weight")),
+          static_cast<objective::sampler_scope>(w.whole("sampler_level")),
+          w["sampler_floor"],
+          w["sampler_cap"],
+          w["off_policy_limit"]};
+}
+
+/// With no arrays, it checks the settings and tells what a head needs to know of the loss.
+template <class Loss>
+diagnostics run_loss(const job& w, const Loss& loss) {
+  const objective::aggregated<Loss> whole{loss, settings_of(w)};
+  if (w.asked.outputs.empty()) {
+    whole.validate();
+    diagnostics traits;
+    traits.push_back(
+        {"couples_tokens",
+         detail::couples_tokens<Loss>(whole.settings, w.flag("has_old_logprobs")) ? 1.0 : 0.0, 1});
+    traits.push_back({"idle_without_advantage",
+                      detail::idle_without_advantage<Loss>(whole.settings) ? 1.0 : 0.0, 1});
+    return traits;
+  }
+  using own = detail::join<detail::reads_of<Loss>, columns<column::mask, column::offsets>>;
+  if constexpr (detail::is_policy_loss<Loss>) {
+    using all =
+        detail::distinct<detail::join<own, columns<column::old_logprobs, column::sampler_logprobs,
+                                                   column::ref_policy_logprobs, column::entropy>>>;
+    return whole(w.on, w.batch_of<false>(all{}), w.output<double>(""),
+                 output::entropy_gradient = w.output<double>("entropy_gradient"))
+        .get();
+  } else {
+    return whole(w.on, w.batch_of<false>(own{}), w.output<double>("")).get();
+  }
+}
+
+#define LOSS(...) [](const job& w) { return run_loss(w, __VA_ARGS__); }
+
+// clang-format off
+const methods losses{
+    {"reinforce", LOSS(objective::reinforce{})},
+    {"ppo", LOSS(objective::ppo{w["clip_low"], w["clip_high"], w["dual_clip"]})},
+    {"gspo", LOSS(objective::gspo{w["clip_low"], w["clip_high"]})},
+    {"cispo", LOSS(objective::cispo{w["clip_high"]})},
+    {"sapo", LOSS(objective::sapo{w["tau_positive"], w["tau_negative"]})},
+    {"gmpo", LOSS(gmpo{{w["clip"]}})},
+    {"dppo", LOSS(objective::dppo{static_cast<objective::binary_divergence>(w.whole("divergence")), w["delta"]})},
+    {"value_loss", LOSS(objective::value_loss{w["clip"]})},
+    {"custom", LOSS(custom{})},
+};
+// clang-format on
+
+}  // namespace
+}  // namespace NATIVE_PLACE
