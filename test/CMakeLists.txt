@@ -26,9 +26,13 @@ calibrant_test(core unit/arguments.cpp unit/arithmetic.cpp unit/planning.cpp
                unit/saved_state.cpp unit/spread_schedule.cpp LINKS catch_main)
 calibrant_test(fit unit/fit.cpp unit/learning.cpp LINKS catch_main Eigen3::Eigen)
 calibrant_test(threads unit/threads.cpp LINKS catch_main workload)
-calibrant_test(adapters unit/eigen.cpp unit/mdspan.cpp unit/xtensor.cpp
+calibrant_test(adapters unit/eigen.cpp unit/mdspan.cpp unit/products.cpp unit/xtensor.cpp
                LINKS catch_main Eigen3::Eigen xtensor)
 target_compile_options(test_adapters PRIVATE -O0) # quick to build
+find_path(CUBLAS_INCLUDE_DIR cublas_v2.h PATHS /usr/local/cuda/include)
+if(CUBLAS_INCLUDE_DIR)
+  target_include_directories(test_adapters SYSTEM PRIVATE ${CUBLAS_INCLUDE_DIR})
+endif()
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize") # the sanitizers replace operator new themselves
   calibrant_test(allocation unit/allocation.cpp LINKS catch_main workload)
 endif()
@@ -45,6 +49,10 @@ function(skipped_test name reason)
   add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${reason}")
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: ")
 endfunction()
+
+if(NOT CUBLAS_INCLUDE_DIR)
+  skipped_test(unit.cublas_arguments "it needs cuBLAS's headers")
+endif()
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI COMPONENTS CXX)

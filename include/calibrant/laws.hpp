@@ -11,11 +11,6 @@
 namespace calibrant {
 namespace detail {
 
-template <class Loss>
-concept stops_gradient = requires {
-  requires Loss::stops_gradient;
-};
-
 template <class First, class... Rest>
 const char* first_name(list<First, Rest...> /*names*/) {
   return First::text;

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 Tensors: TypeAlias = Sequence[Tensor | None]
-#: From the kept tensors, the results' gradients and which inputs need one, to the inputs' gradients.
+#: Takes the kept tensors, the results' gradients, and which inputs need one. Gives the inputs'.
 Pullback: TypeAlias = Callable[[Sequence[Any], list[Tensor], Sequence[bool]], Tensors]
 
 

@@ -83,7 +83,7 @@ class GradientSums:
     def add(
         self, head: Projection, rows: Tensor, gradient: Tensor, live: Tensor, shrink: float
     ) -> None:
-        """`gradient` is of these rows' logits, over `shrink`. It is 0 in the rows that are not `live`."""
+        """`gradient` is of these rows' logits, over `shrink`, and is 0 unless they are `live`."""
         rows, gradient = _without_dead_rows(rows, gradient, live)
         if self.hidden is not None:
             part = (gradient @ head.weight).to(self.hidden.dtype)
@@ -134,7 +134,7 @@ def _without_dead_rows(rows: Tensor, gradient: Tensor, live: Tensor) -> tuple[Te
 
 
 def magnifier(dtype: torch.dtype, upstream: Sequence[Tensor], gain: float) -> float:
-    """A logit's gradient would underflow float16, so the upstream ones are scaled by a power of 2."""
+    """A power of 2 for the upstream gradients, without which a logit's would underflow float16."""
     if dtype != torch.float16:
         return 1.0
     largest = gain * max(float(each.abs().max()) for each in upstream)

@@ -151,7 +151,8 @@ class Batch:
         self.columns: dict[str, Any] = {}
         if len(self.shape) not in (1, 2):
             raise ValueError(
-                f"the batch has shape {list(shape)}; expected [rollouts, tokens], or [tokens] with offsets"
+                f"the batch has shape {list(shape)}; "
+                "expected [rollouts, tokens], or [tokens] with offsets"
             )
         if given.get("offsets") is not None:
             self.columns["offsets"] = place.convert("offsets", given["offsets"], "int64")
@@ -160,7 +161,8 @@ class Batch:
         elif len(self.shape) == 1:
             if loss._needs_rollouts():
                 raise ValueError(
-                    "this loss needs to know its rollouts; give arrays of [rollouts, tokens], or offsets"
+                    "this loss needs to know its rollouts; "
+                    "give arrays of [rollouts, tokens], or offsets"
                 )
             self.columns["offsets"] = place.convert(
                 "offsets", np.arange(self.shape[0] + 1), "int64"
@@ -176,7 +178,8 @@ class Batch:
         array = self.place.convert(name, value, "bool" if name == "mask" else "float64")
         if tuple(array.shape) != self.shape:
             raise ValueError(
-                f"{name} has shape {list(array.shape)}; expected {list(self.shape)}, one value a token"
+                f"{name} has shape {list(array.shape)}; "
+                f"expected {list(self.shape)}, one value a token"
             )
         return array
 
@@ -221,8 +224,8 @@ class Batch:
             return values
         if shape not in ((self.rollouts,), (self.rollouts, 1)):
             raise ValueError(
-                f"advantages has shape {list(shape)}; expected [{self.rollouts}] or {list(self.shape)}, "
-                "one value a rollout or a token"
+                f"advantages has shape {list(shape)}; expected [{self.rollouts}] or "
+                f"{list(self.shape)}, one value a rollout or a token"
             )
         return values.reshape(-1)[self.rollout_of_tokens()]
 

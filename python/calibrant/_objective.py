@@ -54,9 +54,9 @@ class Objective(Aggregated):
         entropy: Array = None,
         divisor: float | None = None,
     ) -> Loss:
-        """`advantages` are by rollout or by token. With no `old_logprobs`, the policy has not moved.
+        """`advantages` are by rollout or by token. Only `logprobs` and `entropy` get a gradient.
 
-        Only `logprobs` and `entropy` get a gradient.
+        With no `old_logprobs`, the policy has not moved.
         """
         columns = {
             "logprobs": logprobs,

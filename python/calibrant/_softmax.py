@@ -27,7 +27,7 @@ STATE_WORDS = {"token_stats": _native.state_words, "divergence": _native.diverge
 
 
 class TopK(NamedTuple):
-    """A teacher's likeliest tokens for each position, and their log-probs. A negative id is padding."""
+    """Each position's likeliest tokens, and the teacher's log-probs. A negative id is padding."""
 
     tokens: Array
     logprobs: Array
@@ -104,7 +104,8 @@ def forward(
     shape = tuple(inputs["logits"].shape)
     if len(shape) not in (2, 3):
         raise ValueError(
-            f"logits has shape {list(shape)}; expected [rows, vocabulary] or [rollouts, tokens, vocabulary]"
+            f"logits has shape {list(shape)}; "
+            "expected [rows, vocabulary] or [rollouts, tokens, vocabulary]"
         )
     outputs = {name: place.empty(shape[:-1], "float32") for name in RESULTS[method]}
     outputs["states"] = place.empty((*shape[:-1], STATE_WORDS[method]), "int64")

@@ -1,7 +1,7 @@
 """Losses. Call one on log-probs, or hand it to `head_loss`.
 
-    loss = objective.Ppo(clip_high=0.28)(logprobs, old_logprobs=old, advantages=advantages, mask=mask)
-    loss.loss.backward()
+    ppo = objective.Ppo(clip_high=0.28)
+    ppo(logprobs, old_logprobs=old, advantages=advantages, mask=mask).loss.backward()
 
 Below, ratio is exp(logprobs - old_logprobs), and A is the advantage. `Objective` has the settings
 that combine with any of them.
@@ -40,7 +40,10 @@ class Reinforce(Objective):
 
 @dataclass(frozen=True, kw_only=True)
 class Ppo(Objective):
-    """-min(ratio * A, clip(ratio, 1 - clip_low, 1 + clip_high) * A), and at most -dual_clip * A where A < 0."""
+    """-min(ratio * A, clip(ratio, 1 - clip_low, 1 + clip_high) * A).
+
+    Where A < 0 it is at most -dual_clip * A.
+    """
 
     clip_low: float = 0.2
     clip_high: float = 0.2
@@ -50,7 +53,7 @@ class Ppo(Objective):
 
 @dataclass(frozen=True, kw_only=True)
 class Gspo(Objective):
-    """PPO's loss on the geometric mean of a rollout's ratios. Each token keeps its own advantage."""
+    """PPO's loss on the geometric mean of a rollout's ratios. Each token keeps its advantage."""
 
     clip_low: float = 3e-4
     clip_high: float = 4e-4
@@ -141,7 +144,7 @@ class Custom(Objective):
 
 @dataclass(frozen=True, kw_only=True)
 class ValueLoss(Aggregated):
-    """Half the critic's squared error, or that of its value within `clip` of the old one if more."""
+    """Half the squared error of the value or, if more, of the value within `clip` of the old."""
 
     clip: float | None = 0.5
     _method = "value_loss"

@@ -3,7 +3,8 @@ set(cases
   laws.cpp mixes.cpp ranks.cpp rollout_policies.cpp turns.cpp
   logits_accuracy.cpp logits_edges.cpp long_rows.cpp objective.cpp own_policies.cpp scans.cpp
   teacher_policies.cpp token_policies.cpp trac.cpp trainer_policies.cpp turn_policies.cpp
-  combinators.cpp user_methods.cpp doubtful_input.cpp thresholds.cpp)
+  combinators.cpp user_methods.cpp doubtful_input.cpp thresholds.cpp
+  head.cpp logits_teachers.cpp losses.cpp)
 list(TRANSFORM cases PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(conformance_cases ${cases} PARENT_SCOPE)
 

@@ -5,12 +5,13 @@ import random
 from datetime import timedelta
 
 import numpy as np
+import plain
 import pytest
 import torch
 import torch.distributed as distributed
 
 import calibrant
-from calibrant import advantage, calibrate, filter, recipes, reward
+from calibrant import advantage, calibrate, filter, objective, recipes, reward
 
 CUTS = {2: [0, 0, 12], 3: [0, 5, 5, 12]}
 
@@ -77,6 +78,79 @@ def check_shards(rank, cuts):
     torch.testing.assert_close(
         (*got, shard.grad), (*wanted, whole.grad[:, own]), check_dtype=False, atol=2e-5, rtol=0
     )
+
+
+def check_a_sharded_head(rank, size):
+    cuts = {2: [0, 7, 12], 3: [0, 5, 6, 12]}[size]
+    own, generator = slice(cuts[rank], cuts[rank + 1]), torch.Generator().manual_seed(2)
+    made = [
+        torch.randn(shape, generator=generator)
+        for shape in ((3, 4, 6), (12, 6), (3, 4, 5), (12, 5))
+    ]
+    hidden, weight = made[0].clone().requires_grad_(), made[1][own].clone().requires_grad_()
+    exact, tokens = [plain.leaf(each) for each in made[:2]], torch.arange(12).view(3, 4)
+    z, q = exact[0] @ exact[1].T, (made[2] @ made[3].T).double().softmax(-1)
+    how, best = objective.Gspo(), q.topk(3)
+    columns = {"advantages": torch.tensor([1.0, 0, -2]), "mask": tokens != 2}
+    shard = {"vocabulary": 12, "first_token": own.start, "chunk_rows": 3}
+    with calibrant.across():
+        got = [
+            calibrant.head_loss(hidden, weight, tokens, how, **columns, **shard).loss,
+            calibrant.head_stats(hidden, weight, tokens, support=best.indices, **shard).logprob,
+            calibrant.head_divergence(hidden, weight, made[2], made[3][own], kind="jsd", **shard),
+            calibrant.head_divergence(
+                hidden,
+                weight,
+                calibrant.TopK(best.indices, best.values.log()),
+                kind="reverse_kl",
+                **shard,
+            ),
+        ]
+        other_mask = tokens != rank
+        assert "disagree on the rows" in attempt(
+            calibrant.head_stats, hidden, weight, tokens, mask=other_mask, **shard
+        )
+    wanted = [
+        plain.loss(how, plain.stats(z, tokens)[0], **columns),
+        plain.stats(z, tokens, q >= best.values[..., -1:])[0],
+        plain.divergence(z.softmax(-1), q, "jsd"),
+        plain.divergence(
+            *(plain.buckets(each, best.indices) for each in (z.softmax(-1), q)), "reverse_kl"
+        ),
+    ]
+    for ours, theirs in zip(got, wanted, strict=True):
+        plain.assert_near(ours, theirs, 1e-5)
+        gradients = torch.autograd.grad(ours.sum(), [hidden, weight])
+        whole = torch.autograd.grad(theirs.sum(), exact, retain_graph=True)
+        plain.assert_near(gradients[0], whole[0], 1e-5)
+        plain.assert_near(gradients[1], whole[1][own], 1e-5)
+
+
+def check_a_loss_over_ranks(rank, cuts):
+    own, generator = slice(cuts[rank], cuts[rank + 1]), torch.Generator().manual_seed(3)
+    hidden, weight, gain = (
+        torch.randn(shape, generator=generator) for shape in ((12, 4, 6), (9, 6), (12,))
+    )
+    tokens, exact, how = torch.arange(48).view(12, 4) % 9, plain.leaf(weight), objective.Ppo()
+    wanted = plain.loss(
+        how, plain.stats(hidden.double() @ exact.T, tokens)[0], advantages=gain, mask=tokens > 1
+    )
+    wanted.backward()
+    with calibrant.across():
+        assert how.divisor_of(tokens[own] > 1) == (tokens > 1).sum()
+        got = calibrant.head_loss(
+            hidden[own],
+            weight.requires_grad_(),
+            tokens[own],
+            how,
+            advantages=gain[own],
+            mask=tokens[own] > 1,
+            chunk_rows=5,
+        )
+    got.loss.backward()
+    distributed.all_reduce(weight.grad)
+    plain.assert_near(got.loss, wanted, 1e-5)
+    plain.assert_near(weight.grad, exact.grad, 1e-5)
 
 
 def check_failures(rank, size):
@@ -197,6 +271,8 @@ def on_a_rank(rank, size, folder):
         check_a_subgroup(rank)
     check_batches(rank, CUTS[size])
     check_shards(rank, CUTS[size])
+    check_a_sharded_head(rank, size)
+    check_a_loss_over_ranks(rank, CUTS[size])
     distributed.destroy_process_group()
     (folder / f"passed-{rank}").touch()
 

@@ -10,9 +10,13 @@
 #include <calibrant/advantage/whiten.hpp>
 #include <calibrant/backend/cpu.hpp>
 #include <calibrant/filter/spread.hpp>
+#include <calibrant/head.hpp>
+#include <calibrant/objective/reinforce.hpp>
 #include <calibrant/pipeline.hpp>
 #include <calibrant/ranks/mpi.hpp>
 #include <calibrant/token_stats.hpp>
+
+#include "../conformance/plain_product.hpp"
 
 using namespace calibrant;
 
@@ -99,6 +103,28 @@ struct checks {
         .get();
     expect("the sharded log-prob", logprob, {-1.386294F});
     expect("its entropy's gradient", gradient, own({0.205990F, -0.205990F, 0}, 2));
+  }
+
+  /// The weight is the identity, of which rank 0 has what the others' one row each leaves.
+  void sharded_head() {
+    const std::ptrdiff_t first = ranks.rank() == 0 ? 0 : 4 - ranks.size() + ranks.rank();
+    const std::ptrdiff_t rows = ranks.rank() == 0 ? 5 - ranks.size() : 1;
+    const numbers identity{1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1};
+    const numbers weight(identity.begin() + 4 * first, identity.begin() + 4 * (first + rows));
+    const numbers hidden{1, 1, -1, 0.5};
+    const head shard(
+        conformance::plain_product{}, reshape(hidden, {1, 1, 4}), reshape(weight, {rows, 4}),
+        {.temperature = 0.5, .softcap = 3, .scale = 2, .vocabulary = 4, .first_token = first});
+    const std::vector<int> token{3};
+    const numbers advantage{-1};
+    numbers gradient(4);
+    const diagnostics stats = across(ranks, on, [&] {
+      return shard.loss(on, reshape(token, {1, 1}), objective::aggregated{objective::reinforce{}},
+                        column::advantage = advantage,
+                        output::hidden_gradient = reshape(gradient, {1, 1, 4}));
+    });
+    expect("a sharded head's loss", {static_cast<float>(stats["loss"])}, {-2.360369F});
+    expect("its gradient", gradient, {-1.195522F, -1.195522F, -0.001097F, 3.248003F});
   }
 
   void shards_that_disagree() {
@@ -196,6 +222,7 @@ int main(int argc, char** argv) {
   all.whitening();
   all.groups_and_filter_state();
   all.shards();
+  all.sharded_head();
 
   MPI_Comm ends = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, all.ranks.rank() == 1 ? MPI_UNDEFINED : 0, 0, &ends);

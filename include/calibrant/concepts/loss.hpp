@@ -42,6 +42,11 @@ CALIBRANT_INLINE with_slope<Real> ratio_from(Real log_ratio) {
 namespace detail {
 template <class Policy>
 concept has_loss_term = gives_real<Policy, member::loss_term>;
+
+template <class Loss>
+concept stops_gradient = requires {
+  requires Loss::stops_gradient;
+};
 }  // namespace detail
 
 /// `with_slope<Real> token_loss(Real... columns)`: finite.

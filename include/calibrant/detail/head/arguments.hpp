@@ -1,6 +1,7 @@
 // The named arguments of one call of a head.
 #pragma once
 
+#include <calibrant/detail/engine/masks.hpp>
 #include <calibrant/detail/head/buffers.hpp>
 #include <calibrant/detail/head/parts.hpp>
 #include <calibrant/detail/logits/arguments.hpp>

@@ -113,7 +113,7 @@ struct plan_loss_row {
   loss_divisor divisor;
   row_sums<1> tokens;
   const row_total<1>* terms;
-  const row_total<2>* sampled;
+  const row_total<3>* sampled;
   sampler_bounds bounded;
   double off_policy_limit;
 
@@ -125,7 +125,8 @@ struct plan_loss_row {
                       static_cast<Real>(terms[row].count)};
     }
     if (sampled != nullptr) {
-      plan.weight = static_cast<Real>(bounded(math::exp(sampled[row].sums[0])));
+      const double of_tokens = sampled[row].sums[2] / math::max(sampled[row].count, 1.0);
+      plan.weight = static_cast<Real>(bounded(math::exp(sampled[row].sums[0])) * of_tokens);
       const bool off_policy = sampled[row].sums[1] > off_policy_limit * sampled[row].count;
       plan.weight_if_negative = off_policy ? 0 : plan.weight;
     }
@@ -187,16 +188,20 @@ void run_loss(Context& work, const Loss& loss, const objective::loss_settings& s
     plan.divisor.total = work.merged(work.rollouts(), load_token_count{plan.tokens});
   if constexpr (has_loss_term<Loss>)
     plan.terms = sum_rows<1>(work, loss_term_sum<Loss, Reads>{loss});
+  sampler_bounds by_token = sampler_bounds::of(set, objective::sampler_scope::token);
   if constexpr (is_policy_loss<Loss>) {
-    const bool by_sequence = set.sampler_level == objective::sampler_scope::sequence &&
-                             work.template given<name_of<column::sampler_logprobs>>();
-    if (!by_sequence) plan.bounded = {1, 1, 1, 1};
-    if (by_sequence || math::is_finite(set.off_policy_limit))
-      plan.sampled = sum_rows<2>(work, sampler_sums{});
+    // Where a token's slope is that of its whole rollout's loss, the tokens share one weight.
+    const bool shares = has_loss_term<Loss> && !stops_gradient<Loss>;
+    const bool weighs_rows = work.template given<name_of<column::sampler_logprobs>>() &&
+                             (shares || set.sampler_level == objective::sampler_scope::sequence);
+    sampler_sums sums{sampler_bounds::unweighted()};
+    if (weighs_rows) std::swap(sums.by_token, by_token);
+    if (!weighs_rows) plan.bounded = sampler_bounds::unweighted();
+    if (weighs_rows || math::is_finite(set.off_policy_limit))
+      plan.sampled = sum_rows<3>(work, sums);
   }
 
-  const terms whole{loss, sampler_bounds::of(set, objective::sampler_scope::token), kl_term(set.kl),
-                    set.kl_weight, set.entropy_bonus};
+  const terms whole{loss, by_token, kl_term(set.kl), set.kl_weight, set.entropy_bonus};
   auto pass = bind_tokens<loss_body, member::token_loss>(work, whole, no_plan);
   pass.body.rows = map_rollouts(work, plan);
   map_tokens(work, then(no_tokens(work), pass),

@@ -52,9 +52,10 @@ struct sampler_bounds {
   double below;
   double above;
 
+  static sampler_bounds unweighted() { return {1, 1, 1, 1}; }
   static sampler_bounds of(const objective::loss_settings& set, objective::sampler_scope level) {
     using enum_type = objective::sampler_weighting;
-    if (set.sampler_weight == enum_type::none || set.sampler_level != level) return {1, 1, 1, 1};
+    if (set.sampler_weight == enum_type::none || set.sampler_level != level) return unweighted();
     if (set.sampler_weight == enum_type::masked) return {set.sampler_floor, set.sampler_cap, 0, 0};
     return {set.sampler_floor, set.sampler_cap, set.sampler_floor, set.sampler_cap};
   }
@@ -83,11 +84,13 @@ struct sampler_sums {
   using reads = columns<column::if_given<column::logprobs>, column::if_given<column::old_logprobs>,
                         column::if_given<column::sampler_logprobs>>;
 
+  sampler_bounds by_token;
+
   template <class Real>
-  CALIBRANT_INLINE static summands<2> row_terms(Real logprob, Real given_old, Real given_sampler) {
+  CALIBRANT_INLINE summands<3> row_terms(Real logprob, Real given_old, Real given_sampler) const {
     const double old = math::value_or(given_old, logprob);
     const double sampler = math::value_or<double>(given_sampler, old);
-    return {{old - sampler, sampler - logprob}};
+    return {{old - sampler, sampler - logprob, by_token(math::exp(old - sampler))}};
   }
 };
 
