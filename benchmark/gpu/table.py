@@ -1,7 +1,7 @@
 """Times the CUDA back end beside a copy, torch.compile and TRL's kernel: table.py GPU_JOBS.so
 
 The rows of TRL and of Calibrant's Python package appear if they are on the Python path. For TRL,
-an unpacked wheel is enough.
+an unpacked wheel is enough, but its head needs transformers. The heads need benchmark/python there.
 """
 
 import ctypes
@@ -47,13 +47,16 @@ def milliseconds(job: Job, calls: int = 10) -> float:
     return start.elapsed_time(end) / calls
 
 
+def medians(jobs: dict[str, Job], calls: int = 10) -> dict[str, float]:
+    turns = [{name: milliseconds(job, calls) for name, job in jobs.items()} for _ in range(7)]
+    return {name: statistics.median(turn[name] for turn in turns) for name in jobs}
+
+
 def compare(title: str, moved_bytes: int, jobs: dict[str, Job]) -> None:
     """The yardstick is a copy that reads and writes `moved_bytes` in all."""
     source = torch.randint(256, (moved_bytes // 2,), dtype=torch.uint8, device="cuda")
     target = torch.empty_like(source)
-    jobs = {"copy": lambda: target.copy_(source), **jobs}
-    turns = [{name: milliseconds(job) for name, job in jobs.items()} for _ in range(7)]
-    times = {name: statistics.median(turn[name] for turn in turns) for name in jobs}
+    times = medians({"copy": lambda: target.copy_(source), **jobs})
     for name, taken in times.items():
         print(
             f"| {title if name == 'copy' else '':46} | {name:13} | {taken:7.3f} "
@@ -131,6 +134,33 @@ def measure_tokens(library: Library, rows: int, tokens: int) -> None:
     measure("GAE with returns", gae, "gae", *gae)
 
 
+def measure_heads() -> None:
+    """The yardstick is the three bare products."""
+    heads = importlib.import_module("heads")
+    head = heads.Head(8192, 4096, torch.bfloat16, "cuda")
+    jobs: dict[str, Job] = {"products": head.bare_products, "head_loss": head.fused}
+    liger = "Liger" if importlib.util.find_spec("cutlass") else "Liger, no CuTe"
+    compiled = torch.compile(heads.by_pytorch, dynamic=False)
+    for name, rival in {
+        "torch.compile": compiled,
+        "TRL": heads.by_trl,
+        liger: heads.by_liger,
+    }.items():
+        job = head.with_logprobs(rival)
+        try:
+            heads.check_agreement(name, job(), head.fused())
+        except ImportError as missing:
+            print(f"The head of {name} was not measured: {missing}", file=sys.stderr)
+        else:
+            jobs[name] = job
+    times = medians(jobs, calls=1)
+    for name, taken in times.items():
+        title = f"PPO's head, 8192 x 4096 x {VOCABULARY} bfloat16" if name == "products" else ""
+        print(
+            f"| {title:46} | {name:13} | {taken:7.3f} | {'':6} | {taken / times['products']:5.2f} |"
+        )
+
+
 def main() -> None:
     # The compiled backward pass runs many times on one forward pass.
     importlib.import_module("torch._functorch.config").__setattr__("donated_buffer", False)
@@ -142,6 +172,10 @@ def main() -> None:
         measure_tokens(library, rows, tokens)
     measure_logits(library, 8192, others)
     measure_logits(library, 64, others)
+    if "from Python" in others:
+        measure_heads()
+    else:
+        print("\nNo head was measured: Calibrant's package is not on the Python path.")
     if "TRL" not in others:
         print("\nTRL's kernel was not measured: its package is not on the Python path.")
 

@@ -1,7 +1,12 @@
-"""Times the Python package beside verl, TRL and torch.compile, on two threads."""
+"""Times the Python package beside verl, TRL and torch.compile, on two threads.
+
+usage: peers.py [logits] [estimators] [heads] [divergences]
+"""
 
 import ctypes
+import functools
 import re
+import sys
 import time
 import timeit
 import warnings
@@ -9,6 +14,7 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
+import heads
 import numpy as np
 import torch
 
@@ -16,7 +22,7 @@ import calibrant
 from calibrant import advantage
 
 Job = Callable[[], object]
-ROWS, TOKENS, VOCABULARY = 8192, 4096, 151_936
+ROWS, TOKENS, HIDDEN_SIZE, VOCABULARY = 8192, 4096, 896, heads.VOCABULARY
 
 
 def resident_kib(field: str) -> int:
@@ -24,13 +30,16 @@ def resident_kib(field: str) -> int:
     return int(found[1]) if found else 0
 
 
-def peak_mib(job: Job) -> float:
-    """How far the process grows during the job, by Linux's high-water mark."""
+def measured(job: Job) -> tuple[float, float]:
+    """Seconds, and the MiB that the process grows by, by Linux's high-water mark."""
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = resident_kib("VmRSS")
-    job()
-    return (resident_kib("VmHWM") - before) / 1024
+    return seconds(job), (resident_kib("VmHWM") - before) / 1024
+
+
+def show(title: str, name: str, taken: float, ratio: float, peak: float) -> None:
+    print(f"| {title} | {name} | {1e3 * taken:.0f} | {ratio:.2f} | {peak:.0f} |", flush=True)
 
 
 def seconds(job: Job) -> float:
@@ -48,8 +57,7 @@ def compare(title: str, jobs: dict[str, Job]) -> None:
     best = {name: min(turn[name] for turn in turns) for name in jobs}
     for name, job in jobs.items():
         shown = title if name == "calibrant" else ""
-        taken = f"{1e3 * best[name]:.0f} | {best[name] / best['calibrant']:.1f}"
-        print(f"| {shown} | {name} | {taken} | {peak_mib(job):.0f} |", flush=True)
+        show(shown, name, best[name], best[name] / best["calibrant"], measured(job)[1])
 
 
 def in_pytorch(logits: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -104,19 +112,70 @@ def measure_estimators() -> None:
         "verl": lambda: verl.compute_gae_advantage_return(rewards, values, mask, 0.99, 0.95),
     }
     compare(f"Whitened GAE, {ROWS} x {TOKENS}", jobs)
+    few, pairs = np.arange(8.0), np.arange(8) // 4
+    taken = min(timeit.repeat(lambda: advantage.grpo(few, pairs), number=2000, repeat=7)) / 2000
+    print(f"| GRPO on 8 NumPy rewards | calibrant | {1e3 * taken:.3f} | | |")
+
+
+def against_products(
+    title: str, jobs: dict[str, heads.HeadJob], unchecked: tuple[str, ...] = ()
+) -> float:
+    """The first job is the yardstick, whose time this returns, and the second is Calibrant's."""
+    bare, ours, *others = jobs
+    wanted = jobs[ours]()
+    for name in others:
+        if name not in unchecked:
+            heads.check_agreement(name, jobs[name](), wanted)
+    gradients = sum(each.nbytes for each in wanted) / 2**20
+    del wanted
+    turns = [{name: measured(job) for name, job in jobs.items()} for _ in range(3)]
+    best = {name: min(turn[name] for turn in turns) for name in jobs}
+    for name, (taken, peak) in best.items():
+        show(title if name == bare else "", name, taken, taken / best[bare][0], peak - gradients)
+    return best[bare][0]
+
+
+def measure_head(dtype: torch.dtype) -> None:
+    head, idle = heads.Head(1024, HIDDEN_SIZE, dtype), "head_loss, half with advantage 0"
+    jobs: dict[str, heads.HeadJob] = {
+        "bare products": head.bare_products,
+        "head_loss": head.fused,
+        idle: functools.partial(head.fused, half_idle=True),
+        "head_stats": head.with_logprobs(heads.by_head_stats),
+        "torch.compile": head.with_logprobs(torch.compile(heads.by_pytorch, dynamic=False)),
+        "TRL": head.with_logprobs(heads.by_trl),
+        "verl": head.with_logprobs(heads.by_verl),
+    }
+    title = f"PPO, 1024 x {HIDDEN_SIZE} x {VOCABULARY} {str(dtype)[6:]}"
+    bare = against_products(title, jobs, (idle,))
+    head = heads.Head(10_240, HIDDEN_SIZE, dtype)
+    taken, peak = measured(head.fused)
+    gradients = (head.hidden.nbytes + head.weight.nbytes) / 2**20
+    show("", "head_loss, ten times the tokens, once", taken, taken / (10 * bare), peak - gradients)
+
+
+def measure_divergence(dtype: torch.dtype) -> None:
+    jobs = heads.divergence_jobs(heads.Head(1024, HIDDEN_SIZE, dtype))
+    against_products(f"JSD, 1024 x {HIDDEN_SIZE} x {VOCABULARY} {str(dtype)[6:]}", jobs)
 
 
 def main() -> None:
+    by_dtype = {"logits": measure_logits, "heads": measure_head, "divergences": measure_divergence}
+    sections = sys.argv[1:] or ["estimators", *by_dtype]
+    if set(sections) - {"estimators", *by_dtype}:
+        sys.exit(__doc__)
     warnings.simplefilter("ignore")
     torch.set_num_threads(2)
-    print(f"PyTorch {torch.__version__}, 2 threads, the best of 4 turns\n")
+    flags = Path("/proc/cpuinfo").read_text().split()
+    native = "with" if {"avx512_bf16", "amx_bf16", "bf16"} & set(flags) else "without"
+    print(f"PyTorch {torch.__version__}, 2 threads, a processor {native} bfloat16 products\n")
     print("| Job | Code | ms | Ratio | Peak MiB |\n|---|---|--:|--:|--:|")
-    measure_logits(torch.float32)
-    measure_logits(torch.bfloat16)
-    measure_estimators()
-    rewards, ids = np.arange(8.0), np.arange(8) // 4
-    taken = min(timeit.repeat(lambda: advantage.grpo(rewards, ids), number=2000, repeat=7)) / 2000
-    print(f"\nGRPO on 8 NumPy rewards takes {1e6 * taken:.0f} microseconds a call.")
+    for section in sections:
+        if section == "estimators":
+            measure_estimators()
+            continue
+        for dtype in (torch.float32, torch.bfloat16):
+            by_dtype[section](dtype)
 
 
 if __name__ == "__main__":

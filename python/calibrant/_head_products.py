@@ -34,9 +34,10 @@ class Projection:
     """hidden @ weight.T + bias, into one buffer that every chunk shares."""
 
     def __init__(self, tensors: Sequence[Any], dtype: torch.dtype, most_rows: int) -> None:
-        self._hidden, weight, bias = (None if each is None else each.detach() for each in tensors)
-        self.weight: Tensor = weight.to(dtype)
-        self._bias = None if bias is None else bias.to(dtype)
+        hidden, weight, bias = tensors
+        self._hidden: Tensor = hidden.detach()
+        self.weight: Tensor = weight.detach().to(dtype)
+        self._bias = None if bias is None else bias.detach().to(dtype)
         self._buffer = _scratch((max(most_rows, 1), len(weight)), dtype, weight.device)
 
     def inputs(self, rows: Tensor) -> Tensor:

@@ -191,7 +191,9 @@ class Batch:
 
     def rollout_of_tokens(self) -> Any:
         """Each unmasked token's rollout, and 0 at the others."""
-        layout = {name: self.columns[name] for name in ("mask", "offsets") if name in self.columns}
+        layout: dict[str, Any] = {
+            name: self.columns[name] for name in ("mask", "offsets") if name in self.columns
+        }
         numbers = self.place.convert("reward", np.arange(self.rollouts), "float64")
         rows = self.place.empty(self.shape, "float64")
         with alone():

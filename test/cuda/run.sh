@@ -10,7 +10,7 @@ usage: ./run gpu              every step
        ./run gpu STEP...      some of: build extension suite manual python table
                                        memcheck initcheck synccheck
        ./run gpu case NAME    the conformance cases whose names start with NAME, after a build
-       ./run gpu fetch        Eigen's and TRL's wheels, for a machine without a network
+       ./run gpu fetch        Eigen's, TRL's and Liger's wheels, for use offline
 The wheels are kept in $WHEELS, or else in build/wheels.
 END
 }

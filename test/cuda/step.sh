@@ -25,7 +25,7 @@ need_modules() {
 
 step_fetch() {
   python3 -m pip download --no-deps --only-binary=:all: --dest "$WHEELS" 'cmeel-eigen==3.4.*' \
-    "$(grep '^trl' test/python/requirements.txt)"
+    "$(grep '^trl' test/python/requirements.txt)" 'liger-kernel==0.8.*'
 }
 
 step_build() {
@@ -87,7 +87,7 @@ step_python() {
 step_table() {
   need_card
   need_modules torch
-  python3 benchmark/gpu/table.py "$BUILD/bin/gpu_jobs.so"
+  PYTHONPATH=$PYTHONPATH:benchmark/python python3 benchmark/gpu/table.py "$BUILD/bin/gpu_jobs.so"
 }
 
 # Some sandboxes refuse the sanitizer. Only its refusal of a trivial kernel excuses it.

@@ -6,17 +6,10 @@
 
 namespace calibrant::detail {
 
-/// Padded with -inf to whole blocks. The loops copy each block, which tells the compiler that
-/// nothing overlaps it.
+/// Padded with -inf to whole blocks.
 struct wide_logits {
   alignas(64) float values[logit_block];
   index_t padded;
-
-  [[nodiscard]] __attribute__((always_inline)) block<float> at(index_t first) const {
-    block<float> copy;
-    copy_block(values + first, copy.items);
-    return copy;
-  }
 };
 
 struct capped_logit {
@@ -39,13 +32,12 @@ struct through_cap {
 struct map_wide_logits {
   template <class Function, class... Wide>
   static void run(Function function, wide_logits* target, const Wide*... given) {
-    const auto map_block = [&](index_t first, const auto... logits) {
-      block<float> mapped;
-      for (int lane = 0; lane < block_length; ++lane) mapped[lane] = function(logits[lane]...);
+    for (index_t first = 0; first < target->padded; first += block_length) {
+      block<float> mapped;  // which the compiler knows to overlap nothing
+      for (int lane = 0; lane < block_length; ++lane)
+        mapped[lane] = function(given->values[first + lane]...);
       copy_block(mapped.items, target->values + first);
-    };
-    for (index_t first = 0; first < target->padded; first += block_length)
-      map_block(first, given->at(first)...);
+    }
   }
 };
 
@@ -53,13 +45,12 @@ struct sum_wide_logits {
   template <class Function, class... Wide>
   static logit_terms<double> run(Function function, index_t padded, const Wide*... given) {
     logit_terms<block<float>> sums{};
-    const auto add_block = [&](const auto... logits) {
+    for (index_t first = 0; first < padded; first += block_length) {
       for (int lane = 0; lane < block_length; ++lane) {
-        const logit_terms<float> terms = function(logits[lane]...);
+        const logit_terms<float> terms = function(given->values[first + lane]...);
         unroll<3>([&](int k) { sums[k][lane] += terms[k]; });
       }
-    };
-    for (index_t first = 0; first < padded; first += block_length) add_block(given->at(first)...);
+    }
     logit_terms<double> total{};
     for (int k = 0; k < 3; ++k) {
       for (int lane = 0; lane < 16; ++lane)

@@ -105,7 +105,7 @@ struct block_loop {
   CALIBRANT_INLINE static auto totals_of(const lane_sums<Body>& sums,
                                          const segment_counts<Body>& counts) {
     constexpr int width = 8;
-    array<double, Body::sum_count> totals;
+    array<double, Body::sum_count> totals{};
     unroll<Body::sum_count>([&](int i) { totals[i] = static_cast<double>(counts[i]); });
     for (int i = 0; i < Body::sum_count; ++i) {
       array<double, width> folded{};
