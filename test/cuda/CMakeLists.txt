@@ -1,5 +1,10 @@
-conformance_suite(cuda cuda.cuh cu VARIANTS cuda
-                  SOURCES ${conformance_cases} ${CMAKE_CURRENT_SOURCE_DIR}/stream.cu)
+find_package(CUDAToolkit QUIET)
+set(cuda_cases ${conformance_cases} ${CMAKE_CURRENT_SOURCE_DIR}/stream.cu)
+if(TARGET CUDA::cublas)
+  list(APPEND cuda_cases ${CMAKE_CURRENT_SOURCE_DIR}/cublas.cu)
+endif()
+conformance_suite(cuda cuda.cuh cu VARIANTS cuda SOURCES ${cuda_cases})
+target_link_libraries(conformance_cuda PRIVATE $<TARGET_NAME_IF_EXISTS:CUDA::cublas>)
 
 calibrant_program(trivial_kernel trivial_kernel.cu)
 
