@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 Tensors: TypeAlias = Sequence[Tensor | None]
 #: Takes the kept tensors, the results' gradients, and which inputs need one. Gives the inputs'.
@@ -25,8 +24,11 @@ class _Attach(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> Any:
+        if torch.is_grad_enabled():
+            raise NotImplementedError(
+                "calibrant has no second derivative, as for create_graph=True"
+            )
         with torch.autocast(upstream[0].device.type, enabled=False):
             return None, *ctx.pullback(ctx.saved_tensors, list(upstream), ctx.needs_input_grad[1:])
 

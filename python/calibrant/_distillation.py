@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from . import calibrate
 from . import reward as sources
 from ._arrays import Array, Groups, where
@@ -47,14 +49,17 @@ def calibrated_distillation(
         offsets=offsets,
     )
     trust = where(~is_missing(trusted.token_rewards), trusted.token_rewards, 0.0)
+    if np.shape(divergence) != trust.shape:
+        raise ValueError(
+            f"divergence has shape {list(np.shape(divergence))}; expected {list(trust.shape)}, "
+            "like logprobs"
+        )
     try:  # -A * logprob is the weighted sum that is wanted
         total = Reinforce(aggregate=aggregate, divisor=divisor)(
             divergence, advantages=-trust, mask=mask, offsets=offsets
         )
     except (TypeError, ValueError) as fault:
-        raise type(fault)(
-            str(fault).replace("logprobs", "divergence").replace("advantages", "logprobs")
-        ) from None
+        raise type(fault)(str(fault).replace("logprobs", "divergence")) from None
     return replace(
         total,
         diagnostics=trusted.diagnostics | total.diagnostics,

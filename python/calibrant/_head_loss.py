@@ -15,6 +15,7 @@ from ._loss import Batch, Loss
 from ._objective import Objective
 from ._ranks import alone
 from ._softmax import Settings
+from ._token_stats import TokenStats
 
 
 def fused_loss(
@@ -45,9 +46,12 @@ def fused_loss(
     divisor = whole.diagnostics["divisor"]
     rows = unmasked_rows(tensors)
     _check_tokens(tensors["tokens"], rows, int(settings["vocabulary"]) or len(tensors["weight"]))
+    _check_signs(batch, rows)
     if skip and objective._idle_without_advantage():
         rows = _without_idle_rollouts(batch)
-    plan.agree_on_chunks(rows)
+    plan.agree_on_chunks(
+        rows, hidden, {name: each for name, each in batch.columns.items() if name != "offsets"}
+    )
 
     sums = _run_chunks(plan, tensors, objective, batch, rows, divisor)
     with alone(sharded):
@@ -56,8 +60,21 @@ def fused_loss(
     stats.diagnostics["skipped_tokens"] = 1 - stats.counts["loss"] / tokens if tokens else 0.0
     loss = hidden.new_tensor(stats.diagnostics["loss"], dtype=torch.float32)
     pullback = functools.partial(_pullback, plan.handover)
+    own = (
+        None
+        if skip
+        else TokenStats(
+            *(
+                batch.columns[name].float() * batch.columns["mask"]
+                for name in ("logprobs", "entropy")
+            )
+        )
+    )
     return Loss(
-        attached([loss], student(tensors), sums, pullback)[0], stats.diagnostics, stats.counts
+        attached([loss], student(tensors), sums, pullback)[0],
+        stats.diagnostics,
+        stats.counts,
+        stats=own,
     )
 
 
@@ -75,6 +92,16 @@ def _check_tokens(tokens: Tensor, rows: Tensor, vocabulary: int) -> None:
             f"tokens, {place_in(tokens.shape, row)}: is out of range; "
             "expected an id from 0 to the vocabulary's size less 1"
         )
+
+
+def _check_signs(batch: Batch, rows: Tensor) -> None:
+    """Unlike a continuous action's, a token's log-prob is never above 0."""
+    for name in (name for name in batch.columns if name.endswith("_logprobs")):
+        for row in rows[batch.columns[name].flatten()[rows] > 1e-3][:1].tolist():
+            raise ValueError(
+                f"{name}, {place_in(batch.shape, row)}: is above 0; a cross-entropy has the other "
+                "sign"
+            )
 
 
 def _without_idle_rollouts(batch: Batch) -> Tensor:

@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._arrays import Array, TorchPlace
-from ._autograd import attached
+from ._autograd import attached, needs_gradient
 from ._head_products import GradientSums, Handover, Projection, magnifier, take
 from ._ranks import agree_on, joined_group, joined_ranks
 from ._softmax import RESULTS, STATE_WORDS, Settings, backward, converted, forward
@@ -23,6 +24,12 @@ _CHUNK_BYTES = {"cpu": 320_000_000, "cuda": 1_280_000_000}
 _PARTS = ("hidden", "weight", "bias")
 _TEACHER = tuple(f"teacher_{name}" for name in _PARTS)
 _LISTS = ("support", "teacher_tokens", "teacher_logprobs")
+#: For the words of the passes over logits.
+_IN_A_HEAD = {
+    r"^(teacher_|)logits,": r"\1hidden @ \1weight.T,",
+    r"token_stats::|(?<=for a shard use )partial, merge and finish, or ": "",
+    r"^states,": "the weight's shards,",
+}
 
 
 def _check_head(names: Sequence[str], given: Mapping[str, Any]) -> None:
@@ -104,8 +111,10 @@ class Plan:
             # It follows the whole vocabulary, so that unequal shards agree on it.
             vocabulary = max(int(settings["vocabulary"]), len(tensors["weight"]))
             chunk_rows = max(_CHUNK_BYTES[device] // dtype.itemsize // vocabulary, 1)
-        elif operator.index(chunk_rows) < 1:
-            raise ValueError(f"chunk_rows is {chunk_rows}; expected 1 or more")
+        elif not isinstance(chunk_rows, Integral) or chunk_rows < 1:
+            raise ValueError(f"chunk_rows is {chunk_rows}; expected a whole number, 1 or more")
+        if settings["first_token"] != 0 and settings["vocabulary"] == 0:
+            raise ValueError("first_token needs the whole `vocabulary`")
         sharded = settings["vocabulary"] != 0 and joined_ranks.get() is not None
         dtypes = [tensors[name].dtype if name in tensors else None for name in _PARTS]
         return Plan(
@@ -116,11 +125,18 @@ class Plan:
         """As few as fit, and of one size."""
         return rows.tensor_split(-(-len(rows) // self.chunk_rows)) if len(rows) else ()
 
-    def agree_on_chunks(self, rows: Tensor) -> None:
-        if self.handover.sharded:
-            digest = hashlib.blake2b(rows.cpu().numpy().tobytes(), digest_size=6).digest()
-            agree_on("the rows that count, by their fingerprint", int.from_bytes(digest, "little"))
-            agree_on("chunk_rows", self.chunk_rows)
+    def agree_on_chunks(self, rows: Tensor, hidden: Tensor, columns: Mapping[str, Tensor]) -> None:
+        """Shards take the same rows and columns, and all add up a gradient or none do."""
+        if not self.handover.sharded:
+            return
+        shared = {"the rows that count": rows} | {
+            name: each.flatten()[rows] for name, each in columns.items()
+        }
+        for name, values in shared.items():
+            digest = hashlib.blake2b(values.cpu().numpy().tobytes(), digest_size=6).digest()
+            agree_on(f"{name}, by their fingerprint", int.from_bytes(digest, "little"))
+        agree_on("chunk_rows", self.chunk_rows)
+        agree_on("whether hidden needs a gradient", needs_gradient([hidden])[0])
 
 
 class Pass:
@@ -154,13 +170,16 @@ class Pass:
         with naming_rows(self._rows, self._shape):
             return forward(self._place, self._plan.method, self._loaded, self._plan.settings)
 
-    def backward(self, states: Tensor, upstream: Sequence[Tensor], sums: GradientSums) -> None:
+    def backward(
+        self, states: Tensor, upstream: Sequence[Tensor], sums: GradientSums, gain: float = 1.0
+    ) -> None:
+        """`gain` is about the most that a z moves its row's result."""
         live = functools.reduce(operator.or_, (each != 0 for each in upstream))
         if not live.any():
             return
         plan, logits = self._plan, self._loaded["logits"]
         factor = magnifier(
-            plan.dtype, upstream, plan.settings["scale"] / plan.settings["temperature"]
+            plan.dtype, upstream, gain * plan.settings["scale"] / plan.settings["temperature"]
         )
         slopes = [(each * factor).float() for each in upstream]
         with naming_rows(self._rows, self._shape):
@@ -185,7 +204,9 @@ def naming_rows(rows: Tensor, shape: Sequence[int]) -> Iterator[None]:
             lambda found: f", {place_in(shape, int(rows[int(found[1])]))}",
             str(fault),
         )
-        raise ValueError(re.sub(r"^(teacher_|)logits,", r"\1hidden @ \1weight.T,", text)) from None
+        for pattern, words in _IN_A_HEAD.items():
+            text = re.sub(pattern, words, text)
+        raise ValueError(text) from None
 
 
 def unmasked_rows(tensors: Mapping[str, Tensor]) -> Tensor:
@@ -206,7 +227,7 @@ def by_token(
     tensors = checked(given)
     plan = Plan.of(method, tensors, settings, chunk_rows)
     hidden, rows = tensors["hidden"], unmasked_rows(tensors)
-    plan.agree_on_chunks(rows)
+    plan.agree_on_chunks(rows, hidden, {})
     results = [hidden.new_zeros(hidden.shape[:-1], dtype=torch.float32) for _ in RESULTS[method]]
     states = rows.new_empty((len(rows), STATE_WORDS[method]))
     chunks = plan.even_chunks(rows)
@@ -217,12 +238,15 @@ def by_token(
         *values, own_states[:] = work.forward()
         for result, value in zip(results, values, strict=True):
             result.view(-1)[chunk] = value
-    pullback = functools.partial(_pullback, plan, list(tensors))
+    # A reverse KL's gradient is as large as its value.
+    gain = 1 + float(results[0].max()) if method == "divergence" and chunks else 1.0
+    pullback = functools.partial(_pullback, plan, gain, list(tensors))
     return attached(results, student(tensors), [rows, states, *tensors.values()], pullback)
 
 
 def _pullback(
     plan: Plan,
+    gain: float,
     names: list[str],
     kept: Sequence[Any],
     upstream: list[Tensor],
@@ -240,6 +264,6 @@ def _pullback(
         slopes = [take(each, each.shape, chunk) for each in upstream]
         if any(each.any() for each in slopes):
             work.load(chunk)
-            work.backward(own_states, slopes, sums)
+            work.backward(own_states, slopes, sums, gain)
     del work
     return plan.handover(sums.finished())

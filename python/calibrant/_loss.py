@@ -10,8 +10,9 @@ import numpy as np
 
 from ._arrays import NUMPY, Array, Place, choice, is_tensor, place_of, precision_of
 from ._call import Result, run
-from ._ranks import alone
+from ._ranks import alone, ranks_hold
 from ._softmax import number
+from ._token_stats import TokenStats
 
 Aggregation: TypeAlias = Literal["token_mean", "rollout_mean", "constant"]
 KlEstimator: TypeAlias = Literal["k1", "k2", "k3", "ratio_k3"]
@@ -25,6 +26,12 @@ _CHOICES = {
     "sampler_weight": SamplerWeight,
     "sampler_level": SamplerLevel,
     "divergence": BinaryDivergence,
+}
+#: The caller's name for each of the extension's own columns.
+_CALLED = {
+    "token_advantages": "advantages",
+    "own_loss": "the function's loss",
+    "own_slope": "the function's derivative",
 }
 #: The extension's number for each setting that may be None.
 _UNSET = {"divisor": 0.0, "off_policy_limit": math.inf, "dual_clip": math.inf, "clip": math.inf}
@@ -40,6 +47,8 @@ class Loss:
     counts: dict[str, float]
     #: The loss's derivative by the first argument. A head leaves it out.
     gradient: Array = None
+    #: From a head that skips nothing: the log-probs and entropies, with no gradient.
+    stats: TokenStats | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,14 +119,19 @@ class Aggregated:
         outputs = {
             name: batch.place.empty(batch.shape, "float64") for name in ("", "entropy_gradient")
         }
-        stats = run(
-            batch.place,
-            self._method,
-            batch.columns | dict(columns),
-            outputs,
-            self._numbers(divisor) | changed,
-            unreported=None if quiet else (),
-        )
+        ranks_hold("rollouts")
+        try:
+            stats = run(
+                batch.place,
+                self._method,
+                batch.columns | dict(columns),
+                outputs,
+                self._numbers(divisor) | changed,
+                unreported=None if quiet else (),
+            )
+        except ValueError as fault:
+            column, _, rest = str(fault).partition(",")
+            raise ValueError(f"{_CALLED[column]},{rest}" if column in _CALLED else fault) from None
         if stats.counts["loss"] == 0:
             stats.diagnostics["loss"] = 0.0
         elif (self.divisor if divisor is None else divisor) == 0:
@@ -225,6 +239,11 @@ class Batch:
                 )
             return values
         if shape not in ((self.rollouts,), (self.rollouts, 1)):
+            if self.shape == (self.rollouts,):
+                raise ValueError(
+                    f"advantages has shape {list(shape)}; give one a token, or the rollouts' "
+                    "offsets"
+                )
             raise ValueError(
                 f"advantages has shape {list(shape)}; expected [{self.rollouts}] or "
                 f"{list(self.shape)}, one value a rollout or a token"

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar
 
 from . import _native
 
@@ -14,6 +14,8 @@ Returned = TypeVar("Returned")
 joined_ranks: ContextVar[Any] = ContextVar("joined_ranks", default=None)
 #: The process group of the block, or None for all ranks.
 joined_group: ContextVar[Any] = ContextVar("joined_group", default=None)
+#: What the block's calls have taken the ranks to hold.
+_holdings: ContextVar[set[str]] = ContextVar("holdings")
 
 
 @contextmanager
@@ -38,6 +40,7 @@ def across(group: Any = None) -> Iterator[None]:
     ranks = _native.Ranks(distributed.get_rank(group), all_gather)
     outside = joined_ranks.set(ranks)
     joined_group.set(group)
+    _holdings.set(set())
     try:
         yield
     except Exception as failure:
@@ -82,6 +85,18 @@ def jointly(function: Callable[Arguments, Returned]) -> Callable[Arguments, Retu
     return joint
 
 
+def gathered(value: Returned) -> list[Returned]:
+    """Every rank's value, in order. It raises if another rank has failed."""
+    if joined_ranks.get() is None:
+        return [value]
+    import torch.distributed as distributed
+
+    jointly(lambda: None)()
+    values = [value] * distributed.get_world_size(joined_group.get())
+    distributed.all_gather_object(values, value, joined_group.get())
+    return values
+
+
 def locally(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """For a function that exchanges nothing. Its failure may make a rank skip a joint call."""
 
@@ -94,6 +109,17 @@ def locally(function: Callable[Arguments, Returned]) -> Callable[Arguments, Retu
             raise
 
     return local
+
+
+def ranks_hold(what: Literal["shards", "rollouts"]) -> None:
+    """A loss over the ranks would count once for each shard the rollouts that all of them hold."""
+    if joined_ranks.get() is not None:
+        if _holdings.get() - {what}:
+            raise ValueError(
+                "the ranks of this block hold shards of a vocabulary, and so the same rollouts; "
+                "call an objective or divisor_of outside it"
+            )
+        _holdings.get().add(what)
 
 
 def agree_on(name: str, value: float) -> None:

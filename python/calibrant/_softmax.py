@@ -1,5 +1,6 @@
 """The extension's passes over logits, for NumPy and PyTorch alike."""
 
+import math
 import operator
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
@@ -9,6 +10,7 @@ import numpy as np
 from . import _native
 from ._arrays import NUMPY, Array, Place, choice
 from ._call import run
+from ._ranks import ranks_hold
 
 DivergenceKind: TypeAlias = Literal["forward_kl", "reverse_kl", "jsd"]
 Settings: TypeAlias = dict[str, float]
@@ -36,8 +38,8 @@ class TopK(NamedTuple):
 def number(name: str, value: Any) -> float:
     if getattr(value, "requires_grad", False):
         raise NotImplementedError(f"the {name} gets no gradient; apply it to the logits yourself")
-    if isinstance(value, str | None):
-        raise TypeError(f"{name} must be a number")
+    if isinstance(value, str | None) or math.prod(getattr(value, "shape", ())) != 1:
+        raise TypeError(f"{name} must be one number")
     return float(value)
 
 
@@ -97,6 +99,8 @@ def forward(
     place: Place, method: str, columns: Mapping[str, Array], settings: Settings
 ) -> list[Any]:
     """The method's results, and then the states that its backward pass needs."""
+    if settings["vocabulary"] != 0:
+        ranks_hold("shards")
     inputs = converted(place, columns)
     for name, array in inputs.items():
         if isinstance(array, np.ndarray) and array.dtype.name == "bfloat16":

@@ -43,7 +43,7 @@ class Stage(ABC):
         return None
 
     def _own_columns(self) -> set[str]:
-        """Those that only a user's function knows."""
+        """The names of those that it may read, beside the signal."""
         return set()
 
 
@@ -63,6 +63,9 @@ class NativeStage(Stage):
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._given.items())
         return f"{self._method.module}.{type(self).__name__}({settings})"
+
+    def _own_columns(self) -> set[str]:
+        return {name for name, _, _ in self._method.columns}
 
     def _arguments(self) -> dict[str, Any]:
         """For `Run.native`. A fit is read at each call, so that `reweigh` takes effect."""

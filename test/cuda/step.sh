@@ -33,7 +33,9 @@ step_build() {
   rm -f "$suite" "$BUILD/bin/manual_cuda" "$BUILD/bin/gpu_jobs.so"
   local cores files=(test/conformance/*.cpp) options=()
   cores=$(getconf _NPROCESSORS_ONLN)
-  [[ -z $ARCHITECTURE ]] || options+=(-DCMAKE_CUDA_ARCHITECTURES="$ARCHITECTURE-real")
+  local targets=${ARCHITECTURE:+$ARCHITECTURE-real}
+  targets=${targets:-${CUDAARCHS:-}}
+  [[ -z $targets ]] || options+=(-DCMAKE_CUDA_ARCHITECTURES="$targets")
   command -v ninja >/dev/null || options+=(-G "Unix Makefiles")
   cmake --preset gpu -B "$BUILD" --log-level=WARNING "${options[@]}" \
     -DCALIBRANT_CASES_PER_UNIT=$(((${#files[@]} + cores - 1) / cores))

@@ -111,6 +111,21 @@ def test_a_teacher_like_the_student_teaches_nothing(how):
     assert logits.grad.abs().max() < 1e-6
 
 
+def test_float16_holds_the_gradient_of_a_huge_reverse_kl(device):
+    made = torch.ones(1, 1), torch.tensor([[0], [0.25], [0.5], [0.75]])
+    ours, exact = (
+        [each.to(device).half().requires_grad_() for each in made],
+        [plain.leaf(each) for each in made],
+    )
+    calibrant.head_divergence(
+        *ours, TopK([[0, 1]], [[-0.1, -9999.0]]), kind="reverse_kl"
+    ).backward()
+    p = plain.buckets((exact[0] @ exact[1].T).softmax(-1), torch.tensor([[0, 1]]))
+    (p * (p.log() - torch.tensor([-0.1, -9999, math.log(-math.expm1(-0.1))]))).sum().backward()
+    for got, wanted in zip(ours, exact, strict=True):
+        plain.assert_near(got.grad, wanted.grad, 4e-3)
+
+
 def test_tokens_that_one_side_rules_out():
     both, one = np.zeros((1, 2), "float32"), np.array([[0, -np.inf]], "float32")
     assert calibrant.divergence(both, one, kind="forward_kl") == pytest.approx([math.log(2)])

@@ -251,6 +251,15 @@ def test_a_head_runs_inside_a_compiled_function():
     case.check(got, 2 * case.wanted_loss(how))
 
 
+def test_a_second_derivative_and_a_cross_entropy_are_refused():
+    case = Case()
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        torch.autograd.grad(case.loss(Ppo()).loss, case.hidden, create_graph=True)
+    case.columns["old_logprobs"] *= -1
+    with pytest.raises(ValueError, match=r"old_logprobs, rollout 0, token \d: is above 0"):
+        case.loss(Ppo())
+
+
 def with_value(tensor, place, value):
     changed = tensor.detach().clone()
     changed[place] = value
@@ -276,7 +285,7 @@ HIDDEN, WEIGHT, IDS = torch.ones(2, 3, 4), torch.ones(5, 4), torch.zeros(2, 3, d
             {"hidden": with_value(HIDDEN, (1, 1, 0), math.nan)},
         ),
         ("support, rollout 1, token 0", {"support": with_value(IDS, (1, 0), 9)[..., None]}),
-        ("temperature is 0", {"temperature": 0}),
+        ("^temperature is 0", {"temperature": 0}),
         ("softcap is -1", {"softcap": -1}),
         ("chunk_rows is 0", {"chunk_rows": 0}),
         ("a shard", {"vocabulary": 10}),

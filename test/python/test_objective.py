@@ -70,6 +70,10 @@ def test_worked_critics_and_rewards(array):
     )
     array.check(got.returns, [0.84, 0.84, 0.84, 0.15, 0])
     array.check(got.advantages, [0.64, 0.44, 0.24, -0.15, -0.2])
+    got = advantage.vtrace(
+        logprobs=array(OLD), old_logprobs=array(OLD), bootstrap_value=[1, 0], rho_cap=2, **critic
+    )
+    array.check(got.advantages, [1.8, 1.6, 1.4, -0.3, -0.2])
     got = calibrant.pipeline(advantage.LengthAdaptiveGae(alpha=1))(length=array([3, 2]), **critic)
     array.check(got.advantages, [0.511111, 0.466667, 0.4, -0.2, -0.2])
     array.check(got.returns, [1, 1, 1, 0, 0])
@@ -214,6 +218,8 @@ ONES = -np.ones((2, 3))
             "old_logprobs, rollout 0, token 0: is NaN",
             lambda: Ppo()(ONES, old_logprobs=ONES * np.nan, advantages=[1, 1]),
         ),
+        ("^advantages, rollout 1", lambda: Ppo()(ONES, advantages=[1, np.nan])),
+        ("the rollouts' offsets", lambda: Ppo()(ONES[0], advantages=[1, 1])),
         ("needs to know its rollouts", lambda: Gspo()(ONES[0], advantages=ONES[0])),
         ("one advantage a rollout", lambda: Gmpo()(ONES, advantages=[[1, 2, 3]] * 2)),
         ("is above 0", lambda: Dppo()(-ONES, advantages=[1, 1])),

@@ -110,6 +110,14 @@ def check_a_sharded_head(rank, size):
         assert "disagree on the rows" in attempt(
             calibrant.head_stats, hidden, weight, tokens, mask=other_mask, **shard
         )
+        gain = columns["advantages"] * (1 + rank)
+        assert "disagree on token_advantages" in attempt(
+            calibrant.head_loss, hidden, weight, tokens, how, advantages=gain, **shard
+        )
+        assert "whether hidden needs" in attempt(
+            calibrant.head_stats, hidden.detach() if rank else hidden, weight, tokens, **shard
+        )
+        assert "hold shards" in attempt(how, got[1], **columns)
     wanted = [
         plain.loss(how, plain.stats(z, tokens)[0], **columns),
         plain.stats(z, tokens, q >= best.values[..., -1:])[0],

@@ -131,7 +131,9 @@ diagnostics run_head_divergence(Backend& on, const auto& head, divergence how, c
     if constexpr (Given::wants_gradient) {
       const auto upstream = memory.template gather<double>(
           single_rows(given.template find<column::divergence_gradient>()), places, false);
-      student.magnify(head.settings.scale / head.settings.temperature, {upstream});
+      // A reverse KL's gradient is as large as its value.
+      const double gain = 1 + std::ranges::max(memory.download(own));
+      student.magnify(gain * head.settings.scale / head.settings.temperature, {upstream});
       checked_rows(chunk, [&] {
         return how.backward(on, student.logits, taught, states, student.logits,
                             column::divergence_gradient = upstream);

@@ -161,7 +161,8 @@ struct teacher_top_k {
                 student.rows),
             work.add_check({"teacher_tokens", "lists no token; mask the row", "row"}),
             work.add_check({"teacher_logprobs",
-                            "are not part of one distribution, which adds up to 1", "row"})},
+                            "are not part of one distribution, whose sum is within 0.02 of 1",
+                            "row"})},
         cost);
     if (student.reading.cap.applies()) {
       work.for_each_team(student.tasks(), summarize_gaps<T, true>{student, lists, by_slice},

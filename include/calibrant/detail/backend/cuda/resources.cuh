@@ -58,6 +58,7 @@ using device_allocator = std::function<std::shared_ptr<void>(std::size_t bytes)>
 
 class device_buffer {
  public:
+  device_buffer() = default;
   device_buffer(std::size_t size, const device_allocator& allocate) : size_(size) {
     if (size == 0) return;
     const allocation_scope allowed;
