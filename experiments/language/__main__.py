@@ -50,7 +50,6 @@ def tables(given: argparse.Namespace) -> Iterator[str]:
         teacher = Policy.load(given.teacher, Task())
         comparison = Comparison(student, teacher, protocol)
         yield comparison.accuracies()
-        yield comparison.step_times()
     else:
         judge = Judge(student.with_adapter(0))
         judge.learn(given.judge_steps)

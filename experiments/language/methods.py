@@ -1,11 +1,7 @@
 """GRPO, TRAC and RLPR through the TRL trainer."""
 
-import statistics
 import tempfile
-import time
-from collections import defaultdict
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -14,7 +10,7 @@ from transformers import PrinterCallback
 from trl import GRPOConfig
 
 import calibrant
-from calibrant.trl import CalibrantTrainer, Grpo, Method, Rlpr, Step, Trac, teacher_pass_rates
+from calibrant.trl import CalibrantTrainer, Grpo, Method, Step, Trac, teacher_pass_rates
 
 from .policy import TEST, Policy
 from .protocol import Protocol, spread, table
@@ -23,23 +19,50 @@ from .task import verifier
 NAMES = ("GRPO", "TRAC", "RLPR")
 
 
+class ListRlpr(Method):
+    """These models write no cue, so the reference follows the whole completion and a full stop."""
+
+    def __init__(self) -> None:
+        self.schedule = calibrant.filter.SpreadSchedule()
+
+    def observe(self, step: Step) -> dict[str, Any]:
+        tokenizer = step.trainer.processing_class
+        references = tokenizer(step.column("reference"))["input_ids"]
+
+        def after(texts: list[str]) -> Any:
+            added = tokenizer([text.partition(".")[0] + "." for text in texts])["input_ids"]
+            contexts = [prompt + more for prompt, more in zip(step.prompt_ids, added, strict=True)]
+            return step.score(step.trainer.model, contexts, references)
+
+        (reasoned, mask), (bare, _) = after(step.completions), after([""] * len(references))
+        return {
+            "reference_logprobs": reasoned.logprob,
+            "baseline_logprobs": bare.logprob,
+            "reference_mask": mask,
+        }
+
+    def advantages(self, step: Step, **observed: Any) -> calibrant.Result:
+        result = calibrant.recipes.rlpr(
+            groups=step.group_size, threshold=self.schedule.threshold, **observed
+        )
+        self.schedule.record(result)
+        self.schedule.finish_step()
+        return result
+
+
 class Watched(Method):
-    """Records a method's own reward beside the verifier's, and how long its steps take."""
+    """Records a method's own reward beside the verifier's."""
 
     def __init__(self, method: Method) -> None:
         self.method = method
         self.rewards: list[torch.Tensor] = []
         self.labels: list[torch.Tensor] = []
-        self.starts: list[float] = []
-        self.arithmetic: list[float] = []
 
     def observe(self, step: Step) -> dict[str, Any]:
         return self.method.observe(step)
 
     def advantages(self, step: Step, **observed: Any) -> calibrant.Result:
-        self.starts.append(time.perf_counter())
         result = self.method.advantages(step, **observed)
-        self.arithmetic.append(time.perf_counter() - self.starts[-1])
         reward = step.reward if result.reward is None else result.reward
         if "teacher_logprobs" in observed:
             by_token = calibrant.reward.teacher_logprob(
@@ -55,8 +78,6 @@ class Watched(Method):
         return {
             "auroc": calibrant.metrics.auroc(rewards, labels),
             "group_auroc": calibrant.metrics.auroc(rewards, labels, group_size),
-            "step": statistics.median(later - start for start, later in pairwise(self.starts)),
-            "arithmetic": statistics.median(self.arithmetic),
         }
 
 
@@ -77,18 +98,16 @@ class Comparison:
         )
         self.dataset = Dataset.from_list(problems).add_column("teacher_pass_rate", rates)
 
-    def train(
-        self, name: str, rate: float, seed: int, steps: int = 0
-    ) -> tuple[Policy, dict[str, float]]:
+    def train(self, name: str, rate: float, seed: int) -> tuple[Policy, dict[str, float]]:
         """RLPR's verifier is only logged."""
-        methods = (Grpo(), Trac(self.teacher.model), Rlpr(answer_cue="."))
+        methods = (Grpo(), Trac(self.teacher.model), ListRlpr())
         watched = Watched(methods[NAMES.index(name)])
         policy, plan = self.student.with_adapter(seed), self.protocol
         with tempfile.TemporaryDirectory() as folder:
             config = GRPOConfig(
                 output_dir=folder,
                 seed=seed,
-                max_steps=steps or plan.steps,
+                max_steps=plan.steps,
                 learning_rate=rate,
                 per_device_train_batch_size=plan.prompts_per_step * plan.group_size,
                 num_generations=plan.group_size,
@@ -113,26 +132,6 @@ class Comparison:
             trainer.train()
         policy.model.eval()
         return policy, watched.figures(plan.group_size)
-
-    def step_times(self) -> str:
-        """The best of three short turns, so that a change in the machine's load meets all alike."""
-        turns = defaultdict(list)
-        for _ in range(3):
-            for name in NAMES:
-                turns[name].append(self.train(name, self.protocol.rates[0], 0, steps=3)[1])
-        best = {name: min(seen, key=lambda turn: turn["step"]) for name, seen in turns.items()}
-        return table(
-            ["Method", "Seconds a step", "Against GRPO", "Of which Calibrant's arithmetic, ms"],
-            (
-                [
-                    name,
-                    f"{turn['step']:.2f}",
-                    f"{turn['step'] / best['GRPO']['step']:.2f}",
-                    f"{1e3 * turn['arithmetic']:.2f}",
-                ]
-                for name, turn in best.items()
-            ),
-        )
 
     def accuracies(self) -> str:
         rows: list[list[object]] = [

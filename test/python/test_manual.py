@@ -16,7 +16,9 @@ NOT_RUN = {
     "pip install": "./run test has just done it",
     "python examples/sample_rollouts.py": "test_real_logits.py runs it on fewer prompts",
     "./run advantages --recipe trac --student-logits": "test_real_logits.py runs it",
-    "export VERL_": "a verl job needs GPUs",
+    "python examples/write_gguf.py": "test_llama_server.py runs it",
+    "llama-server": "test_llama_server.py runs it",
+    "python examples/word_problems.py": "test_llama_server.py runs it for two steps",
     "python -m verl": "a verl job needs GPUs",
 }
 

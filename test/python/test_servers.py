@@ -91,3 +91,46 @@ def test_spellings_add_up_and_no_score_is_missing(read):
     )
     bounds = reward.partial_score(rows, lowest=1, highest=5)
     assert_allclose([bounds.lower, bounds.upper], [[4.3, nan], [4.7, nan]])
+
+
+def test_with_no_top_list_the_rest_is_unknown():
+    with pytest.raises(ValueError, match="no top list"):
+        servers.openai_judge(
+            ["Yes", "No"], {"token": "Yes", "logprob": log(0.6), "top_logprobs": []}
+        )
+    for scores in (
+        servers.vllm_teacher([1], [{1: {"logprob": log(0.01), "rank": 9}}]),
+        servers.sglang_teacher([1], [(log(0.01), 1, None)]),
+        servers.openai_teacher([{"token": "a", "logprob": log(0.01), "top_logprobs": []}]),
+    ):
+        assert_allclose(scores[:2], [[log(0.01)], [nan]])
+
+
+def test_sglang_calls_the_last_id_0():
+    scores = servers.sglang_teacher(
+        [99], [(log(0.5), 0, None)], [[(log(0.5), 99, None), (log(0.25), 0, None)]]
+    )
+    assert_allclose(scores[:2], [[log(0.5)], [1.5 * log(2)]])
+
+
+def test_llama_cpp_has_one_entry_for_a_character():
+    top = [
+        {"id": 7, "token": "", "logprob": log(0.5)},
+        {"id": 2, "token": "a", "logprob": log(0.25)},
+    ]
+    content = [{"id": 7, "token": "猫", "logprob": log(0.5), "top_logprobs": top}]
+    assert_allclose(
+        servers.openai_teacher(content, [5, 6, 7])[:2],
+        [[nan, nan, log(0.5)], [nan, nan, 1.5 * log(2)]],
+    )
+    with pytest.warns(UserWarning, match="lost_positions"):
+        assert_allclose(servers.openai_teacher(content).teacher_entropy, [1.5 * log(2)])
+
+
+def test_a_marker_is_a_space_and_ten_is_not_one():
+    top = [(log(0.3), 1, "ĠYes"), (log(0.2), 2, "▁yes"), (log(0.1), 3, "N")]
+    assert_allclose(servers.sglang_judge(["Yes", "No"], top), [0.5, 0])
+    scale, top = [str(each) for each in range(1, 11)], [(log(0.6), 1, "1"), (log(0.3), 9, "9")]
+    with pytest.raises(ValueError, match="'1' may be the start of the option '10'"):
+        servers.sglang_judge(scale, top)
+    assert servers.sglang_judge(scale, top, single_tokens=True)[0] == pytest.approx(0.6)

@@ -1,23 +1,29 @@
 """Real optimiser steps through TRL, with each method."""
 
+import functools
 import os
 from datetime import timedelta
 
 import numpy as np
+import plain
 import pytest
 import tiny
 import torch
-from transformers import TrainerCallback
+from tiny import logprobs_after, one_generation, unpadded, weights
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from trl import GRPOTrainer
 
-from calibrant import _versions, filter, fit
+from calibrant import _versions, advantage, filter, fit, pipeline, reward
 from calibrant.trl import (
     CalibrantTrainer,
+    Composed,
     Grpo,
     LabelBudget,
     RangeGrpo,
     Rlpr,
     Trac,
+    _scoring,
     teacher_pass_rates,
 )
 
@@ -39,55 +45,39 @@ def half_wrong(completions, **_):
 
 METHODS = {
     "trac": (lambda: Trac(tiny.model(1)), tiny.share_of_a, "discrimination"),
+    "estimating": (
+        lambda: Trac(tiny.model(1), pass_rate_column="absent"),
+        tiny.share_of_a,
+        "expertise",
+    ),
     "rlpr": (
         lambda: Rlpr("=", schedule=filter.SpreadSchedule(ignored_steps=0, starting_steps=1)),
         None,
         "filtered_groups",
+    ),
+    "pipeline": (
+        lambda: Composed(
+            pipeline(reward.Judged(), advantage.Rloo()), columns={"judge": tiny.share_of_a}
+        ),
+        None,
+        "flat_groups",
     ),
     "range": (range_grpo, None, "effective_sample_size"),
     "budget": (lambda: LabelBudget(tiny.share_of_a), half_wrong, "labelled_rollouts"),
 }
 
 
-class SeedEachStep(TrainerCallback):
-    """A resumed trainer's data loader draws other random numbers than an unbroken one's."""
-
-    def on_step_begin(self, args, state, control, **_):
-        torch.manual_seed(state.global_step)
-
-
-def weights(trainer):
-    return torch.cat([parameter.detach().ravel() for parameter in trainer.model.parameters()])
-
-
-def one_generation(trainer):
-    torch.manual_seed(5)
-    trainer.model.train()
-    rows = [dict(row) for row in trainer.train_dataset for _ in range(4)]
-    return rows, trainer._generate_and_score_completions(rows)
-
-
-def unpadded(output, name):
-    pairs = zip(output[f"{name}_ids"], output[f"{name}_mask"], strict=True)
-    return [ids[mask == 1].tolist() for ids, mask in pairs]
-
-
-def logprobs_after(model, context, target):
-    with torch.no_grad():
-        logits = model(torch.tensor([context + target])).logits[0, len(context) - 1 : -1]
-    every = (logits.double() / 0.8).log_softmax(-1)
-    return every[range(len(target)), target], -(every.exp() * every).sum(-1)
-
-
-def standardised(rewards):
-    rewards = torch.tensor(rewards, dtype=torch.float64).view(-1, 4)
-    return (
-        (rewards - rewards.mean(1, keepdim=True)) / (rewards.std(1, keepdim=True) + 1e-6)
-    ).ravel()
-
-
-@pytest.mark.parametrize("scaling", ["group", "none"])
-def test_plain_grpo_gives_the_stock_advantages(tmp_path, scaling):
+@pytest.mark.parametrize("method", [Grpo(), Trac(tiny.model(1), beta=0)])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"scale_rewards": "none"},
+        {"scale_rewards": "batch"},
+        {"multi_objective_aggregation": "normalize_then_sum"},
+    ],
+)
+def test_the_trainers_scaling_gives_the_stock_advantages(tmp_path, method, settings):
     def sometimes(completions, **_):
         return [None if "c" in text else len(text) for text in completions]
 
@@ -98,13 +88,17 @@ def test_plain_grpo_gives_the_stock_advantages(tmp_path, scaling):
         one_generation(
             kind(
                 reward_funcs=[sometimes, never_with_b],
-                **tiny.arguments(tmp_path, scale_rewards=scaling, reward_weights=[0.3, 1]),
+                **tiny.arguments(tmp_path, **settings, reward_weights=[0.3, 1]),
             )
         )[1]
-        for kind in (GRPOTrainer, CalibrantTrainer)
+        for kind in (GRPOTrainer, functools.partial(CalibrantTrainer, method=method))
     ]
     assert outputs[0]["advantages"].abs().max() > 0.5
-    torch.testing.assert_close(outputs[1]["advantages"], outputs[0]["advantages"])
+    got = outputs[1]["advantages"]
+    if got.dim() == 1:
+        torch.testing.assert_close(got, outputs[0]["advantages"])
+    else:  # TRAC's epsilon is 1e-6, and TRL's 1e-4
+        torch.testing.assert_close(got[:, 0], outputs[0]["advantages"], atol=1e-6, rtol=2e-3)
 
 
 def test_trac_scores_the_right_tokens(tmp_path):
@@ -128,39 +122,75 @@ def test_trac_scores_the_right_tokens(tmp_path):
         torch.testing.assert_close(got[: len(completion)], wanted.float(), atol=1e-5, rtol=0)
 
 
-def test_rlpr_scores_the_reference_after_the_reasoning(tmp_path):
-    trainer = CalibrantTrainer(method=Rlpr("="), **tiny.arguments(tmp_path))
-    rows, output = one_generation(trainer)
-    rewards = []
-    for row, prompt, completion in zip(
-        rows, unpadded(output, "prompt"), unpadded(output, "completion"), strict=True
-    ):
-        reasoning = [token for token in [*completion, 5][: [*completion, 5].index(5)] if token > 1]
-        reference = [tiny.LETTERS.index(letter) for letter in row["reference"]]
-        after, without = (
-            logprobs_after(trainer.model, [*prompt, *middle, 5], reference)[0].exp().mean()
-            for middle in (reasoning, [])
-        )
-        rewards.append(max(float(after - without), 0))
-    assert max(rewards) > 0.01
-    torch.testing.assert_close(
-        output["advantages"], standardised(rewards).float(), atol=1e-3, rtol=0
-    )
-
-
 def test_the_verifier_sees_only_its_budget(tmp_path):
     seen = []
 
-    def verifier(prompts, completions, **_):
+    async def verifier(prompts, completions, log_metric, log_extra, trainer_state, **_):
         seen.extend(prompts)
+        log_metric("asked", len(prompts) + trainer_state.global_step)
+        log_extra("asked_about", prompts)
         return tiny.share_of_a(completions)
 
-    one_generation(
-        CalibrantTrainer(
-            reward_funcs=half_wrong, method=LabelBudget(verifier), **tiny.arguments(tmp_path)
-        )
+    trainer = CalibrantTrainer(
+        reward_funcs=half_wrong,
+        method=LabelBudget(verifier),
+        **tiny.arguments(tmp_path, generation_batch_size=16),
     )
+    rows, _ = one_generation(trainer)
     assert sorted(seen) == sorted(2 * tiny.PROMPTS)
+    assert trainer._metrics["train"]["asked"] == [8]
+    logged = zip(trainer._logs["extra"]["asked_about"], rows, strict=True)
+    assert sum(prompt == row["prompt"] for prompt, row in logged) == 8
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_evaluation_needs_only_the_reward_functions_columns(tmp_path, name):
+    given = tiny.arguments(tmp_path, num_generations_eval=1, per_device_eval_batch_size=4)
+    trainer = CalibrantTrainer(reward_funcs=tiny.share_of_a, method=METHODS[name][0](), **given)
+    logged = trainer.evaluate(given["train_dataset"].select_columns("prompt"))
+    assert 0 < logged["eval_reward"] < 1
+
+
+def test_a_pipeline_gets_its_columns_from_everywhere(tmp_path):
+    def genuine(completions, **_):
+        return [0.5 if "b" in text else 1 for text in completions]
+
+    def discounted(reward, genuine, teacher_pass_rate, length):
+        return reward * genuine * teacher_pass_rate - length / 100
+
+    given = tiny.arguments(tmp_path, reward_weights=[1, 0])
+    trainer = CalibrantTrainer(
+        reward_funcs=[tiny.share_of_a, genuine],
+        method=pipeline(reward.Outcome(), discounted, advantage.DrGrpo()),
+        **given,
+    )
+    rows, output = one_generation(trainer)
+    wanted = torch.tensor(
+        [
+            ids.count(2) / 6 * (0.5 if 3 in ids else 1) * row["teacher_pass_rate"] - len(ids) / 100
+            for row, ids in zip(rows, unpadded(output, "completion"), strict=True)
+        ]
+    ).view(4, 4)
+    torch.testing.assert_close(
+        output["advantages"], (wanted - wanted.mean(1, keepdim=True)).ravel()
+    )
+    assert trainer._metrics["train"]["rewards/Composed/mean"] == pytest.approx(
+        [wanted.mean().item()]
+    )
+
+
+def test_range_grpo_logs_how_large_labels_make_its_advantages(tmp_path):
+    def label(prompts, **_):
+        return [row % 2 if prompt == "a=" else None for row, prompt in enumerate(prompts)]
+
+    trainer = CalibrantTrainer(reward_funcs=label, method=range_grpo(), **tiny.arguments(tmp_path))
+    sizes = one_generation(trainer)[1]["advantages"].abs()
+    logged = [
+        trainer._metrics["train"][f"calibrant/{kind}_advantage"][0]
+        for kind in ("labelled", "unlabelled")
+    ]
+    assert logged == pytest.approx([sizes[:4].mean().item(), sizes[4:].mean().item()])
+    assert logged[0] > 3 * logged[1] > 0
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -171,10 +201,7 @@ def test_it_trains_logs_and_resumes_exactly(tmp_path, name):
         return CalibrantTrainer(
             reward_funcs=rewards,
             method=method(),
-            callbacks=[SeedEachStep()],
-            **tiny.arguments(
-                tmp_path, shuffle_dataset=False, max_steps=4, save_strategy="steps", save_steps=2
-            ),
+            **tiny.arguments(tmp_path, max_steps=4, save_strategy="steps", save_steps=2),
         )
 
     unbroken, resumed = trainer(), trainer()
@@ -200,6 +227,17 @@ def test_the_policy_learns(tmp_path, name):
     before = skill()
     trainer.train()
     assert skill() > before + 2
+
+
+def check_a_sharded_model_in_step(rank):
+    model, mesh = tiny.model(1), init_device_mesh("cpu", (2,))
+    for module in (*model.transformer.h, model):
+        fully_shard(module, mesh=mesh)
+    targets = [[3, 4]] * (1 + 2 * rank)
+    stats, _ = _scoring.score(model, [[2, 5]] * len(targets), targets, 0.8, 1, calls=3)
+    torch.testing.assert_close(
+        stats.logprob[-1], logprobs_after(tiny.model(1), [2, 5], [3, 4])[0].float()
+    )
 
 
 def on_one_of_two_ranks(rank, folder):
@@ -228,6 +266,21 @@ def on_one_of_two_ranks(rank, folder):
         ]
 
     torch.testing.assert_close(advantages(CalibrantTrainer), advantages(GRPOTrainer))
+    for name, loss in tiny.LOSSES.items():
+        torch.save(tiny.update_on_fixed_rollouts(folder, loss, 4, 2), folder / f"{name}-{rank}.pt")
+    with pytest.raises(ValueError, match="teachers have different weights"):
+        trainer(
+            CalibrantTrainer, reward_funcs=tiny.share_of_a, method=Trac(tiny.model(rank))
+        ).train()
+    os.environ["FSDP_CPU_RAM_EFFICIENT_LOADING"] = "True"
+    teacher = tiny.model(1).apply(
+        lambda module: [each.data.mul_(1 - rank) for each in module.parameters()]
+    )
+    trainer(CalibrantTrainer, reward_funcs=tiny.share_of_a, method=Trac(teacher)).train()
+    torch.testing.assert_close(teacher.state_dict(), tiny.model(1).state_dict())
+    del os.environ["FSDP_CPU_RAM_EFFICIENT_LOADING"]
+    check_a_sharded_model_in_step(rank)
+
     states = []
     for method, rewards, _ in METHODS.values():
         made = trainer(CalibrantTrainer, reward_funcs=rewards, method=method())
@@ -243,13 +296,18 @@ def test_two_ranks_share_groups_and_state(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(on_one_of_two_ranks, (tmp_path,), 2)
     assert (tmp_path / "states-0").read_text() == (tmp_path / "states-1").read_text()
+    for name, loss in tiny.LOSSES.items():
+        wanted = tiny.update_on_fixed_rollouts(tmp_path, loss, 16, 1)
+        for rank in (0, 1):
+            plain.assert_near(torch.load(tmp_path / f"{name}-{rank}.pt"), wanted.double(), 1e-4)
 
 
 def test_pass_rates_come_from_sampling_the_teacher():
     teacher = tiny.model(1)
+    teacher.generation_config.update(repetition_penalty=5.0, do_sample=True, top_k=1, min_p=0.9)
     rows = [{"prompt": "cab=", "letter": letter} for letter in "abc"]
 
-    def starts_right(completion_ids, letter, **_):
+    async def starts_right(completion_ids, letter, trainer_state, log_metric, **_):
         return [
             ids[0] == tiny.LETTERS.index(one)
             for ids, one in zip(completion_ids, letter, strict=True)

@@ -1,19 +1,19 @@
 """The registered estimators, through verl's own advantage step and against its own functions."""
 
-import subprocess
-import sys
-from importlib import import_module
+import dataclasses
 
 import numpy as np
 import pytest
+import test_objective
 import torch
-import transfer_queue
 from omegaconf import OmegaConf
 from verl.protocol import DataProto
+from verl.trainer.config import AlgoConfig
+from verl.trainer.ppo import core_algos
 from verl.trainer.ppo.ray_trainer import compute_advantage
-from verl.utils.tensordict_utils import list_of_dict_to_tensordict
+from verl.workers.config import ActorConfig
 
-from calibrant.verl import carrying
+from calibrant.verl import _settings, carrying
 
 SHARED = {
     "grpo": ["grpo", "grpo_vectorized"],
@@ -145,61 +145,68 @@ def test_judge_fields_reach_their_estimators(name, fields, wanted):
         through_verl(f"calibrant_{name}", small_batch(rewards))
 
 
-def test_the_trainers_step_carries_teacher_fields_and_episodes(monkeypatch):
-    """verl's own `_compute_advantage`, with a TensorDict in place of its queue on Ray."""
-    rows = [
-        ("p_0_0", 0, [-1.0], [-0.5], [0.0]),
-        ("p_1_0", 0, [-0.5, -0.5], [-0.5, -8.0], [0.5, 0.0]),
-        ("p_0_1", 1, [-2.0], [-1.0], [1.0]),
-    ]
-    store = list_of_dict_to_tensordict(
-        [
-            {
-                "uid": "p",
-                "response_mask": torch.ones(len(own), dtype=torch.long),
-                "rm_scores": torch.tensor([0.0] * (len(own) - 1) + [float(reward)]),
-                "old_log_probs": torch.tensor(own),
-                "extra_fields": {
-                    "teacher_logprobs": taught,
-                    "teacher_entropy": entropy,
-                    "reward_extra_info": {"teacher_pass_rate": 0.75},
-                },
-            }
-            for _, reward, own, taught, entropy in rows
-        ]
-    )
-    written = {}
-    monkeypatch.setattr(
-        transfer_queue,
-        "kv_batch_get",
-        lambda select_fields, **_: store.select(*select_fields, strict=False),
-    )
-    monkeypatch.setattr(
-        transfer_queue, "kv_batch_put", lambda fields, **_: written.update(fields.items())
-    )
-    import_module("calibrant.verl.trainer")
-    trainer = object.__new__(import_module("verl.trainer.ppo.v1").get_trainer_cls("sync"))
-    algorithm = {
-        "adv_estimator": "calibrant_trac",
-        "use_kl_in_reward": False,
-        "gamma": 1,
-        "lam": 1,
-        "calibrant": {"clip": 4},
+def test_a_missing_reward_stays_out_of_the_whitening():
+    for name in ("gae", "reinforce_plus_plus", "reinforce_plus_plus_baseline"):
+        batches = [small_batch(rewards) for rewards in ([1, 0, np.nan], [1, 0])]
+        for batch in batches:
+            batch.batch["values"] = torch.zeros(len(batch), 2)
+        got, wanted = (
+            through_verl(estimator, batch)[0]
+            for estimator, batch in zip((f"calibrant_{name}", name), batches, strict=True)
+        )
+        torch.testing.assert_close(got, torch.cat([wanted, torch.zeros(1, 2)]))
+
+
+def test_a_teachers_list_must_fit_its_response():
+    fields = {
+        "teacher_pass_rate": [1, 1],
+        "teacher_entropy": [[0, 0]] * 2,
+        "old_log_probs": [[-1, -1]] * 2,
     }
-    trainer.config = OmegaConf.create(
-        {"algorithm": algorithm, "actor_rollout_ref": {"rollout": {"n": 2}}}
-    )
-    metrics = {}
-    batch = transfer_queue.KVBatchMeta(
-        keys=[row[0] for row in rows], tags=[{}] * 3, partition_id="train"
-    )
-    trainer._compute_advantage(batch, metrics)
-    np.testing.assert_allclose(
-        written["advantages"].values(), [0.744606, -0.707106, -1.007106, 0.734697], atol=2e-6
-    )
-    assert metrics["calibrant/expertise"] == 0.75
+    with pytest.raises(ValueError, match=r"teacher_logprobs of row 1 has shape \[4\]"):
+        through_verl(
+            "calibrant_trac", small_batch([1, 0], teacher_logprobs=[[-1] * 2, [-1] * 4], **fields)
+        )
 
 
-def test_verl_loads_the_plugin_by_itself():
-    program = "from verl.trainer.ppo import core_algos; print(*core_algos.ADV_ESTIMATOR_REGISTRY)"
-    assert b" calibrant_trac " in subprocess.check_output([sys.executable, "-c", program])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        "token-mean",
+        "token-sum",
+        "seq-mean-token-mean",
+        "seq-mean-token-sum",
+        "seq-mean-token-sum-norm",
+    ],
+)
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [("ppo", "vanilla"), ("gspo", "gspo"), ("reinforce", "gpg"), ("dppo_tv", "dppo_tv")],
+)
+def test_the_registered_losses_give_verls_gradients(ours, theirs, mode):
+    now, weights, columns = test_objective.batch()
+    config = ActorConfig(
+        strategy="fsdp", rollout_n=1, ppo_micro_batch_size_per_gpu=1, clip_ratio_c=50
+    )
+    config.global_batch_info.update(
+        dp_size=4, batch_num_tokens=999, global_batch_size=31, loss_scale_factor=None
+    )
+    given = (
+        columns["old_logprobs"],
+        now.requires_grad_(),
+        columns["advantages"][:, None] + now.detach(),
+        columns["mask"],
+        mode,
+        config,
+        weights,
+    )
+    got, wanted = (
+        torch.autograd.grad(core_algos.get_policy_loss_fn(name)(*given)[0], now)
+        for name in (f"calibrant_{ours}", theirs)
+    )
+    torch.testing.assert_close(got, wanted)
+
+
+def test_every_algorithm_setting_is_classed():
+    names = {each.name for each in dataclasses.fields(AlgoConfig)} - {"_target_"}
+    assert names == {*_settings.STOCK, *_settings.HONOURED}

@@ -1,10 +1,14 @@
 """A language model small enough to train in a test, with one token a character."""
 
 import torch
+import transformers
 from datasets import Dataset
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 from trl import GRPOConfig
+
+from calibrant import objective
+from calibrant.trl import CalibrantTrainer, Trac
 
 LETTERS = "_.abc="
 PROMPTS = ["a=", "bb=", "cab=", "c="]
@@ -21,10 +25,10 @@ def tokenizer():
     )
 
 
-def model(seed=0):
+def model(seed=0, vocabulary=6):
     torch.manual_seed(seed)
     config = GPT2Config(
-        vocab_size=len(LETTERS),
+        vocab_size=vocabulary,
         n_positions=32,
         n_embd=16,
         n_layer=1,
@@ -38,6 +42,23 @@ def model(seed=0):
         attn_pdrop=0,
     )
     return GPT2LMHeadModel(config)
+
+
+def rotary_model(family="Llama", **own):
+    """TRL gives a model no positions, so GPT-2's gradient depends on the batch's padding."""
+    torch.manual_seed(0)
+    sizes = {
+        "vocab_size": 6,
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 2,
+    }
+    config = getattr(transformers, f"{family}Config")(
+        **sizes, **own, initializer_range=0.2, eos_token_id=1, bos_token_id=1, pad_token_id=0
+    )
+    return transformers.AutoModelForCausalLM.from_config(config)
 
 
 def share_of_a(completions, **_):
@@ -73,3 +94,76 @@ def arguments(folder, **changed):
         "train_dataset": Dataset.from_dict(rows),
         "args": GRPOConfig(output_dir=str(folder), **settings | changed),
     }
+
+
+def weights(trainer):
+    return torch.cat([parameter.detach().ravel() for parameter in trainer.model.parameters()])
+
+
+def one_generation(trainer):
+    torch.manual_seed(5)
+    trainer.model.train()
+    rows = [dict(row) for row in trainer.train_dataset for _ in range(4)]
+    return rows, trainer._generate_and_score_completions(rows)
+
+
+def unpadded(output, name):
+    pairs = zip(output[f"{name}_ids"], output[f"{name}_mask"], strict=True)
+    return [ids[mask == 1].tolist() for ids, mask in pairs]
+
+
+def logprobs_after(model, context, target, temperature=0.8):
+    with torch.no_grad():
+        logits = model(torch.tensor([context + target])).logits[0, len(context) - 1 : -1]
+    every = (logits.double() / temperature).log_softmax(-1)
+    return every[range(len(target)), target], -(every.exp() * every).sum(-1)
+
+
+def writing(trainer, texts, ended=True):
+    """Makes the trainer's policy write these in turn, over all ranks."""
+
+    def generate(prompt_ids, *_, **__):
+        first = len(prompt_ids) * trainer.accelerator.process_index
+        own = [texts[(first + row) % len(texts)] for row in range(len(prompt_ids))]
+        end = [trainer._tokenizer.eos_token_id] * ended
+        return (
+            [trainer._tokenizer.encode(text, add_special_tokens=False) + end for text in own],
+            None,
+            None,
+        )
+
+    trainer._generate_single_turn = generate
+    return trainer
+
+
+#: Each as the config's settings, and an objective.
+LOSSES = {
+    "dapo": ({}, None),
+    "gspo": ({"loss_type": "grpo", "importance_sampling_level": "sequence"}, None),
+    "dr_grpo": ({"loss_type": "dr_grpo"}, None),
+    "own": ({}, objective.Sapo()),
+}
+
+
+def update_on_fixed_rollouts(folder, loss, rollouts, accumulated):
+    """Of one step of TRAC, on 16 rollouts however they are split."""
+    given = arguments(
+        folder,
+        per_device_train_batch_size=rollouts,
+        gradient_accumulation_steps=accumulated,
+        max_steps=1,
+        optim="sgd",
+        learning_rate=1.0,
+        max_grad_norm=0,
+        shuffle_dataset=False,
+        **loss[0],
+    )
+    trainer = CalibrantTrainer(
+        reward_funcs=share_of_a,
+        method=Trac(model(1), beta=1),
+        objective=loss[1],
+        **given | {"model": rotary_model()},
+    )
+    start = weights(trainer)
+    writing(trainer, ["a", "bcaab", "", "cab", "aaaa"]).train()
+    return weights(trainer) - start

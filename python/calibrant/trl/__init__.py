@@ -1,18 +1,23 @@
-"""TRL's GRPOTrainer, with Calibrant's advantages."""
+"""TRL's GRPOTrainer, with Calibrant's advantages and head."""
 
-from ._methods import Grpo, LabelBudget, Method, RangeGrpo, Step, Trac
+from ._composed import Composed
+from ._methods import Grpo, LabelBudget, Method, RangeGrpo, Trac
 from ._pass_rates import teacher_pass_rates
 from ._rlpr import Rlpr
+from ._step import Step
+from ._teacher import Teacher
 from ._trainer import CalibrantTrainer
 
 __all__ = [
     "CalibrantTrainer",
+    "Composed",
     "Grpo",
     "LabelBudget",
     "Method",
     "RangeGrpo",
     "Rlpr",
     "Step",
+    "Teacher",
     "Trac",
     "teacher_pass_rates",
 ]

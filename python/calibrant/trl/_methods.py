@@ -1,71 +1,22 @@
 """The methods that a CalibrantTrainer can train with."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import Context
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from accelerate.utils import gather_object
 
-from .. import advantage, judge, recipes
+from .. import advantage, calibrate, judge, recipes, reward
 from .._arrays import in_numpy
 from .._call import Result
+from .._pipeline import Pipeline
+from .._ranks import alone, gathered
 from ..fit import RangeJudge
-from ._scoring import score
+from ._step import Step
+from ._teacher import Teacher
 
-
-@dataclass(frozen=True)
-class Step:
-    """This rank's rollouts of one generation. A group may go on at the next rank."""
-
-    trainer: Any
-    training: bool
-    group_size: int
-    #: Each rollout's row of the dataset.
-    examples: list[dict[str, Any]]
-    prompts: list[Any]
-    completions: list[Any]
-    prompt_ids: list[list[int]]
-    completion_ids: list[list[int]]
-    #: [rollouts, tokens]: the tokens that the loss covers.
-    mask: torch.Tensor
-    #: The weighted sum of the reward functions, and NaN where all gave None.
-    reward: torch.Tensor
-
-    def column(self, name: str) -> list[Any]:
-        """A column of the dataset."""
-        if name not in self.examples[0]:
-            raise ValueError(f"the dataset has no column {name!r}")
-        return [example[name] for example in self.examples]
-
-    def ask(self, function: Callable[..., Any], rows: Sequence[int] | None = None) -> list[Any]:
-        """Calls a function as TRL calls a reward function, on all rollouts or on some."""
-        chosen = range(len(self.prompts)) if rows is None else rows
-        if not chosen:
-            return []
-        columns = {
-            name: self.column(name)
-            for name in self.examples[0]
-            if name not in ("prompt", "completion")
-        }
-        columns |= {
-            "prompts": self.prompts,
-            "completions": self.completions,
-            "completion_ids": self.completion_ids,
-        }
-        picked = {name: [values[row] for row in chosen] for name, values in columns.items()}
-        answers = list(function(**picked, trainer_state=self.trainer.state))
-        if len(answers) != len(chosen):
-            raise ValueError(f"{function} gave {len(answers)} answers for {len(chosen)} rollouts")
-        return answers
-
-    def score(self, model: Any, contexts: list[list[int]], targets: list[list[int]]) -> Any:
-        """A model's `TokenStats` of each target after its context, and the targets' mask."""
-        size = self.trainer.args.per_device_train_batch_size
-        with self.trainer.accelerator.autocast():
-            return score(model, contexts, targets, self.trainer.temperature, size)
+USUAL_AGGREGATION = ("sum_then_normalize",)
 
 
 class Method:
@@ -73,6 +24,11 @@ class Method:
 
     #: Whether it can do without reward functions.
     rewards_optional = False
+    #: The values that it can honour, for those of the trainer's settings where some it cannot.
+    _honours: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "multi_objective_aggregation": USUAL_AGGREGATION
+    }
+    _reads_logprobs = True
 
     def observe(self, step: Step) -> dict[str, Any]:
         """Runs models and judges, and returns further arguments for `advantages`."""
@@ -90,74 +46,111 @@ class Method:
         """Takes what `state_dict` gave."""
 
 
+class OwnRewards(Method):
+    """A method whose estimator cannot be scaled by the batch's rewards."""
+
+    _honours: ClassVar = {
+        "multi_objective_aggregation": USUAL_AGGREGATION,
+        "scale_rewards": ("group", "none"),
+    }
+    _reads_logprobs = False
+
+
+def _estimator(step: Step, epsilon: float) -> Any:
+    """The stage for the trainer's `scale_rewards` and `multi_objective_aggregation`."""
+    trainer = step.trainer
+    if (
+        trainer.scale_rewards == "batch"
+        or trainer.multi_objective_aggregation not in USUAL_AGGREGATION
+    ):
+        return lambda reward: Result(advantages=step._stock["advantages"])
+    return (
+        advantage.DrGrpo() if trainer.scale_rewards == "none" else advantage.Grpo(epsilon=epsilon)
+    )
+
+
 class Grpo(Method):
-    """The stock trainer's advantages, for `scale_rewards` of "group" or "none"."""
+    """The stock trainer's advantages."""
+
+    _honours: ClassVar = {}
+    _reads_logprobs = False
 
     def advantages(self, step: Step, **observed: Any) -> Result:
-        scaling = step.trainer.scale_rewards
-        if scaling == "none":
-            return advantage.dr_grpo(step.reward, step.group_size)
-        if scaling != "group":
-            raise ValueError(f'scale_rewards is {scaling!r}; Grpo takes "group" or "none"')
-        return advantage.grpo(step.reward, step.group_size, epsilon=1e-4)
+        return Pipeline(_estimator(step, 1e-4))(reward=step.reward, groups=step.group_size)
 
 
 @dataclass
 class Trac(Method):
-    """TRAC, with a teacher model that shares the student's tokenizer. It runs where it lies.
+    """TRAC on the trainer's GRPO. The teacher is a `Teacher`, or what one takes as its model.
 
-    `teacher_pass_rates` fills the dataset's column.
+    A pass rate that the dataset lacks is estimated. Evaluation leaves the teacher out.
     """
 
     teacher: Any
     beta: float = 0.1
     clip: float = 5.0
     pass_rate_column: str = "teacher_pass_rate"
+    _honours: ClassVar = {}
+
+    def __post_init__(self) -> None:
+        self._teacher = self.teacher if isinstance(self.teacher, Teacher) else Teacher(self.teacher)
 
     def observe(self, step: Step) -> dict[str, Any]:
-        pass_rates = step.column(self.pass_rate_column)
-        student, _ = step.score(step.trainer.model, step.prompt_ids, step.completion_ids)
-        teacher, _ = step.score(self.teacher, step.prompt_ids, step.completion_ids)
-        columns = {
-            "logprobs": student.logprob,
-            "teacher_logprobs": teacher.logprob,
-            "teacher_entropy": teacher.entropy,
-        }
-        padding = (0, step.mask.shape[1] - student.logprob.shape[1])
-        return {
-            name: torch.nn.functional.pad(values, padding).to(step.mask.device)
-            for name, values in columns.items()
-        } | {"teacher_pass_rate": pass_rates}
+        return self._teacher._columns(step, self.pass_rate_column) if step.training else {}
 
     def advantages(self, step: Step, **observed: Any) -> Result:
-        return recipes.trac(
-            step.reward, step.group_size, mask=step.mask, beta=self.beta, clip=self.clip, **observed
+        if not observed:
+            return Grpo().advantages(step)
+        trust = calibrate.ReliabilityProduct(
+            calibrate.Expertise(), calibrate.Discrimination(), calibrate.Confidence()
         )
+        stages = Pipeline(
+            reward.TeacherLogprob(clip=self.clip),
+            trust,
+            advantage.Reshaped(_estimator(step, 1e-6), beta=self.beta),
+        )
+        return stages(reward=step.reward, groups=step.group_size, mask=step.mask, **observed)
+
+    def state_dict(self) -> dict[str, Any]:
+        known = self._teacher._pass_rates.known
+        return {"pass_rates": dict(known)} if known else {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._teacher._pass_rates.known = dict(state.get("pass_rates", {}))
 
 
 @dataclass
-class LabelBudget(Method):
-    """The reward functions give a judge's probabilities. `verifier` sees only a few rollouts."""
+class LabelBudget(OwnRewards):
+    """The reward functions give a judge's probabilities. `verifier` sees only a few rollouts.
 
-    verifier: Callable[..., Sequence[float | None]]
+    Evaluation spends no label.
+    """
+
+    verifier: Callable[..., Any]
     per_group: int = 2
 
     def __post_init__(self) -> None:
         self._draws = 0
 
     def observe(self, step: Step) -> dict[str, Any]:
+        if not step.training:
+            return {}
         ranks, own = step.trainer.accelerator, len(step.prompts)
         # Every rank makes the same draw for all rollouts, outside `across`, and takes its part.
         groups = np.arange(own * ranks.num_processes) // step.group_size
         seed = (step.trainer.args.seed << 24) % 2**52 + self._draws
-        picked = Context().run(judge.pick_labels, groups, per_group=self.per_group, seed=seed)
-        self._draws += step.training
+        with alone():
+            picked = judge.pick_labels(groups, per_group=self.per_group, seed=seed)
+        self._draws += 1
         rows = np.flatnonzero(picked.reshape(-1, own)[ranks.process_index]).tolist()
         label = np.full(own, np.nan)
         label[rows] = in_numpy("the verifier's reward", step.ask(self.verifier, rows), "float64")
+        step._log("label", label)
         return {"label": label}
 
     def advantages(self, step: Step, **observed: Any) -> Result:
+        if not observed:
+            return advantage.rloo(step.reward, step.group_size)
         return recipes.label_budget(step.reward, step.group_size, **observed)
 
     def state_dict(self) -> dict[str, Any]:
@@ -168,14 +161,14 @@ class LabelBudget(Method):
 
 
 @dataclass
-class RangeGrpo(Method):
+class RangeGrpo(OwnRewards):
     """`judge` gives each rollout a state, or None. Reward functions give any labels.
 
     The density ratio comes from the latest `window` states of earlier generations, so never from
     the rollouts that an update trains on.
     """
 
-    judge: Callable[..., Sequence[Sequence[float] | None]]
+    judge: Callable[..., Any]
     fitted: RangeJudge
     alpha: float = 0.1
     cap_quantile: float = 0.95
@@ -212,8 +205,14 @@ class RangeGrpo(Method):
             reference_width=self.reference_width,
             **observed,
         )
+        # Labels can make advantages many times larger than intervals do.
+        sizes, labelled = torch.as_tensor(result.advantages).abs(), ~step.reward.isnan()
+        step._log("labelled_advantage", sizes[labelled])
+        step._log("unlabelled_advantage", sizes[~labelled])
         if step.training:
-            self._recent = (self._recent + gather_object(states))[-self.window :]
+            self._recent = [*self._recent, *(state for rank in gathered(states) for state in rank)][
+                -self.window :
+            ]
         return result
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,62 +1,148 @@
 """Measures a teacher's expertise on each prompt, by sampling it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
+from transformers import TrainerState
 
-from ._scoring import evaluating
+from .._arrays import in_numpy
+from .._ranks import gathered
+from ..servers._dialects import Sampling
+from ._calling import Rollouts
+from ._sampling import end_tokens, render, sample, sampling_of
+from ._step import Step, digest
+
+
+def _successes(rewards: Any) -> Any:
+    values = np.nan_to_num(in_numpy("the verifier's reward", rewards, "float64"), posinf=np.inf)
+    if not ((values >= 0) & (values <= 1)).all():
+        raise ValueError(
+            "a pass rate needs rewards from 0 to 1; give the teacher a `verifier` that has them"
+        )
+    return values
 
 
 def teacher_pass_rates(
     dataset: Iterable[Mapping[str, Any]],
     teacher: Any,
     tokenizer: Any,
-    verifier: Callable[..., Sequence[float | None]],
+    verifier: Callable[..., Any],
     *,
     samples: int = 8,
     max_new_tokens: int = 256,
     temperature: float = 1.0,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
+    args: Any = None,
 ) -> list[float]:
     """The verifier's mean over the teacher's samples for each row: `dataset.add_column` takes it.
 
-    `verifier` is called like a TRL reward function, and None counts as a failure.
+    `verifier` is called like a TRL reward function, and None counts as a failure. `args`, a
+    GRPOConfig, takes the place of the three settings before it, and adds its others for sampling.
     """
+    if samples < 1:
+        raise ValueError(f"samples is {samples}; expected 1 or more")
+    how, more = Sampling(max_new_tokens, temperature), {}
+    if args is not None:
+        if how != Sampling(256, 1.0) or chat_template_kwargs:
+            raise TypeError(
+                "`args` has the temperature, the length and the chat template's settings; give "
+                "no others"
+            )
+        how, more, chat_template_kwargs = (
+            sampling_of(args),
+            args.generation_kwargs or {},
+            args.chat_template_kwargs,
+        )
     rates = []
     for example in dataset:
-        prompt = example["prompt"]
-        chat = not isinstance(prompt, str)
-        if chat:
-            ids = tokenizer.apply_chat_template(
-                prompt, add_generation_prompt=True, return_dict=True
-            )["input_ids"]
-        else:
-            ids = tokenizer(prompt)["input_ids"]
-        given = torch.tensor([ids] * samples, device=teacher.device)
-        with evaluating(teacher):
-            sampled = teacher.generate(
-                given,
-                attention_mask=torch.ones_like(given),
-                do_sample=True,
-                temperature=temperature,
-                top_k=0,
-                top_p=1.0,
-                max_new_tokens=max_new_tokens,
-                pad_token_id=tokenizer.eos_token_id,
-            )[:, len(ids) :].tolist()
-        end = tokenizer.eos_token_id
-        sampled = [row[: row.index(end) + 1] if end in row else row for row in sampled]
-        texts = tokenizer.batch_decode(sampled, skip_special_tokens=True)
-        completions = (
-            [[{"role": "assistant", "content": text}] for text in texts] if chat else texts
+        context = render(tokenizer, example["prompt"], chat_template_kwargs or {})
+        ids = sample(teacher, [context] * samples, how, end_tokens(teacher, tokenizer), **more)
+        rollouts = Rollouts.of_texts(
+            [example] * samples, tokenizer.batch_decode(ids, skip_special_tokens=True), ids
         )
-        columns = {
-            name: [value] * samples
-            for name, value in example.items()
-            if name not in ("prompt", "completion")
-        }
-        rewards = verifier(
-            prompts=[prompt] * samples, completions=completions, completion_ids=sampled, **columns
-        )
-        rates.append(sum(reward or 0.0 for reward in rewards) / samples)
+        rates.append(float(_successes(rollouts.ask(verifier, TrainerState())).mean()))
     return rates
+
+
+class PassRates:
+    """Each prompt's, from when training first met it. All ranks keep all of them."""
+
+    def __init__(self, samples: int, verifier: Callable[..., Any] | None) -> None:
+        self.known: dict[str, float] = {}
+        self._samples, self._verifier = samples, verifier
+
+    def of(
+        self,
+        step: Step,
+        column: str,
+        contexts: list[list[int]],
+        answer: Callable[[list[list[int]], int], list[str | None]],
+    ) -> list[float]:
+        """The column's, or else estimates. `answer` takes contexts and a seed."""
+        given = [example.get(column) for example in step.examples]
+        keys = [digest(*both) for both in zip(step.prompt_ids, contexts, strict=True)]
+        new = {
+            key: row for row, key in enumerate(keys) if given[row] is None and key not in self.known
+        }
+        of_ranks = gathered(list(new))
+        if any(of_ranks):
+            earlier = {
+                key for rank in of_ranks[: step.trainer.accelerator.process_index] for key in rank
+            }
+            own = {key: row for key, row in new.items() if key not in earlier}
+            for rates in gathered(self._estimate(step, own, contexts, answer)):
+                self.known |= rates
+        # Where the teacher gave no sample it has no trust, until the prompt comes again.
+        return [
+            self.known.get(key, 0.0) if rate is None else rate
+            for key, rate in zip(keys, given, strict=True)
+        ]
+
+    def _estimate(
+        self,
+        step: Step,
+        rows: dict[str, int],
+        contexts: list[list[int]],
+        answer: Callable[[list[list[int]], int], list[str | None]],
+    ) -> dict[str, float]:
+        trainer = step.trainer
+        if trainer.tools or trainer.environments or trainer.rollout_func:
+            raise ValueError(
+                "a teacher cannot be sampled with tools, environments or a rollout_func; give "
+                "the dataset its pass rates"
+            )
+        keys = [key for key in rows for _ in range(self._samples)]
+        texts = answer(
+            [contexts[rows[key]] for key in keys], int(digest(trainer.args.seed, keys)[:7], 16)
+        )
+        sampled = [(key, text) for key, text in zip(keys, texts, strict=True) if text is not None]
+        ids = [trainer._tokenizer.encode(text, add_special_tokens=False) for _, text in sampled]
+        rollouts = Rollouts.of_texts(
+            [step.examples[rows[key]] for key, _ in sampled], [text for _, text in sampled], ids
+        )
+        passed, owners = self._passed(trainer, rollouts), np.array([key for key, _ in sampled])
+        return {key: float(passed[owners == key].mean()) for key, _ in sampled}
+
+    def _passed(self, trainer: Any, rollouts: Rollouts) -> Any:
+        """By default the mean of the reward functions that answer, by the trainer's weights."""
+        functions, weights = trainer.reward_funcs, trainer.reward_weights.double().numpy()
+        if self._verifier is not None:
+            functions, weights = [self._verifier], np.ones(1)
+        if (
+            any(isinstance(function, torch.nn.Module) for function in functions)
+            or (weights < 0).any()
+        ):
+            raise ValueError(
+                "a reward model or a penalty gives no pass rate; give the teacher a `verifier`"
+            )
+        total, answered = np.zeros((2, len(rollouts.examples)))
+        for function, weight in zip(functions, weights, strict=True):
+            if weight > 0:
+                rewards = rollouts.ask(
+                    function, trainer.state, getattr(trainer, "async_loop", None)
+                )
+                total += weight * _successes(rewards)
+                answered += weight * np.array([reward is not None for reward in rewards])
+        return (total / np.where(answered > 0, answered, 1)).clip(max=1)

@@ -1,23 +1,26 @@
-"""Registers Calibrant's estimators with verl, as `algorithm.adv_estimator=calibrant_NAME`.
+"""Registers Calibrant's estimators and losses with verl, each as `calibrant_NAME`.
 
-verl imports this by itself, as a plugin. Settings come from `+algorithm.calibrant.KEY=VALUE`.
-Estimators that read further fields need `calibrant.verl.trainer`, or `carrying`.
+verl imports this by itself, as a plugin. An estimator's settings come from
+`+algorithm.calibrant.KEY=VALUE`.
 """
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import torch
+import wrapt
 from verl.trainer.ppo import core_algos
 
 from .._arrays import TorchPlace
 from .._versions import check_trainer
 from ._estimators import ESTIMATORS
 from ._fields import Batch, carried, carrying
+from ._losses import POLICIES, adapted
 
 __all__ = ["carrying"]
 
-check_trainer("verl", core_algos, "register_adv_est")
+check_trainer("verl", core_algos, "register_adv_est", "register_policy_loss")
 
 
 def _adapted(estimate: Callable[..., Any]) -> Callable[..., tuple[torch.Tensor, torch.Tensor]]:
@@ -42,10 +45,17 @@ def _adapted(estimate: Callable[..., Any]) -> Callable[..., tuple[torch.Tensor, 
                 }
             )
         advantages = batch.by_token(result.advantages)
-        return advantages, advantages if result.returns is None else result.returns
+        return advantages, advantages if result.returns is None else batch.by_token(result.returns)
 
     return estimator
 
 
 for _name, _estimate in ESTIMATORS.items():
     core_algos.register_adv_est(f"calibrant_{_name}")(_adapted(_estimate))
+for _name, _policy in POLICIES.items():
+    core_algos.register_policy_loss(f"calibrant_{_name}")(adapted(_policy))
+
+# Only the driver imports the trainers, which takes seconds.
+wrapt.register_post_import_hook(
+    lambda _: import_module(f"{__name__}.trainer"), "verl.trainer.ppo.v1"
+)

@@ -4,29 +4,40 @@ from typing import Any
 
 import numpy as np
 
-from .. import advantage, recipes
+from .. import advantage, calibrate, recipes, reward
 from .._call import Result, chained
+from .._pipeline import Pipeline
 from ._fields import Batch
+from ._teacher import teacher_columns
 
 
 def _grpo(batch: Batch, **settings: Any) -> Result:
-    if not batch.config.get("norm_adv_by_std_in_grpo", True):
+    if not _scaled(batch):
         return advantage.dr_grpo(batch.reward, **batch.grouping, **settings)
     return advantage.grpo(batch.reward, **batch.grouping, **({"keep_lone_reward": True} | settings))
 
 
 def _pass_at_k(batch: Batch, **settings: Any) -> Result:
-    scaling = {"divide_by_std": batch.config.get("norm_adv_by_std_in_grpo", True)}
+    scaling = {"divide_by_std": _scaled(batch)}
     return advantage.pass_at_k(batch.reward, **batch.grouping, **(scaling | settings))
+
+
+def _scored(batch: Batch) -> Any:
+    """The mask, less the rows whose reward is missing."""
+    return batch.without((batch.token_rewards.isnan() & batch.mask).any(dim=-1))
+
+
+def _scaled(batch: Batch) -> bool:
+    return batch.config.get("norm_adv_by_std_in_grpo", True)
 
 
 def _gae(batch: Batch, **settings: Any) -> Result:
     discounts = {name: batch.config.get(name, 1.0) for name in ("gamma", "lam")}
-    estimate = advantage.gae(
-        batch.token_rewards, batch.tokens("values"), mask=batch.mask, **(discounts | settings)
-    )
-    result = chained(estimate, advantage.whiten(estimate.advantages, batch.mask))
-    result.returns = estimate.returns
+    values, mask = batch.tokens("values"), _scored(batch)
+    estimate = advantage.gae(batch.token_rewards, values, mask=mask, **(discounts | settings))
+    result = chained(estimate, advantage.whiten(estimate.advantages, mask))
+    # A row with no reward teaches the critic nothing.
+    result.returns = estimate.returns.where(mask == batch.mask, values)
     return result
 
 
@@ -36,19 +47,42 @@ def _gdpo(batch: Batch, **settings: Any) -> Result:
         raise ValueError("calibrant_gdpo needs algorithm.gdpo_reward_keys")
     weights = batch.config.get("gdpo_reward_weights") or [1.0] * len(keys)
     parts = np.array([batch[key] for key in keys], np.float32).T
-    return recipes.gdpo(parts, **batch.grouping, weights=weights, mask=batch.mask, **settings)
+    return recipes.gdpo(
+        parts,
+        **batch.grouping,
+        weights=weights,
+        mask=batch.without(np.isnan(parts).all(axis=1)),
+        **settings,
+    )
 
 
-def _trac(batch: Batch, **settings: Any) -> Result:
-    return recipes.trac(
-        batch.reward,
+def _trac(
+    batch: Batch,
+    *,
+    confidence: bool = True,
+    beta: float = 0.1,
+    epsilon: float = 1e-6,
+    **settings: Any,
+) -> Result:
+    columns, temperatures = teacher_columns(batch, needs_entropy=confidence)
+    factors = [
+        calibrate.Expertise(),
+        calibrate.Discrimination(),
+        *[calibrate.Confidence()] * confidence,
+    ]
+    base = advantage.Grpo(epsilon=epsilon) if _scaled(batch) else advantage.DrGrpo()
+    stages = Pipeline(
+        reward.TeacherLogprob(**temperatures | settings),
+        calibrate.ReliabilityProduct(*factors),
+        advantage.Reshaped(base, beta=beta),
+    )
+    return stages(
+        reward=batch.reward,
         **batch.grouping,
         mask=batch.mask,
         logprobs=batch.tokens("old_log_probs"),
-        teacher_logprobs=batch.tokens("teacher_logprobs"),
-        teacher_entropy=batch.tokens("teacher_entropy"),
         teacher_pass_rate=batch["teacher_pass_rate"],
-        **settings,
+        **columns,
     )
 
 
@@ -57,14 +91,19 @@ def _rlpr(batch: Batch, **settings: Any) -> Result:
     baseline, baseline_offsets = batch.packed("baseline_logprobs")
     if not np.array_equal(offsets, baseline_offsets):
         raise ValueError("reference_logprobs and baseline_logprobs differ in length")
-    return recipes.rlpr(
+    result = recipes.rlpr(
         reference,
         baseline,
         **batch.grouping,
         reference_offsets=offsets,
-        format_ok=batch.fields.get("format_ok"),
+        format_ok=batch.get("format_ok"),
         **settings,
     )
+    if not _scaled(batch):
+        result.advantages = (
+            advantage.dr_grpo(result.reward, **batch.grouping).advantages * result.kept
+        )
+    return result
 
 
 ESTIMATORS: dict[str, Any] = {
@@ -74,22 +113,39 @@ ESTIMATORS: dict[str, Any] = {
     "pass_at_k": _pass_at_k,
     "gae": _gae,
     "remax": lambda b, **s: advantage.remax(
-        b.token_rewards, greedy_reward=b["reward_baselines"], mask=b.mask, **s
+        b.token_rewards, greedy_reward=b["reward_baselines"], mask=_scored(b), **s
     ),
     "reinforce_plus_plus": lambda b, **s: recipes.reinforce_plus_plus(
-        b.token_rewards, mask=b.mask, **({"gamma": b.config.get("gamma", 1.0)} | s)
+        b.token_rewards, mask=_scored(b), **({"gamma": b.config.get("gamma", 1.0)} | s)
     ),
     "reinforce_plus_plus_baseline": lambda b, **s: recipes.reinforce_plus_plus_baseline(
-        b.reward, **b.grouping, mask=b.mask, **s
+        b.reward, **b.grouping, mask=b.without(b.reward.isnan()), **s
     ),
     "gdpo": _gdpo,
     "trac": _trac,
     "rlpr": _rlpr,
     "range": lambda b, **s: advantage.pairwise(
-        b["lower"], b["upper"], **b.grouping, label=b.fields.get("label"), **s
+        b["lower"], b["upper"], **b.grouping, label=b.get("label"), **s
     ),
     "judge": lambda b, **s: recipes.additive_judge(b.reward, **b.grouping, judge=b["judge"], **s),
     "label_budget": lambda b, **s: recipes.label_budget(
         b["judge"], **b.grouping, label=b["label"], **s
     ),
 }
+#: All that they may read, apart from GDPO's parts.
+FIELDS = [
+    "values",
+    "reward_baselines",
+    "old_log_probs",
+    "teacher_logprobs",
+    "teacher_ids",
+    "teacher_entropy",
+    "teacher_pass_rate",
+    "reference_logprobs",
+    "baseline_logprobs",
+    "format_ok",
+    "lower",
+    "upper",
+    "label",
+    "judge",
+]

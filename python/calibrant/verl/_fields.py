@@ -1,9 +1,9 @@
 """Carries the fields that verl's own call to an estimator leaves behind."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
@@ -31,56 +31,106 @@ def carrying(fields: Mapping[str, Any], metrics: dict[str, Any] | None = None) -
         carried.reset(outside)
 
 
-@dataclass(frozen=True)
+#: The id that verl gives the rows with which it fills a batch.
+_FILLER = re.compile("pad[0-9a-f]{32}")
+
+
 class Batch:
-    token_rewards: torch.Tensor
-    mask: torch.Tensor
-    groups: Any
-    config: Any
-    fields: Mapping[str, Any]
+    """A verl batch without its filling."""
 
-    @property
-    def grouping(self) -> dict[str, Any]:
-        return {"groups": self.groups, "episodes": self.fields.get("episode")}
+    def __init__(
+        self,
+        token_rewards: torch.Tensor,
+        mask: torch.Tensor,
+        groups: Any,
+        config: Any,
+        fields: Mapping[str, Any],
+    ) -> None:
+        self.config, self._fields, self._shape = config, fields, mask.shape
+        ids = [None] * len(mask) if groups is None else groups
+        fillers = fields.get(
+            "is_padding", [isinstance(each, str) and _FILLER.fullmatch(each) for each in ids]
+        )
+        self._rows = [row for row, filler in enumerate(fillers) if not filler]
+        self.token_rewards, self.mask = token_rewards[self._rows], mask[self._rows]
+        self.grouping = {
+            "groups": None if groups is None else self._kept(groups),
+            "episodes": self.get("episode"),
+        }
+        # An episode's rows all take the sum of its last, as in verl's GRPO.
+        self.reward = token_rewards.sum(dim=-1)[self.get("final_row") or self._rows]
 
-    @property
-    def reward(self) -> torch.Tensor:
-        """A row's sum. An episode's rows all take that of its last, as in verl's GRPO."""
-        sums = self.token_rewards.sum(dim=-1)
-        return sums[self.fields["final_row"]] if "final_row" in self.fields else sums
+    def _kept(self, values: Any) -> Any:
+        if isinstance(values, torch.Tensor) and values.is_nested:
+            values = values.unbind()
+        return (
+            values[self._rows] if hasattr(values, "shape") else [values[row] for row in self._rows]
+        )
+
+    def get(self, name: str) -> Any:
+        values = self._fields.get(name)
+        if values is not None and len(values) != self._shape[0]:
+            raise ValueError(
+                f"the field {name!r} has {len(values)} rows, but the batch {self._shape[0]}"
+            )
+        return None if values is None else self._kept(values)
 
     def __getitem__(self, name: str) -> Any:
-        if self.fields.get(name) is None:
+        if (values := self.get(name)) is None:
+            usual = "return it from the reward function, or put it in an agent loop's extra_fields"
             raise ValueError(
-                f"this estimator needs the field {name!r}: return it from the reward function, and "
-                "set VERL_USE_EXTERNAL_MODULES=calibrant.verl.trainer"
+                f"this estimator needs the field {name!r}: {_REMEDIES.get(name, usual)}"
             )
-        return self.fields[name]
+        return values
+
+    def without(self, missing: Any) -> torch.Tensor:
+        """The mask, less these rows, which so stay out of any statistic."""
+        return self.mask & ~torch.as_tensor(missing, device=self.mask.device)[:, None]
 
     def packed(self, name: str) -> tuple[Any, Any]:
         """A field of lists, and its offsets."""
         rows = [in_numpy(name, row, "float64").reshape(-1) for row in self[name]]
         return np.concatenate(rows), np.cumsum([0, *map(len, rows)])
 
-    def tokens(self, name: str) -> torch.Tensor:
-        """A field with a list by response token, padded like the mask."""
-        given = self[name]
-        if isinstance(given, torch.Tensor) and not given.is_nested:
+    def tokens(self, name: str, given: Any = None) -> torch.Tensor:
+        """A field with a list by response token, padded like the mask. A row with none is NaN."""
+        given = self[name] if given is None else given
+        if isinstance(given, torch.Tensor):
             return given
-        table = np.zeros(self.mask.shape, np.float32)
-        for row, (values, mask) in enumerate(zip(given, self.mask, strict=True)):
-            values = in_numpy(name, [] if values is None else values, "float32")[: len(mask)]
-            if mask[len(values) :].any():
+        table, lengths = np.full(self.mask.shape, np.nan, np.float32), self.get("response_length")
+        for row, (listed, mask) in enumerate(zip(given, self.mask, strict=True)):
+            if listed is None:
+                continue
+            values = in_numpy(name, listed, "float32")
+            fits = (
+                len(values) == lengths[row]
+                if lengths
+                else len(values) <= len(mask) and not mask[len(values) :].any()
+            )
+            if values.ndim != 1 or not fits:
                 raise ValueError(
-                    f"{name} of row {row} has {len(values)} values, too few for its response"
+                    f"{name} of row {self._rows[row]} has shape {list(values.shape)}; expected "
+                    "one value for each token of its response"
                 )
             table[row, : len(values)] = values
         return torch.from_numpy(table).to(self.mask.device)
 
-    def by_token(self, advantages: Any) -> torch.Tensor:
-        advantages = torch.as_tensor(advantages).to(self.mask.device, torch.float32)
-        return (
-            advantages
-            if advantages.dim() == 2
-            else advantage.broadcast(advantages, self.mask).advantages
+    def by_token(self, values: Any) -> torch.Tensor:
+        """In the shape of verl's batch."""
+        values = torch.as_tensor(values).to(self.mask.device, torch.float32)
+        whole = values.new_zeros(self._shape)
+        whole[self._rows] = (
+            values if values.dim() == 2 else advantage.broadcast(values, self.mask).advantages
         )
+        return whole
+
+
+_REMEDIES = {
+    "values": "set critic.enable=True",
+    "reward_baselines": "ReMax has no baseline, since verl samples the greedy reply only in its "
+    "old "
+    "trainer, and only for adv_estimator=remax; return that reply's reward from the reward "
+    "function",
+    "teacher_entropy": "give it as a field, ask verl's teacher for a top k, or set "
+    "+algorithm.calibrant.confidence=False",
+}

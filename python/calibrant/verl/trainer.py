@@ -1,29 +1,37 @@
 """Makes verl's trainers carry teacher and judge fields to Calibrant's estimators.
 
-Set VERL_USE_EXTERNAL_MODULES=calibrant.verl.trainer. Each registered trainer is then replaced by a
-subclass, which changes nothing while one of verl's own estimators is chosen.
+The plugin imports this once verl has imported its trainers. Each registered one is then replaced by
+a subclass, which changes nothing while one of verl's own estimators is chosen.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import torch
 import transfer_queue
 from verl.trainer.ppo.v1 import trainer_base
 
 from .._versions import check_trainer
+from ._estimators import FIELDS
 from ._fields import carrying
+from ._settings import check_algorithm
 
 check_trainer("verl", trainer_base, "PPOTrainer", "TRAINER_REGISTRY")
-check_trainer("verl", trainer_base.PPOTrainer, "_compute_advantage")
+check_trainer("verl", trainer_base.PPOTrainer, "_compute_advantage", "_val_metrics_update")
 
 
-def _extra_fields(rows: Sequence[Any]) -> dict[str, Any]:
-    """An agent loop's extra fields and the reward function's, by name. An absent entry is None."""
-    merged: list[Mapping[str, Any]] = []
-    for row in rows:
-        extra = getattr(row, "data", row) or {}
-        merged.append({**extra, **(extra.get("reward_extra_info") or {})})
-    return {name: [row.get(name) for row in merged] for name in set().union(*merged)}
+def _named(rows: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
+    """From a column of dictionaries, and the reward function's keys in them. Absent is None."""
+    merged: list[Mapping[str, Any]] = [
+        {**row, **(row.get("reward_extra_info") or {})} if isinstance(row, Mapping) else {}
+        for row in rows
+    ]
+    return {
+        name: [row.get(name) for row in merged]
+        for name in names
+        if any(name in row for row in merged)
+    }
 
 
 def _episodes(keys: Sequence[str]) -> dict[str, Any]:
@@ -39,18 +47,75 @@ class CarriesFields:
 
     config: Any
 
+    def __init__(self, config: Any, *given: Any, **named: Any) -> None:
+        self.config = config
+        if self._estimator is not None:
+            check_algorithm(config.algorithm, self._estimator)
+        if self._estimator == "gae":
+            if config.critic.enable is False:
+                raise ValueError("calibrant_gae needs a critic, but critic.enable is False")
+            config.critic.enable = True
+        super().__init__(config, *given, **named)  # type: ignore[call-arg]
+
+    @property
+    def _estimator(self) -> str | None:
+        name = str(self.config.algorithm.adv_estimator)
+        return name.removeprefix("calibrant_") if name.startswith("calibrant_") else None
+
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
         stock = super()._compute_advantage  # type: ignore[misc]
-        if not str(self.config.algorithm.adv_estimator).startswith("calibrant_"):
+        if self._estimator is None:
             return stock(batch, metrics)
-        wanted = ["extra_fields", "old_log_probs", "values"]
+        with carrying(self._fields_of(batch), metrics):
+            return stock(batch, metrics)
+
+    def _fields_of(self, batch: Any) -> dict[str, Any]:
+        """A column goes before an extra field, and that before the dataset's `extra_info`."""
+        names = [*FIELDS, *(self.config.algorithm.get("gdpo_reward_keys") or ())]
+        holders = ["extra_info", "extra_fields"]
         data = transfer_queue.kv_batch_get(
-            keys=batch.keys, partition_id=batch.partition_id, select_fields=wanted
+            keys=batch.keys,
+            partition_id=batch.partition_id,
+            select_fields=[*holders, *names, "responses", "response_mask"],
         )
-        fields = _extra_fields(list(data.get("extra_fields", []))) | _episodes(batch.keys)
-        fields |= {name: data[name] for name in wanted[1:] if name in data}
-        with carrying(fields, metrics):
-            return stock(batch, metrics)
+        columns = {
+            name: each if isinstance(each, torch.Tensor) else each.tolist()
+            for name, each in data.items()
+        }
+        fields: dict[str, Any] = {}
+        for holder in holders:
+            fields |= _named(columns.pop(holder, []), names)
+        mask = columns.pop("response_mask")
+        return (
+            fields
+            | columns
+            | _episodes(batch.keys)
+            | {
+                "response_length": [len(row) for row in mask.unbind()],
+                "is_padding": [tag.get("is_padding", False) for tag in batch.tags],
+                "temperature": [self.config.actor_rollout_ref.rollout.get("temperature", 1.0)]
+                * len(batch.keys),
+            }
+        )
+
+    def _val_metrics_update(
+        self,
+        data_sources: Any,
+        sample_uids: Any,
+        reward_extra_infos_dict: Any,
+        *given: Any,
+        **named: Any,
+    ) -> Any:
+        """verl averages every field of the reward function, which it cannot do for a list."""
+        numbers = {
+            name: values
+            for name, values in reward_extra_infos_dict.items()
+            if self._estimator is None
+            or not any(
+                isinstance(each, list | tuple | np.ndarray | torch.Tensor) for each in values
+            )
+        }
+        return super()._val_metrics_update(data_sources, sample_uids, numbers, *given, **named)  # type: ignore[misc]
 
 
 for _name, _trainer in trainer_base.TRAINER_REGISTRY.items():

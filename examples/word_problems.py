@@ -1,0 +1,84 @@
+"""Trains a chat model on word problems: by TRAC if given a teacher's URL, and else by RLPR.
+
+Run it again after a kill, and it goes on from its last checkpoint to the same weights.
+"""
+
+import argparse
+import random
+import re
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset
+from trl import GRPOConfig
+
+from calibrant.servers import Server
+from calibrant.trl import CalibrantTrainer, Rlpr, Teacher, Trac
+
+CUE = "The answer is"
+
+
+def problem(seed: int) -> dict[str, Any]:
+    dice = random.Random(seed)
+
+    def ask() -> tuple[str, int, int]:
+        name, thing = dice.choice(["Ada", "Ben", "Cy"]), dice.choice(["apples", "pens", "coins"])
+        had, more = dice.randint(2, 12), dice.randint(2, 12)
+        return f"{name} has {had} {thing} and gets {more} more. How many now?", had, more
+
+    messages = []
+    for question, had, more in (ask(), ask()):  # two worked examples show the form
+        answer = f"{had} + {more} = {had + more}. {CUE} {had + more}."
+        messages += [
+            {"role": "user", "content": question},
+            {"role": "assistant", "content": answer},
+        ]
+    question, had, more = ask()
+    return {
+        "prompt": [*messages, {"role": "user", "content": question}],
+        "reference": str(had + more),
+    }
+
+
+def correct(completions: list[Any], reference: list[str], **_: Any) -> list[float]:
+    answers = [re.findall(rf"{CUE} (\d+)", reply[0]["content"]) for reply in completions]
+    return [float(found == [right]) for found, right in zip(answers, reference, strict=True)]
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the checkpoints and the trained model")
+    parser.add_argument("--teacher", help="the URL of a llama-server with the model's tokenizer")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--prompts", type=int, default=2, help="in a step, each with 4 rollouts")
+    given = parser.parse_args(arguments)
+
+    # Requests side by side would change the rounding of the server's log-probs.
+    teacher = given.teacher and Teacher(Server(given.teacher, "llama.cpp", concurrency=1))
+    config = GRPOConfig(
+        str(given.folder),
+        max_steps=given.steps,
+        per_device_train_batch_size=4 * given.prompts,
+        num_generations=4,
+        max_completion_length=24,
+        learning_rate=1e-5,
+        pad_to_multiple_of=None,
+        gradient_checkpointing=False,
+        bf16=False,
+        logging_steps=1,
+        save_steps=1,
+        save_total_limit=2,
+        report_to="none",
+    )
+    dataset = Dataset.from_list([problem(seed) for seed in range(1000)])
+    method = Trac(teacher) if teacher else Rlpr(CUE)
+    trainer = CalibrantTrainer(given.model, correct, config, dataset, method=method)
+    # A checkpoint is whole once it has this file, which is written last.
+    whole = [str(path.parent) for path in given.folder.glob("checkpoint-*/trainer_state.json")]
+    trainer.train(max(whole, key=lambda path: int(path.rpartition("-")[2]), default=None))
+    trainer.save_model()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""Any pipeline as a trainer's method."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from .._call import Result
+from .._pipeline import Pipeline
+from ._methods import USUAL_AGGREGATION, Grpo, Method
+from ._rlpr import Rlpr
+from ._step import Step
+from ._teacher import Teacher
+
+_TAUGHT = {"teacher_logprobs", "teacher_entropy", "teacher_pass_rate"}
+_REFERENCE = {"reference_logprobs", "baseline_logprobs"}
+
+
+class Composed(Method):
+    """Gives a pipeline the columns that it reads. A bare pipeline as the method stands for this.
+
+    `columns` are functions by a column's name, which are called like reward functions. A `teacher`
+    is as for `Trac`, and `reference` is an `Rlpr`, which says how to score the reference answer.
+    Other columns come from the trainer, from a reward function of that name, or from the dataset.
+    """
+
+    rewards_optional = True
+    _honours: ClassVar = {
+        "multi_objective_aggregation": USUAL_AGGREGATION,
+        "scale_rewards": ("group",),
+    }
+
+    def __init__(
+        self,
+        pipeline: Any,
+        *,
+        columns: Mapping[str, Callable[..., Any]] | None = None,
+        teacher: Any = None,
+        reference: Rlpr | None = None,
+    ) -> None:
+        self._pipeline, self._functions = Pipeline(pipeline), dict(columns or {})
+        self._reads = self._pipeline._own_columns()
+        self._reads_logprobs = "logprobs" in self._reads or teacher is not None
+        if teacher is not None and not self._reads & _TAUGHT:
+            raise TypeError("the pipeline reads nothing of the teacher")
+        if reference is not None and not self._reads & _REFERENCE:
+            raise TypeError("the pipeline reads nothing of the reference")
+        self._teacher = teacher if isinstance(teacher, Teacher | None) else Teacher(teacher)
+        self._reference = reference or (
+            Rlpr() if self._reads & _REFERENCE - self._functions.keys() else None
+        )
+
+    def observe(self, step: Step) -> dict[str, Any]:
+        of_training = (
+            self._teacher is not None
+            or self._reads
+            & set(step.trainer.train_dataset.column_names or ()) - step.examples[0].keys()
+        )
+        if not step.training and of_training and step._rewards:
+            return {}
+        offered = {
+            name: step.column(name) for name in self._reads & step.examples[0].keys()
+        } | dict(step._rewards)
+        offered |= {
+            "length": step.mask.sum(1),
+            "ref_policy_logprobs": step._stock.get("ref_per_token_logps"),
+        }
+        if "ref_policy_logprobs" in self._reads and offered["ref_policy_logprobs"] is None:
+            raise ValueError(
+                "the pipeline reads ref_policy_logprobs, which TRL has only if beta is above 0"
+            )
+        if self._teacher is not None:
+            offered |= self._teacher._columns(
+                step, "teacher_pass_rate" if "teacher_pass_rate" in self._reads else None
+            )
+        elif "logprobs" in self._reads:
+            offered["logprobs"] = step._logprobs(step.trainer.temperature)
+        given = {
+            "groups": step.group_size,
+            "mask": step.mask,
+            "reward": step.reward if step._rewards else None,
+        }
+        if self._reference is not None:
+            offered |= self._reference.observe(step)
+            given["reference_mask"] = offered.get("reference_mask")
+        given = {name: values for name, values in offered.items() if name in self._reads} | given
+        for name, function in self._functions.items():
+            given[name] = step.ask(function)
+            if all(isinstance(value, int | float | None) for value in given[name]):
+                step._log(f"columns/{name}", [value for value in given[name] if value is not None])
+        return given
+
+    def advantages(self, step: Step, **observed: Any) -> Result:
+        return self._pipeline(**observed) if observed else Grpo().advantages(step)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {} if self._reference is None else self._reference.state_dict()
+        return (
+            state
+            if self._teacher is None
+            else state | {"pass_rates": dict(self._teacher._pass_rates.known)}
+        )
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if self._reference is not None and "baselines" in state:
+            self._reference.load_state_dict(state)
+        if self._teacher is not None:
+            self._teacher._pass_rates.known = dict(state.get("pass_rates", {}))

@@ -1,0 +1,196 @@
+"""Teachers in the process: their prompts, tokenizers, pass rates and cost."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from tiny import logprobs_after, one_generation, unpadded
+from tokenizers import Tokenizer, decoders, models
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
+
+from calibrant.trl import CalibrantTrainer, Teacher, Trac, _alignment
+
+
+class Seeing(Trac):
+    def advantages(self, step, **observed):
+        self.step, self.seen = step, observed
+        return super().advantages(step, **observed)
+
+
+def taught(
+    folder, teacher, texts=None, rewards=tiny.share_of_a, column="teacher_pass_rate", **settings
+):
+    method = Seeing(teacher, pass_rate_column=column)
+    trainer = CalibrantTrainer(
+        reward_funcs=rewards, method=method, **tiny.arguments(folder, **settings)
+    )
+    rows, output = one_generation(trainer if texts is None else tiny.writing(trainer, texts))
+    return trainer, rows, output, method.seen
+
+
+def test_the_student_shown_the_reference_is_a_teacher(tmp_path):
+    teacher = Teacher(prompt=lambda row: f"{row['reference']}={row['prompt']}")
+    trainer, rows, output, seen = taught(tmp_path, teacher)
+    for row, completion, got in zip(
+        rows, unpadded(output, "completion"), seen["teacher_logprobs"], strict=True
+    ):
+        context = tiny.tokenizer().encode(f"{row['reference']}={row['prompt']}")
+        torch.testing.assert_close(
+            got[: len(completion)], logprobs_after(trainer.model, context, completion)[0].float()
+        )
+
+
+def merging_tokenizer():
+    vocabulary = {token: i for i, token in enumerate(["=", "c", "<end>", "b", "a", "ab"])}
+    core = Tokenizer(models.BPE(vocabulary, [("a", "b")]))
+    core.decoder = decoders.Fuse()
+    return PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>")
+
+
+def test_another_tokenizer_is_aligned_on_the_text(tmp_path):
+    teacher = tiny.model(1)
+    trainer, _, _, seen = taught(tmp_path, Teacher(teacher, tokenizer=merging_tokenizer()), ["abc"])
+    own = logprobs_after(trainer.model, [2, 5], [2, 3, 4, 1])[0]
+    (ab, c, end), entropy = logprobs_after(teacher, [4, 0], [5, 1, 2])
+    wanted = torch.stack([*(ab * own[:2] / own[:2].sum()), c, end])
+    torch.testing.assert_close(seen["teacher_logprobs"][0, :4], wanted.float())
+    torch.testing.assert_close(seen["teacher_entropy"][0, :4], entropy[[0, 0, 1, 2]].float())
+
+
+def test_real_tokenizers_agree_on_every_span_of_awkward_text():
+    student, teacher = map(
+        AutoTokenizer.from_pretrained,
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"),
+    )
+    text = " naïve 猫 🙂 costs 12345,\n\n  doesn't it?"
+    completion = student.encode(text)
+    retold = _alignment.Retold.of(
+        student, student.encode("Well"), completion, teacher, teacher.encode("Well"), None
+    )
+    spans = [
+        (student.decode(completion[ours]), teacher.decode(retold.tokens[theirs]))
+        for ours, theirs in retold.spans
+    ]
+    assert all(ours == theirs for ours, theirs in spans)
+    assert "".join(ours for ours, _ in spans) == text
+    assert len(spans) > 10
+    shared = retold.shared_out(
+        -np.arange(len(completion)), -np.ones(len(retold.tokens)), np.ones(len(retold.tokens))
+    )
+    assert shared[0].sum() == pytest.approx(-len(retold.tokens))
+
+
+def test_a_teachers_own_end_token_stands_for_the_students(tmp_path):
+    teacher = tiny.model(1)
+    seen = taught(tmp_path, Teacher(teacher, end_token="="), ["b"])[3]
+    torch.testing.assert_close(
+        seen["teacher_logprobs"][0, :2], logprobs_after(teacher, [2, 5], [3, 5])[0].float()
+    )
+
+
+def test_another_vocabulary_is_refused_and_a_padded_one_is_not(tmp_path):
+    assert taught(tmp_path, tiny.model(1, 64))[3]["teacher_logprobs"][:, 0].isfinite().all()
+    with pytest.raises(ValueError, match="teacher has 500 tokens, but the tokenizer 6"):
+        taught(tmp_path, tiny.model(1, 500))
+    for part in (tiny.model(1), merging_tokenizer()):
+        part.save_pretrained(tmp_path / "other")
+    with pytest.raises(ValueError, match="is not the student's"):
+        taught(tmp_path, type(tiny.model()).from_pretrained(tmp_path / "other"))
+    by_name, given = (
+        taught(tmp_path, each)[3]["teacher_logprobs"]
+        for each in (str(tmp_path / "other"), Teacher(tiny.model(1), tokenizer=merging_tokenizer()))
+    )
+    torch.testing.assert_close(by_name, given, equal_nan=True)
+
+
+def test_a_head_that_the_config_does_not_describe(tmp_path):
+    teacher = tiny.model(1)
+    teacher.lm_head.register_forward_hook(lambda _, __, logits: 3 * logits)
+    seen = taught(tmp_path, teacher, ["ca"])[3]
+    torch.testing.assert_close(
+        seen["teacher_logprobs"][0, :3], logprobs_after(teacher, [2, 5], [4, 2, 1])[0].float()
+    )
+
+
+@pytest.mark.parametrize("dropout", [0, 0.5])
+def test_trac_adds_only_the_teachers_pass_unless_dropout_spoils_the_sampling(tmp_path, dropout):
+    given, teacher = tiny.arguments(tmp_path), tiny.model(1)
+    given["model"].transformer.drop.p = dropout
+    method = Seeing(teacher)
+    trainer = CalibrantTrainer(reward_funcs=tiny.share_of_a, method=method, **given)
+    one_generation(trainer)
+    rows, logits = {teacher: 0, trainer.model: 0}, []
+    for model in rows:
+        model.lm_head.register_forward_hook(lambda _, __, output: logits.append(output.shape[1]))
+        model.transformer.register_forward_hook(
+            lambda _, __, output, model=model: rows.update(
+                {model: rows[model] + len(output[0]) * (output.past_key_values is None)}
+            )
+        )
+    _, output = one_generation(trainer)
+    assert list(rows.values()) == [16, 16 * (dropout > 0)]
+    assert set(logits) == {1}
+    for prompt, completion, got in zip(
+        unpadded(output, "prompt"),
+        unpadded(output, "completion"),
+        method.seen["logprobs"],
+        strict=True,
+    ):
+        torch.testing.assert_close(
+            got[: len(completion)],
+            logprobs_after(trainer.model.eval(), prompt, completion)[0].float(),
+        )
+
+
+@pytest.mark.parametrize("source", ["old_per_token_logps", "sampling_per_token_logps"])
+def test_logprobs_that_the_trainer_has_are_not_scored_again(tmp_path, source):
+    given, method = tiny.arguments(tmp_path, temperature=1.0), Seeing(tiny.model(1))
+    trainer = CalibrantTrainer(
+        reward_funcs=tiny.share_of_a, method=method, **given | {"model": tiny.rotary_model()}
+    )
+    one_generation(trainer)
+    trainer.use_vllm, known = True, -torch.rand(method.step.mask.shape)
+    step = dataclasses.replace(method.step, _stock={source: known}, _recorded={})
+    assert torch.equal(method.observe(step)["logprobs"], known)
+
+
+def test_pass_rates_are_estimated_once_with_the_trainers_sampling(tmp_path):
+    asked = []
+
+    def starts_with_a(completions, **_):
+        asked.append(len(completions))
+        return [text.startswith("a") for text in completions]
+
+    model = tiny.model(1)
+    teacher = Teacher(model, samples=1000)
+    trainer, _, output, seen = taught(
+        tmp_path,
+        teacher,
+        rewards=starts_with_a,
+        column="absent",
+        temperature=0.4,
+        max_completion_length=1,
+    )
+    wanted = [
+        logprobs_after(model, prompt, [2], 0.4)[0].exp().item()
+        for prompt in unpadded(output, "prompt")
+    ]
+    assert seen["teacher_pass_rate"] == pytest.approx(wanted, abs=3.5 * math.sqrt(0.25 / 1000))
+    assert torch.equal(one_generation(trainer)[1]["completion_ids"], output["completion_ids"])
+    assert asked == [16, 4000, 16]
+    with pytest.raises(ValueError, match="needs rewards from 0 to 1"):
+        taught(
+            tmp_path,
+            model,
+            rewards=lambda completions, **_: [2] * len(completions),
+            column="absent",
+        )
+
+
+def test_images_are_refused(tmp_path):
+    method = taught(tmp_path, tiny.model(1))[0].method
+    with pytest.raises(ValueError, match="the prompts hold images"):
+        method.observe(dataclasses.replace(method.step, _stock={"pixel_values": torch.zeros(1)}))
