@@ -147,8 +147,8 @@ class ReliabilityProduct(Stage):
         return f"calibrate.ReliabilityProduct({factors})" + ".trust()" * self._gives_trust
 
     def _own_columns(self) -> set[str]:
-        parts = [*self._factors, *([] if self._against is None else [self._against])]
-        return {name for part in parts for name in part._own_columns()}
+        own = {name for factor in self._factors for name in factor._own_columns()}
+        return own if self._against is None else own | self._against._own_columns()
 
     def _apply(self, run: Run, signal: Signal | None) -> Signal:
         assert signal is not None

@@ -55,7 +55,9 @@ def vllm_teacher(tokens: Sequence[int], prompt_logprobs: Sequence[Any]) -> Teach
         own = known.get(int(token), math.nan)
         # Alone, the token is a top list only if it is the likeliest.
         listed = (
-            len(known) != 1 or own >= math.log(1 / 3) or optional(*entries.values(), "rank") == 1
+            len(known) != 1
+            or own >= math.log(1 / 3)
+            or optional(next(iter(entries.values())), "rank") == 1
         )
         positions.append((own, known.values() if listed else None))
     return _scores(positions, 1.0)

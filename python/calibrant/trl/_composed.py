@@ -56,7 +56,7 @@ class Composed(Method):
         )
         if not step.training and of_training and step._rewards:
             return {}
-        offered = {
+        offered: dict[str, Any] = {
             name: step.column(name) for name in self._reads & step.examples[0].keys()
         } | dict(step._rewards)
         offered |= {
@@ -73,7 +73,7 @@ class Composed(Method):
             )
         elif "logprobs" in self._reads:
             offered["logprobs"] = step._logprobs(step.trainer.temperature)
-        given = {
+        given: dict[str, Any] = {
             "groups": step.group_size,
             "mask": step.mask,
             "reward": step.reward if step._rewards else None,

@@ -8,7 +8,6 @@ from trl import GRPOTrainer
 
 from .._head import head_loss, head_stats
 from .._loss import Loss
-from .._token_stats import TokenStats
 from ..objective import Objective
 from ._heads import through_head
 from ._losses import check_stock_formula, needs_stock_head, objective_for, reads_sampler
@@ -43,7 +42,7 @@ class FusedTrainer(GRPOTrainer):
                 for name in ("hidden", "tokens", "support")
                 if head[name] is not None
             }
-            columns = {
+            columns: dict[str, Any] = {
                 name: each.to(mask.device) if isinstance(each, Tensor) else each
                 for name, each in arguments.items()
             }
@@ -53,7 +52,7 @@ class FusedTrainer(GRPOTrainer):
 
         with through_head(model, loss_job, in_float32=exact):
             self._head_result = stock()[0][0, 0], results[0]
-        assert isinstance(results[0].stats, TokenStats)
+        assert results[0].stats is not None
         return *(each.to(arguments["mask"].device) for each in results[0].stats), None
 
     def _compute_loss(self, model: Any, inputs: Any) -> Tensor:
@@ -76,7 +75,8 @@ class FusedTrainer(GRPOTrainer):
             super()._compute_loss(model, inputs)
         finally:
             self._head_arguments = None
-        loss, result = vars(self).pop("_head_result")
+        loss, result = self._head_result
+        del self._head_result
         if self.objective is not None:
             share = loss.new_tensor(result.diagnostics.get("clipped_tokens", 0))
             self._metrics["train" if self.model.training else "eval"][

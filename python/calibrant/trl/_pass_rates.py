@@ -43,7 +43,8 @@ def teacher_pass_rates(
     """
     if samples < 1:
         raise ValueError(f"samples is {samples}; expected 1 or more")
-    how, more = Sampling(max_new_tokens, temperature), {}
+    how = Sampling(max_new_tokens, temperature)
+    more: dict[str, Any] = {}
     if args is not None:
         if how != Sampling(256, 1.0) or chat_template_kwargs:
             raise TypeError(

@@ -78,7 +78,7 @@ class CarriesFields:
             partition_id=batch.partition_id,
             select_fields=[*holders, *names, "responses", "response_mask"],
         )
-        columns = {
+        columns: dict[str, Any] = {
             name: each if isinstance(each, torch.Tensor) else each.tolist()
             for name, each in data.items()
         }
