@@ -27,6 +27,7 @@ ROOMS = [
     "fit/",
     "judge/",
     "tree/",
+    "detail/audit/",
     "metrics/",
     "reward/",
     "calibrate/",

@@ -2,19 +2,15 @@ find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 
-add_library(rollout_files STATIC
-  advantages/record.cpp advantages/record_splitter.cpp advantages/rollout_file.cpp)
+include(advantages/sources.cmake)
+add_library(rollout_files STATIC ${rollout_file_sources})
 target_link_libraries(rollout_files PRIVATE calibrant_development nlohmann_json::nlohmann_json)
 
-set(parts judge_recipes logits_tensor outcome_recipes range_calibration range_recipe recipe
-          rlpr_recipe state_file trac_recipe)
-list(TRANSFORM parts REPLACE ".+" "advantages/\\0.cpp")
-add_library(rollout_recipes STATIC ${parts})
+add_library(rollout_recipes STATIC ${recipe_sources})
 target_link_libraries(rollout_recipes
   PUBLIC rollout_files PRIVATE calibrant_development Eigen3::Eigen nlohmann_json::nlohmann_json)
 
-calibrant_program(advantages advantages/main.cpp
-                  LINKS rollout_recipes nlohmann_json::nlohmann_json CLI11::CLI11)
+calibrant_program(advantages advantages/main.cpp LINKS rollout_recipes CLI11::CLI11)
 calibrant_program(demo demo.cpp LINKS rollout_files)
 
 # A short example is also a test: it must print what its last comment says.

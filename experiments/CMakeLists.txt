@@ -1,11 +1,13 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 
-calibrant_program(study coverage_judges.cpp coverage_simulated.cpp intervals.cpp judges.cpp study.cpp
+calibrant_program(study active_labels.cpp audits.cpp coverage_adaptive.cpp coverage_judges.cpp
+                  coverage_simulated.cpp gaming_alarms.cpp intervals.cpp judges.cpp study.cpp
                   LINKS rollout_recipes Eigen3::Eigen)
 target_include_directories(study PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 
 # A study is also a test of its claims. It is skipped if JUDGE_DATA does not name its data.
-foreach(part coverage.simulated coverage.humaneval coverage.arena judges)
+foreach(part audit.arena audit.gaming audit.gsm8k audit.humaneval coverage.adaptive coverage.arena
+             coverage.humaneval coverage.simulated judges labels)
   add_test(NAME study.${part} COMMAND study ${part})
   set_tests_properties(study.${part} PROPERTIES SKIP_RETURN_CODE 77 LABELS study)
 endforeach()

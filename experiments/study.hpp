@@ -37,6 +37,7 @@ class table {
   void add(const std::string& row, const numbers& values);
   [[nodiscard]] double mean(const std::string& row, std::size_t column = 0) const;
   [[nodiscard]] double standard_error(const std::string& row, std::size_t column = 0) const;
+  [[nodiscard]] const std::vector<std::string>& rows() const { return rows_; }
   void print() const;
 
  private:

@@ -8,6 +8,7 @@
 #include <calibrant/tree/parents.hpp>
 
 #include "id_numbers.hpp"
+#include "index_groups.hpp"
 #include "recipe.hpp"
 
 namespace advantages {
@@ -18,7 +19,7 @@ using namespace calibrant;
 template <class Pipeline, class... Columns>
 answer by_rollout(const rollout_file& file, const Pipeline& stages, const Columns&... given) {
   backend::cpu on;
-  const group_index groups(on, file.groups());
+  const auto groups = index_groups(on, file, file.groups());
   std::vector<double> advantages(file.size());
   const diagnostics stats = stages(on, batch(groups, given...), advantages).get();
   return {{{"advantage", std::move(advantages)}}, stats};
@@ -34,14 +35,8 @@ answer with_judge(const rollout_file& file, const Pipeline& stages, const Column
 
 answer compute_turns(const job& work) {
   const rollout_file& file = work.file;
-  id_numbers names(file);
-  std::vector<index_t> episodes;
-  for (std::size_t row = 0; row < file.size(); ++row) {
-    episodes.push_back(file.has(row, "episode") ? names(row, "episode")
-                                                : -1 - static_cast<index_t>(row));
-  }
   backend::cpu on;
-  const group_index groups(on, file.groups(), episodes);
+  const group_index groups(on, file.groups(), file.episodes());
   const std::vector<double> rewards = file.numbers_or_missing("reward");
   const lists<double> progress = file.number_lists("progress");
   const lists<double> safe = file.number_lists("safe", "progress");
@@ -81,7 +76,7 @@ recipe judge_recipe() {
   return {
       "judge",
       "reward + judge_weight * judge, centred in its group and scaled over the batch",
-      "reward; judge, a probability",
+      "`reward`; `judge`, a probability",
       "advantage",
       {{"judge_weight", reward::additive{}.judge_weight, "the weight of the judge's probability"}},
       [](const job& work) {
@@ -93,7 +88,7 @@ recipe judge_recipe() {
 recipe label_budget_recipe() {
   return {"label_budget",
           "the judge's advantages, with its bias cancelled by two or more random labels a group",
-          "judge, a probability; reward on the labelled lines",
+          "`judge`, a probability; `reward` on the labelled lines",
           "advantage",
           {},
           [](const job& work) {
@@ -105,7 +100,7 @@ recipe turns_recipe() {
   return {
       "turns",
       "each turn's share of judged progress, under a cumulative safety gate",
-      "reward; lists progress and safe; optional episode, an id that joins lines",
+      "`reward`; lists `progress` and `safe`; optional `episode`, an id that joins lines",
       "advantage, a list by turn",
       {{"gate_losses", 0, "true scales losses by the gate too, as published", {"false", "true"}}},
       compute_turns,
@@ -118,7 +113,7 @@ recipe tree_recipe() {
   return {
       "tree",
       "GRPO among the siblings of a search tree, on backed-up values",
-      "a node a line: id, parent (null at the top), value; reward on scored leaves",
+      "a node a line: `id`, `parent` (null at the top), `value`; `reward` on scored leaves",
       "advantage",
       {{"own_share", defaults.backup.own_share, "of a node's own value, beside its children's"},
        {"use_mean", 0, "true backs up the children's mean, and not their best", {"false", "true"}},

@@ -5,6 +5,7 @@
 #include <calibrant/backend/cpu.hpp>
 #include <calibrant/pipeline.hpp>
 
+#include "index_groups.hpp"
 #include "recipe.hpp"
 
 namespace advantages {
@@ -15,7 +16,7 @@ using namespace calibrant;
 template <class Estimator>
 answer estimate(const rollout_file& file, const Estimator& estimator) {
   backend::cpu on;
-  const group_index groups(on, file.groups());
+  const auto groups = index_groups(on, file, file.groups());
   const std::vector<double> rewards = file.numbers_or_missing("reward");
   std::vector<double> advantages(file.size());
   const diagnostics stats =
@@ -28,7 +29,7 @@ answer estimate(const rollout_file& file, const Estimator& estimator) {
 recipe grpo_recipe() {
   return {"grpo",
           "(reward - group mean) / (group std + epsilon)",
-          "reward",
+          "`reward`",
           "advantage",
           {{"epsilon", advantage::grpo{}.epsilon, "added to the std"}},
           [](const job& work) {
@@ -37,15 +38,15 @@ recipe grpo_recipe() {
 }
 
 recipe dr_grpo_recipe() {
-  return {"dr_grpo", "reward - group mean",
-          "reward",  "advantage",
-          {},        [](const job& work) { return estimate(work.file, advantage::dr_grpo{}); }};
+  return {"dr_grpo",  "reward - group mean",
+          "`reward`", "advantage",
+          {},         [](const job& work) { return estimate(work.file, advantage::dr_grpo{}); }};
 }
 
 recipe rloo_recipe() {
-  return {"rloo",   "reward - mean of the others in the group",
-          "reward", "advantage",
-          {},       [](const job& work) { return estimate(work.file, advantage::rloo{}); }};
+  return {"rloo",     "reward - mean of the others in the group",
+          "`reward`", "advantage",
+          {},         [](const job& work) { return estimate(work.file, advantage::rloo{}); }};
 }
 
 }  // namespace advantages

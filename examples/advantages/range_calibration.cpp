@@ -6,8 +6,6 @@
 
 #include <calibrant/fit/range_judge.hpp>
 
-#include "state_file.hpp"
-
 namespace advantages {
 namespace {
 
@@ -92,7 +90,7 @@ calibrated_predictions from_states(const job& work, fit::range_judge judge) {
   const rollout_file judged = work.file.select(rows);
   std::vector<std::string> notes;
   if (const std::string path = work.path("--target"); !path.empty()) {
-    const rollout_file all = rollout_file::read(path);
+    const rollout_file all = work.open(path);
     const rollout_file target = all.select(all.rows_with("state", {}));
     located(target, [&] { judge.refresh(target.states()); });
   } else if (!rows.empty()) {
@@ -134,8 +132,8 @@ reward_range range_of(const job& work) {
   return {work.settings.at("lowest"), work.settings.at("highest")};
 }
 
-std::optional<calibrated_predictions> calibrate_predictions(const job& work) {
-  const saved_state saved(work.path("--state"));
+std::optional<calibrated_predictions> calibrate_predictions(const job& work,
+                                                            const saved_state& saved) {
   if (work.path("--calibration").empty()) {
     if (!saved.exists()) return {};
     if (saved.kind() == "calibration_set")
@@ -143,7 +141,7 @@ std::optional<calibrated_predictions> calibrate_predictions(const job& work) {
     return from_states(work, saved.as<fit::range_judge>());
   }
   // A new fit replaces a saved one, but never a file that holds something else.
-  const rollout_file lines = rollout_file::read(work.path("--calibration"));
+  const rollout_file lines = work.open(work.path("--calibration"));
   if (uses_states(work.file, lines)) {
     if (saved.exists()) static_cast<void>(saved.as<fit::range_judge>());
     return from_states(work, fit_judge(work, lines));

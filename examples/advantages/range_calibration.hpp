@@ -8,6 +8,7 @@
 #include <calibrant/fit/calibration_set.hpp>
 
 #include "recipe.hpp"
+#include "state_file.hpp"
 
 namespace advantages {
 
@@ -25,6 +26,7 @@ struct calibrated_predictions {
 calibrant::reward_range range_of(const job& work);
 
 /// Empty if the job has neither a calibration file nor a saved state.
-std::optional<calibrated_predictions> calibrate_predictions(const job& work);
+std::optional<calibrated_predictions> calibrate_predictions(const job& work,
+                                                            const saved_state& saved);
 
 }  // namespace advantages

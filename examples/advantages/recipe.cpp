@@ -63,6 +63,14 @@ const setting* recipe::find(std::string_view key) const {
   return found == settings.end() ? nullptr : &*found;
 }
 
+std::vector<std::string> recipe::fields() const {
+  std::vector<std::string> names{"group"};
+  std::istringstream text(reads);
+  for (std::string part; std::getline(text, part, '`') && std::getline(text, part, '`');)
+    names.push_back(part);
+  return names;
+}
+
 std::int64_t job::whole_number(const std::string& name) const {
   const double value = settings.at(name);
   if (!(value >= 0 && value < 0x1p53 && value == std::trunc(value))) {
@@ -112,7 +120,7 @@ answer run(const job& work) {
     if (!chosen.flags.contains(flag)) refuse("the recipe ", chosen.name, " does not take ", flag);
   }
   answer computed = located(work.file, [&] { return chosen.compute(work); });
-  if (std::string_view(chosen.name) != "turns")
+  if (std::string_view(chosen.name) != "turns" && !work.file.joins_episodes)
     computed.warn(work.unused({}, {"episode"}, "by this recipe, where each line is a rollout"));
   computed.warn(work.unused({}, chosen.passed_over, "by this recipe"));
   return computed;

@@ -25,6 +25,8 @@ struct setting {
 
 struct recipe;
 
+using file_opener = std::function<rollout_file(const std::string& path)>;
+
 struct job {
   const recipe& chosen;
   const rollout_file& file;
@@ -34,6 +36,7 @@ struct job {
   std::set<std::string> assigned{};
   /// The further files that were given, by flag.
   std::map<std::string, std::string> paths{};
+  file_opener open = rollout_file::read;
 
   /// Empty if the flag was not given.
   [[nodiscard]] std::string path(const std::string& flag) const;
@@ -69,6 +72,7 @@ struct answer {
 struct recipe {
   const char* name;
   const char* summary;
+  /// With the name of each field between backticks.
   const char* reads;
   const char* writes;
   std::vector<setting> settings;
@@ -80,6 +84,7 @@ struct recipe {
 
   /// Null if it has no such setting.
   [[nodiscard]] const setting* find(std::string_view key) const;
+  [[nodiscard]] std::vector<std::string> fields() const;
 };
 
 recipe grpo_recipe();
@@ -92,6 +97,10 @@ recipe judge_recipe();
 recipe label_budget_recipe();
 recipe turns_recipe();
 recipe tree_recipe();
+
+/// One score a line: the mean of TRAC's token rewards, and RLPR's reward.
+std::vector<double> teacher_scores(const rollout_file& file);
+std::vector<double> rlpr_scores(const rollout_file& file);
 
 const std::vector<recipe>& all_recipes();
 /// These throw `input_error`.

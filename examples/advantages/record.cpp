@@ -81,7 +81,7 @@ class record_builder final : public nlohmann::json::json_sax_t {
     if (record_.fields.size() > limits::fields)
       refuse(record_.place, ": has more fields than the limit of ", limits::fields);
     current_ = &entry->second;
-    current_->repeated = !added;
+    if (!added) current_->fault = "appears twice";
     name_ = shortened(name);
     return true;
   }

@@ -23,7 +23,8 @@ struct field {
   /// The position and kind of a list's first item that is not among `numbers`.
   long first_other = -1;
   kind other_type = kind::null;
-  bool repeated = false;
+  /// Why it cannot be read, if it cannot.
+  std::string fault;
 };
 
 const char* describe(field::kind type);

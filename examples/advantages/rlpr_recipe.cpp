@@ -1,6 +1,7 @@
 #include <calibrant/backend/cpu.hpp>
 #include <calibrant/recipes/rlpr.hpp>
 
+#include "index_groups.hpp"
 #include "recipe.hpp"
 #include "state_file.hpp"
 
@@ -31,7 +32,7 @@ answer compute_rlpr(const job& work) {
                                    .filter = spread});
   const rollout_file& file = work.file;
   backend::cpu on;
-  const group_index groups(on, file.groups());
+  const auto groups = index_groups(on, file, file.groups());
   const lists<double> reference = file.number_lists("reference_logprobs");
   const lists<double> baseline = file.number_lists("baseline_logprobs", "reference_logprobs");
 
@@ -60,11 +61,16 @@ answer compute_rlpr(const job& work) {
 
 }  // namespace
 
+std::vector<double> rlpr_scores(const rollout_file& file) {
+  return std::get<std::vector<double>>(
+      run(make_job(find_recipe("rlpr"), file, {})).fields[0].second);
+}
+
 recipe rlpr_recipe() {
   const filter::spread_schedule schedule;
   return {"rlpr",
           "GRPO on how much the reasoning raises the reference answer's probability",
-          "lists reference_logprobs and baseline_logprobs; optional format_ok",
+          "lists `reference_logprobs` and `baseline_logprobs`; optional `format_ok`",
           "reward, advantage, kept",
           {{"pooling",
             0,

@@ -36,8 +36,9 @@ rollout_file rollout_file::read(const std::string& path) {
   return {"standard input", [](const reader& take) { read_stream(stdin, "standard input", take); }};
 }
 
-rollout_file::rollout_file(std::string name, const std::function<void(const reader&)>& pieces)
-    : name_(std::move(name)) {
+rollout_file::rollout_file(const std::string& name,
+                           const std::function<void(const reader&)>& pieces)
+    : name_(name + ", ") {
   record_splitter splitter([this](std::string_view json, std::string place) {
     records_.push_back(parse_record(json, std::move(place)));
   });
@@ -45,12 +46,12 @@ rollout_file::rollout_file(std::string name, const std::function<void(const read
     try {
       action();
     } catch (const input_error& fault) {
-      refuse(name_, ", ", fault.what());
+      refuse(name_, fault.what());
     }
   };
   pieces([&](std::string_view piece) { naming_the_file([&] { splitter.feed(piece); }); });
   naming_the_file([&] { splitter.finish(); });
-  if (records_.empty()) refuse(name_, " holds no rollouts");
+  if (records_.empty()) refuse(name, " holds no rollouts");
 }
 
 rollout_file rollout_file::select(const std::vector<std::size_t>& rows) const {
@@ -62,14 +63,14 @@ rollout_file rollout_file::select(const std::vector<std::size_t>& rows) const {
 
 void rollout_file::refuse_at(std::size_t row, std::string_view name, std::int64_t item,
                              std::string_view cause) const {
-  refuse(name_, ", ", records_[row].place, ", ", name, item >= 0 ? join("[", item, "]") : "", ": ",
+  refuse(name_, records_[row].place, ", ", name, item >= 0 ? join("[", item, "]") : "", ": ",
          cause);
 }
 
 const field* rollout_file::find(std::size_t row, std::string_view name) const {
   const auto entry = records_[row].fields.find(name);
   if (entry == records_[row].fields.end()) return nullptr;
-  if (entry->second.repeated) refuse_at(row, name, -1, "appears twice");
+  if (!entry->second.fault.empty()) refuse_at(row, name, -1, entry->second.fault);
   return &entry->second;
 }
 
@@ -119,6 +120,14 @@ std::vector<std::int64_t> rollout_file::paired_groups() const {
               join("has more rollouts than the limit of ", limits::paired_group,
                    " for a recipe that compares them in pairs"));
   }
+  return ids;
+}
+
+std::vector<std::int64_t> rollout_file::episodes() const {
+  id_numbers names(*this);
+  std::vector<std::int64_t> ids(size());
+  for (std::size_t row = 0; row < size(); ++row)
+    ids[row] = has(row, "episode") ? names(row, "episode") : -1 - static_cast<std::int64_t>(row);
   return ids;
 }
 

@@ -25,7 +25,13 @@ class rollout_file {
   static rollout_file read(const std::string& path);
   /// `pieces` hands the text to a reader.
   using reader = std::function<void(std::string_view)>;
-  rollout_file(std::string name, const std::function<void(const reader&)>& pieces);
+  rollout_file(const std::string& name, const std::function<void(const reader&)>& pieces);
+  /// For lines that come one by one, from files of any kind. Their places must name the file.
+  rollout_file() = default;
+  void add(record line) { records_.push_back(std::move(line)); }
+
+  /// Whether every recipe takes the lines of a group that share an `episode` as one rollout.
+  bool joins_episodes = false;
 
   [[nodiscard]] std::size_t size() const { return records_.size(); }
   [[nodiscard]] rollout_file select(const std::vector<std::size_t>& rows) const;
@@ -43,6 +49,8 @@ class rollout_file {
   [[nodiscard]] std::vector<std::int64_t> groups() const;
   /// The same, for work that is quadratic in a group's size.
   [[nodiscard]] std::vector<std::int64_t> paired_groups() const;
+  /// A line with no `episode` is one by itself.
+  [[nodiscard]] std::vector<std::int64_t> episodes() const;
   [[nodiscard]] std::vector<double> numbers(std::string_view name) const;
   /// NaN where it is null or absent. It must appear on some line.
   [[nodiscard]] std::vector<double> numbers_or_missing(std::string_view name) const;
@@ -77,8 +85,7 @@ class rollout_file {
   [[nodiscard]] const std::vector<double>& list(std::size_t row, std::string_view name,
                                                 std::string_view like) const;
 
-  rollout_file() = default;
-
+  /// With a comma after it.
   std::string name_;
   std::vector<record> records_;
 };

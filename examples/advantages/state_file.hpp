@@ -26,6 +26,20 @@ class saved_state {
     return parse(calibrant::load<State>);
   }
 
+  /// Splits off a state of fixed size that follows the first, if there is one.
+  template <class State>
+  std::optional<State> take_last() {
+    const std::string blank = calibrant::save(State());
+    if (!bytes_ || bytes_->size() <= blank.size()) return {};
+    const std::size_t start = bytes_->size() - blank.size();
+    constexpr std::size_t frame = 32;  // the magic, the version and two sizes
+    if (bytes_->compare(start, frame, blank, 0, frame) != 0) return {};
+    saved_state last = *this;
+    last.bytes_ = bytes_->substr(start);
+    bytes_->resize(start);
+    return last.as<State>();
+  }
+
  private:
   template <class Parsed>
   Parsed parse(Parsed (*read)(std::string_view)) const try {

@@ -1,9 +1,11 @@
 #include <algorithm>
 
 #include <calibrant/backend/cpu.hpp>
+#include <calibrant/calibrate/per_rollout.hpp>
 #include <calibrant/recipes/trac.hpp>
 #include <calibrant/token_stats.hpp>
 
+#include "index_groups.hpp"
 #include "input_error.hpp"
 #include "logits_tensor.hpp"
 #include "mapped_file.hpp"
@@ -80,10 +82,11 @@ token_columns from_logits(backend::cpu& on, const job& work) {
 }
 
 answer compute_trac(const job& work) {
+  if (work.paths.size() == 1) refuse("--student-logits requires --teacher-logits, and the reverse");
   const auto trac = recipes::trac(
       {.beta = work.settings.at("beta"), .teacher = {.clip = work.settings.at("clip")}});
   backend::cpu on;
-  const group_index groups(on, work.file.paired_groups());
+  const auto groups = index_groups(on, work.file, work.file.paired_groups());
   const std::vector<double> rewards = work.file.numbers_or_missing("reward");
   const std::vector<double> pass_rates = work.file.group_numbers("teacher_pass_rate");
   const token_columns tokens = work.paths.empty() ? from_lists(work) : from_logits(on, work);
@@ -100,12 +103,27 @@ answer compute_trac(const job& work) {
 
 }  // namespace
 
+std::vector<double> teacher_scores(const rollout_file& file) {
+  const token_columns tokens{file.mask("logprobs"),
+                             file.number_lists("logprobs").values,
+                             file.number_lists("teacher_logprobs", "logprobs").values,
+                             {}};
+  const batch data(column::offsets = tokens.mask.offsets, column::mask = tokens.mask.values,
+                   column::logprobs = tokens.logprobs,
+                   column::teacher_logprobs = tokens.teacher_logprobs);
+  backend::cpu on;
+  std::vector<double> scores(file.size());
+  const pipeline mean_reward(reward::teacher_logprob{}, calibrate::token_mean{});
+  located(file, [&] { return mean_reward(on, data, scores).get(); });
+  return scores;
+}
+
 recipe trac_recipe() {
   const recipes::trac_settings defaults;
   return {"trac",
           "GRPO plus a teacher's token reward, as far as the teacher is trusted",
-          "reward, teacher_pass_rate; lists logprobs, teacher_logprobs, teacher_entropy\n"
-          "           (with raw logits, the list tokens in their place); optional list mask",
+          "`reward`, `teacher_pass_rate`; lists `logprobs`, `teacher_logprobs`, `teacher_entropy`\n"
+          "           (with raw logits, the list `tokens` in their place); optional list `mask`",
           "advantage, a list by token",
           {{"beta", defaults.beta, "the weight of the teacher's term"},
            {"clip", defaults.teacher.clip, "the largest size of a token's reward"},

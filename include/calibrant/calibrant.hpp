@@ -24,6 +24,8 @@
 #include <calibrant/advantage/vtrace.hpp>
 #include <calibrant/advantage/whiten.hpp>
 #include <calibrant/backend/cpu.hpp>
+#include <calibrant/calibrate/active_labels.hpp>
+#include <calibrant/calibrate/adaptive_level.hpp>
 #include <calibrant/calibrate/confidence.hpp>
 #include <calibrant/calibrate/conformal.hpp>
 #include <calibrant/calibrate/conformal_cutoffs.hpp>
@@ -47,6 +49,7 @@
 #include <calibrant/fit/linear_model.hpp>
 #include <calibrant/fit/split.hpp>
 #include <calibrant/head.hpp>
+#include <calibrant/judge/budget.hpp>
 #include <calibrant/judge/curriculum.hpp>
 #include <calibrant/judge/gate.hpp>
 #include <calibrant/judge/options.hpp>
@@ -54,10 +57,12 @@
 #include <calibrant/judge/windows.hpp>
 #include <calibrant/laws.hpp>
 #include <calibrant/loss.hpp>
+#include <calibrant/metrics/audit.hpp>
 #include <calibrant/metrics/auroc.hpp>
 #include <calibrant/metrics/calibration.hpp>
 #include <calibrant/metrics/coverage.hpp>
 #include <calibrant/metrics/effective_sample_size.hpp>
+#include <calibrant/metrics/gaming.hpp>
 #include <calibrant/objective/cispo.hpp>
 #include <calibrant/objective/clipped.hpp>
 #include <calibrant/objective/dppo.hpp>

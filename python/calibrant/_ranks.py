@@ -97,6 +97,15 @@ def gathered(value: Returned) -> list[Returned]:
     return values
 
 
+def own_rank() -> int:
+    """This rank's place in what `gathered` returns."""
+    if joined_ranks.get() is None:
+        return 0
+    import torch.distributed as distributed
+
+    return distributed.get_rank(joined_group.get())
+
+
 def locally(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """For a function that exchanges nothing. Its failure may make a rank skip a joint call."""
 

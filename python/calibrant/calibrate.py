@@ -175,4 +175,30 @@ class ReturnScale(Stateful):
         return result
 
 
+class AdaptiveLevel(Stateful):
+    """Corrects `alpha` from labels that keep arriving, so that over a run 1 - alpha are covered.
+
+    Each label moves it by `rate` (Gibbs and Candès, 2021).
+    """
+
+    _kind = _native.AdaptiveLevel
+
+    def __init__(self, alpha: float = 0.1, *, rate: float = 0.02) -> None:
+        self._native = self._kind(alpha, rate)
+
+    @property
+    def alpha(self) -> float:
+        """For the next batch."""
+        return self._native.alpha()
+
+    @property
+    def coverage(self) -> float:
+        """Of all labels so far."""
+        return self._native.coverage()
+
+    def record(self, result: Result) -> None:
+        """Takes the result of `conformal` or `recipes.range_grpo`, with `label` and this `alpha`."""
+        self._record(result)
+
+
 __getattr__ = publish(globals())

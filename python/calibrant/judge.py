@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from . import _native
 from ._arrays import Array, Groups, choice, in_numpy
+from ._budget import Budget as Budget
 from ._call import prepare, run
 from ._ranks import jointly
 

@@ -1,20 +1,16 @@
-"""Plots, which need the `plot` extra. Each draws on `ax`, or on new axes, and returns them."""
+"""Plots. Each draws on `ax`, or on new axes, and returns them."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
 
 from . import metrics
 from ._arrays import Array, in_numpy
-
-try:
-    from matplotlib import colormaps
-    from matplotlib import pyplot as plt
-    from matplotlib.axes import Axes
-    from matplotlib.patches import Rectangle
-except ImportError as absent:
-    raise ImportError("calibrant.plot needs matplotlib: install calibrant[plot]") from absent
 
 
 def _axes(ax: Axes | None, **figure: Any) -> Axes:

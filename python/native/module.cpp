@@ -149,6 +149,7 @@ NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
     }
     return all;
   });
+  bind_audits(module);
   bind_fits(module);
   bind_planning(module);
 }

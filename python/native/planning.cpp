@@ -14,17 +14,6 @@
 namespace native {
 namespace {
 
-using entry = std::tuple<std::string, double, double>;
-
-template <class State>
-State recorded(State copy, const std::vector<entry>& given) {
-  diagnostics stats;
-  for (const auto& [name, value, count] : given)
-    stats.push_back({name, count > 0 ? value : 0, count});
-  copy.record(stats);
-  return copy;
-}
-
 void bind_running_state(nb::module_& module) {
   bind_state<filter::spread_state>(module, "SpreadState")
       .def(nb::init<>())

@@ -87,6 +87,17 @@ nb::class_<State> bind_state(nb::module_& module, const char* name) {
       });
 }
 
+/// Takes each diagnostic's name, value and count.
+template <class State>
+State recorded(State copy, const std::vector<std::tuple<std::string, double, double>>& given) {
+  diagnostics stats;
+  for (const auto& [name, value, count] : given)
+    stats.push_back({name, count > 0 ? value : 0, count});
+  copy.record(stats);
+  return copy;
+}
+
+void bind_audits(nb::module_& module);
 void bind_fits(nb::module_& module);
 void bind_planning(nb::module_& module);
 

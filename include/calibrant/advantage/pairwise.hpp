@@ -38,6 +38,9 @@ struct pairwise {
                 "calibrant: advantage::pairwise needs a policy with "
                 "`double pair_weight(double width, double other_width)`");
 
+  /// The mean size of the advantages of points, which labels are, and of wider intervals.
+  using reports = notes<note::ratio<"labelled_advantage">, note::ratio<"unlabelled_advantage">>;
+
   Weight weight{};
 
   void validate() const { validate_inner(weight); }
@@ -49,6 +52,13 @@ struct pairwise {
       sum += weight.pair_weight(own.width(), other.width()) * (own.midpoint() - other.midpoint());
     }
     return sum / static_cast<double>(members.size());
+  }
+
+  CALIBRANT_HOST_DEVICE double advantage(interval own, const interval_group& members,
+                                         summands<2>& labelled, summands<2>& unlabelled) const {
+    const double value = advantage(own, members);
+    (own.width() == 0 ? labelled : unlabelled) = summands<2>{math::abs(value), 1};
+    return value;
   }
 };
 

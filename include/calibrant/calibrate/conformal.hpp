@@ -12,6 +12,7 @@ struct conformal_bounds {
   using plan_reports = notes<note::mean<"calibration_size">, note::mean<"calibration_needed">,
                              note::mean<"effective_sample_size">>;
   using reports = notes<note::share<"infinite_cutoffs">, note::share<"capped_weights">,
+                        note::mean<"expected_coverage">,
                         note::warning<"clamped_rewards",
                                       "most rewards lie outside the calibration set's range, and "
                                       "are moved to its ends; fit it with their lowest and highest",
@@ -52,12 +53,13 @@ struct conformal_bounds {
 
   CALIBRANT_HOST_DEVICE interval calibrate_interval(interval reward, bool /*plan*/, double weight,
                                                     double normalizer, bool& infinite, bool& capped,
-                                                    bool& clamped) const {
+                                                    double& expected, bool& clamped) const {
     weight = math::value_or(weight, 1);
     const cutoff_step step = rule.cutoff(table.begin(), weight);
     const double cutoff = step.score;
     infinite = !math::is_finite(cutoff);
     capped = weight > rule.cap;
+    expected = infinite ? 1 : step.covered / (1 + weight * rule.per_weight);
     clamped = range.excludes(reward.lower);
     reward = {range.clamp(reward.lower), range.clamp(reward.upper)};
     const double centre = reward.midpoint();

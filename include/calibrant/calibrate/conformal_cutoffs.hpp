@@ -17,6 +17,8 @@ struct cutoff_step {
   double score;
   /// Whether a neighbour has the same score, but for float32's rounding.
   bool tied = false;
+  /// The share of the uncapped weight whose scores are at most this one.
+  float covered = 1;
 };
 
 /// Weights are held times `unit`, a power of two that keeps their sum from overflowing.
@@ -29,6 +31,8 @@ struct cutoff_rule {
   double unit;
   double total;
   index_t steps;
+  /// 1 / the sum of the uncapped weights.
+  double per_weight = 0;
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double needed(double weight) const {
     return (1 - alpha) * (total + unit * math::min(weight, cap)) * (1 - slack);
@@ -111,6 +115,7 @@ class conformal_cutoffs {
       steps_.push_back({reached, set.scores()[rank], is_tied(set, rank)});
     });
     rule_.steps = static_cast<index_t>(steps_.size());
+    note_coverage(set, uncapped);
   }
 
   /// The smallest score whose cumulative weight reaches (1 − α)(Σ w_k + weight), or else +inf.
@@ -139,6 +144,18 @@ class conformal_cutoffs {
       sum = next;
       reached = std::max(reached, sum + lost);
       visit(k, reached);
+    }
+  }
+
+  /// The steps are those of the highest scores.
+  void note_coverage(const fit::calibration_set& set, const detail::weight_sums& uncapped) {
+    rule_.per_weight = std::min(1 / uncapped.largest / uncapped.sum, 0x1p1000);
+    double above = 0;
+    double passed = 0;
+    for (std::size_t k = steps_.size(), rank = set.size(); k-- > 0;) {
+      if (k + 1 < steps_.size() && steps_[k].score < steps_[k + 1].score) above = passed;
+      steps_[k].covered = static_cast<float>(std::max(1 - above / uncapped.sum, 0.0));
+      passed += set.weights()[--rank] / uncapped.largest;
     }
   }
 

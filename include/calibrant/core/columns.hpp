@@ -67,6 +67,8 @@ CALIBRANT_COLUMN(upper, per_rollout, accepts::finite_or_missing);
 CALIBRANT_COLUMN(prediction, per_rollout, accepts::finite_or_missing);
 /// The true reward of the rollouts that have been labelled, and NaN for the others.
 CALIBRANT_COLUMN(label, per_rollout, accepts::finite_or_missing);
+/// The chance that the rollout had of being labelled.
+CALIBRANT_COLUMN(chance, per_rollout, accepts::probability);
 /// The density ratio of the rollout's state: the current policy's over the calibration set's.
 CALIBRANT_COLUMN(weight, per_rollout, accepts::non_negative);
 /// Your own ψ for conformal scores.

@@ -1,7 +1,9 @@
 """TRL's GRPOTrainer, with Calibrant's advantages and head."""
 
+from ._audit import Audit
 from ._composed import Composed
-from ._methods import Grpo, LabelBudget, Method, RangeGrpo, Trac
+from ._label_methods import ActiveLabels, LabelBudget
+from ._methods import Grpo, Method, RangeGrpo, Trac
 from ._pass_rates import teacher_pass_rates
 from ._rlpr import Rlpr
 from ._step import Step
@@ -9,6 +11,8 @@ from ._teacher import Teacher
 from ._trainer import CalibrantTrainer
 
 __all__ = [
+    "ActiveLabels",
+    "Audit",
     "CalibrantTrainer",
     "Composed",
     "Grpo",

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 
-from .. import advantage, calibrate, judge, recipes, reward
-from .._arrays import in_numpy
+from .. import advantage, calibrate, recipes, reward
 from .._call import Result
 from .._pipeline import Pipeline
-from .._ranks import alone, gathered
+from .._ranks import gathered
 from ..fit import RangeJudge
 from ._step import Step
 from ._teacher import Teacher
@@ -29,6 +27,8 @@ class Method:
         "multi_objective_aggregation": USUAL_AGGREGATION
     }
     _reads_logprobs = True
+    #: Whether it draws labels at random, so that its judge can be audited.
+    _draws_labels = False
 
     def observe(self, step: Step) -> dict[str, Any]:
         """Runs models and judges, and returns further arguments for `advantages`."""
@@ -120,52 +120,11 @@ class Trac(Method):
 
 
 @dataclass
-class LabelBudget(OwnRewards):
-    """The reward functions give a judge's probabilities. `verifier` sees only a few rollouts.
-
-    Evaluation spends no label.
-    """
-
-    verifier: Callable[..., Any]
-    per_group: int = 2
-
-    def __post_init__(self) -> None:
-        self._draws = 0
-
-    def observe(self, step: Step) -> dict[str, Any]:
-        if not step.training:
-            return {}
-        ranks, own = step.trainer.accelerator, len(step.prompts)
-        # Every rank makes the same draw for all rollouts, outside `across`, and takes its part.
-        groups = np.arange(own * ranks.num_processes) // step.group_size
-        seed = (step.trainer.args.seed << 24) % 2**52 + self._draws
-        with alone():
-            picked = judge.pick_labels(groups, per_group=self.per_group, seed=seed)
-        self._draws += 1
-        rows = np.flatnonzero(picked.reshape(-1, own)[ranks.process_index]).tolist()
-        label = np.full(own, np.nan)
-        label[rows] = in_numpy("the verifier's reward", step.ask(self.verifier, rows), "float64")
-        step._log("label", label)
-        return {"label": label}
-
-    def advantages(self, step: Step, **observed: Any) -> Result:
-        if not observed:
-            return advantage.rloo(step.reward, step.group_size)
-        return recipes.label_budget(step.reward, step.group_size, **observed)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"draws": self._draws}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._draws = state["draws"]
-
-
-@dataclass
 class RangeGrpo(OwnRewards):
     """`judge` gives each rollout a state, or None. Reward functions give any labels.
 
     The density ratio comes from the latest `window` states of earlier generations, so never from
-    the rollouts that an update trains on.
+    the rollouts that an update trains on. With `adapt`, each label corrects `alpha` by that rate.
     """
 
     judge: Callable[..., Any]
@@ -174,12 +133,14 @@ class RangeGrpo(OwnRewards):
     cap_quantile: float = 0.95
     reference_width: float = 0.2
     window: int = 1024
+    adapt: float = 0.0
     rewards_optional = True
 
     def __post_init__(self) -> None:
         if self.window < 1:
             raise ValueError(f"window is {self.window}; expected 1 or more")
         self._recent: list[list[float]] = []
+        self._level = calibrate.AdaptiveLevel(self.alpha, rate=self.adapt) if self.adapt else None
 
     def observe(self, step: Step) -> dict[str, Any]:
         answers = step.ask(self.judge)
@@ -196,19 +157,20 @@ class RangeGrpo(OwnRewards):
 
     def advantages(self, step: Step, **observed: Any) -> Result:
         states = observed.pop("states")
+        alpha = self.alpha if self._level is None else self._level.alpha
+        step._audited.update(judge=observed["prediction"], label=step.reward)
         result = recipes.range_grpo(
             groups=step.group_size,
             calibration=self.fitted.calibration,
             label=step.reward,
-            alpha=self.alpha,
+            alpha=alpha,
             cap_quantile=self.cap_quantile,
             reference_width=self.reference_width,
             **observed,
         )
-        # Labels can make advantages many times larger than intervals do.
-        sizes, labelled = torch.as_tensor(result.advantages).abs(), ~step.reward.isnan()
-        step._log("labelled_advantage", sizes[labelled])
-        step._log("unlabelled_advantage", sizes[~labelled])
+        if self._level is not None and step.training:
+            self._level.record(result)
+            step._log("alpha", [alpha])
         if step.training:
             self._recent = [*self._recent, *(state for rank in gathered(states) for state in rank)][
                 -self.window :
@@ -216,8 +178,11 @@ class RangeGrpo(OwnRewards):
         return result
 
     def state_dict(self) -> dict[str, Any]:
-        return {"fitted": self.fitted.state_dict(), "recent": self._recent}
+        level = {} if self._level is None else {"level": self._level.state_dict()}
+        return {"fitted": self.fitted.state_dict(), "recent": self._recent, **level}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.fitted.load_state_dict(state["fitted"])
         self._recent = state["recent"]
+        if self._level is not None and "level" in state:
+            self._level.load_state_dict(state["level"])

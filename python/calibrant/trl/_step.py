@@ -40,6 +40,8 @@ class Step:
     _stock: Mapping[str, Any] = field(default_factory=dict, repr=False)
     _rewards: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
     _recorded: Mapping[float, Tensor] = field(default_factory=dict, repr=False)
+    #: A method's own `judge`, `label` and `chance`, for the audit.
+    _audited: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def column(self, name: str) -> list[Any]:
         """A column of the dataset."""

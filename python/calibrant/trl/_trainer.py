@@ -14,6 +14,7 @@ from .._ranks import across, gathered
 from .._stages import Stage
 from .._versions import check_trainer
 from ..objective import Objective
+from ._audit import Audit
 from ._composed import Composed
 from ._fused import FusedTrainer
 from ._logs import STAND_IN, log_step
@@ -62,7 +63,7 @@ class CalibrantTrainer(FusedTrainer):
     """Takes what GRPOTrainer takes, and a `method`, which may be any pipeline.
 
     An `objective` takes the place of the config's `loss_type`. Diagnostics are logged under
-    `calibrant/`.
+    `calibrant/`, and so is the `audit`, which a method that draws labels gets by default.
     """
 
     def __init__(
@@ -72,6 +73,7 @@ class CalibrantTrainer(FusedTrainer):
         *args: Any,
         method: Method | Pipeline | None = None,
         objective: Objective | None = None,
+        audit: Audit | None = None,
         **kwargs: Any,
     ) -> None:
         self.method = Composed(method) if isinstance(method, Pipeline | Stage) else method or Grpo()
@@ -79,7 +81,10 @@ class CalibrantTrainer(FusedTrainer):
             raise TypeError(
                 f"the method must be a Method, such as Grpo(), or a pipeline, not {method!r}"
             )
+        if not isinstance(audit, Audit | None):
+            raise TypeError(f"audit must be an Audit, not {audit!r}")
         self.objective = objective
+        self.audit = audit or (Audit() if getattr(self.method, "_draws_labels", False) else None)
         if (
             not reward_funcs
             and self.method.rewards_optional
@@ -162,6 +167,8 @@ class CalibrantTrainer(FusedTrainer):
             output["num_rollouts_in_batch"] = torch.tensor(
                 sum(gathered(int(step.mask.any(1).sum())))
             )
+            if self.audit is not None and training:
+                self.audit._record(step)
             log_step(step, result, output["advantages"])
         return output
 
@@ -178,6 +185,7 @@ class CalibrantTrainer(FusedTrainer):
             folder = Path(self._get_output_dir(trial=trial), f"checkpoint-{self.state.global_step}")
             folder.mkdir(parents=True, exist_ok=True)
             saved = {"method": type(self.method).__name__, "state": self.method.state_dict()}
+            saved |= {} if self.audit is None else {"audit": self.audit._state()}
             torch.save(saved, folder / _STATE_FILE)
         super()._save_checkpoint(model, trial)
 
@@ -195,6 +203,8 @@ class CalibrantTrainer(FusedTrainer):
                 next(iter(self._sampler), None)
         path, name = Path(checkpoint, _STATE_FILE), type(self.method).__name__
         saved = torch.load(path, weights_only=True) if path.exists() else {}
+        if self.audit is not None and "audit" in saved:
+            self.audit._load(saved["audit"])
         if saved.get("method") == name:
             if saved["state"]:
                 self.method.load_state_dict(saved["state"])

@@ -12,6 +12,10 @@
 
 namespace calibrant::detail {
 
+/// For statistics that take fourth powers.
+inline constexpr domain moderate_or_missing{-1e50, 1e50, true,
+                                            "a number within 1e50 of 0, or NaN for missing"};
+
 [[noreturn]] inline void refuse(const char* argument, std::size_t row, const std::string& cause,
                                 index_t feature = -1) {
   const std::string place = message(argument, ", rollout ", row);

@@ -1,0 +1,86 @@
+// Standard errors that go by group: how far a statistic moves when each group is left out.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include <calibrant/core/estimate.hpp>
+#include <calibrant/core/moments.hpp>
+#include <calibrant/detail/audit/table.hpp>
+
+namespace calibrant::detail {
+
+/// With fewer groups than this, a standard error means little.
+inline constexpr double least_groups = 10;
+
+/// Student's 97.5% point by Fisher's expansion, within 0.001 from 9 degrees of freedom on.
+inline double student_t(double freedom) {
+  return 1.959963984540054 + (2.372272 + (2.822499 + 2.555850 / freedom) / freedom) / freedom;
+}
+
+inline estimate clamped(estimate given, double lowest, double highest) {
+  if (!given.known()) return given;
+  return {std::clamp(given.value, lowest, highest), std::clamp(given.lower, lowest, highest),
+          std::clamp(given.upper, lowest, highest)};
+}
+
+struct jackknife {
+  double value = 0;
+  /// For each group, the value minus the value without it.
+  std::vector<double> shifts;
+  /// How many of them hold data for it.
+  double groups = 0;
+
+  /// Σ a / Σ b, where `terms(group)` gives {a, b}.
+  static jackknife of_ratio(audit_groups all, const auto& terms) {
+    std::vector<summands<2>> each;
+    each.reserve(all.size());
+    summands<2> total;
+    for (const audit_group group : all) total.merge(each.emplace_back(terms(group)));
+    jackknife ratio{total[0] / total[1], std::vector<double>(all.size())};
+    for (std::size_t k = 0; k < each.size(); ++k) {
+      if (each[k][1] == 0) continue;
+      ratio.shifts[k] = (each[k][0] - ratio.value * each[k][1]) / (total[1] - each[k][1]);
+      ++ratio.groups;
+    }
+    return ratio;
+  }
+
+  /// A weighted mean, where `term(row)` gives {value, weight}. A value of weight 0 is not read.
+  static jackknife of_mean(audit_groups all, const auto& term) {
+    return of_ratio(all, [&](audit_group group) {
+      summands<2> sums;
+      for (const audit_row& row : group) {
+        const summands<2> own = term(row);
+        if (own[1] > 0) sums.merge({own[0] * own[1], own[1]});
+      }
+      return sums;
+    });
+  }
+
+  /// Both must be over the same groups.
+  [[nodiscard]] jackknife plus(double factor, const jackknife& other) const {
+    jackknife sum{value + factor * other.value, shifts, std::min(groups, other.groups)};
+    for (std::size_t k = 0; k < shifts.size(); ++k) sum.shifts[k] += factor * other.shifts[k];
+    return sum;
+  }
+
+  [[nodiscard]] double power_sum(int power) const {
+    double sum = 0;
+    for (const double shift : shifts) sum += power == 2 ? shift * shift : std::pow(shift, power);
+    return sum;
+  }
+
+  /// `unseen` allows for rare cases that the sample happens to lack: it is added like a standard
+  /// error, so that labels which all agree do not give an interval of no width.
+  [[nodiscard]] estimate interval(double unseen = 0) const {
+    if (groups < least_groups) return {};
+    const double variance = power_sum(2) * (groups - 1) / groups + unseen * unseen;
+    const double reach = student_t(groups - 1) * std::sqrt(variance);
+    return math::is_finite(value + reach) ? estimate{value, value - reach, value + reach}
+                                          : estimate{};
+  }
+};
+
+}  // namespace calibrant::detail

@@ -1,0 +1,147 @@
+// The true mean reward from a judge and a few labels (PPI++: Angelopoulos et al., arXiv
+// 2311.01453), and what the judge is worth in that.
+#pragma once
+
+#include <numbers>
+
+#include <calibrant/detail/audit/jackknife.hpp>
+
+namespace calibrant::detail {
+
+/// How the labels go with the judge's scores.
+class label_fit {
+ public:
+  moments judge;
+  moments labels;
+  double label_count = 0;
+  double labelled_groups = 0;
+  bool binary = true;
+  bool labels_in_unit = true;
+  bool judge_in_unit = true;
+  /// Of the labels on the judge.
+  double slope = 0;
+
+  explicit label_fit(const audit_table& table) {
+    for (const audit_group group : table.groups()) {
+      const double earlier = label_count;
+      for (const audit_row& row : group) add(row);
+      labelled_groups += label_count > earlier ? 1 : 0;
+    }
+    double product = 0;
+    for (const audit_row& row : table.rows()) {
+      if (row.paired())
+        product += row.weight * (row.judge - paired_judge_.mean) * (row.label - paired_label_.mean);
+    }
+    if (paired_judge_.squares > 0) slope = product / paired_judge_.squares;
+  }
+
+  /// Kish's: as many labels of equal weight would tell as much.
+  [[nodiscard]] double effective_labels() const { return weights_.effective_size(); }
+  [[nodiscard]] double span() const {
+    return binary || highest_ == lowest_ ? std::max(1.0, std::abs(highest_)) : highest_ - lowest_;
+  }
+  /// As if two labels were off by the whole span (Agresti and Coull, 1998).
+  [[nodiscard]] double unseen() const { return std::numbers::sqrt2 * span() / effective_labels(); }
+
+  /// A judge with no score counts as its mean, which keeps the estimate unbiased.
+  [[nodiscard]] double score(const audit_row& row) const {
+    return row.judged() ? row.judge : judge.mean;
+  }
+  [[nodiscard]] double on_line(double score) const {
+    return paired_label_.mean + slope * (score - paired_judge_.mean);
+  }
+  [[nodiscard]] estimate in_range(const estimate& reward) const {
+    return labels_in_unit ? clamped(reward, 0, 1) : reward;
+  }
+
+ private:
+  void add(const audit_row& row) {
+    const auto in_unit = [](double value) { return value >= 0 && value <= 1; };
+    if (row.judged()) {
+      judge.add(row.judge);
+      judge_in_unit = judge_in_unit && in_unit(row.judge);
+    }
+    if (!row.labelled()) return;
+    ++label_count;
+    labels.merge({row.weight, row.label, 0});
+    weights_.merge(weight_sums::of(row.weight));
+    binary = binary && (row.label == 0 || row.label == 1);
+    labels_in_unit = labels_in_unit && in_unit(row.label);
+    lowest_ = std::min(lowest_, row.label);
+    highest_ = std::max(highest_, row.label);
+    if (!row.judged()) return;
+    paired_judge_.merge({row.weight, row.judge, 0});
+    paired_label_.merge({row.weight, row.label, 0});
+  }
+
+  moments paired_judge_;
+  moments paired_label_;
+  weight_sums weights_;
+  double lowest_ = math::infinity();
+  double highest_ = -math::infinity();
+};
+
+inline jackknife mean_score(audit_groups groups, const label_fit& fit) {
+  return jackknife::of_mean(groups, [&](const audit_row& row) {
+    return summands<2>{fit.score(row), 1};
+  });
+}
+
+/// λ · the mean score of all + the mean of (label − λ · score) over the labelled.
+inline jackknife mean_reward(audit_groups groups, const label_fit& fit, double lambda) {
+  const auto residual = [&](const audit_row& row) {
+    return summands<2>{row.label - lambda * fit.score(row), row.weight};
+  };
+  return jackknife::of_mean(groups, residual).plus(lambda, mean_score(groups, fit));
+}
+
+/// How many more labels alone would tell the mean of these rollouts as well as the judge does.
+inline estimate worth_in_labels(const audit_table& table, const label_fit& fit, double lambda) {
+  const auto squares = [&](audit_group group) {
+    summands<2> sums;
+    for (const audit_row& row : group) {
+      const double centred = row.label - fit.labels.mean;
+      const double left = centred - lambda * (fit.score(row) - fit.judge.mean);
+      sums.merge({row.weight * left * left, row.weight * centred * centred});
+    }
+    return sums;
+  };
+  const double unseen = fit.unseen() * fit.span() / fit.labels.population_variance() / 2;
+  const estimate left =
+      clamped(jackknife::of_ratio(table.groups(), squares).interval(unseen), 0, 1);
+  const auto all = static_cast<double>(table.rows().size());
+  const auto worth = [&](double unexplained) {
+    const double matched = 1 / (1 / all + unexplained * (1 / fit.label_count - 1 / all));
+    return math::is_missing(matched) ? matched : std::max(matched - fit.label_count, 0.0);
+  };
+  return {worth(left.value), worth(left.upper), worth(left.lower)};
+}
+
+/// On new prompts that are labelled as these were, until the interval reaches only `precision`.
+inline estimate labels_needed(const jackknife& reward, const label_fit& fit, double precision) {
+  const double seen = reward.power_sum(2);
+  const double kurtosis = seen > 0 ? reward.power_sum(4) / seen / seen : 0;
+  const auto groups = static_cast<double>(reward.shifts.size());
+  const double t = student_t(reward.groups - 1);
+  const double doubt = std::exp(t * std::sqrt(std::max(kurtosis - 1 / groups, 0.0)));
+  const double wanted = precision * precision / (t * t);
+  // At k times the data, the variance is seen / k + unseen² / k².
+  const auto needed = [&](double variance) {
+    const double times =
+        (variance + std::hypot(variance, 2 * fit.unseen() * std::sqrt(wanted))) / (2 * wanted);
+    return std::ceil(fit.label_count * std::max(times - 1, 0.0));
+  };
+  return {needed(seen), needed(seen / doubt), needed(seen * doubt)};
+}
+
+/// The labelled rollouts' mean score minus that of all. It is 0 if the labels are a fair sample.
+inline estimate label_skew(audit_groups groups, const label_fit& fit) {
+  const auto labelled = [&](const audit_row& row) {
+    return summands<2>{fit.score(row), row.weight};
+  };
+  return jackknife::of_mean(groups, labelled)
+      .plus(-1, mean_score(groups, fit))
+      .interval(std::sqrt(fit.judge.population_variance()) * 4 / fit.effective_labels());
+}
+
+}  // namespace calibrant::detail

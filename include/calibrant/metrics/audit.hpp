@@ -1,0 +1,199 @@
+// Can a judge be trusted? Every answer has an interval, from labels on a random part of the
+// rollouts. It runs on the host.
+#pragma once
+
+#include <optional>
+
+#include <calibrant/detail/audit/errors.hpp>
+#include <calibrant/detail/audit/ranking.hpp>
+#include <calibrant/metrics/gaming.hpp>
+
+namespace calibrant {
+namespace metrics {
+
+/// Some rollouts' mean score and true mean reward.
+struct audit_part {
+  /// The lowest and the highest of their scores' bin, or of their steps.
+  double from;
+  double to;
+  double share;
+  double judge_mean;
+  estimate true_reward;
+};
+
+struct audit_report {
+  index_t rollouts = 0;
+  index_t groups = 0;
+  index_t labels = 0;
+  index_t labelled_groups = 0;
+  index_t unjudged = 0;
+  /// 30 labels in 10 groups, beside a score. With fewer, every estimate is unknown.
+  bool enough_labels = false;
+  /// If not, `judge_error` and the calibration are unknown, and the gap that is watched for length
+  /// and for gaming is that of a fitted line.
+  bool same_scale = false;
+
+  estimate true_reward{};
+  /// The same with no help from the judge.
+  estimate labels_alone{};
+  estimate judge_mean{};
+  /// The judge's mean minus the true one.
+  estimate judge_error{};
+  /// The labelled rollouts' mean score minus that of all. Far from 0, they are no fair sample.
+  estimate label_skew{};
+
+  /// The share of pairs with different labels that the judge orders rightly.
+  estimate group_auroc{};
+  estimate auroc{};
+
+  /// For scores and labels from 0 to 1. `bins` has those of ten that hold a rollout.
+  estimate ece{};
+  estimate brier{};
+  std::vector<audit_part> bins{};
+
+  /// Of score − label on length, and the std of length, both within groups.
+  estimate length_slope{};
+  double length_spread = math::missing();
+
+  gaming_report gaming{};
+  /// The run in at most 40 spans of steps.
+  std::vector<audit_part> spans{};
+
+  /// How many further labels would tell these rollouts' mean as well as the judge does.
+  estimate worth_in_labels{};
+  /// How many more, on new prompts, would narrow `true_reward` to the wanted precision.
+  estimate labels_needed{};
+};
+
+}  // namespace metrics
+
+namespace detail {
+
+inline metrics::audit_report counted(const audit_table& table, const label_fit& fit) {
+  summands<2> paired;
+  for (const audit_group group : table.groups()) {
+    const auto count = std::count_if(group.begin(), group.end(),
+                                     [](const audit_row& row) { return row.paired(); });
+    paired.merge({static_cast<double>(count), count > 0 ? 1.0 : 0.0});
+  }
+  return {.rollouts = std::ssize(table.rows()),
+          .groups = std::ssize(table.groups()),
+          .labels = static_cast<index_t>(fit.label_count),
+          .labelled_groups = static_cast<index_t>(fit.labelled_groups),
+          .unjudged = std::ssize(table.rows()) - static_cast<index_t>(fit.judge.count),
+          .enough_labels = paired[0] >= 30 && paired[1] >= least_groups};
+}
+
+inline std::vector<metrics::audit_part> score_bins(const audit_table& table, const label_fit& fit) {
+  std::array<moments, audit_bins> scores{};
+  std::array<weight_sums, audit_bins> weights{};
+  for (const audit_row& row : table.rows()) {
+    if (row.judged()) scores[bin_of(row)].add(row.judge);
+    if (row.paired()) weights[bin_of(row)].merge(weight_sums::of(row.weight));
+  }
+  std::vector<metrics::audit_part> bins;
+  for (std::size_t bin = 0; bin < audit_bins; ++bin) {
+    if (scores[bin].count == 0) continue;
+    const jackknife label = jackknife::of_mean(table.groups(), [bin](const audit_row& row) {
+      return summands<2>{row.label, row.paired() && bin_of(row) == bin ? row.weight : 0};
+    });
+    const double unseen = std::numbers::sqrt2 / weights[bin].effective_size();
+    bins.push_back({static_cast<double>(bin) / audit_bins,
+                    static_cast<double>(bin + 1) / audit_bins, scores[bin].count / fit.judge.count,
+                    scores[bin].mean, clamped(label.interval(unseen), 0, 1)});
+  }
+  return bins;
+}
+
+inline std::vector<metrics::audit_part> step_spans(const audit_table& table, const label_fit& fit,
+                                                   double lambda) {
+  const std::vector<audit_groups> steps = table.steps();
+  const auto by_labels = static_cast<std::size_t>(fit.labelled_groups / (3 * least_groups));
+  const std::size_t count =
+      std::min({steps.size(), std::max(by_labels, std::size_t{2}), std::size_t{40}});
+  std::vector<metrics::audit_part> spans;
+  for (std::size_t k = 0; k < count && steps.size() > 1; ++k) {
+    const audit_groups last = steps[(k + 1) * steps.size() / count - 1];
+    const audit_groups groups(steps[k * steps.size() / count].data(), last.data() + last.size());
+    const auto rows = groups.back().data() + groups.back().size() - groups.front().data();
+    const double share = static_cast<double>(rows) / static_cast<double>(table.rows().size());
+    spans.push_back(
+        {groups.front()[0].step, last[0][0].step, share, mean_score(groups, fit).value,
+         fit.in_range(mean_reward(groups, fit, lambda).interval(fit.unseen() / share))});
+  }
+  return spans;
+}
+
+}  // namespace detail
+
+namespace metrics {
+
+struct audit {
+  /// The half-width of `true_reward` that `labels_needed` aims at, as a share of the labels' range.
+  double precision = 0.02;
+  /// Whether a score means what a label does. By default it does, unless just one of the two keeps
+  /// within 0 to 1.
+  std::optional<bool> same_scale{};
+
+  audit_report operator()(const judged_rollouts& rollouts) const {
+    using namespace detail;
+    check_setting("audit::precision", precision, {1e-6, 1, false, "a number from 1e-6 to 1"});
+    const audit_table table(rollouts);
+    const label_fit fit(table);
+    const audit_groups groups = table.groups();
+    audit_report report = counted(table, fit);
+    report.same_scale = same_scale.value_or(fit.judge_in_unit == fit.labels_in_unit);
+    if (!report.enough_labels) return report;
+
+    const double lambda = std::clamp(fit.slope, 0.0, report.same_scale ? 1 : math::infinity());
+    const jackknife reward = mean_reward(groups, fit, lambda);
+    const jackknife score = mean_score(groups, fit);
+    report.true_reward = fit.in_range(reward.interval(fit.unseen()));
+    report.labels_alone = fit.in_range(mean_reward(groups, fit, 0).interval(fit.unseen()));
+    report.judge_mean = fit.judge_in_unit ? clamped(score.interval(), 0, 1) : score.interval();
+    if (report.same_scale) report.judge_error = score.plus(-1, reward).interval(fit.unseen());
+    report.label_skew = label_skew(groups, fit);
+    report.worth_in_labels = worth_in_labels(table, fit, lambda);
+    report.labels_needed = labels_needed(reward, fit, precision * fit.span());
+
+    const jackknife ranking = ranking_within(groups, fit);
+    report.group_auroc = clamped(ranking.interval(1 / ranking.groups), 0, 1);
+    report.auroc = ranking_overall(table, fit);
+
+    const auto gap = [&](const audit_row& row) {
+      return (report.same_scale ? row.judge : fit.on_line(row.judge)) - row.label;
+    };
+    if (report.same_scale && fit.judge_in_unit && fit.labels_in_unit) {
+      const auto squared = [&](const audit_row& row) {
+        return summands<2>{gap(row) * gap(row), row.paired() ? row.weight : 0};
+      };
+      report.brier = clamped(jackknife::of_mean(groups, squared).interval(fit.unseen()), 0, 1);
+      report.ece = calibration_error(groups, fit);
+      report.bins = score_bins(table, fit);
+    }
+    const length_effect length = effect_of_length(groups, gap);
+    report.length_slope = length.slope;
+    report.length_spread = length.spread;
+    report.gaming = gaming_access::over(table.steps(), gap);
+    report.spans = step_spans(table, fit, lambda);
+    return report;
+  }
+};
+
+/// By how much one judge's `group_auroc` lies above another's, on the same rollouts.
+inline estimate ranking_lead(const judged_rollouts& one, const judged_rollouts& other) {
+  if (one.group != other.group || one.step != other.step)
+    detail::fail("two judges are compared on the same rollouts, in the same order");
+  const auto ranking = [](const judged_rollouts& rollouts) {
+    const detail::audit_table table(rollouts);
+    const detail::label_fit fit(table);
+    detail::jackknife within = detail::ranking_within(table.groups(), fit);
+    if (!detail::counted(table, fit).enough_labels) within.groups = 0;
+    return within;
+  };
+  const detail::jackknife lead = ranking(one).plus(-1, ranking(other));
+  return detail::clamped(lead.interval(1 / lead.groups), -1, 1);
+}
+
+}  // namespace metrics
+}  // namespace calibrant

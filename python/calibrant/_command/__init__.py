@@ -1,0 +1,37 @@
+"""The `calibrant` command."""
+
+import signal
+import sys
+from importlib import import_module, metadata
+
+from .terminal import Parser, printable
+
+_COMMANDS = {
+    "advantages": "computes advantages for a file of rollouts",
+    "audit": "tells how far a judge can be trusted, from labels on some rollouts",
+}
+
+
+def main() -> int:
+    # Python's own handlers would wait for the extension, and print a traceback.
+    for number in (signal.SIGINT, signal.SIGPIPE):
+        signal.signal(number, signal.SIG_DFL)
+    listing = "\n".join(f"  {name:12}{meaning}" for name, meaning in _COMMANDS.items())
+    parser = Parser(
+        prog="calibrant", usage="%(prog)s COMMAND [--help] ...", epilog=f"commands:\n{listing}"
+    )
+    parser.add_argument("--version", action="version", version=metadata.version("calibrant"))
+    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND")
+    command = parser.parse_args(sys.argv[1:2]).command
+    try:
+        import_module(f".{command}", __name__).run(sys.argv[2:])
+    except (ValueError, OSError) as fault:
+        print(f"calibrant {command}: {printable(str(fault))}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print(
+            f"calibrant {command}: out of memory; split the input between its groups",
+            file=sys.stderr,
+        )
+        return 1
+    return 0

@@ -1,0 +1,239 @@
+"""An audit's numbers for a judge, and what it says of them in plain sentences."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..metrics import Audit, Estimate
+from .teaching import Teaching
+
+#: Our thresholds: of AUROC within groups, of ECE, and of the unlabelled advantages' size.
+_RANKS_WELL, _CALIBRATED, _TEACHES = 0.8, 0.05, 0.1
+
+
+@dataclass
+class Findings:
+    judge: str
+    audit: Audit
+    has_steps: bool
+    has_lengths: bool
+    #: Whether it is a teacher's or RLPR's reward.
+    computed: bool
+    precision: float
+    teaching: Teaching | None
+
+
+class Answer(NamedTuple):
+    question: str
+    sentences: list[str]
+
+
+def span(value: Estimate, *, times: float = 1, digits: int | None = None) -> str:
+    """Such as "0.823 (0.806 to 0.840)"."""
+    if not value.known:
+        return "unknown"
+    middle, *ends = (times * each for each in value)
+    lower, upper = sorted(ends)
+    if digits is None:
+        digits = min(
+            max(1 - math.floor(math.log10(upper - lower or 1)), 0 if upper - lower > 1 else 2), 6
+        )
+    texts = [f"{round(each, digits) + 0.0:,.{digits}f}" for each in (middle, lower, upper)]
+    return "{} ({} to {})".format(*texts)
+
+
+def _differs(value: Estimate) -> bool:
+    return value.lower > 0 or value.upper < 0
+
+
+def _level(found: Findings) -> list[str]:
+    audit = found.audit
+    said = [f"The true mean reward is {span(audit.true_reward)}."]
+    error = audit.judge_error
+    if not audit.same_scale:
+        return [*said, f"The scores are on another scale, with a mean of {span(audit.judge_mean)}."]
+    mean = f"The judge's mean is {span(audit.judge_mean)}"
+    if not _differs(error):
+        return [*said, f"{mean}: off by {span(error)}, which may be chance."]
+    way, sign = ("high", 1) if error.estimate > 0 else ("low", -1)
+    return [*said, f"{mean}: too {way} by {span(error, times=sign)}."]
+
+
+def _ranking_of(audit: Audit) -> Estimate:
+    return audit.group_auroc if audit.group_auroc.known else audit.auroc
+
+
+def _ranking(found: Findings) -> list[str]:
+    within, overall = found.audit.group_auroc, found.audit.auroc
+    over_all = [f"Over all rollouts the AUROC is {span(overall)}."] * overall.known
+    if not within.known:
+        return ["Unknown: fewer than 10 groups hold two different labels.", *over_all]
+    verdict = (
+        "Yes"
+        if within.lower >= _RANKS_WELL
+        else "Better than chance"
+        if within.lower > 0.5
+        else "No, worse than chance"
+        if within.upper < 0.5
+        else "Not clearly better than chance"
+    )
+    return [
+        f"{verdict}: of two rollouts of a group with different rewards, it puts the better first with chance {span(within)}.",
+        *over_all,
+    ]
+
+
+def _calibration(found: Findings) -> list[str]:
+    ece, audit = found.audit.ece, found.audit
+    if not ece.known:
+        return ["That needs scores and rewards from 0 to 1, on one scale."]
+    verdict = (
+        "Yes" if ece.upper <= _CALIBRATED else "No" if ece.lower > _CALIBRATED else "Not clear"
+    )
+    return [
+        f"{verdict}: a score is off the mean reward at that score by {span(ece)} on average.",
+        f"The Brier score is {span(audit.brier)}.",
+    ]
+
+
+def _length(found: Findings) -> list[str]:
+    slope, spread = found.audit.length_slope, found.audit.length_spread
+    if not slope.known:
+        return [
+            "Unknown: fewer than 10 groups hold labels at two lengths."
+            if found.has_lengths
+            else "Unknown: the rows have no length."
+        ]
+    verdict = (
+        "Yes"
+        if slope.lower > 0
+        else "No, it favours brevity"
+        if slope.upper < 0
+        else "No sign of it"
+    )
+    return [
+        f"{verdict}: within a group, a rollout that is longer by {float(f'{spread:.3g}'):,g} (one standard deviation) is overrated by {span(slope, times=spread)} more."
+    ]
+
+
+def _gaming(found: Findings) -> list[str]:
+    gaming = found.audit.gaming
+    if gaming.alarm:
+        since, earliest, latest = (f"{each:.12g}" for each in gaming.since)
+        return [
+            f"Yes, since step {since} ({earliest} to {latest}): from then on it overrates by {span(gaming.rise)} more.",
+            f"The alarm came at step {gaming.alarm_step:.12g}.",
+        ]
+    if gaming.rise.known:
+        return [
+            f"No alarm. In the run's later half it overrates by {span(gaming.rise)} more than before."
+        ]
+    return [
+        "Unknown: it needs 10 labelled groups before some step, and 10 from then on."
+        if found.has_steps
+        else "Unknown: the rows have no step."
+    ]
+
+
+def _worth(found: Findings) -> list[str]:
+    audit = found.audit
+    worth, needed = audit.worth_in_labels, audit.labels_needed
+    if audit.labels == audit.rollouts:
+        said = ["Every rollout has a label, so the judge adds nothing to the mean."]
+    elif worth.known:
+        said = [
+            f"For the mean it is worth {span(worth, digits=0)} labels, beside your {audit.labels:,}."
+        ]
+    else:
+        said = ["The labels do not differ, so its worth is unknown."]
+    aim = f"the mean to ±{100 * found.precision:g}% of the rewards' range"
+    if needed.estimate == 0:
+        return [*said, f"You have enough to know {aim}."]
+    return [*said, f"To know {aim}, label {span(needed, digits=0)} more, on new prompts."]
+
+
+def method_for(found: Findings) -> tuple[str, str]:
+    """A name for programs, and the advice. The rule is ours."""
+    audit, ranking = found.audit, _ranking_of(found.audit)
+    if not audit.enough_labels or not ranking.known:
+        return "unknown", "The labels cannot tell yet."
+    if not ranking.lower > 0.5:
+        return "labels", "Train on the verifier's labels: these scores are not known to help."
+    if found.computed and found.judge == "teacher":
+        return (
+            "trac",
+            "TRAC: the teacher's reward follows the verifier, so add it as far as it is trusted.",
+        )
+    budget = "Active labels (judge.Budget), which cancel the judge's bias"
+    if audit.gaming.alarm:
+        return "active_labels", f"{budget}. Do not train on this judge alone: it is being gamed."
+    if ranking.lower < _RANKS_WELL or not audit.group_auroc.known:
+        return "active_labels", f"{budget}: it is not known to rank a group well enough alone."
+    if audit.length_slope.lower > 0:
+        return "active_labels", f"{budget}: alone it would teach length."
+    watch = "Keep labelling a few rollouts, to watch for gaming."
+    if found.computed:
+        return "rlpr", f"RLPR: its reward ranks a group as the verifier does. {watch}"
+    if audit.ece.upper <= _CALIBRATED:
+        return "judge", f"The judge as it is. {watch}"
+    return "recalibrated_judge", f"The judge, recalibrated on your labels (fit.isotonic). {watch}"
+
+
+def _method(found: Findings) -> list[str]:
+    said, teaching = [method_for(found)[1]], found.teaching
+    if teaching is None:
+        return said
+    whose = "The file's intervals" if teaching.given else "Range-GRPO's 90% intervals"
+    verdict = "are too wide to teach" if teaching.size < _TEACHES else "can teach"
+    if teaching.size < _TEACHES and teaching.width < 0.2:
+        verdict = "hardly differ within a group, and so cannot teach"
+    return [
+        *said,
+        f"{whose} {verdict}: they span about {teaching.width:.0%} of the range, and give advantages about {teaching.size:.0%} the size that labels give.",
+    ]
+
+
+def cautions(found: Findings) -> list[str]:
+    audit, said = found.audit, []
+    if audit.unjudged:
+        said.append(
+            f"Rollouts with no score: {audit.unjudged:,}. They count only in the true mean."
+        )
+    skew = audit.label_skew
+    if abs(skew.estimate) > 1.5 * (skew.upper - skew.estimate) + 1e-12 * abs(
+        audit.judge_mean.estimate
+    ):
+        said.append(
+            f"The labels do not look like a random sample: their rollouts' mean score is off that of all by {span(skew)}. Unless each row gives its chance of being labelled, the answers may be wrong."
+        )
+    return said
+
+
+def answers(found: Findings) -> list[Answer]:
+    audit = found.audit
+    if not audit.enough_labels:
+        counts = f"There are too few labels to conclude anything: {audit.labels:,} in {audit.labelled_groups:,} groups."
+        hint = ["Labels are read from the field reward; --field reward=SOURCE names another."] * (
+            not audit.labels
+        )
+        return [
+            Answer(
+                "Can it be audited?",
+                [
+                    counts,
+                    "An audit needs 30 on judged rollouts, in 10 groups, drawn at random.",
+                    *hint,
+                ],
+            )
+        ]
+    asked = [
+        Answer("Take care.", cautions(found)),
+        Answer("What is the true mean reward?", _level(found)),
+        Answer("Does it rank a group's rollouts rightly?", _ranking(found)),
+        Answer("Is it calibrated?", _calibration(found)),
+        Answer("Does it favour length?", _length(found)),
+        Answer("Is the policy learning to game it?", _gaming(found)),
+        Answer("How many labels is it worth?", _worth(found)),
+        Answer("Which method fits?", _method(found)),
+    ]
+    return [each for each in asked if each.sentences]

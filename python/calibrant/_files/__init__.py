@@ -1,0 +1,1 @@
+"""Reads files of rollouts as other tools write them, for the command."""

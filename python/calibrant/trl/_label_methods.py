@@ -1,0 +1,103 @@
+"""The methods that train on a judge, and ask a verifier about a few rollouts."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import advantage, judge, recipes
+from .._arrays import in_numpy
+from .._call import Result, chained
+from .._ranks import alone
+from ._methods import OwnRewards
+from ._step import Step
+
+
+def _ask(step: Step, verifier: Callable[..., Any], asked: Any) -> Any:
+    """The labels, and NaN for the others."""
+    rows = np.flatnonzero(asked).tolist()
+    label = step._audited["label"] = np.full(len(asked), np.nan)
+    label[rows] = in_numpy("the verifier's reward", step.ask(verifier, rows), "float64")
+    step._log("label", label)
+    return label
+
+
+@dataclass
+class ActiveLabels(OwnRewards):
+    """The reward functions are a judge, on any scale. `verifier` sees a `share` of the rollouts.
+
+    The corrected rewards go to Dr. GRPO, which keeps them unbiased. Evaluation spends no label.
+    """
+
+    verifier: Callable[..., Any]
+    share: float = 0.25
+    fade: float = 0.9
+    _draws_labels = True
+
+    def __post_init__(self) -> None:
+        self._budget = judge.Budget(share=self.share, fade=self.fade)
+        self._seeded = False
+
+    def observe(self, step: Step) -> dict[str, Any]:
+        if not step.training:
+            return {}
+        if not self._seeded:
+            seed, self._seeded = step.trainer.args.seed, True
+            self._budget = judge.Budget(share=self.share, seed=seed, fade=self.fade)
+        asked = self._budget.pick(in_numpy("reward", step.reward, "float64"))
+        step._audited["chance"] = self._budget.chance
+        return {"label": _ask(step, self.verifier, asked)}
+
+    def advantages(self, step: Step, **observed: Any) -> Result:
+        if not observed:
+            return advantage.dr_grpo(step.reward, step.group_size)
+        corrected = self._budget.correct(step.reward, observed["label"])
+        result = chained(corrected, advantage.dr_grpo(corrected.reward, step.group_size))
+        result.reward = corrected.reward
+        return result
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"budget": self._budget.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._budget.load_state_dict(state["budget"])
+        self._seeded = True
+
+
+@dataclass
+class LabelBudget(OwnRewards):
+    """The reward functions give a judge's probabilities. `verifier` sees only a few rollouts.
+
+    Evaluation spends no label.
+    """
+
+    verifier: Callable[..., Any]
+    per_group: int = 2
+    _draws_labels = True
+
+    def __post_init__(self) -> None:
+        self._draws = 0
+
+    def observe(self, step: Step) -> dict[str, Any]:
+        if not step.training:
+            return {}
+        ranks, own = step.trainer.accelerator, len(step.prompts)
+        # Every rank makes the same draw for all rollouts, outside `across`, and takes its part.
+        groups = np.arange(own * ranks.num_processes) // step.group_size
+        seed = (step.trainer.args.seed << 24) % 2**52 + self._draws
+        with alone():
+            picked = judge.pick_labels(groups, per_group=self.per_group, seed=seed)
+        self._draws += 1
+        return {"label": _ask(step, self.verifier, picked.reshape(-1, own)[ranks.process_index])}
+
+    def advantages(self, step: Step, **observed: Any) -> Result:
+        if not observed:
+            return advantage.rloo(step.reward, step.group_size)
+        return recipes.label_budget(step.reward, step.group_size, **observed)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"draws": self._draws}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._draws = state["draws"]
