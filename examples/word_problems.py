@@ -23,7 +23,7 @@ def problem(seed: int) -> dict[str, Any]:
 
     def ask() -> tuple[str, int, int]:
         name, thing = dice.choice(["Ada", "Ben", "Cy"]), dice.choice(["apples", "pens", "coins"])
-        had, more = dice.randint(2, 12), dice.randint(2, 12)
+        had, more = dice.randint(12, 59), dice.randint(12, 39)
         return f"{name} has {had} {thing} and gets {more} more. How many now?", had, more
 
     messages = []

@@ -20,13 +20,13 @@ def _forward(
     logits: Tensor,
     tokens: Tensor,
     mask: Tensor | None,
-    support: Tensor | None,
-    threshold: Tensor | None,
     temperature: float,
-    softcap: float,
-    scale: float,
     vocabulary: int,
     first_token: int,
+    softcap: float = 0.0,
+    scale: float = 1.0,
+    support: Tensor | None = None,
+    threshold: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     columns = {
         "logits": logits,
@@ -44,16 +44,16 @@ def _forward(
 def _backward(
     logits: Tensor,
     tokens: Tensor,
-    support: Tensor | None,
-    threshold: Tensor | None,
     states: Tensor,
     of_logprobs: Tensor,
     of_entropy: Tensor,
     temperature: float,
-    softcap: float,
-    scale: float,
     vocabulary: int,
     first_token: int,
+    softcap: float = 0.0,
+    scale: float = 1.0,
+    support: Tensor | None = None,
+    threshold: Tensor | None = None,
 ) -> Tensor:
     gradient = logits.new_empty(logits.shape)
     columns = {
@@ -111,13 +111,14 @@ def refusing_tangents(values: Tensor) -> Tensor:
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.mark_non_differentiable(output[2])
-    ctx.save_for_backward(*inputs[:2], *inputs[3:5], output[2])
-    ctx.settings = inputs[5:]
+    ctx.save_for_backward(*inputs[:2], output[2], *inputs[8:])
+    ctx.settings = inputs[3:8]
 
 
 def _differentiate(ctx: Any, of_logprobs: Tensor, of_entropy: Tensor, _: Tensor) -> tuple[Any, ...]:
     upstream = refusing_tangents(of_logprobs), refusing_tangents(of_entropy)
-    return _backward(*ctx.saved_tensors, *upstream, *ctx.settings), *[None] * 9
+    saved = ctx.saved_tensors
+    return _backward(*saved[:3], *upstream, *ctx.settings, *saved[3:]), *[None] * 9
 
 
 _forward.register_fake(_forward_shapes)
@@ -135,7 +136,14 @@ def differentiable(
         None if value is None else torch.as_tensor(value, device=logits.device).detach()
         for value in columns.values()
     ]
+    temperature, *shapes = settings.values()
     logprobs, entropy, _ = _forward(
-        refusing_tangents(logits), *tensors, *settings.values(), vocabulary, first_token
+        refusing_tangents(logits),
+        *tensors[:2],
+        temperature,
+        vocabulary,
+        first_token,
+        *shapes,
+        *tensors[2:],
     )
     return logprobs, entropy

@@ -116,14 +116,14 @@ def served():
 
 @pytest.mark.parametrize("kind", ["vllm", "sglang"])
 def test_trac_compares_a_served_teacher_and_its_student_at_temperature_1(served, tmp_path, kind):
-    method = Trac(
-        Server(served.url + "/v1/", kind, api_key="k\n"), beta=1, pass_rate_column="absent"
-    )
+    method = Trac(Server(served.url + "/v1/", kind, api_key="k\n"), beta=1)
 
     def half(completions, **_):
         return [0.5 if text == "aaab" else 1 for text in completions]
 
-    trainer = CalibrantTrainer(reward_funcs=half, method=method, **tiny.arguments(tmp_path))
+    trainer = CalibrantTrainer(
+        reward_funcs=half, method=method, **tiny.arguments(tmp_path, pass_rates=None)
+    )
     _, output = one_generation(trainer)
     for prompt, completion, got in zip(
         unpadded(output, "prompt"),
@@ -200,6 +200,26 @@ def test_a_wrong_server_is_given_up_at_once(served, words, fault, requests):
             [[2]] * 9, [[3]] * 9
         )
     assert len(served.bodies) <= requests
+
+
+@pytest.mark.parametrize("entries", [[None, None], [None, [1, 2]]])
+def test_a_reply_with_no_logprob_is_a_failure(served, entries):
+    served.answer = lambda *_: {"choices": [{"index": 0, "prompt_logprobs": entries}]}
+    with pytest.raises(ServerError, match="cannot be read"):
+        Server(served.url, "vllm", model="tiny").score([[2]], [[3]])
+
+
+def test_a_judge_sees_a_whole_conversation_and_must_answer_at_once(served):
+    top = [{"token": "<think>", "logprob": 0.0}, {"token": "No", "logprob": -20.0}]
+    served.answer = lambda *_: {"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]}
+    judge = Judge(Server(served.url, "openai", model="tiny"), ["Yes", "No"], "{prompt}")
+    prompt = [
+        {"role": "system", "content": "2+2?"},
+        {"role": "user", "content": [{"type": "text", "text": "Be brief."}]},
+    ]
+    with pytest.warns(RuntimeWarning, match="hardly begin with an option"):
+        assert judge([prompt], ["4"]) == [None]
+    assert served.bodies[0]["messages"][0]["content"] == "system: 2+2?\nuser: Be brief."
 
 
 def test_a_judge_reads_on_or_refuses(served):

@@ -11,6 +11,7 @@ RELEASES = sorted(path.parent.name for path in PINNED.glob("*/consumer.py"))
 
 
 def accepts_all_calls_of(old, new):
+    old, new = (each.replace("*args,", "args=(), *,") for each in (old, new))
     old_places, _, old_names = (part.split(", ") for part in f", {old},".partition(" *,"))
     new_places, _, new_names = (part.split(", ") for part in f", {new},".partition(" *,"))
     old_places, old_names, new_places, new_names = (
@@ -25,6 +26,7 @@ def accepts_all_calls_of(old, new):
 def test_the_comparison_of_signatures():
     for new in ("a, b=1, *, c=2", "a, b=1, c=2", "a, b=1, d=0, *, e=0, c=2"):
         assert accepts_all_calls_of("a, b=1, *, c=2", new)
+    assert accepts_all_calls_of("*args, b=1, **kwargs", "*args, b=1, c=2, **kwargs")
     for new in (
         "a, b=2, *, c=2",
         "a, *, b=1, c=2",

@@ -46,7 +46,7 @@ def half_wrong(completions, **_):
 METHODS = {
     "trac": (lambda: Trac(tiny.model(1)), tiny.share_of_a, "discrimination"),
     "estimating": (
-        lambda: Trac(tiny.model(1), pass_rate_column="absent"),
+        lambda: Trac(tiny.model(1), pass_rate_column="unknown_rate"),
         tiny.share_of_a,
         "expertise",
     ),

@@ -6,7 +6,8 @@ import torch
 from tiny import logprobs_after, one_generation
 from transformers import AutoTokenizer
 
-from calibrant.trl import CalibrantTrainer, Rlpr, _splice
+from calibrant import reward
+from calibrant.trl import CalibrantTrainer, Composed, Rlpr, _splice
 
 TAGS = ("<think>", "</think>", "<answer>", "</answer>")
 
@@ -42,11 +43,14 @@ def test_the_reward_is_the_references_gain_after_one_cue(tmp_path, special):
     assert logged["calibrant/answer_cue"] == [0.5]
 
 
-def test_every_baseline_is_from_before_training(tmp_path):
+@pytest.mark.parametrize("evaluates_first", [False, True])
+def test_every_baseline_is_from_before_training(tmp_path, evaluates_first):
     given = tiny.arguments(
         tmp_path, max_steps=4, per_device_train_batch_size=4, gradient_accumulation_steps=1
     )
     trainer = tiny.writing(CalibrantTrainer(method=Rlpr("="), **given), ["b=", "a", "cc=a"])
+    if evaluates_first:
+        trainer.evaluate(given["train_dataset"].select([0, 1]))
     trainer.train()
     wanted = [
         mean_probability(tiny.model(), row["prompt"], row["reference"])
@@ -56,6 +60,11 @@ def test_every_baseline_is_from_before_training(tmp_path):
         sorted(wanted)
     )
     assert mean_probability(trainer.model, "a=", "a") != pytest.approx(wanted[0], abs=1e-3)
+
+
+def test_a_pipeline_refuses_the_settings_that_it_would_ignore():
+    with pytest.raises(TypeError, match="Rlpr only scores"):
+        Composed(reward.ReferenceProbability(), reference=Rlpr("=", format_weight=0.9))
 
 
 def test_a_cue_that_never_comes_is_not_silent(tmp_path):

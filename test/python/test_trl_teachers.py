@@ -170,7 +170,7 @@ def test_pass_rates_are_estimated_once_with_the_trainers_sampling(tmp_path):
         tmp_path,
         teacher,
         rewards=starts_with_a,
-        column="absent",
+        pass_rates=None,
         temperature=0.4,
         max_completion_length=1,
     )
@@ -186,8 +186,43 @@ def test_pass_rates_are_estimated_once_with_the_trainers_sampling(tmp_path):
             tmp_path,
             model,
             rewards=lambda completions, **_: [2] * len(completions),
-            column="absent",
+            pass_rates=None,
         )
+
+
+def test_a_pass_rate_is_of_its_row_and_an_outage_is_not_kept(tmp_path):
+    down = [True]
+
+    def verifier(reference, **_):
+        return [None if down else float(each == "a") for each in reference]
+
+    given = tiny.arguments(tmp_path, pass_rates=None)
+    given["train_dataset"] = given["train_dataset"].map(lambda _: {"prompt": "a="})
+    method = Seeing(Teacher(tiny.model(1), verifier=verifier))
+    trainer = CalibrantTrainer(reward_funcs=tiny.share_of_a, method=method, **given)
+    one_generation(trainer)
+    assert (method.seen["teacher_pass_rate"], method.state_dict()) == ([0] * 16, {})
+    down.clear()
+    rows, _ = one_generation(trainer)
+    assert method.seen["teacher_pass_rate"] == [row["reference"] == "a" for row in rows]
+
+
+@pytest.mark.parametrize("given", [{"column": "pass_rat"}, {"remove_unused_columns": True}])
+def test_pass_rates_that_were_meant_to_be_given_are_not_estimated(tmp_path, given):
+    with pytest.raises(ValueError, match="the dataset has no column"):
+        taught(tmp_path, tiny.model(1), **given)
+
+
+def test_guidance_does_not_spoil_the_students_logprobs(tmp_path):
+    seen = taught(tmp_path, tiny.model(), generation_kwargs={"guidance_scale": 2})[3]
+    torch.testing.assert_close(seen["logprobs"][:, 0], seen["teacher_logprobs"][:, 0])
+
+
+def test_the_students_own_object_is_no_teacher(tmp_path):
+    given = tiny.arguments(tmp_path)
+    trainer = CalibrantTrainer(reward_funcs=tiny.share_of_a, method=Trac(given["model"]), **given)
+    with pytest.raises(TypeError, match="the student's own object"):
+        one_generation(trainer)
 
 
 def test_images_are_refused(tmp_path):

@@ -65,7 +65,7 @@ def share_of_a(completions, **_):
     return [text.count("a") / 6 for text in completions]
 
 
-def arguments(folder, **changed):
+def arguments(folder, pass_rates=(1, 0.5, 0.25, 0), **changed):
     settings = {
         "per_device_train_batch_size": 8,
         "gradient_accumulation_steps": 2,
@@ -86,7 +86,8 @@ def arguments(folder, **changed):
     rows = {
         "prompt": PROMPTS,
         "reference": ["a", "ab", "b", "cc"],
-        "teacher_pass_rate": [1, 0.5, 0.25, 0],
+        "teacher_pass_rate": list(pass_rates or [None] * 4),
+        "unknown_rate": [None] * 4,
     }
     return {
         "model": model(),

@@ -98,9 +98,11 @@ class Client:
                 answers = list(ask(batch))
                 if len(answers) != len(batch):
                     raise ValueError(f"there are {len(answers)} answers to {len(batch)} prompts")
+                if any(answer is None for answer in answers):
+                    raise ValueError("an answer is null")
                 silences = 0
                 return [*answers]
-            except (LookupError, TypeError, ValueError) as fault:
+            except (AttributeError, LookupError, TypeError, ValueError) as fault:
                 faults.append(ServerError(f"the reply of {self._url} cannot be read: {fault!r}"))
             except ServerError as fault:
                 if fault.status in _MISCONFIGURED:

@@ -1,6 +1,7 @@
 """A served model that picks among options, as a reward function."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -62,7 +63,7 @@ class Judge:
     def __call__(
         self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any
     ) -> list[float | None]:
-        """None where the request failed, or the judge's top tokens hold no option."""
+        """None where the request failed, or the options have under 0.1% of the probability."""
         by_row = {
             name: values
             for name, values in columns.items()
@@ -72,9 +73,18 @@ class Judge:
             self._asked(prompt, completion, {name: values[row] for name, values in by_row.items()})
             for row, (prompt, completion) in enumerate(zip(prompts, completions, strict=True))
         ]
+        rows = self.probabilities(questions)
+        totals = rows.sum(1)
+        if faint := int(((totals > 0) & (totals < math.exp(_FAINT))).sum()):
+            warnings.warn(
+                f"{faint} of {len(rows)} replies hardly begin with an option, and are missing; "
+                "ask the judge to answer at once, with no reasoning",
+                RuntimeWarning,
+                stacklevel=2,
+            )
         return [
-            float(row @ self._values / row.sum()) if row.any() else None
-            for row in self.probabilities(questions)
+            float(row @ self._values / total) if total >= math.exp(_FAINT) else None
+            for row, total in zip(rows, totals, strict=True)
         ]
 
     def probabilities(self, questions: Sequence[Any]) -> Array:
@@ -92,11 +102,7 @@ class Judge:
     def _asked(self, prompt: Any, completion: Any, columns: dict[str, Any]) -> Any:
         if callable(self._question):
             return self._question(prompt=prompt, completion=completion, **columns)
-        texts = {"prompt": prompt, "completion": completion}
-        texts = {
-            name: each if isinstance(each, str) else each[-1]["content"]
-            for name, each in texts.items()
-        }
+        texts = {"prompt": _as_text(prompt), "completion": _as_text(completion)}
         try:
             return self._question.format_map(columns | texts)
         except KeyError as missing:
@@ -124,6 +130,19 @@ class Judge:
                 else [(spelled, total)]
             )
         return [*found, (start, reached + math.log(ending))] if start and ending > 0 else found
+
+
+def _as_text(given: Any) -> str:
+    """Several messages each get their role before them."""
+    if isinstance(given, str):
+        return given
+    texts = [
+        content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
+        for content in (message.get("content") or "" for message in given)
+    ]
+    if len(texts) == 1:
+        return texts[0]
+    return "\n".join(f"{each['role']}: {text}" for each, text in zip(given, texts, strict=True))
 
 
 def _usual_values(options: Sequence[str]) -> Array:

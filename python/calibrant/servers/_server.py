@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import Literal
 from urllib.parse import urlsplit
 
+import numpy as np
+
 from .._arrays import choice
 from ._client import Client
-from ._dialects import DIALECTS, Sampling, Vllm
+from ._dialects import DIALECTS, Pair, Sampling, Vllm
 from ._teacher_replies import TeacherScores
 
 
@@ -80,7 +82,13 @@ class Server:
             (list(map(int, context)), list(map(int, target)))
             for context, target in zip(contexts, targets, strict=True)
         ]
-        return self._teacher.client.each(self._teacher.score, pairs, self._batch_size)
+        return self._teacher.client.each(self._scored, pairs, self._batch_size)
+
+    def _scored(self, pairs: Sequence[Pair]) -> list[TeacherScores]:
+        scores = self._teacher.score(pairs)
+        if any(np.isnan(each.teacher_logprobs).all() for each in scores):
+            raise ValueError("it has no log-prob for any token")
+        return scores
 
     def _sample(self, contexts: Sequence[list[int]], how: Sampling, seed: int) -> list[str | None]:
         dialect = self._teacher

@@ -43,6 +43,11 @@ class Composed(Method):
             raise TypeError("the pipeline reads nothing of the teacher")
         if reference is not None and not self._reads & _REFERENCE:
             raise TypeError("the pipeline reads nothing of the reference")
+        if reference is not None and reference._sets_its_own_stages():
+            raise TypeError(
+                "as a reference, Rlpr only scores; put its format_weight, repetition_penalty and "
+                "schedule into the pipeline's stages"
+            )
         self._teacher = teacher if isinstance(teacher, Teacher | None) else Teacher(teacher)
         self._reference = reference or (
             Rlpr() if self._reads & _REFERENCE - self._functions.keys() else None

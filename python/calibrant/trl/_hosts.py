@@ -160,7 +160,11 @@ class Served:
         }
         probe = [token for token, word in words.items() if word.isascii() and word.isalnum()]
         try:
-            text = server._teacher.text_of(probe)
+            text = "".join(server._teacher.text_of(probe).split())
+        except (AttributeError, LookupError, TypeError) as fault:
+            raise ServerError(
+                f"{server} spells tokens in a reply that cannot be read: {fault!r}"
+            ) from None
         except ServerError as fault:
             if fault.status == 404 and declared:
                 return
@@ -169,7 +173,7 @@ class Served:
             raise ServerError(
                 f"the server's tokenizer cannot be checked; {_REMEDY}. {fault}"
             ) from None
-        if "".join(text.split()) != "".join(words[token] for token in probe):
+        if text != "".join(words[token] for token in probe):
             raise ValueError(
                 f"{server} has another tokenizer than "
                 f"{tokenizer.name_or_path or 'the one given'}; {_REMEDY}"

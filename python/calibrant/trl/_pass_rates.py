@@ -41,6 +41,11 @@ def teacher_pass_rates(
     `verifier` is called like a TRL reward function, and None counts as a failure. `args`, a
     GRPOConfig, takes the place of the three settings before it, and adds its others for sampling.
     """
+    if not isinstance(teacher, torch.nn.Module):
+        raise TypeError(
+            f"teacher_pass_rates samples a loaded model, not a {type(teacher).__name__}; any "
+            "other teacher's rates are estimated in training"
+        )
     if samples < 1:
         raise ValueError(f"samples is {samples}; expected 1 or more")
     how = Sampling(max_new_tokens, temperature)
@@ -82,8 +87,12 @@ class PassRates:
         answer: Callable[[list[list[int]], int], list[str | None]],
     ) -> list[float]:
         """The column's, or else estimates. `answer` takes contexts and a seed."""
+        offered = getattr(step.trainer.train_dataset, "column_names", None) or ()
+        if step.training and (column != "teacher_pass_rate" or column in offered):
+            step.column(column)  # refuses one that is misspelt, or was dropped
         given = [example.get(column) for example in step.examples]
-        keys = [digest(*both) for both in zip(step.prompt_ids, contexts, strict=True)]
+        # Rows with one prompt may still differ in what their verifier reads.
+        keys = [digest(*row) for row in zip(step.prompt_ids, contexts, step.examples, strict=True)]
         new = {
             key: row for row, key in enumerate(keys) if given[row] is None and key not in self.known
         }
@@ -95,7 +104,7 @@ class PassRates:
             own = {key: row for key, row in new.items() if key not in earlier}
             for rates in gathered(self._estimate(step, own, contexts, answer)):
                 self.known |= rates
-        # Where the teacher gave no sample it has no trust, until the prompt comes again.
+        # Where no sample was judged it has no trust, until the prompt comes again.
         return [
             self.known.get(key, 0.0) if rate is None else rate
             for key, rate in zip(keys, given, strict=True)
@@ -124,10 +133,14 @@ class PassRates:
             [step.examples[rows[key]] for key, _ in sampled], [text for _, text in sampled], ids
         )
         passed, owners = self._passed(trainer, rollouts), np.array([key for key, _ in sampled])
-        return {key: float(passed[owners == key].mean()) for key, _ in sampled}
+        return {
+            key: float(np.nan_to_num(own).mean())
+            for key in rows
+            if not np.isnan(own := passed[owners == key]).all()
+        }
 
     def _passed(self, trainer: Any, rollouts: Rollouts) -> Any:
-        """By default the mean of the reward functions that answer, by the trainer's weights."""
+        """By default the mean of the reward functions that answer, by their weights; else NaN."""
         functions, weights = trainer.reward_funcs, trainer.reward_weights.double().numpy()
         if self._verifier is not None:
             functions, weights = [self._verifier], np.ones(1)
@@ -146,4 +159,4 @@ class PassRates:
                 )
                 total += weight * _successes(rewards)
                 answered += weight * np.array([reward is not None for reward in rewards])
-        return (total / np.where(answered > 0, answered, 1)).clip(max=1)
+        return (total / np.where(answered > 0, answered, np.nan)).clip(max=1)

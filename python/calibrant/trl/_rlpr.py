@@ -60,6 +60,7 @@ class Rlpr(OwnRewards):
             )
         #: Each prompt's mean probability of its reference.
         self._baselines: dict[str, float] = {}
+        self._has_trained = False
 
     def observe(self, step: Step) -> dict[str, Any]:
         if not step.training and self.reference_column not in step.examples[0] and step._rewards:
@@ -100,6 +101,12 @@ class Rlpr(OwnRewards):
             else [float(in_format(*both, tags)) for both in zip(prompts, texts, strict=True)],
         }
 
+    def _sets_its_own_stages(self) -> bool:
+        def settings(method: Rlpr) -> Any:
+            return method.format_weight, method.repetition_penalty, method.schedule._settings
+
+        return settings(self) != settings(Rlpr())
+
     def _reference(self, value: Any) -> str:
         if not isinstance(value, str | int | float) or value != value or not str(value).strip():
             raise ValueError(
@@ -117,10 +124,11 @@ class Rlpr(OwnRewards):
         return stats.logprob.to(step.mask.device), mask.to(step.mask.device)
 
     def _baselines_of(self, step: Step, own: list[tuple[str, str]]) -> list[float]:
-        """Of prompts and their references. The first call scores all that the run will meet."""
+        """Of prompts and their references. The first step scores all that the run will meet."""
         trainer = step.trainer
         asked = [each for rank in gathered(own) for each in rank]
-        coming = () if self._baselines or not step.training else self._coming(trainer)
+        coming = self._coming(trainer) if step.training and not self._has_trained else ()
+        self._has_trained |= step.training
         new = [
             each
             for each in dict.fromkeys([*asked, *coming])

@@ -12,6 +12,7 @@ from trl.trainer.utils import create_model_from_path
 from .._ranks import gathered
 from ..servers import Server
 from ._alignment import Retold
+from ._heads import innermost
 from ._hosts import InProcess, Served, same_ids
 from ._pass_rates import PassRates
 from ._sampling import render, template_settings_of
@@ -56,6 +57,14 @@ class Teacher:
 
     def _start(self, trainer: Any) -> None:
         model, declared, trusted = self._model, self._declared, trainer.args.trust_remote_code
+        is_student = isinstance(model, torch.nn.Module) and innermost(model) is innermost(
+            trainer.model
+        )
+        if is_student and self._prompt is None:
+            raise TypeError(
+                "the teacher is the student's own object, adapters included, and so teaches "
+                "nothing; give it a `prompt`, or load a second copy"
+            )
         if isinstance(declared, str):
             declared = AutoTokenizer.from_pretrained(declared, trust_remote_code=trusted)
         self._tokenizer = (

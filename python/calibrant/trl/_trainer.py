@@ -108,6 +108,8 @@ class CalibrantTrainer(FusedTrainer):
             or self.rollout_func
             or self.use_vllm
             or self.use_transformers_continuous_batching
+            # Guidance calls the model twice for each token.
+            or getattr(self.generation_config, "guidance_scale", None) not in (None, 1)
         )
         if not (one_turn and self.method._reads_logprobs and self.model.training) or has_dropout(
             self.model
