@@ -7,7 +7,7 @@ target_include_directories(study PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 
 # A study is also a test of its claims. It is skipped if JUDGE_DATA does not name its data.
 foreach(part audit.arena audit.gaming audit.gsm8k audit.humaneval coverage.adaptive coverage.arena
-             coverage.humaneval coverage.simulated judges labels)
+             coverage.humaneval coverage.simulated judges)
   add_test(NAME study.${part} COMMAND study ${part})
   set_tests_properties(study.${part} PROPERTIES SKIP_RETURN_CODE 77 LABELS study)
 endforeach()

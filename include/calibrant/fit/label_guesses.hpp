@@ -29,8 +29,8 @@ struct labelled_score {
 
 class label_guesses {
  public:
-  /// With no label yet, a score from 0 to 1 is taken at its word.
-  std::vector<curve_point> guesses{{0, 0}, {1, 1}};
+  /// With no label yet it is 0. To take a bad judge at its word makes the first step the noisiest.
+  std::vector<curve_point> guesses{{0, 0}};
 
   explicit label_guesses(std::vector<labelled_score> known) {
     if (known.empty()) return;
