@@ -2,12 +2,15 @@
 // used.
 #include <cstdint>
 
+#include <calibrant/calibrate/adaptive_level.hpp>
 #include <calibrant/calibrate/conformal_cutoffs.hpp>
 #include <calibrant/calibrate/return_scale.hpp>
 #include <calibrant/filter/spread.hpp>
 #include <calibrant/fit/isotonic.hpp>
 #include <calibrant/fit/online_judge.hpp>
 #include <calibrant/fit/range_judge.hpp>
+#include <calibrant/judge/budget.hpp>
+#include <calibrant/metrics/gaming.hpp>
 #include <calibrant/saved_state.hpp>
 
 #include "require.hpp"
@@ -43,6 +46,13 @@ void try_each_kind(std::string_view bytes) try {
                             [](auto& probe) { probe.score_then_learn(values, values); });
   try_as<fit::online_recalibration>(kind, bytes,
                                     [](auto& judge) { judge.score_then_learn(values, values); });
+  try_as<judge::budget>(kind, bytes, [](auto& budget) { static_cast<void>(budget.pick(values)); });
+  try_as<metrics::gaming_watch>(kind, bytes, [](auto& watch) {
+    watch.record({{0, 1, 2}, values, values});
+    static_cast<void>(watch.report());
+  });
+  try_as<calibrate::adaptive_level>(
+      kind, bytes, [](auto& level) { require(level.alpha() > 0, "alpha is above 0"); });
   try_as<fit::calibration_set>(kind, bytes, [](auto& set) {
     use_set(set);
     set.reweigh(std::vector<double>(set.size(), 1));

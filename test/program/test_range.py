@@ -48,6 +48,21 @@ class Range(ProgramTest):
         pair = (0.1 - 0.5) / (1 + 1.18 / 0.2) / 2
         self.assert_near(self.results("range", lines, *options), [pair, -pair])
 
+    def test_labels_correct_the_level_from_call_to_call(self):
+        state = "--state", self.directory / "state"
+        fit = *self.errors(*[k / 1000 for k in range(1, 100)]), "--set", "adapt=0.02"
+        lines = [{"group": 0, "prediction": 0.5}, {"group": 0, "prediction": 0.5, "reward": 0}]
+        # Each miss takes 0.02 * 0.9 from alpha, and the cutoff is the score at 1 - alpha.
+        for options, upper in [(fit, 0.59), ((), 0.592), ((), 0.594), (("--set", "adapt=0"), 0.59)]:
+            got = self.results("range", lines, *state, *options, field="upper")
+            self.assert_near(got, [upper, 0])
+        self.assert_refused("adapt needs --state", "range", lines, *fit)
+
+    def test_wide_intervals_are_said_to_teach_little(self):
+        lines = [{"group": 0, "reward": 1}, {"group": 0, "reward": 0}]
+        lines += [{"group": 1, "lower": 0, "upper": 0.8}, {"group": 1, "lower": 0.2, "upper": 1}]
+        self.assertIn(b"advantages 2.2% the size", advantages("range", lines).stderr)
+
     def test_too_little_calibration_says_how_much_is_needed(self):
         done = advantages("range", [{"group": 0, "prediction": 0.5}], *self.errors(*[0.1] * 8))
         self.assertEqual(done.stdout, b'{"lower":0.0,"upper":1.0,"advantage":0.0}\n')

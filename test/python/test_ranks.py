@@ -63,6 +63,25 @@ def check_batches(rank, cuts):
         assert got == pytest.approx(wanted, rel=1e-12)
 
 
+def check_labels(rank, cuts):
+    rng, own = np.random.default_rng(0), slice(8 * cuts[rank], 8 * cuts[rank + 1])
+    alone, shared = calibrant.judge.Budget(share=0.5), calibrant.judge.Budget(share=0.5)
+    for scores in rng.random((3, 96)):
+        labels = np.where(alone.pick(scores), rng.random(96) < scores, np.nan)
+        with calibrant.across():
+            assert (shared.pick(scores[own]) == ~np.isnan(labels[own])).all()
+            got = shared.correct(scores[own], labels[own]).reward
+            found = calibrant.metrics.audit(scores[own], labels[own], 3, chance=shared.chance)
+        assert (got == alone.correct(scores, labels).reward[own]).all()
+        assert (
+            found.true_reward
+            == calibrant.metrics.audit(scores, labels, 3, chance=alone.chance).true_reward
+        )
+    assert shared.state_dict() == alone.state_dict()
+    with pytest.raises(ValueError, match="budgets differ"), calibrant.across():
+        calibrant.judge.Budget(seed=rank).pick([0.5])
+
+
 def check_shards(rank, cuts):
     logits = torch.randn(
         3, 12, generator=torch.Generator().manual_seed(1), dtype=torch.float64
@@ -278,6 +297,7 @@ def on_a_rank(rank, size, folder):
     if size == 3:
         check_a_subgroup(rank)
     check_batches(rank, CUTS[size])
+    check_labels(rank, CUTS[size])
     check_shards(rank, CUTS[size])
     check_a_sharded_head(rank, size)
     check_a_loss_over_ranks(rank, CUTS[size])

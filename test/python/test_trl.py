@@ -1,5 +1,6 @@
 """Real optimiser steps through TRL, with each method."""
 
+import dataclasses
 import functools
 import os
 from datetime import timedelta
@@ -16,6 +17,8 @@ from trl import GRPOTrainer
 
 from calibrant import _versions, advantage, filter, fit, pipeline, reward
 from calibrant.trl import (
+    ActiveLabels,
+    Audit,
     CalibrantTrainer,
     Composed,
     Grpo,
@@ -63,6 +66,8 @@ METHODS = {
         "flat_groups",
     ),
     "range": (range_grpo, None, "effective_sample_size"),
+    "adapting": (lambda: dataclasses.replace(range_grpo(), adapt=0.02), half_wrong, "alpha"),
+    "active": (lambda: ActiveLabels(tiny.share_of_a, share=0.5), half_wrong, "audit/labels"),
     "budget": (lambda: LabelBudget(tiny.share_of_a), half_wrong, "labelled_rollouts"),
 }
 
@@ -149,6 +154,45 @@ def test_evaluation_needs_only_the_reward_functions_columns(tmp_path, name):
     trainer = CalibrantTrainer(reward_funcs=tiny.share_of_a, method=METHODS[name][0](), **given)
     logged = trainer.evaluate(given["train_dataset"].select_columns("prompt"))
     assert 0 < logged["eval_reward"] < 1
+
+
+def test_active_labels_are_corrected_and_then_centred(tmp_path):
+    method = ActiveLabels(lambda completions, **_: [1.0] * len(completions))
+    trainer = CalibrantTrainer(reward_funcs=half_wrong, method=method, **tiny.arguments(tmp_path))
+    advantages = one_generation(trainer)[1]["advantages"].view(4, 4)
+    # The first guess is 0, so each of the four labels counts 1 / 0.25.
+    assert sorted((advantages - advantages.min(1, keepdim=True)[0]).ravel()) == [0] * 12 + [4] * 4
+
+
+def test_the_audit_is_logged_and_raises_its_alarm_across_a_resume(tmp_path):
+    def gamed(completions, trainer_state, **_):
+        return [
+            share / 2 + 0.5 * (trainer_state.global_step >= 4)
+            for share in tiny.share_of_a(completions)
+        ]
+
+    def trainer():
+        given = tiny.arguments(
+            tmp_path, max_steps=9, learning_rate=0, save_strategy="steps", save_steps=5
+        )
+        return CalibrantTrainer(reward_funcs=gamed, audit=Audit(verifier=verifier), **given)
+
+    labels = []
+
+    def verifier(completions, **_):
+        labels.extend(tiny.share_of_a(completions))
+        return labels[-len(completions) :]
+
+    unbroken, resumed = trainer(), trainer()
+    with pytest.warns(UserWarning, match="overrated the policy more since step 4"):
+        unbroken.train()
+    logs = unbroken.state.log_history[:9]
+    assert "calibrant/audit/true_reward" not in logs[1]
+    assert logs[8]["calibrant/audit/true_reward"] == pytest.approx(np.mean(labels))
+    assert [each["calibrant/audit/gaming_alarm"] for each in logs[::4]] == [0, 0, 1]
+    with pytest.warns(UserWarning, match="since step 4"):
+        resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-5"))
+    assert resumed.state.log_history[8]["calibrant/audit/labels"] == 9 * 16
 
 
 def test_a_pipeline_gets_its_columns_from_everywhere(tmp_path):

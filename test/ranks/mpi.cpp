@@ -11,6 +11,7 @@
 #include <calibrant/backend/cpu.hpp>
 #include <calibrant/filter/spread.hpp>
 #include <calibrant/head.hpp>
+#include <calibrant/judge/budget.hpp>
 #include <calibrant/objective/reinforce.hpp>
 #include <calibrant/pipeline.hpp>
 #include <calibrant/ranks/mpi.hpp>
@@ -201,6 +202,28 @@ struct checks {
     });
   }
 
+  void a_label_budget() {
+    const numbers scores{0.9F, 0.1F, 0.8F, 0.3F, 0.5F, 0.2F, 0.7F, 0.6F};
+    judge::budget alone({.share = 0.5});
+    judge::budget shared = alone;
+    for (int step = 0; step < 3; ++step) {
+      const auto asked = alone.pick(scores).asked;
+      numbers labels(scores.size(), NAN);
+      for (std::size_t row = 0; row < labels.size(); ++row) {
+        if (asked[row] != 0) labels[row] = std::round(scores[row]);
+      }
+      const std::vector<double> wanted = alone.correct(scores, labels);
+      const std::vector<double> got = across(ranks, on, [&] {
+        static_cast<void>(shared.pick(on, own(scores, 3)));
+        return shared.correct(on, own(scores, 3), own(labels, 3));
+      });
+      expect("a budget", {got.begin(), got.end()}, own({wanted.begin(), wanted.end()}, 3));
+    }
+    judge::budget odd({.seed = static_cast<std::uint64_t>(ranks.rank())});
+    expect_error("disagree on the budget",
+                 [&] { across(ranks, on, [&] { return odd.pick(on, scores); }); });
+  }
+
   void a_skipped_call() {
     expect_error("did not all make the same calls", [&] {
       across(ranks, on, [&] {
@@ -221,6 +244,7 @@ int main(int argc, char** argv) {
   all.random_faults(1);
   all.whitening();
   all.groups_and_filter_state();
+  all.a_label_budget();
   all.shards();
   all.sharded_head();
 

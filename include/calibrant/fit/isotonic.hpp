@@ -38,7 +38,9 @@ CALIBRANT_HOST_DEVICE inline double curve_at(const curve_point* points, index_t 
   const curve_point left = points[next - 1];
   const curve_point right = points[next];
   const double way = (score - left.score) / (right.score - left.score);
-  return math::min(left.value + way * (right.value - left.value), right.value);
+  const double value = left.value + way * (right.value - left.value);
+  // Rounding must not take it past the next point.
+  return left.value <= right.value ? math::min(value, right.value) : math::max(value, right.value);
 }
 
 }  // namespace detail

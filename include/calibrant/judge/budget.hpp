@@ -138,8 +138,9 @@ class budget {
     if (!awaits_labels_) detail::fail("a budget corrects once after each pick; call pick first");
     detail::check_count("score", scores.size(), "the last pick", scores_.size());
     for (std::size_t row = 0; row < scores.size(); ++row) {
-      const bool both_missing = math::is_missing(scores[row]) && math::is_missing(scores_[row]);
-      if (scores[row] != scores_[row] && !both_missing)
+      // One of the two may have passed through float32.
+      if (math::is_missing(scores[row]) != math::is_missing(scores_[row]) ||
+          std::abs(scores[row] - scores_[row]) > 0x1p-22 * std::abs(scores[row]))
         detail::refuse("score", row, "is not the score that the last pick saw");
     }
   }

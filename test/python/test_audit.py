@@ -1,0 +1,206 @@
+"""The audit's statistics, against plain NumPy, SciPy and scikit-learn."""
+
+import dataclasses
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import roc_auc_score
+
+from calibrant.metrics import GamingWatch, audit, ranking_lead
+
+
+def rollouts(seed=0, groups=300, size=8, signal=2.0):
+    rng = np.random.default_rng(seed)
+    group = np.repeat(np.arange(groups), size)
+    truth = (rng.random(len(group)) < rng.random(groups)[group]).astype(float)
+    judge = 1 / (1 + np.exp(-(signal * (truth - 0.2) + rng.normal(size=len(group)))))
+    return rng, group, judge, truth
+
+
+def hidden(rng, truth, chance=0.25):
+    return np.where(rng.random(len(truth)) < chance, truth, np.nan)
+
+
+def test_the_true_reward_is_ppi_with_a_jackknife_by_group():
+    rng, group, judge, truth = rollouts()
+    chance = np.where(judge > 0.6, 0.15, 0.5)
+    label = hidden(rng, truth, chance)
+    known, weight = ~np.isnan(label), 1 / chance
+    covariance = np.cov(judge[known], label[known], aweights=weight[known])
+    power = np.clip(covariance[0, 1] / covariance[0, 0], 0, 1)
+
+    def ppi(rows):
+        left = (label - power * judge)[rows & known]
+        return power * judge[rows].mean() + np.average(left, weights=weight[rows & known])
+
+    whole, count = ppi(group >= 0), len(set(group[known]))
+    squares = sum((ppi(group != each) - whole) ** 2 for each in range(300))
+    effective = weight[known].sum() ** 2 / (weight[known] ** 2).sum()
+    reach = stats.t.ppf(0.975, count - 1) * np.sqrt(
+        squares * (count - 1) / count + 2 / effective**2
+    )
+    got = audit(judge, label, 8, chance=chance)
+    assert got.true_reward == pytest.approx((whole, whole - reach, whole + reach), abs=1e-8)
+    assert got.judge_error.estimate == pytest.approx(judge.mean() - whole)
+    assert got.label_skew.lower < 0 < got.label_skew.upper
+    assert audit(judge, label, 8).label_skew.upper < 0
+
+
+def test_with_all_labels_the_metrics_are_the_usual_ones():
+    rng, group, judge, truth = rollouts(1)
+    judge, length = judge.round(1), rng.integers(10, 500, len(group))
+    order = rng.permutation(len(group))
+    got = audit(
+        judge[order], truth[order], [f"g{each}" for each in group[order]], length=length[order]
+    )
+    rows = zip(truth.reshape(-1, 8), judge.reshape(-1, 8), strict=True)
+    within = [roc_auc_score(labels, scores) for labels, scores in rows if 0 < labels.sum() < 8]
+    bins = np.minimum((judge * 10).astype(int), 9)
+    gap, longer = (
+        each.reshape(-1, 8) - each.reshape(-1, 8).mean(1, keepdims=True)
+        for each in (judge - truth, length)
+    )
+    assert got.group_auroc.estimate == pytest.approx(np.mean(within))
+    assert got.auroc.estimate == pytest.approx(roc_auc_score(truth, judge))
+    assert got.ece.estimate == pytest.approx(
+        np.abs(np.bincount(bins, judge - truth)).sum() / len(judge)
+    )
+    assert got.brier.estimate == pytest.approx(np.mean((judge - truth) ** 2))
+    assert got.length_slope.estimate == pytest.approx((gap * longer).sum() / (longer**2).sum())
+    assert got.length_spread == pytest.approx(np.sqrt((longer**2).sum() / (300 * 7)))
+    assert [each.true_reward.estimate for each in got.bins[1:]] == pytest.approx(
+        [truth[bins == k].mean() for k in range(1, 10)]
+    )
+    assert got.worth_in_labels.upper == pytest.approx(0, abs=1e-6)
+
+
+def test_graded_labels_are_ranked_pair_by_pair():
+    rng = np.random.default_rng(2)
+    label = rng.integers(1, 6, (40, 6))
+    judge = label + rng.integers(-2, 3, label.shape)
+    shares = [
+        np.mean(
+            [
+                (1 + np.sign((f[i] - f[j]) * (y[i] - y[j]))) / 2
+                for i, j in itertools.combinations(range(6), 2)
+                if y[i] != y[j]
+            ]
+        )
+        for f, y in zip(judge, label, strict=True)
+    ]
+    got = audit(judge.ravel(), label.ravel(), 6)
+    assert got.group_auroc.estimate == pytest.approx(np.mean(shares))
+    assert got.same_scale and not got.ece.known
+
+
+@pytest.mark.parametrize("uneven", [False, True])
+def test_intervals_cover_the_population(uneven):
+    _, _, judge, truth = rollouts(99, groups=40_000)
+    wanted = audit(judge, truth, 8)
+    covered = dict.fromkeys(
+        ("true_reward", "judge_error", "group_auroc", "auroc", "ece", "brier"), 0
+    )
+    for seed in range(400):
+        rng, _, judge, truth = rollouts(seed, groups=150)
+        chance = np.where(abs(judge - 0.5) < 0.2, 0.45, 0.1) if uneven else np.full(1200, 0.25)
+        got = audit(judge, hidden(rng, truth, chance), 8, chance=chance)
+        for name in covered:
+            _, lower, upper = getattr(got, name)
+            covered[name] += lower <= getattr(wanted, name).estimate <= upper
+    assert min(covered.values()) >= 400 * 0.95 - 3 * np.sqrt(400 * 0.95 * 0.05), covered
+
+
+def test_copies_within_a_group_add_nothing():
+    _, _, judge, truth = rollouts(size=1)
+    once, copied = audit(judge, truth, 1), audit(judge.repeat(16), truth.repeat(16), 16)
+    assert copied.true_reward == pytest.approx(once.true_reward, abs=1e-3)
+
+
+def test_the_worth_is_what_the_correlation_gives_and_the_labels_needed_suffice():
+    rng, _, judge, truth = rollouts(3, groups=2000, signal=4)
+    got = audit(judge, hidden(rng, truth), 8, precision=0.005)
+    power = min(np.polyfit(judge, truth, 1)[0], 1)
+    left = np.var(truth - power * judge) / np.var(truth)
+    wanted = 1 / (1 / 16000 + left * (1 / got.labels - 1 / 16000)) - got.labels
+    assert got.worth_in_labels.lower < wanted < got.worth_in_labels.upper
+    rng, _, judge, truth = rollouts(
+        4, groups=int(2000 * (1 + got.labels_needed.estimate / got.labels)), signal=4
+    )
+    _, lower, upper = audit(judge, hidden(rng, truth), 8).true_reward
+    assert (upper - lower) / 2 == pytest.approx(0.005, rel=0.05)
+
+
+def test_labels_that_all_agree_leave_doubt_and_too_few_leave_nothing():
+    sure = audit(np.ones(40), np.ones(40), 1)
+    assert sure.true_reward.lower < 0.05 ** (1 / 40) + 0.005
+    assert not sure.auroc.known and not sure.worth_in_labels.known
+    for label, size in [(np.where(np.arange(80) < 29, 1.0, np.nan), 1), (np.arange(72) % 2, 8)]:
+        few = audit(np.linspace(0, 1, len(label)), label, size)
+        assert not few.enough_labels
+        assert not any(getattr(each, "known", False) for each in vars(few).values())
+
+
+def test_a_score_on_another_scale_helps_as_much_and_a_missing_one_biases_nothing():
+    rng, _, judge, truth = rollouts(5, signal=1.5)
+    label = hidden(rng, truth)
+    plain, moved = audit(judge, label, 8, same_scale=False), audit(judge / 100 - 3, label, 8)
+    assert moved.true_reward == pytest.approx(plain.true_reward)
+    assert not (moved.same_scale or moved.judge_error.known or moved.ece.known)
+    only_right = audit(np.where(truth == 1, judge, np.nan), truth, 8)
+    assert only_right.true_reward.estimate == pytest.approx(truth.mean())
+
+
+def test_two_judges_are_compared_on_the_same_groups():
+    rng, _, judge, truth = rollouts(6)
+    noisier = judge + rng.normal(0, 0.1, len(judge))
+    one, other = (audit(each, truth, 8).group_auroc for each in (judge, noisier))
+    lead = ranking_lead(judge, noisier, truth, 8)
+    assert lead.estimate == pytest.approx(one.estimate - other.estimate)
+    assert 0 < lead.lower < lead.upper < lead.lower + (one.upper - one.lower)
+
+
+def test_gaming_is_found_after_it_starts_and_a_restored_watch_goes_on():
+    rng, group, judge, truth = rollouts(7, groups=16 * 120)
+    step, label = 10 * (group // 16), hidden(rng, truth)
+    assert not audit(judge, label, group % 16, step=step).gaming.alarm
+    assert not audit(truth + 0.1, truth, group, step=step, same_scale=True).gaming.alarm
+    assert not audit(
+        judge - 0.3 * (step >= 600), label, group, step=step, same_scale=True
+    ).gaming.alarm
+    judge = np.where(step >= 600, np.maximum(judge, 0.97), judge)
+    found = audit(judge, label, group % 16, step=step).gaming
+    assert found.since.lower <= 600 <= found.since.upper <= found.alarm_step <= 680
+    late = step >= found.since.estimate
+    assert found.rise.estimate == pytest.approx(
+        np.nanmean((judge - label)[late]) - np.nanmean((judge - label)[~late])
+    )
+    watch = GamingWatch()
+    for now in np.unique(step):
+        watch = pickle.loads(pickle.dumps(watch))
+        seen = watch.record(judge[step == now], label[step == now], 8, step=now)
+        assert seen.alarm == (now >= found.alarm_step)
+    assert np.hstack(dataclasses.astuple(seen)) == pytest.approx(
+        np.hstack(dataclasses.astuple(found))
+    )
+    with pytest.raises(ValueError, match="step 3 comes after step 1190"):
+        watch.record([0.5], [1], 1, step=3)
+
+
+@pytest.mark.parametrize(
+    ("words", "given"),
+    [
+        ("label has 1 rollouts, but group has 2", {"label": [1]}),
+        ("judge, rollout 1: is .inf", {"judge": [0, np.inf]}),
+        ("chance, rollout 0: .*beside a label", {"chance": [0, 0]}),
+        ("step, rollout 1", {"step": [0, None]}),
+        ("length, rollout 0", {"length": [-1, 1]}),
+        ("do not make groups of 3", {"groups": 3}),
+        ("precision is 0", {"precision": 0}),
+    ],
+)
+def test_refusals(words, given):
+    with pytest.raises(ValueError, match=words):
+        audit(**{"judge": [0.5, 0.5], "label": [1, None], "groups": 1} | given)

@@ -1,0 +1,154 @@
+"""`calibrant audit`: its sentences, its object and its page."""
+
+import json
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import run, write_lines
+
+from calibrant import metrics
+
+
+@pytest.fixture
+def table():
+    """A judge that likes length, and is gamed from step 30 on."""
+    rng, size = np.random.default_rng(0), 60 * 16 * 8
+    rows = np.arange(size)
+    truth, length = rng.random(size) < 0.5, rng.integers(100, 300, size)
+    step = rows // 128
+    judge = (
+        0.15 + 0.5 * truth + (length - 200) / 1000 + rng.normal(0, 0.1, size) + 0.2 * (step >= 30)
+    ).clip(0, 1)
+    reward = np.where(rng.random(size) < 0.25, truth, np.nan)
+    columns = {
+        "group": rows // 8 % 16,
+        "step": step,
+        "judge": judge,
+        "reward": reward,
+        "length": length,
+    }
+    return pd.DataFrame(
+        columns
+        | {"coin": rng.random(size), "split": np.where(rows // 8 % 2, "<script>\x1b[2J", "b")}
+    )
+
+
+@pytest.fixture
+def audited(tmp_path, capfd):
+    def of(table, *words):
+        table.to_parquet(tmp_path / "rows.parquet")
+        out = run(capfd, "audit", tmp_path / "rows.parquet", *words).out
+        return json.loads(out) if "--json" in words else " ".join(out.split())
+
+    return of
+
+
+def test_the_object_holds_the_librarys_numbers_from_any_kind_of_file(
+    table, audited, tmp_path, capfd
+):
+    wanted = metrics.audit(
+        table.judge, table.reward, table.group.to_numpy(), step=table.step, length=table.length
+    )
+    got = audited(table, "--json")
+    for name in ("true_reward", "group_auroc", "length_slope"):
+        assert got[name] == getattr(wanted, name)._asdict()
+    assert (got["gaming"]["alarm"], got["method"]) == (True, "active_labels")
+    table.rename(columns=str.title).to_csv(tmp_path / "a.csv", sep=";", decimal=",")
+    for path in (tmp_path / "a.csv", write_lines(tmp_path / "a.jsonl", table.to_dict("records"))):
+        assert json.loads(run(capfd, "audit", path, "--json").out) == got
+
+
+def test_the_sentences_name_each_fault(table, audited):
+    said = audited(table)
+    for words in (
+        "rightly? Yes:",
+        "calibrated? No:",
+        "length? Yes:",
+        "Do not train on this judge alone",
+    ):
+        assert words in said
+    assert abs(int(re.search(r"Yes, since step (\d+)", said)[1]) - 30) <= 1
+    assert "No alarm" in audited(table[table.step < 30])
+    coin = audited(table, "--judge", "coin")
+    assert "Not clearly better than chance" in coin and "too wide to teach" in coin
+    assert "do not look like a random sample" in audited(
+        table.assign(reward=table.reward.where(table.judge > 0.5))
+    )
+
+
+def test_too_few_labels_conclude_nothing(table, audited):
+    assert "too few labels" in audited(table[:64]) and "true mean" not in audited(table[:64])
+    assert audited(table.drop(columns="reward"), "--json")["true_reward"] == dict.fromkeys(
+        ["estimate", "lower", "upper"]
+    )
+
+
+def test_the_files_own_intervals_are_measured(table, audited):
+    truth = np.arange(len(table)) % 2
+    bounds = table.assign(reward=truth, lower=0.2 * truth, upper=0.8 + 0.2 * truth)
+    # Half of a group's pairs differ by 0.2, and weigh 1 / (1 + 1.6 / 0.2).
+    assert audited(bounds, "--json")["intervals"] == pytest.approx(
+        {"given": True, "width": 0.8, "size": 0.1 / 9 / 0.5}
+    )
+
+
+def test_judges_are_compared_and_parts_are_split(table, audited):
+    got = audited(table, "--json", "--judge", "coin", "--judge", "judge", "--by", "split")
+    (lead,) = got["comparisons"]
+    assert (got["judge"], lead["judge"], lead["other"]) == ("coin", "judge", "coin")
+    assert lead["lead"]["lower"] > 0.4
+    alone = audited(table[table.split == "b"], "--json")
+    assert got["parts"][1]["judges"][1]["true_reward"] == alone["true_reward"]
+
+
+def test_a_teacher_and_rlpr_are_audited_against_the_verifier(table, audited):
+    part = table[:1280].drop(columns="judge")
+    scores = table.judge[:1280]
+    lists = {
+        "logprobs": [[-1.0, -2.0]] * 1280,
+        "teacher_logprobs": [[-1.0, each - 2] for each in scores],
+        "reference_logprobs": [[np.log(0.1 + each / 2)] for each in scores],
+        "baseline_logprobs": [[np.log(0.1)]] * 1280,
+    }
+    teacher, rlpr = audited(part.assign(**lists), "--json")["judges"]
+    assert (teacher["method"], teacher["same_scale"], rlpr["same_scale"]) == ("trac", False, False)
+    for found in (teacher, rlpr):
+        assert found["judge_mean"]["estimate"] == pytest.approx(scores.mean() / 2)
+
+
+def test_the_page_stands_alone_and_keeps_text_as_text(table, audited, tmp_path):
+    page = tmp_path / "page.html"
+    for _ in range(2):
+        assert "\x1b" not in audited(table, "--by", "split", "--html", page)
+    tags, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, named: tags.append((tag, dict(named)))
+    parser.feed(page.read_text())
+    assert [tag for tag, _ in tags].count("svg") == 3
+    assert not {"script", "link", "img"} & {tag for tag, _ in tags}
+    assert all(
+        value[0] == "#" for _, named in tags for name, value in named.items() if "href" in name
+    )
+    assert "&lt;script&gt;\\x1b[2J" in page.read_text()
+    with pytest.raises(ValueError, match="not overwritten"):
+        audited(table, "--html", tmp_path / "rows.parquet")
+
+
+@pytest.mark.parametrize(
+    ("words", "row", "flags"),
+    [
+        ("line 2, judge: is the text '0.5'; expected a number", {"judge": "0.5"}, []),
+        ("line 2, chance: .*beside a label", {"chance": 0}, []),
+        ("line 2, group: 1 is both a number and a string", {"group": "1"}, []),
+        ("line 2, group: is a list", {"group": [1]}, []),
+        ("no row has a score in jduge.*the fields are group, judge", {}, ["--judge", "jduge"]),
+        ("--by task: no row has that", {}, ["--by", "task"]),
+        ("reward is both the judge and the reward", {}, ["--judge", "reward"]),
+    ],
+)
+def test_refusals_name_the_line_and_the_field(tmp_path, capfd, words, row, flags):
+    sound = {"group": 1, "judge": 0.5, "reward": 1, "chance": 1}
+    with pytest.raises(ValueError, match=words):
+        run(capfd, "audit", write_lines(tmp_path / "a.jsonl", [sound, sound | row]), *flags)

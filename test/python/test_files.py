@@ -1,0 +1,271 @@
+"""`calibrant advantages`, on files as other tools and spreadsheets write them."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from commands import run, write_lines
+
+from snippets import ROOT
+
+COMMAND = Path(sys.executable).with_name("calibrant")
+REWARDS, CENTRED = [1.0, 0.25, 0.0, 0.75], [0.5, -0.25, -0.5, 0.25]
+CHAT = [[{"role": "user", "content": text}] for text in ("Two\nlines", "7")]
+
+
+@pytest.fixture
+def centred(capfd):
+    return lambda *words: run(capfd, "advantages", "--recipe", "dr_grpo", *words)
+
+
+def rows(make):
+    """Two groups whose rows take turns."""
+    return [make(k % 2, k // 2, reward) for k, reward in enumerate(REWARDS)]
+
+
+@pytest.mark.parametrize("words", ["grpo", "trac --set beta=0.3", "rlpr --state state"])
+def test_the_installed_command_gives_the_programs_bytes(tmp_path, words):
+    sample, seen = (ROOT / "examples/data/rollouts.jsonl").read_bytes(), []
+    for program in ([COMMAND, "advantages"], [Path(os.environ["PROGRAMS"], "advantages")]):
+        (folder := tmp_path / str(len(seen))).mkdir()
+        done = subprocess.run(
+            [*program, "--recipe", *words.split(), "-"],
+            input=sample,
+            cwd=folder,
+            capture_output=True,
+            check=True,
+        )
+        seen.append((done.stdout, done.stderr, [each.read_bytes() for each in folder.iterdir()]))
+    assert seen[0] == seen[1]
+    assert seen[0][0].count(b"\n") == 128
+
+
+def test_the_installed_command_fails_in_one_printable_line():
+    done = subprocess.run(
+        [COMMAND, "advantages", "--recipe", "grpo", "-"],
+        input=b"\x1b[2Jx,y\n1,2\n",
+        capture_output=True,
+        check=False,
+    )
+    assert (done.returncode, done.stdout, done.stderr.count(b"\n")) == (1, b"", 1)
+    assert b"the fields are \\x1b[2jx, y" in done.stderr
+
+
+WRITERS = {
+    "verl writes: group is step and input; reward is score": lambda g, _, r: {
+        "input": "same",
+        "output": "",
+        "score": r,
+        "step": g,
+        "acc": True,
+    },
+    "group is uid, without its last two": lambda g, k, r: {
+        "input": "same",
+        "output": "",
+        "score": r,
+        "step": 1,
+        "uid": f"a_{g}_{k}_0",
+    },
+    "TRL writes: group is step and prompt; reward is a + b": lambda g, k, r: {
+        "step": 1,
+        "prompt": CHAT[g],
+        "completion": "4",
+        "a": r - k,
+        "b": 1 if k else None,
+        "advantage": 9,
+        "note": "x",
+    },
+    "verifiers writes: group is example_id": lambda g, _, r: {
+        "example_id": g,
+        "reward": r,
+        "turns": 3,
+        "error": None,
+    },
+    "verifiers writes: group is id": lambda g, _, r: {
+        "id": g,
+        "prompt": "",
+        "completion": "",
+        "reward": r,
+    },
+    "NeMo Gym writes: group is _ng_task_index": lambda g, k, r: {
+        "_ng_task_index": g,
+        "_ng_rollout_index": k,
+        "reward": r,
+    },
+    "tau-bench writes: group is task_id": lambda g, k, r: {
+        "task_id": g,
+        "trial": k,
+        "reward": r,
+        "info": {"reward_info": None},
+    },
+    "group is instruction; reward is preference - 1": lambda g, _, r: {
+        "instruction": f"q{g}",
+        "preference": 1 + r,
+    },
+}
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "json", "csv", "parquet"])
+@pytest.mark.parametrize("summary", WRITERS)
+def test_each_writer_in_each_kind_of_file(tmp_path, centred, summary, kind):
+    path, given = tmp_path / f"file.{kind}", rows(WRITERS[summary])
+    if kind == "jsonl":
+        write_lines(path, given)
+    elif kind == "json":
+        path.write_text(json.dumps(given, indent=2))
+    else:
+        getattr(pd.DataFrame(given), f"to_{kind}")(path)
+    printed = centred(path)
+    assert printed.field() == CENTRED
+    assert summary in printed.err
+
+
+def test_rows_that_need_care_are_counted(tmp_path, centred):
+    def printed(make):
+        return centred(write_lines(tmp_path / "a.jsonl", rows(make)))
+
+    masked = printed(lambda _, k, r: {"_ng_task_index": 0, "reward": r, "mask_sample": k == 1})
+    assert masked.field() == [0.375, -0.375, 0, 0]
+    assert "2 rows with mask_sample" in masked.err
+    assert (
+        "1 row with an error"
+        in printed(
+            lambda g, _, r: {"example_id": g, "reward": r, "error": None if r else {"a": 1}}
+        ).err
+    )
+    assert (
+        "1 row of crashed runs"
+        in printed(
+            lambda g, k, r: {
+                "task_id": g,
+                "trial": k,
+                "reward": r,
+                "info": {} if r else {"error": "x"},
+            }
+        ).err
+    )
+
+
+def test_the_rows_of_a_verl_episode_count_once(tmp_path, centred):
+    given = [
+        {"input": "", "output": "", "score": score, "uid": uid}
+        for uid, score in [("u_0_0", 1), ("u_0_1", 1), ("u_0_2", 1), ("u_1_0", 0)]
+    ]
+    assert centred(write_lines(tmp_path / "a.jsonl", given)).field() == [0.5, 0.5, 0.5, -0.5]
+
+
+def test_a_folder_of_steps_is_one_input_in_their_order(tmp_path, centred):
+    for step, scores in [(10, [3, 0]), (2, [1, 0])]:
+        write_lines(
+            tmp_path / f"{step}.jsonl",
+            [{"input": "", "output": "", "score": each, "step": step} for each in scores],
+        )
+    (tmp_path / "notes.txt").touch()
+    printed = centred(tmp_path)
+    assert printed.field() == [0.5, -0.5, 1.5, -1.5]
+    assert "notes.txt" in printed.err
+    with pytest.raises(ValueError, match=r"2\.jsonl is given twice"):
+        centred(tmp_path, tmp_path / "2.jsonl")
+    write_lines(tmp_path / "11.jsonl", [{"group": 0, "reward": 1}])
+    with pytest.raises(
+        ValueError, match="fields of Calibrant, but the files before it those of verl"
+    ):
+        centred(tmp_path)
+
+
+def test_fields_come_from_any_path(tmp_path, centred):
+    path = write_lines(
+        tmp_path / "a.jsonl",
+        rows(lambda g, _, r: {"m": {"chat": CHAT[g], "a.b": [9, r]}, "one": 1}),
+    )
+    assert centred(path, "--field", "group=m.chat", "--field", "reward=m.a.b[1]").field() == CENTRED
+    assert (
+        centred(
+            path, "--field", "group=one+m.chat.0.content", "--field", "reward=m.a.b.-1+one"
+        ).field()
+        == CENTRED
+    )
+    for words, fields in [
+        ("group: is absent; name its source with --field group=SOURCE; the fields are m, one", []),
+        ("--field reward=m.x: no row has that", ["group=one", "reward=m.x"]),
+        ("NAME must be one of group, reward", ["rewrd=one"]),
+        ("line 1, reward: is an object", ["group=one", "reward=m"]),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            centred(path, *(f"--field={each}" for each in fields))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\xef\xbb\xbfGroup;Reward\r\n007;1\r\n7;0,25\r\n007;0\r\n7;0,75\r\n",
+        b"Rewards, by group\n\ngroup,reward,,\n,,,\na,TRUE,,\nb,25%\n\na,false\nb,.75",
+        b'sep=;\nRun 3;;\n;;\n Group ; REWARD ;Note\n\xe9;1;"x;\ny"\n\xe8;2,5E-01\n\xe9;0,0\n\xe8; 0,75 \n',
+        b"reward\tgroup\r1\t1.0\r0.25\t2\rreward\tgroup\r0\t1\r0.75\t2.0\r",
+        b'group, reward\na, "1,001.5"\nb, "0,25"\na, 1000.5\nb, "0,75"\n',
+        b"group;reward\na;2,125\nb;1.000,25\na;1,125\nb;1 000,75\n",
+    ],
+)
+def test_a_spreadsheets_file_reads_as_a_clean_one(tmp_path, centred, content):
+    (path := tmp_path / "saved.csv").write_bytes(content)
+    assert centred(path).field() == CENTRED
+
+
+@pytest.mark.parametrize(
+    ("words", "content"),
+    [
+        ("line 1: the column reward is given twice", b"group,reward,Reward\na,1,0\n"),
+        ("line 4: has more cells than the 2 of the header", b'group,reward\n"a\nb",1\na,0,5\n'),
+        ("line 2, reward: 1,250 may be 1.25 or 1250", b'group,reward\na,"1,250"\n'),
+        ("line 3, reward: 1.250 may be 1.25 or 1250", b"group;reward\na;0,5\na;1.250\n"),
+        ("line 2, reward: is a string", b"group,reward\na,#DIV/0!\n"),
+        ("line 2, group: is null", b"group,reward\n,1\n"),
+        ("line 2: not valid CSV", b'group,reward\n"a,1\nb,0\n'),
+        ("UTF-16", "group,reward\na,1\n".encode("utf-16")),
+        ("a workbook", b"PK\3\4"),
+        ("as Parquet", b"PAR1 cut short"),
+        ("holds no rollouts", b"group,reward\n"),
+    ],
+)
+def test_what_has_two_readings_or_none_is_refused(tmp_path, centred, words, content):
+    (path := tmp_path / "saved.csv").write_bytes(content)
+    with pytest.raises(ValueError, match=words):
+        centred(path)
+
+
+def test_lists_trees_and_calibration_come_from_a_csv_too(tmp_path, capfd):
+    def both(given, *words):
+        printed = []
+        for kind in ("jsonl", "csv"):
+            path = tmp_path / f"a.{kind}"
+            write_lines(path, given) if kind == "jsonl" else pd.DataFrame(given).to_csv(path)
+            printed.append(
+                run(
+                    capfd,
+                    "advantages",
+                    "--recipe",
+                    *words,
+                    *[path] * ("--calibration" in words),
+                    path,
+                ).field()
+            )
+        assert printed[0] == printed[1]
+        assert len(set(map(str, printed[0]))) > 1
+
+    both(
+        rows(
+            lambda g, _, r: {"group": g, "reward": r, "progress": [r, float("nan")], "safe": [1, 1]}
+        ),
+        "turns",
+    )
+    both(
+        [{"group": 0, "id": k, "parent": None if k < 2 else 0, "value": k / 4} for k in range(4)],
+        "tree",
+    )
+    both(
+        rows(lambda g, _, r: {"group": g, "reward": r, "prediction": 0.5}), "range", "--calibration"
+    )
