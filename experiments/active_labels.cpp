@@ -176,9 +176,9 @@ class training_run {
 /// On seeds that the table does not use.
 double tuned_rate(const simulated_judge& judge, method how) {
   std::pair<double, double> best;
-  for (const double rate : {4.0, 5.6, 8.0, 11.0, 16.0, 22.0, 32.0, 45.0, 64.0, 90.0}) {
+  for (const double rate : {2.8, 4.0, 5.6, 8.0, 11.0, 16.0, 22.0, 32.0, 45.0, 64.0, 90.0}) {
     double sum = 0;
-    for (unsigned seed = 1000; seed < 1012; ++seed)
+    for (unsigned seed = 1000; seed < 1040; ++seed)
       sum += training_run(judge, how, seed).accuracy_after_training(rate);
     best = std::max(best, {sum, rate});
   }
@@ -194,7 +194,7 @@ const study active_labels("labels", [] {
     for (std::size_t k = 0; k < methods.size(); ++k) {
       const auto how = static_cast<method>(k);
       const double rate = tuned_rate(judge, how);
-      for (unsigned seed = 0; seed < 100; ++seed)
+      for (unsigned seed = 0; seed < 200; ++seed)
         results.add(methods[k],
                     {training_run(judge, how, seed).accuracy_after_training(rate), rate});
     }

@@ -71,6 +71,8 @@ void simulate(const char* title, void (*draw)(sample&, dice&, bool), const Ratio
   for (const char* row : {"Known ratios", "Estimated ratios"}) {
     claim(results.mean(row) >= 0.9 - 2 * results.standard_error(row), "weighted coverage is 0.9");
   }
+  claim(std::abs(results.mean("Known, capped", 5) - results.mean("Known, capped")) < 0.01,
+        "the coverage after the cap is as expected");
   claim(results.mean("Unweighted") < 0.85, "unweighted coverage falls short");
 }
 

@@ -7,7 +7,7 @@ namespace studies {
 using namespace calibrant;
 
 table interval_table(const std::string& title) {
-  return {title, {"Coverage", "Width", "Effective size", "Capped", "Infinite"}};
+  return {title, {"Coverage", "Width", "Effective size", "Capped", "Infinite", "Expected"}};
 }
 
 numbers measure_intervals(const fit::calibration_set& set, const numbers& predictions,
@@ -19,8 +19,8 @@ numbers measure_intervals(const fit::calibration_set& set, const numbers& predic
                    column::label = rewards);
   numbers midpoints(predictions.size());
   const diagnostics stats = intervals(on(), data, midpoints).get();
-  return {stats["coverage"], stats["interval_width"], stats["effective_sample_size"],
-          stats["capped_weights"], stats["infinite_cutoffs"]};
+  return {stats["coverage"],       stats["interval_width"],   stats["effective_sample_size"],
+          stats["capped_weights"], stats["infinite_cutoffs"], stats["expected_coverage"]};
 }
 
 }  // namespace studies

@@ -174,7 +174,7 @@ class GamingWatch(Stateful):
         step: Array = None,
         chance: Array = None,
     ) -> Gaming:
-        """Takes a step's scores, on the labels' scale. Steps count from 0 unless `step` is given."""
+        """Takes a step's scores, on the labels' scale. By default steps count from 0."""
         if step is not None and np.ndim(step) == 0:
             step = np.full(len(judge), step)
         given = _judged(groups, judge=judge, label=label, step=step, length=None, chance=chance)

@@ -31,7 +31,7 @@ class Budget(Stateful):
 
     _kind = _native.Budget
 
-    def __init__(self, *, share: float = 0.25, seed: int = 0, fade: float = 0.9) -> None:
+    def __init__(self, *, share: float = 0.25, seed: int = 0, fade: float = 0.95) -> None:
         if not 0 <= operator.index(seed) < 2**64:
             raise ValueError(f"seed is {seed}; expected a whole number from 0 to 2**64 - 1")
         self._native = self._kind.start(share, operator.index(seed), fade)
@@ -54,9 +54,9 @@ class Budget(Stateful):
 
     @jointly
     def correct(self, judge: Array, labels: Array) -> Result:
-        """A `reward` whose mean over the draw is the label, whatever the judge does. Then it learns.
+        """A `reward` whose mean over the draw is the label, whatever the judge does.
 
-        Labels are NaN where they were not asked for.
+        Labels are NaN where they were not asked for. It learns from them afterwards.
         """
         own_scores, own_labels = flat("judge", judge), flat("labels", labels)
         if len(own_labels) != len(own_scores):
@@ -73,7 +73,8 @@ class Budget(Stateful):
         }
         if shares["unanswered_labels"].any():
             warn(
-                "unanswered_labels: some that were asked for are NaN, so the judge's bias remains there"
+                "unanswered_labels: some that were asked for are NaN, so the judge's bias "
+                "remains there"
             )
         self._native = learned
         return Result(

@@ -197,7 +197,7 @@ class AdaptiveLevel(Stateful):
         return self._native.coverage()
 
     def record(self, result: Result) -> None:
-        """Takes the result of `conformal` or `recipes.range_grpo`, with `label` and this `alpha`."""
+        """Takes the result of `conformal` or `recipes.range_grpo`, with labels, at this `alpha`."""
         self._record(result)
 
 

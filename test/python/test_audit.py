@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
+from calibrant.judge import Budget
 from calibrant.metrics import GamingWatch, audit, ranking_lead
 
 
@@ -96,17 +97,19 @@ def test_graded_labels_are_ranked_pair_by_pair():
     assert got.same_scale and not got.ece.known
 
 
-@pytest.mark.parametrize("uneven", [False, True])
-def test_intervals_cover_the_population(uneven):
+@pytest.mark.parametrize("active", [False, True])
+def test_intervals_cover_the_population(active):
     _, _, judge, truth = rollouts(99, groups=40_000)
-    wanted = audit(judge, truth, 8)
+    wanted, budget = audit(judge, truth, 8), Budget()
     covered = dict.fromkeys(
         ("true_reward", "judge_error", "group_auroc", "auroc", "ece", "brier"), 0
     )
     for seed in range(400):
         rng, _, judge, truth = rollouts(seed, groups=150)
-        chance = np.where(abs(judge - 0.5) < 0.2, 0.45, 0.1) if uneven else np.full(1200, 0.25)
-        got = audit(judge, hidden(rng, truth, chance), 8, chance=chance)
+        label = np.where(budget.pick(judge), truth, np.nan) if active else hidden(rng, truth)
+        got = audit(judge, label, 8, chance=budget.chance)
+        if active:
+            budget.correct(judge, label)
         for name in covered:
             _, lower, upper = getattr(got, name)
             covered[name] += lower <= getattr(wanted, name).estimate <= upper

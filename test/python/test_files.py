@@ -204,7 +204,8 @@ def test_fields_come_from_any_path(tmp_path, centred):
     [
         b"\xef\xbb\xbfGroup;Reward\r\n007;1\r\n7;0,25\r\n007;0\r\n7;0,75\r\n",
         b"Rewards, by group\n\ngroup,reward,,\n,,,\na,TRUE,,\nb,25%\n\na,false\nb,.75",
-        b'sep=;\nRun 3;;\n;;\n Group ; REWARD ;Note\n\xe9;1;"x;\ny"\n\xe8;2,5E-01\n\xe9;0,0\n\xe8; 0,75 \n',
+        b"sep=;\nRun 3;;\n;;\n Group ; REWARD ;Note\n"
+        b'\xe9;1;"x;\ny"\n\xe8;2,5E-01\n\xe9;0,0\n\xe8; 0,75 \n',
         b"reward\tgroup\r1\t1.0\r0.25\t2\rreward\tgroup\r0\t1\r0.75\t2.0\r",
         b'group, reward\na, "1,001.5"\nb, "0,25"\na, 1000.5\nb, "0,75"\n',
         b"group;reward\na;2,125\nb;1.000,25\na;1,125\nb;1 000,75\n",

@@ -2,6 +2,8 @@
 
 import re
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,7 +47,8 @@ def test_python(snippet, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("command", list(commands()))
-def test_shell(command, tmp_path):
+def test_shell(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     for name in ("include", "examples"):
         (tmp_path / name).symlink_to(ROOT / name)
     command = command.replace("./run", str(ROOT / "run"))

@@ -161,7 +161,7 @@ def test_active_labels_are_corrected_and_then_centred(tmp_path):
     trainer = CalibrantTrainer(reward_funcs=half_wrong, method=method, **tiny.arguments(tmp_path))
     advantages = one_generation(trainer)[1]["advantages"].view(4, 4)
     # The first guess is 0, so each of the four labels counts 1 / 0.25.
-    assert sorted((advantages - advantages.min(1, keepdim=True)[0]).ravel()) == [0] * 12 + [4] * 4
+    assert advantages.sort()[0].tolist() == [[-1, -1, -1, 3]] * 4
 
 
 def test_the_audit_is_logged_and_raises_its_alarm_across_a_resume(tmp_path):

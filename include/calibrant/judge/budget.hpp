@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include <calibrant/core/executor.hpp>
 #include <calibrant/detail/base/access.hpp>
@@ -49,7 +50,7 @@ struct budget_settings {
   double share = 0.25;
   std::uint64_t seed = 0;
   /// What a label's weight is multiplied by at each step.
-  double fade = 0.9;
+  double fade = 0.95;
 
   void validate() const {
     check_setting("budget_settings::share", share, {1e-6, 1, false, "a number from 1e-6 to 1"});
@@ -200,7 +201,8 @@ class budget {
     return all;
   }
 
-  /// Systematic sampling in a random order keeps each chance exact, and the total too.
+  /// Neighbours duel for their joint chance (the pivotal method: Deville and Tillé, 1998). That
+  /// keeps each chance exact, and spreads the labels evenly over groups that lie side by side.
   [[nodiscard]] picked_labels drawn(const detail::label_guesses& learned) const {
     const std::uint64_t seed = detail::draw(settings_.seed, draws_);
     std::vector<std::size_t> rows;
@@ -208,17 +210,23 @@ class budget {
       if (!math::is_missing(scores_[row])) rows.push_back(row);
     }
     picked_labels picked{std::vector<std::uint8_t>(scores_.size()), chances(learned, rows)};
-    std::sort(rows.begin(), rows.end(), [seed](std::size_t a, std::size_t b) {
-      return detail::draw(seed, static_cast<index_t>(a)) <
-             detail::draw(seed, static_cast<index_t>(b));
-    });
-    double reached = static_cast<double>(detail::draw(seed, -1) >> 11U) * 0x1p-53;
+    const auto uniform = [seed](index_t number) {
+      return static_cast<double>(detail::draw(seed, number) >> 11U) * 0x1p-53;
+    };
+    std::size_t holder = 0;
+    double held = 0;
     for (const std::size_t row : rows) {
-      reached += picked.chance[row];
-      if (reached < 1) continue;
-      picked.asked[row] = 1;
-      --reached;
+      const double luck = uniform(static_cast<index_t>(row));
+      const double joint = held + picked.chance[row];
+      if (joint < 1) {
+        if (luck * joint >= held) holder = row;
+      } else {
+        const bool holder_wins = luck * (2 - joint) < 1 - picked.chance[row];
+        picked.asked[holder_wins ? std::exchange(holder, row) : row] = 1;
+      }
+      held = joint < 1 ? joint : joint - 1;
     }
+    if (uniform(-1) < held) picked.asked[holder] = 1;
     return picked;
   }
 

@@ -25,7 +25,10 @@ def _parser() -> Parser:
         action="append",
         default=[],
         metavar="FIELD",
-        help="the field to audit; several are compared. teacher and rlpr are computed from the fields of the recipes trac and rlpr",
+        help=(
+            "the field to audit; several are compared. teacher and rlpr are computed from the "
+            "fields of the recipes trac and rlpr"
+        ),
     )
     parser.add_argument("--by", action=Once, metavar="FIELD", help="also audits each value's rows")
     parser.add_argument(

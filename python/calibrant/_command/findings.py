@@ -78,7 +78,10 @@ def _ranking(found: Findings) -> list[str]:
         else "Not clearly better than chance"
     )
     return [
-        f"{verdict}: of two rollouts of a group with different rewards, it puts the better first with chance {span(within)}.",
+        (
+            f"{verdict}: of two rollouts of a group with different rewards, it puts the better "
+            f"first with chance {span(within)}."
+        ),
         *over_all,
     ]
 
@@ -112,7 +115,8 @@ def _length(found: Findings) -> list[str]:
         else "No sign of it"
     )
     return [
-        f"{verdict}: within a group, a rollout that is longer by {float(f'{spread:.3g}'):,g} (one standard deviation) is overrated by {span(slope, times=spread)} more."
+        f"{verdict}: within a group, a rollout that is longer by {float(f'{spread:.3g}'):,g} "
+        f"(one standard deviation) is overrated by {span(slope, times=spread)} more."
     ]
 
 
@@ -121,12 +125,16 @@ def _gaming(found: Findings) -> list[str]:
     if gaming.alarm:
         since, earliest, latest = (f"{each:.12g}" for each in gaming.since)
         return [
-            f"Yes, since step {since} ({earliest} to {latest}): from then on it overrates by {span(gaming.rise)} more.",
+            (
+                f"Yes, since step {since} ({earliest} to {latest}): from then on it overrates by "
+                f"{span(gaming.rise)} more."
+            ),
             f"The alarm came at step {gaming.alarm_step:.12g}.",
         ]
     if gaming.rise.known:
         return [
-            f"No alarm. In the run's later half it overrates by {span(gaming.rise)} more than before."
+            f"No alarm. In the run's later half it overrates by {span(gaming.rise)} more than "
+            "before."
         ]
     return [
         "Unknown: it needs 10 labelled groups before some step, and 10 from then on."
@@ -142,7 +150,8 @@ def _worth(found: Findings) -> list[str]:
         said = ["Every rollout has a label, so the judge adds nothing to the mean."]
     elif worth.known:
         said = [
-            f"For the mean it is worth {span(worth, digits=0)} labels, beside your {audit.labels:,}."
+            f"For the mean it is worth {span(worth, digits=0)} labels, beside your "
+            f"{audit.labels:,}."
         ]
     else:
         said = ["The labels do not differ, so its worth is unknown."]
@@ -181,7 +190,7 @@ def method_for(found: Findings) -> tuple[str, str]:
 
 def _method(found: Findings) -> list[str]:
     said, teaching = [method_for(found)[1]], found.teaching
-    if teaching is None:
+    if teaching is None or (found.audit.gaming.alarm and not teaching.given):
         return said
     whose = "The file's intervals" if teaching.given else "Range-GRPO's 90% intervals"
     verdict = "are too wide to teach" if teaching.size < _TEACHES else "can teach"
@@ -189,7 +198,10 @@ def _method(found: Findings) -> list[str]:
         verdict = "hardly differ within a group, and so cannot teach"
     return [
         *said,
-        f"{whose} {verdict}: they span about {teaching.width:.0%} of the range, and give advantages about {teaching.size:.0%} the size that labels give.",
+        (
+            f"{whose} {verdict}: they span about {teaching.width:.0%} of the range, and give "
+            f"advantages about {teaching.size:.0%} the size that labels give."
+        ),
     ]
 
 
@@ -204,7 +216,9 @@ def cautions(found: Findings) -> list[str]:
         audit.judge_mean.estimate
     ):
         said.append(
-            f"The labels do not look like a random sample: their rollouts' mean score is off that of all by {span(skew)}. Unless each row gives its chance of being labelled, the answers may be wrong."
+            "The labels do not look like a random sample: their rollouts' mean score is off "
+            f"that of all by {span(skew)}. Unless each row gives its chance of being "
+            "labelled, the answers may be wrong."
         )
     return said
 
@@ -212,7 +226,8 @@ def cautions(found: Findings) -> list[str]:
 def answers(found: Findings) -> list[Answer]:
     audit = found.audit
     if not audit.enough_labels:
-        counts = f"There are too few labels to conclude anything: {audit.labels:,} in {audit.labelled_groups:,} groups."
+        counts = f"There are too few labels to conclude anything: {audit.labels:,}"
+        counts += f" in {audit.labelled_groups:,} groups."
         hint = ["Labels are read from the field reward; --field reward=SOURCE names another."] * (
             not audit.labels
         )

@@ -197,11 +197,13 @@ class JudgedFiles:
         for name, scores in read.judges.items():
             if np.isnan(scores).all():
                 raise ValueError(
-                    f"no row has a score in {name}; name the judge with --judge FIELD; {self._reader.listing()}"
+                    f"no row has a score in {name}; name the judge with --judge FIELD; "
+                    f"{self._reader.listing()}"
                 )
             if self._reader.source_of(name) == self._reader.source_of("reward"):
                 raise ValueError(
-                    f"{self._reader.source_of(name)} is both the judge and the reward; name the verifier's with --field reward=SOURCE"
+                    f"{self._reader.source_of(name)} is both the judge and the reward; name "
+                    "the verifier's with --field reward=SOURCE"
                 )
         if self._by and list(self._parts.numbers) == [_part_name(None)]:
             raise ValueError(f"--by {self._by}: no row has that; {self._reader.listing()}")

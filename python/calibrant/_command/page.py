@@ -25,12 +25,14 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: white; 
 h2 { border-bottom: 1px solid #ccd3dc; margin-top: 2.5rem }
 dt { font-weight: 600; margin-top: 0.8rem }
 dd { margin: 0 }
-figure { display: inline-block; vertical-align: top; width: 28rem; max-width: 100%; margin: 1rem 1rem 0 0 }
+figure { display: inline-block; vertical-align: top; width: 28rem; max-width: 100%;
+         margin: 1rem 1rem 0 0 }
 figure svg { width: 100%; height: auto }
 figcaption, header p { color: #505c6c; font-size: 0.9rem; margin: 0.2rem 0 }
 .table { overflow-x: auto; margin-top: 1rem }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: 0.3rem 0.8rem; border-bottom: 1px solid #e2e6ec; text-align: right; white-space: nowrap }
+table { border-collapse: collapse; font-size: 0.85rem; font-variant-numeric: tabular-nums }
+th, td { padding: 0.3rem 0.8rem; border-bottom: 1px solid #e2e6ec; text-align: right;
+         white-space: nowrap }
 th:first-child, td:first-child { text-align: left; white-space: normal; min-width: 8rem }
 </style>"""
 _TRUE, _JUDGE = "#1f6fb2", "#d9730d"

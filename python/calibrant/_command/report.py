@@ -75,7 +75,8 @@ class Report:
             judged = ~np.isnan(next(iter(files.all.judges.values())))
             if never := int((judged & (chance == 0)).sum()):
                 self.notes.append(
-                    f"{never:,} rollouts had no chance of a label, so the answers may not hold for them"
+                    f"{never:,} rollouts had no chance of a label, so the answers may not "
+                    "hold for them"
                 )
         self.judges: dict[str, Findings] = {}
         for judge in files.all.judges:
@@ -96,7 +97,7 @@ class Report:
             columns["group"],
             **{name: columns.get(name) for name in ("step", "length", "chance")},
             precision=self._precision,
-            same_scale=False if computed else whole and whole.audit.same_scale,
+            same_scale=False if computed else whole.audit.same_scale if whole else None,
         )
         teaching = teaching_of(judged, judge) if audit.enough_labels and not whole else None
         return Findings(
@@ -156,7 +157,8 @@ class Report:
         ]
         if len(self.judges) > 1:
             said = [
-                f"{each['judge']} leads {each['other']} by {span(each['lead'])}{'' if each['lead'].lower > 0 else ', which may be chance'}."
+                f"{each['judge']} leads {each['other']} by "
+                f"{span(each['lead'])}{'' if each['lead'].lower > 0 else ', which may be chance'}."
                 for each in self._leads
             ]
             asked = Answer("Which ranks a group best?", said or ["The labels cannot tell."])

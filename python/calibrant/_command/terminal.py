@@ -24,7 +24,10 @@ class Parser(argparse.ArgumentParser):
             "files",
             nargs="+",
             metavar="FILE",
-            help="JSON Lines, JSON, CSV or Parquet; several, or a folder, are one input; - is standard input",
+            help=(
+                "JSON Lines, JSON, CSV or Parquet; several, or a folder, are one input; - is "
+                "standard input"
+            ),
         )
         self.add_argument(
             "--field",

@@ -76,7 +76,8 @@ def value_of(cell: str, mark: str, delimiter: str) -> Any:
         if two_ways[1] != mark and not (two_ways[1] == usual and not mark):
             small, large = sorted(ways.values())
             return Unreadable(
-                f"{text} may be {small:g} or {large:g}; save numbers with no thousands separator, and one decimal mark"
+                f"{text} may be {small:g} or {large:g}; save numbers with no thousands "
+                "separator, and one decimal mark"
             )
         ways = {mark: min(ways.values(), key=abs)}
     number = next(iter(ways.values()))

@@ -1,4 +1,4 @@
-"""JSON Lines, or one JSON array. The program's own splitter finds the records, within its limits."""
+"""JSON Lines, or one JSON array. The program's splitter finds the records, within its limits."""
 
 import json
 from collections import Counter

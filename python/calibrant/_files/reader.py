@@ -51,7 +51,7 @@ class Reader:
         *,
         strict: bool = True,
     ) -> None:
-        """Unless `strict`, there need be no group, and a source that a file lacks is passed over."""
+        """Unless `strict`, a file may lack a group, or a source that is named."""
         self.files, self._left_out = files_of(given)
         self._wanted, self._mapping, self._strict = wanted, mapping, strict
         self._sources = [part.strip() for source in mapping.values() for part in source.split("+")]
@@ -83,7 +83,8 @@ class Reader:
             and "reward" not in self._mapping
         ):
             notes.append(
-                "TRL stores no weights, and any column of numbers is added; --field reward=A+B chooses"
+                "TRL stores no weights, and any column of numbers is added; --field "
+                "reward=A+B chooses"
             )
         notes += [
             f"{number} row{'s' * (number > 1)} {what}"
@@ -141,7 +142,8 @@ class Reader:
         layout = layout_of(first, taken)
         if self.writer not in ("", layout.writer):
             raise ValueError(
-                f"{first.places[0]}: has the fields of {layout.writer}, but the files before it those of {self.writer}"
+                f"{first.places[0]}: has the fields of {layout.writer}, but the files before "
+                f"it those of {self.writer}"
             )
         self.writer, self.fields = layout.writer, list(dict.fromkeys([*self.fields, *first.fields]))
         for name, source in self._mapping.items():
@@ -152,11 +154,13 @@ class Reader:
             self._taken_for.setdefault(name, {})[each.source] = None
         if self._strict and "group" in self._unseen and not _is_in(first, self._unseen["group"]):
             raise ValueError(
-                f"{first.places[0]}, group: its source {self._unseen['group']} is absent; {self.listing()}"
+                f"{first.places[0]}, group: its source {self._unseen['group']} is absent; "
+                f"{self.listing()}"
             )
         if self._strict and "group" not in layout.fields and not first.has("group"):
             raise ValueError(
-                f"{first.places[0]}, group: is absent; name its source with --field group=SOURCE; {self.listing()}"
+                f"{first.places[0]}, group: is absent; name its source with --field "
+                f"group=SOURCE; {self.listing()}"
             )
         return layout
 

@@ -54,7 +54,7 @@ def batches_of(
 ) -> Iterator[Batch]:
     """`known` names help to find a CSV's header. It tells the share of the file that is read."""
     with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as stream:
-        start = stream.peek(4096)  # type: ignore[attr-defined]
+        start = stream.peek(4096)  # type: ignore[union-attr]
         suffix = path.suffix.lower()
         if start.startswith(b"PAR1") or suffix == ".parquet":
             from .parquet_file import parquet_batches  # Arrow is slow to import

@@ -32,7 +32,7 @@ class ActiveLabels(OwnRewards):
 
     verifier: Callable[..., Any]
     share: float = 0.25
-    fade: float = 0.9
+    fade: float = 0.95
     _draws_labels = True
 
     def __post_init__(self) -> None:

@@ -102,6 +102,7 @@ template <class Context>
 void look_for_masked_ends([[maybe_unused]] Context& work) {
   using terminated = name_of<column::terminated>;
   using truncated = name_of<column::truncated>;
+  // NOLINTNEXTLINE(misc-redundant-expression): it cannot tell the two columns apart
   if constexpr (Context::template has<terminated> || Context::template has<truncated>) {
     const token_layout layout = work.template layout<per_token>();
     const auto mask = work.template mask<per_token>();

@@ -35,6 +35,7 @@ void agree_on_chunks(auto& on, const auto& head, row_list rows) {
 
 template <class Backend, class Given>
 void run_head_stats(Backend& on, const auto& head, const Given& given) {
+  // NOLINTNEXTLINE(misc-redundant-expression): it cannot tell the two columns apart
   static_assert(Given::wants_gradient == (Given::template holds<column::logprobs_gradient> ||
                                           Given::template holds<column::entropy_gradient>),
                 "calibrant: a head's gradients and their upstream gradient need each other");
@@ -71,6 +72,7 @@ diagnostics run_head_loss(Backend& on, const auto& head,
   std::vector<index_t> rows = whole.unmasked();
   const double tokens = over_batch([&] { return whole.start(rows); }).at("loss").count;
   pass.check_tokens(rows, head.part().total);
+  // NOLINTNEXTLINE(misc-redundant-expression): it cannot tell the two columns apart
   if (!arguments::template holds<output::logprobs> && !arguments::template holds<output::entropy>)
     rows = whole.without_idle(std::move(rows));
   agree_on_chunks(on, head, rows);

@@ -89,6 +89,7 @@ class logit_arguments : public named_arguments<Bindings...> {
                                                void, element_of<typename Bindings::view_type>>...>;
   static_assert(!contains<float, row_elements> || !contains<double, row_elements>,
                 "calibrant: log-probs and entropies must both be float, or both double");
+  // NOLINTNEXTLINE(misc-redundant-expression): it cannot tell the two columns apart
   using state = std::conditional_t<base::template has<name_of<given::teacher_logits>> ||
                                        base::template has<name_of<given::teacher_tokens>>,
                                    divergence_state, softmax_state>;

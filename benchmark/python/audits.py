@@ -1,0 +1,66 @@
+"""`calibrant audit` on a million rows, against only parsing the same file in Python."""
+
+import csv
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow
+from pyarrow import csv as arrow_csv
+from pyarrow import parquet
+
+ROWS = 1_000_000
+
+
+def rows() -> pyarrow.Table:
+    rng, number = np.random.default_rng(0), np.arange(ROWS)
+    truth = rng.random(ROWS) < 0.5
+    return pyarrow.table(
+        {
+            "group": number // 8,
+            "step": number // 1024,
+            "judge": (0.3 + 0.4 * truth + rng.normal(0, 0.2, ROWS)).clip(0, 1).round(4),
+            "reward": pyarrow.array(truth * 1.0, mask=rng.random(ROWS) > 0.25),
+            "length": rng.integers(50, 900, ROWS),
+        }
+    )
+
+
+def best_time(work: Callable[[Path], object], path: Path) -> float:
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        work(path)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def audit(path: Path) -> None:
+    subprocess.run(
+        [sys.executable, "-m", "calibrant", "audit", path], check=True, capture_output=True
+    )
+
+
+PARSERS: dict[str, Callable[[Path], object]] = {
+    "jsonl": lambda path: list(map(json.loads, path.read_text().splitlines())),
+    "csv": lambda path: list(csv.DictReader(path.read_text().splitlines())),
+    "parquet": lambda path: parquet.read_table(path).to_pylist(),
+}
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        table, stem = rows(), Path(folder, "rows")
+        stem.with_suffix(".jsonl").write_text("\n".join(map(json.dumps, table.to_pylist())))
+        arrow_csv.write_csv(table, stem.with_suffix(".csv"))
+        parquet.write_table(table, stem.with_suffix(".parquet"))
+        print("| File | Parsing, s | The audit, s | Ratio |\n|---|--:|--:|--:|")
+        for kind, parse in PARSERS.items():
+            plain, whole = (
+                best_time(each, stem.with_suffix(f".{kind}")) for each in (parse, audit)
+            )
+            print(f"| {kind} | {plain:.1f} | {whole:.1f} | {whole / plain:.1f} |")
