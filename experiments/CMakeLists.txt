@@ -6,6 +6,7 @@ calibrant_program(study active_labels.cpp audits.cpp coverage_adaptive.cpp cover
 target_include_directories(study PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 
 # A study is also a test of its claims. It is skipped if JUDGE_DATA does not name its data.
+# The study `labels` takes minutes, and is left out.
 foreach(part audit.arena audit.gaming audit.gsm8k audit.humaneval coverage.adaptive coverage.arena
              coverage.humaneval coverage.simulated judges)
   add_test(NAME study.${part} COMMAND study ${part})

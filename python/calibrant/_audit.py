@@ -32,8 +32,9 @@ class Gaming:
     alarm_step: float
     #: The step at which the rise began, as it looked at the alarm.
     since: Estimate
-    #: From `since` on, or with no alarm in the run's later half.
+    #: From the step `rise_from` on: `since` or, with no alarm, the middle of the labels.
     rise: Estimate
+    rise_from: float
 
     @property
     def alarm(self) -> bool:
@@ -74,7 +75,9 @@ class Audit:
     bins: list[Part]
     length_slope: Estimate
     length_spread: float
+    length_slope_at_equal_label: Estimate
     gaming: Gaming
+    rise_at_equal_label: Estimate
     spans: list[Part]
     worth_in_labels: Estimate
     labels_needed: Estimate

@@ -33,7 +33,8 @@ void bind_reports(nb::module_& module) {
   nb::class_<gaming>(module, "Gaming")
       .def_ro("alarm_step", &gaming::alarm_step)
       .def_ro("since", &gaming::since)
-      .def_ro("rise", &gaming::rise);
+      .def_ro("rise", &gaming::rise)
+      .def_ro("rise_from", &gaming::rise_from);
   using part = metrics::audit_part;
   nb::class_<part>(module, "Part")
       .def_ro("start", &part::from)
@@ -62,6 +63,8 @@ void bind_reports(nb::module_& module) {
       .def_ro("bins", &report::bins)
       .def_ro("length_slope", &report::length_slope)
       .def_ro("length_spread", &report::length_spread)
+      .def_ro("length_slope_at_equal_label", &report::length_slope_at_equal_label)
+      .def_ro("rise_at_equal_label", &report::rise_at_equal_label)
       .def_ro("gaming", &report::gaming)
       .def_ro("spans", &report::spans)
       .def_ro("worth_in_labels", &report::worth_in_labels)

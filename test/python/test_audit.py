@@ -120,6 +120,9 @@ def test_copies_within_a_group_add_nothing():
     _, _, judge, truth = rollouts(size=1)
     once, copied = audit(judge, truth, 1), audit(judge.repeat(16), truth.repeat(16), 16)
     assert copied.true_reward == pytest.approx(once.true_reward, abs=1e-3)
+    rows = np.arange(16 * 300)
+    epochs = audit(judge.repeat(16), truth.repeat(16), rows // 16, step=rows % 16)
+    assert epochs.true_reward == pytest.approx(copied.true_reward)
 
 
 def test_the_worth_is_what_the_correlation_gives_and_the_labels_needed_suffice():
@@ -154,6 +157,22 @@ def test_a_score_on_another_scale_helps_as_much_and_a_missing_one_biases_nothing
     assert not (moved.same_scale or moved.judge_error.known or moved.ece.known)
     only_right = audit(np.where(truth == 1, judge, np.nan), truth, 8)
     assert only_right.true_reward.estimate == pytest.approx(truth.mean())
+    assert only_right.judge_error.estimate == pytest.approx(judge[truth == 1].mean() - 1)
+    only_labelled = audit(np.where(np.isnan(label), np.nan, judge), label, 8)
+    assert only_labelled.true_reward == pytest.approx(only_labelled.labels_alone)
+    assert only_labelled.worth_in_labels.upper == pytest.approx(0, abs=1e-6)
+
+
+def test_scales_are_told_by_their_ranges():
+    _, _, judge, truth = rollouts()
+    pairs = [
+        (judge * 1.02, truth),
+        (judge * 10, truth * 10),
+        (judge * 100, truth * 10),
+        (1 + 4 * judge, 2 * truth - 1),
+        (judge, truth * 10),
+    ]
+    assert [audit(*pair, 8).same_scale for pair in pairs] == [True, True, False, False, False]
 
 
 def test_two_judges_are_compared_on_the_same_groups():

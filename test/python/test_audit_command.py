@@ -79,6 +79,29 @@ def test_the_sentences_name_each_fault(table, audited):
     )
 
 
+def test_a_judge_is_not_blamed_or_cleared_for_what_the_policy_does(table, audited):
+    luck, other = np.random.default_rng(1).random((2, len(table)))
+    falling, rising = luck < 0.8 - table.step / 100, luck < 0.2 + table.step / 100
+    honest = audited(
+        table.assign(
+            reward=falling, judge=0.2 + 0.6 * falling, length=table.length + 100 * ~falling
+        )
+    )
+    assert "Perhaps not, but the true reward has fallen" in honest
+    assert "Only as long rollouts are wrong more often" in honest
+    passed = rising | ((other < 0.3) & (table.step >= 30))
+    assert "can hide gaming" in audited(table.assign(reward=rising, judge=0.2 + 0.6 * passed))
+    early = table.assign(reward=table.reward.where(table.step < 15))
+    assert "All labels are from steps 0 to 14" in audited(early)
+
+
+def test_a_trl_logs_judge_stays_out_of_its_reward_however_it_is_spelt(table, tmp_path, capfd):
+    log = table[["step", "reward", "judge"]].assign(prompt=table.group, completion="a")
+    log.rename(columns={"reward": "correct", "judge": "Sky-Work"}).to_csv(tmp_path / "a.csv")
+    got = json.loads(run(capfd, "audit", tmp_path / "a.csv", "--json", "--judge", "Sky-Work").out)
+    assert (got["labels"], got["groups"]) == (table.reward.count(), 60 * 16)
+
+
 def test_too_few_labels_conclude_nothing(table, audited):
     assert "too few labels" in audited(table[:64]) and "true mean" not in audited(table[:64])
     assert audited(table.drop(columns="reward"), "--json")["true_reward"] == dict.fromkeys(
@@ -144,6 +167,7 @@ def test_the_page_stands_alone_and_keeps_text_as_text(table, audited, tmp_path):
         ("line 2, group: 1 is both a number and a string", {"group": "1"}, []),
         ("line 2, group: is a list", {"group": [1]}, []),
         ("no row has a score in jduge.*the fields are group, judge", {}, ["--judge", "jduge"]),
+        ("only one of lower and upper", {"lower": 0}, []),
         ("--by task: no row has that", {}, ["--by", "task"]),
         ("reward is both the judge and the reward", {}, ["--judge", "reward"]),
     ],

@@ -225,6 +225,7 @@ def test_a_spreadsheets_file_reads_as_a_clean_one(tmp_path, centred, content):
         ("line 3, reward: 1.250 may be 1.25 or 1250", b"group;reward\na;0,5\na;1.250\n"),
         ("line 2, reward: is a string", b"group,reward\na,#DIV/0!\n"),
         ("line 2, group: is null", b"group,reward\n,1\n"),
+        ("line 2, group: is null", b"group,reward\nNaN,1\n"),
         ("line 2: not valid CSV", b'group,reward\n"a,1\nb,0\n'),
         ("UTF-16", "group,reward\na,1\n".encode("utf-16")),
         ("a workbook", b"PK\3\4"),

@@ -207,10 +207,12 @@ def test_a_pass_rate_is_of_its_row_and_an_outage_is_not_kept(tmp_path):
     assert method.seen["teacher_pass_rate"] == [row["reference"] == "a" for row in rows]
 
 
-@pytest.mark.parametrize("given", [{"column": "pass_rat"}, {"remove_unused_columns": True}])
-def test_pass_rates_that_were_meant_to_be_given_are_not_estimated(tmp_path, given):
+@pytest.mark.parametrize(("column", "dropped"), [("pass_rat", False), ("teacher_pass_rate", True)])
+def test_pass_rates_that_were_meant_to_be_given_are_not_estimated(tmp_path, column, dropped):
+    method = Trac(tiny.model(1), pass_rate_column=column)
+    given = tiny.arguments(tmp_path, remove_unused_columns=dropped)
     with pytest.raises(ValueError, match="the dataset has no column"):
-        taught(tmp_path, tiny.model(1), **given)
+        CalibrantTrainer(reward_funcs=tiny.share_of_a, method=method, **given).train()
 
 
 def test_guidance_does_not_spoil_the_students_logprobs(tmp_path):

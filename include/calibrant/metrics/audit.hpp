@@ -37,7 +37,7 @@ struct audit_report {
   /// The same with no help from the judge.
   estimate labels_alone{};
   estimate judge_mean{};
-  /// The judge's mean minus the true one.
+  /// The judge's mean minus the true one, of the rollouts that have a score.
   estimate judge_error{};
   /// The labelled rollouts' mean score minus that of all. Far from 0, they are no fair sample.
   estimate label_skew{};
@@ -54,8 +54,12 @@ struct audit_report {
   /// Of score − label on length, and the std of length, both within groups.
   estimate length_slope{};
   double length_spread = math::missing();
+  /// The slope between rollouts that are both right or both wrong, for labels of 0 and 1.
+  estimate length_slope_at_equal_label{};
 
   gaming_report gaming{};
+  /// Of the scores of rollouts with a label below the mean, from `gaming.rise_from` on.
+  estimate rise_at_equal_label{};
   /// The run in at most 40 spans of steps.
   std::vector<audit_part> spans{};
 
@@ -118,7 +122,7 @@ inline std::vector<metrics::audit_part> step_spans(const audit_table& table, con
     const auto rows = groups.back().data() + groups.back().size() - groups.front().data();
     const double share = static_cast<double>(rows) / static_cast<double>(table.rows().size());
     spans.push_back(
-        {groups.front()[0].step, last[0][0].step, share, mean_score(groups, fit).value,
+        {groups.front()[0].step, last[0][0].step, share, mean_score(groups).value,
          fit.in_range(mean_reward(groups, fit, lambda).interval(fit.unseen() / share))});
   }
   return spans;
@@ -131,8 +135,7 @@ namespace metrics {
 struct audit {
   /// The half-width of `true_reward` that `labels_needed` aims at, as a share of the labels' range.
   double precision = 0.02;
-  /// Whether a score means what a label does. By default it does, unless just one of the two keeps
-  /// within 0 to 1.
+  /// Whether a score means what a label does. By default, whether their ranges look alike.
   std::optional<bool> same_scale{};
 
   audit_report operator()(const judged_rollouts& rollouts) const {
@@ -142,22 +145,25 @@ struct audit {
     const label_fit fit(table);
     const audit_groups groups = table.groups();
     audit_report report = counted(table, fit);
-    report.same_scale = same_scale.value_or(fit.judge_in_unit == fit.labels_in_unit);
+    report.same_scale = same_scale.value_or(fit.look_alike());
     if (!report.enough_labels) return report;
 
     const double lambda = std::clamp(fit.slope, 0.0, report.same_scale ? 1 : math::infinity());
     const jackknife reward = mean_reward(groups, fit, lambda);
-    const jackknife score = mean_score(groups, fit);
+    const jackknife score = mean_score(groups);
     report.true_reward = fit.in_range(reward.interval(fit.unseen()));
-    report.labels_alone = fit.in_range(mean_reward(groups, fit, 0).interval(fit.unseen()));
+    report.labels_alone = fit.in_range(mean_label(groups).interval(fit.unseen()));
     report.judge_mean = fit.judge_in_unit ? clamped(score.interval(), 0, 1) : score.interval();
-    if (report.same_scale) report.judge_error = score.plus(-1, reward).interval(fit.unseen());
-    report.label_skew = label_skew(groups, fit);
+    const jackknife skew = score_skew(groups);
+    const jackknife error = score.plus(-1, mean_label(groups, true)).plus(lambda, skew);
+    if (report.same_scale) report.judge_error = error.interval(fit.unseen());
+    report.label_skew =
+        skew.interval(4 * std::sqrt(fit.judge.population_variance()) / fit.effective_labels());
     report.worth_in_labels = worth_in_labels(table, fit, lambda);
     report.labels_needed = labels_needed(reward, fit, precision * fit.span());
 
     const jackknife ranking = ranking_within(groups, fit);
-    report.group_auroc = clamped(ranking.interval(1 / ranking.groups), 0, 1);
+    report.group_auroc = clamped(ranking.interval(1 / ranking.cases), 0, 1);
     report.auroc = ranking_overall(table, fit);
 
     const auto gap = [&](const audit_row& row) {
@@ -171,10 +177,13 @@ struct audit {
       report.ece = calibration_error(groups, fit);
       report.bins = score_bins(table, fit);
     }
-    const length_effect length = effect_of_length(groups, gap);
-    report.length_slope = length.slope;
-    report.length_spread = length.spread;
+    report.length_spread = spread_of_length(groups);
+    const double rounding = 1e-9 / report.length_spread;
+    report.length_slope = slope_on_length(groups, gap, false).interval(rounding);
+    if (fit.binary)
+      report.length_slope_at_equal_label = slope_on_length(groups, gap, true).interval(rounding);
     report.gaming = gaming_access::over(table.steps(), gap);
+    report.rise_at_equal_label = rise_of_the_worse(groups, fit, report.gaming.rise_from);
     report.spans = step_spans(table, fit, lambda);
     return report;
   }
@@ -192,7 +201,7 @@ inline estimate ranking_lead(const judged_rollouts& one, const judged_rollouts& 
     return within;
   };
   const detail::jackknife lead = ranking(one).plus(-1, ranking(other));
-  return detail::clamped(lead.interval(1 / lead.groups), -1, 1);
+  return detail::clamped(lead.interval(1 / lead.cases), -1, 1);
 }
 
 }  // namespace metrics

@@ -87,8 +87,10 @@ struct gaming_report {
   double alarm_step = math::missing();
   /// The step at which the rise began, as it looked at the alarm.
   estimate since{};
-  /// Of the mean of score − label: from `since` on, or with no alarm in the run's later half.
+  /// Of the mean of score − label, from the step `rise_from` on. That is `since` or, with no alarm,
+  /// the middle of the labels.
   estimate rise{};
+  double rise_from = math::missing();
 
   [[nodiscard]] bool alarm() const { return !math::is_missing(alarm_step); }
 };
@@ -111,11 +113,12 @@ class gaming_watch {
 
   [[nodiscard]] gaming_report report() const {
     if (!math::is_missing(alarm_step_))
-      return {alarm_step_, {onset_.step, earliest_, latest_}, rise_at(onset_)};
+      return {alarm_step_, {onset_.step, earliest_, latest_}, rise_at(onset_), onset_.step};
     const auto even = std::max_element(points_.begin(), points_.end(), [&](auto& a, auto& b) {
       return a.within(all_).size < b.within(all_).size;
     });
-    return {.rise = even == points_.end() ? estimate{} : rise_at(*even)};
+    if (even == points_.end() || even->within(all_).size == 0) return {};
+    return {.rise = rise_at(*even), .rise_from = even->step};
   }
 
  private:
@@ -162,7 +165,8 @@ class gaming_watch {
     return sum;
   }
 
-  /// The interval holds the steps whose likelihood is near the best (Siegmund, 1988).
+  /// The interval holds the steps whose likelihood is near the best. Siegmund's (1988) 7.35 covers
+  /// too seldom at an alarm, so the margin is wider.
   void raise_alarm(double step) {
     alarm_step_ = step;
     const auto fit = [&](const detail::change_point& point) {
@@ -173,7 +177,7 @@ class gaming_watch {
     earliest_ = latest_ = onset_.step;
     for (const detail::change_point& point : points_) {
       const bool too_recent = point.number > onset_.number && point.within(all_).size == 0;
-      if (fit(point) < fit(onset_) - 7.35 && !too_recent) continue;
+      if (fit(point) < fit(onset_) - 10 && !too_recent) continue;
       earliest_ = std::min(earliest_, point.step);
       latest_ = std::max(latest_, point.step);
     }

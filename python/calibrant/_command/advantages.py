@@ -43,6 +43,8 @@ def run(words: Sequence[str]) -> None:
             add_rows(file, rows, [*names, *passed_over])
             file.joins_episodes |= "episode" in rows.moved
         notes.extend(reader.notes)
+        if strict and "step" in reader.fields and reader.source_of("group") == "group":
+            notes.append("a group is joined over its steps; --field group=step+group parts them")
         return file
 
     paths = {flag: vars(given)[flag] for flag, _ in _program.file_flags()}

@@ -39,6 +39,12 @@ def _parser() -> Parser:
         metavar="P",
         help="how closely you want to know the mean, as a share of the rewards' range (0.02)",
     )
+    parser.add_argument(
+        "--scale",
+        action=Once,
+        choices=("same", "other"),
+        help="whether scores are on the rewards' scale; by default their ranges tell",
+    )
     parser.add_argument("--json", action="store_true", help="prints one object, and no sentences")
     parser.add_argument("--html", action=Once, metavar="F", help="also writes a page with plots")
     return parser
@@ -91,7 +97,8 @@ def run(words: Sequence[str]) -> None:
     if given.html is not None:
         _check_page(Path(given.html))
     judges = list(dict.fromkeys([*["judge"] * ("judge" in mapping), *given.judge]))
-    report = Report(JudgedFiles(given.files, mapping, judges, given.by), given.by, given.precision)
+    files = JudgedFiles(given.files, mapping, judges, given.by)
+    report = Report(files, given.by, given.precision, given.scale and given.scale == "same")
     if given.html is not None:
         from .page import page_of
 

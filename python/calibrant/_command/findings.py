@@ -21,6 +21,8 @@ class Findings:
     computed: bool
     precision: float
     teaching: Teaching | None
+    #: What the labels leave out.
+    gaps: list[str]
 
 
 class Answer(NamedTuple):
@@ -51,7 +53,13 @@ def _level(found: Findings) -> list[str]:
     said = [f"The true mean reward is {span(audit.true_reward)}."]
     error = audit.judge_error
     if not audit.same_scale:
-        return [*said, f"The scores are on another scale, with a mean of {span(audit.judge_mean)}."]
+        return [
+            *said,
+            (
+                "The scores are taken to be on another scale, with a mean of "
+                f"{span(audit.judge_mean)}."
+            ),
+        ]
     mean = f"The judge's mean is {span(audit.judge_mean)}"
     if not _differs(error):
         return [*said, f"{mean}: off by {span(error)}, which may be chance."]
@@ -99,47 +107,65 @@ def _calibration(found: Findings) -> list[str]:
     ]
 
 
+def _favours_length(audit: Audit) -> bool:
+    """Not where the slope comes from long answers being wrong more often."""
+    slope, direct = audit.length_slope, audit.length_slope_at_equal_label
+    return slope.lower > 0 and not (direct.lower <= 0 and direct.upper < slope.estimate)
+
+
 def _length(found: Findings) -> list[str]:
-    slope, spread = found.audit.length_slope, found.audit.length_spread
-    if not slope.known:
-        return [
-            "Unknown: fewer than 10 groups hold labels at two lengths."
-            if found.has_lengths
-            else "Unknown: the rows have no length."
-        ]
-    verdict = (
-        "Yes"
-        if slope.lower > 0
-        else "No, it favours brevity"
-        if slope.upper < 0
-        else "No sign of it"
+    audit = found.audit
+    slope, direct, spread = (
+        audit.length_slope,
+        audit.length_slope_at_equal_label,
+        audit.length_spread,
     )
-    return [
+    if not found.has_lengths:
+        return ["Unknown: the rows have no length."]
+    if not slope.known:
+        return ["Unknown: fewer than 10 groups hold labels at two lengths."]
+    verdict = "No sign of it"
+    if slope.lower > 0:
+        verdict = "Yes" if _favours_length(audit) else "Only as long rollouts are wrong more often"
+    elif slope.upper < 0:
+        verdict = "No, it underrates length"
+    said = (
         f"{verdict}: within a group, a rollout that is longer by {float(f'{spread:.3g}'):,g} "
         f"(one standard deviation) is overrated by {span(slope, times=spread)} more."
-    ]
+    )
+    return [said, *[f"At equal reward it scores {span(direct, times=spread)} more."] * direct.known]
+
+
+def _gamed(audit: Audit) -> bool:
+    """Not where the gap rose only because the policy got worse."""
+    direct = audit.rise_at_equal_label
+    explained = direct.lower <= 0 and direct.upper < audit.gaming.rise.estimate / 2
+    return audit.gaming.alarm and not (explained and audit.auroc.lower > 0.5)
+
+
+def _may_hide_gaming(audit: Audit) -> bool:
+    direct = audit.rise_at_equal_label
+    return not audit.gaming.alarm and direct.lower > direct.upper - direct.estimate
 
 
 def _gaming(found: Findings) -> list[str]:
-    gaming = found.audit.gaming
-    if gaming.alarm:
-        since, earliest, latest = (f"{each:.12g}" for each in gaming.since)
-        return [
-            (
-                f"Yes, since step {since} ({earliest} to {latest}): from then on it overrates by "
-                f"{span(gaming.rise)} more."
-            ),
-            f"The alarm came at step {gaming.alarm_step:.12g}.",
-        ]
-    if gaming.rise.known:
-        return [
-            f"No alarm. In the run's later half it overrates by {span(gaming.rise)} more than "
-            "before."
-        ]
+    gaming, direct = found.audit.gaming, found.audit.rise_at_equal_label
+    if not found.has_steps:
+        return ["Unknown: the rows have no step."]
+    if not gaming.rise.known:
+        return ["Unknown: it needs 10 labelled groups before some step, and 10 from then on."]
+    worse = [f"Its scores of the worse rollouts have risen by {span(direct)}."] * direct.known
+    if not gaming.alarm:
+        rise = f"From step {gaming.rise_from:.12g} on it overrates by {span(gaming.rise)} more."
+        hidden = "Read some of those: a policy that improves can hide gaming from the alarm."
+        return [f"No alarm. {rise}", *worse, *[hidden] * _may_hide_gaming(found.audit)]
+    since, earliest, latest = (f"{each:.12g}" for each in gaming.since)
+    verdict = "Yes," if _gamed(found.audit) else "Perhaps not, but the true reward has fallen"
     return [
-        "Unknown: it needs 10 labelled groups before some step, and 10 from then on."
-        if found.has_steps
-        else "Unknown: the rows have no step."
+        f"{verdict} since step {since} ({earliest} to {latest}): from then on it overrates by "
+        f"{span(gaming.rise)} more.",
+        f"The alarm came at step {gaming.alarm_step:.12g}.",
+        *worse,
     ]
 
 
@@ -174,11 +200,13 @@ def method_for(found: Findings) -> tuple[str, str]:
             "TRAC: the teacher's reward follows the verifier, so add it as far as it is trusted.",
         )
     budget = "Active labels (judge.Budget), which cancel the judge's bias"
-    if audit.gaming.alarm:
+    if _gamed(audit):
         return "active_labels", f"{budget}. Do not train on this judge alone: it is being gamed."
     if ranking.lower < _RANKS_WELL or not audit.group_auroc.known:
         return "active_labels", f"{budget}: it is not known to rank a group well enough alone."
-    if audit.length_slope.lower > 0:
+    if audit.gaming.alarm or _may_hide_gaming(audit):
+        return "active_labels", f"{budget}: it has changed over the run."
+    if _favours_length(audit):
         return "active_labels", f"{budget}: alone it would teach length."
     watch = "Keep labelling a few rollouts, to watch for gaming."
     if found.computed:
@@ -206,11 +234,7 @@ def _method(found: Findings) -> list[str]:
 
 
 def cautions(found: Findings) -> list[str]:
-    audit, said = found.audit, []
-    if audit.unjudged:
-        said.append(
-            f"Rollouts with no score: {audit.unjudged:,}. They count only in the true mean."
-        )
+    audit, said = found.audit, list(found.gaps)
     skew = audit.label_skew
     if abs(skew.estimate) > 1.5 * (skew.upper - skew.estimate) + 1e-12 * abs(
         audit.judge_mean.estimate

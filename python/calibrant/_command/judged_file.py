@@ -200,7 +200,7 @@ class JudgedFiles:
                     f"no row has a score in {name}; name the judge with --judge FIELD; "
                     f"{self._reader.listing()}"
                 )
-            if self._reader.source_of(name) == self._reader.source_of("reward"):
+            if self._reader.same_source(name, "reward"):
                 raise ValueError(
                     f"{self._reader.source_of(name)} is both the judge and the reward; name "
                     "the verifier's with --field reward=SOURCE"
@@ -208,6 +208,8 @@ class JudgedFiles:
         if self._by and list(self._parts.numbers) == [_part_name(None)]:
             raise ValueError(f"--by {self._by}: no row has that; {self._reader.listing()}")
         absent = [name for name in NUMBERS[1:] if np.isnan(read.columns[name]).all()]
+        if ("lower" in absent) != ("upper" in absent):
+            raise ValueError("the rows have only one of lower and upper; an interval needs both")
         read = replace(
             read, columns={name: each for name, each in read.columns.items() if name not in absent}
         )

@@ -67,17 +67,36 @@ def _table(first: str, rows: list[tuple[str, Findings]]) -> list[list[str]]:
     return table if any(found.has_steps for _, found in rows) else [row[:-1] for row in table]
 
 
+def _gaps(judged: Judged, judge: str) -> list[str]:
+    """The rollouts that the labels do not stand for."""
+    columns, said = judged.columns, []
+    labelled, unjudged = ~np.isnan(columns["reward"]), np.isnan(judged.judges[judge])
+    if unjudged.any():
+        counted = "Their labels count in the true mean."
+        unknown = "None has a label, so the answers are for the others."
+        fate = counted if labelled[unjudged].any() else unknown
+        said.append(f"Rollouts with no score: {unjudged.sum():,}. {fate}")
+    if never := (~unjudged & (columns.get("chance", 1) == 0)).sum():
+        said.append(
+            f"Rollouts with no chance of a label: {never:,}. The answers may not hold there."
+        )
+    if "step" in columns and labelled.any():
+        steps = columns["step"]
+        first, last = steps[labelled].min(), steps[labelled].max()
+        if (outside := ((steps < first) | (steps > last)).mean()) > max(0.1, 10 / labelled.sum()):
+            said.append(
+                f"All labels are from steps {first:.12g} to {last:.12g}. The answers may not hold "
+                f"for the other {outside:.0%} of the rollouts, nor for the whole run."
+            )
+    return said
+
+
 class Report:
-    def __init__(self, files: JudgedFiles, by: str | None, precision: float) -> None:
+    def __init__(
+        self, files: JudgedFiles, by: str | None, precision: float, same_scale: bool | None
+    ) -> None:
         self._files, self._by, self._precision = files, by, precision
-        self.notes = list(files.notes)
-        if (chance := files.all.columns.get("chance")) is not None:
-            judged = ~np.isnan(next(iter(files.all.judges.values())))
-            if never := int((judged & (chance == 0)).sum()):
-                self.notes.append(
-                    f"{never:,} rollouts had no chance of a label, so the answers may not "
-                    "hold for them"
-                )
+        self.notes, self._same_scale = list(files.notes), same_scale
         self.judges: dict[str, Findings] = {}
         for judge in files.all.judges:
             with files.located(judge):
@@ -97,7 +116,7 @@ class Report:
             columns["group"],
             **{name: columns.get(name) for name in ("step", "length", "chance")},
             precision=self._precision,
-            same_scale=False if computed else whole.audit.same_scale if whole else None,
+            same_scale=False if computed else whole.audit.same_scale if whole else self._same_scale,
         )
         teaching = teaching_of(judged, judge) if audit.enough_labels and not whole else None
         return Findings(
@@ -108,6 +127,7 @@ class Report:
             computed,
             self._precision,
             teaching,
+            _gaps(judged, judge),
         )
 
     def _compared(self) -> list[dict[str, Any]]:

@@ -21,8 +21,13 @@ class Batch(ABC):
     #: Each row's place in its file, such as "line 3".
     places: Sequence[str]
 
+    @staticmethod
+    def key(name: str) -> str:
+        """A name as `fields` spells it."""
+        return name
+
     def has(self, name: str) -> bool:
-        return name in self.fields
+        return self.key(name) in self.fields
 
     @abstractmethod
     def values(self, name: str) -> list[Any]: ...

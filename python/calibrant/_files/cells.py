@@ -88,4 +88,5 @@ def id_of(cell: str) -> int | str | None:
     """An integer as pandas or a spreadsheet may spell it, or else the text."""
     text = cell.strip()
     integer = _INTEGER.fullmatch(text)
-    return int(integer[1]) if integer else text or None
+    missing = text.lower() in ("", "nan", "null", "n/a", "#n/a", "<na>")
+    return int(integer[1]) if integer else None if missing else text

@@ -49,8 +49,7 @@ class CsvBatch(Batch):
         if sheet.mark is None:
             sheet.mark = decimal_mark(sheet.delimiter, {*chain.from_iterable(rows)})
 
-    def has(self, name: str) -> bool:
-        return column_key(name) in self._sheet.columns
+    key = staticmethod(column_key)
 
     def texts(self, name: str) -> list[Any]:
         number = self._sheet.columns.get(column_key(name))

@@ -59,11 +59,16 @@ class Reader:
         self._taken_for: dict[str, dict[str, None]] = {}
         self._counts: Counter[str] = Counter()
         self._empty: list[str] = []
+        self._lacking: list[str] = []
+        self._key = Batch.key
         self.writer = ""
         self.fields: list[str] = []
 
     def source_of(self, name: str) -> str:
         return ", or ".join(self._taken_for.get(name, [name]))
+
+    def same_source(self, one: str, other: str) -> bool:
+        return self._key(self.source_of(one)) == self._key(self.source_of(other))
 
     @property
     def notes(self) -> list[str]:
@@ -92,7 +97,7 @@ class Reader:
             if number
         ]
         notes += [f"{name} holds no rollouts" for name in self._empty]
-        return notes + self._left_out
+        return notes + self._lacking[:5] + self._left_out
 
     def __iter__(self) -> Iterator[Rows]:
         sizes = [path.stat().st_size if path.is_file() else 0 for path in self.files]
@@ -123,6 +128,7 @@ class Reader:
 
     def _rows_of(self, path: Path, size: int) -> Iterator[Rows]:
         start, layout = self._bar.n, None
+        unseen = dict(self._mapping) if self._strict else {}
         known = [
             *NAMES,
             *self._wanted,
@@ -133,13 +139,18 @@ class Reader:
             path, known, lambda share: self._bar.update(start + int(share * size) - self._bar.n)
         ):
             layout = layout or self._layout_of(batch)
-            self._note(batch, layout)
+            self._key = batch.key
+            unseen = {name: each for name, each in unseen.items() if not _is_in(batch, each)}
+            self._count(batch, layout)
             yield Rows(name_of(path), batch, layout.fields)
         self._empty += [name_of(path)] * (layout is None)
+        self._unseen = {name: each for name, each in unseen.items() if name in self._unseen}
+        self._lacking += [f"{name_of(path)} has no {each}" for each in unseen.values() if layout]
 
     def _layout_of(self, first: Batch) -> Layout:
-        taken = {*self._wanted, *self._sources} - {"reward", *self._mapping} | set(self._sources)
-        layout = layout_of(first, taken)
+        sources = set(self._sources) - {"step"}
+        taken = set(self._wanted) - {"reward", *self._mapping} | sources
+        layout = layout_of(first, set(map(first.key, taken)))
         if self.writer not in ("", layout.writer):
             raise ValueError(
                 f"{first.places[0]}: has the fields of {layout.writer}, but the files before "
@@ -164,10 +175,7 @@ class Reader:
             )
         return layout
 
-    def _note(self, batch: Batch, layout: Layout) -> None:
-        self._unseen = {
-            name: each for name, each in self._unseen.items() if not _is_in(batch, each)
-        }
+    def _count(self, batch: Batch, layout: Layout) -> None:
         for what, flags in layout.counted.items():
             self._counts[what] += sum(
                 not is_missing(each) and each not in (False, "") for each in flags(batch)

@@ -47,12 +47,16 @@ def _length_of(name: str, first: Batch) -> dict[str, Field]:
     return {} if own else {"length": Field(f"the characters of {name}", read)}
 
 
-def _with_step(name: str, first: Batch) -> Field:
-    return joined_key("step", name) if first.has("step") else joined_key(name)
+def _with_step(name: str, first: Batch, taken: Collection[str]) -> Field:
+    """An audit parts the steps itself, and needs to know when a prompt comes again."""
+    if not first.has("step"):
+        return joined_key(name)
+    both = joined_key("step", name)
+    return both._replace(read=joined_key(name).read) if "step" in taken else both
 
 
-def _verl(first: Batch, _: Collection[str]) -> Layout:
-    by_text = _with_step("input", first)
+def _verl(first: Batch, taken: Collection[str]) -> Layout:
+    by_text = _with_step("input", first, taken)
     fields = {"group": by_text, "reward": taken_from("reward", "score", first)}
 
     def uid_up_to(parts: int, batch: Batch) -> list[Any]:
@@ -79,7 +83,7 @@ def _verl(first: Batch, _: Collection[str]) -> Layout:
         fields["group"] = Field("uid, without its last two parts", groups)
         fields["episode"] = Field("uid, without its last part", lambda batch: uid_up_to(1, batch))
     elif uids:
-        fields["group"] = _with_step("uid", first)
+        fields["group"] = _with_step("uid", first, taken)
     return Layout("verl", fields | _length_of("output", first))
 
 
@@ -99,7 +103,9 @@ def _trl(first: Batch, taken: Collection[str]) -> Layout:
         for name in first.fields
         if name not in others and not name.lower().startswith("unnamed:") and is_reward(name)
     ]
-    fields = {"group": joined_key("step", "prompt")} | ({"reward": total(*names)} if names else {})
+    fields = {"group": _with_step("prompt", first, taken)} | (
+        {"reward": total(*names)} if names else {}
+    )
     return Layout("TRL", fields | _length_of("completion", first))
 
 

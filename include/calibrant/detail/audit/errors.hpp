@@ -39,44 +39,68 @@ inline estimate calibration_error(audit_groups groups, const label_fit& fit) {
   return clamped(error, 0, 1);
 }
 
-struct length_effect {
-  /// Of score − label on length, within groups.
-  estimate slope;
-  /// The std of length within groups.
-  double spread;
-};
-
-/// `error(row)` is the score minus the label.
-inline length_effect effect_of_length(audit_groups groups, const auto& error) {
+/// The std of length within groups.
+inline double spread_of_length(audit_groups groups) {
   summands<2> spread;
-  const auto products = [&](audit_group group) {
-    moments all;
+  for (const audit_group group : groups) {
     moments lengths;
-    moments errors;
-    const auto counts = [](const audit_row& row) {
-      return row.paired() && !math::is_missing(row.length);
-    };
     for (const audit_row& row : group) {
-      if (!math::is_missing(row.length)) all.add(row.length);
-      if (!counts(row)) continue;
-      lengths.merge({row.weight, row.length, 0});
-      errors.merge({row.weight, error(row), 0});
+      if (!math::is_missing(row.length)) lengths.add(row.length);
     }
-    spread.merge({all.squares, std::max(all.count - 1, 0.0)});
-    if (lengths.squares == 0) return summands<2>{};
-    double product = 0;
-    for (const audit_row& row : group) {
-      if (counts(row))
-        product += row.weight * (row.length - lengths.mean) * (error(row) - errors.mean);
-    }
-    // So that each pair of rollouts counts by the product of their weights.
-    const double scale = lengths.count / all.count;
-    return summands<2>{product * scale, lengths.squares * scale};
+    spread.merge({lengths.squares, std::max(lengths.count - 1, 0.0)});
+  }
+  return std::sqrt(spread[0] / spread[1]);
+}
+
+/// The products and squares of a slope of `error(row)` on length, over the rows that are `taken`.
+/// Each pair of them counts by the product of their weights.
+inline summands<2> length_terms(audit_group group, const auto& error, const auto& taken) {
+  const auto counts = [&](const audit_row& row) {
+    return row.paired() && !math::is_missing(row.length) && taken(row);
   };
-  const jackknife slope = jackknife::of_ratio(groups, products);
-  const double deviation = std::sqrt(spread[0] / spread[1]);
-  // Beyond rounding, for a judge that is off by a constant.
-  return {slope.interval(1e-9 / deviation), deviation};
+  moments lengths;
+  moments errors;
+  for (const audit_row& row : group) {
+    if (!counts(row)) continue;
+    lengths.merge({row.weight, row.length, 0});
+    errors.merge({row.weight, error(row), 0});
+  }
+  if (lengths.squares == 0) return {};
+  double product = 0;
+  for (const audit_row& row : group) {
+    if (counts(row))
+      product += row.weight * (row.length - lengths.mean) * (error(row) - errors.mean);
+  }
+  const double scale = lengths.count / static_cast<double>(group.size());
+  return {product * scale, lengths.squares * scale};
+}
+
+/// Within groups. With `at_equal_label`, only between rollouts that are both right or both wrong.
+inline jackknife slope_on_length(audit_groups groups, const auto& error, bool at_equal_label) {
+  return jackknife::of_ratio(groups, [&](audit_group group) {
+    const auto part = [&](bool right) {
+      return length_terms(group, error, [&](const audit_row& row) {
+        return (at_equal_label && row.label == 1) == right;
+      });
+    };
+    summands<2> terms = part(false);
+    terms.merge(part(true));
+    return terms;
+  });
+}
+
+/// How much higher the worse rollouts score from a step on, at equal labels. The mean of score −
+/// label also moves with the policy's accuracy, and this does not.
+inline estimate rise_of_the_worse(audit_groups groups, const label_fit& fit, double step) {
+  const auto mean = [&](bool late) {
+    return jackknife::of_mean(groups, [&](const audit_row& row) {
+      const bool counts = row.judged() && row.label < fit.labels.mean && (row.step >= step) == late;
+      return summands<2>{row.judge - fit.reverse_slope * row.label, counts ? row.weight : 0};
+    });
+  };
+  return mean(true)
+      .plus(-1, mean(false))
+      .interval(std::sqrt(fit.judge.population_variance()) / fit.effective_labels());
 }
 
 }  // namespace calibrant::detail

@@ -1,4 +1,5 @@
-// Standard errors that go by group: how far a statistic moves when each group is left out.
+// Standard errors that by prompt: how far a statistic moves when each is left out, at all its
+// steps.
 #pragma once
 
 #include <algorithm>
@@ -10,9 +11,6 @@
 #include <calibrant/detail/audit/table.hpp>
 
 namespace calibrant::detail {
-
-/// With fewer groups than this, a standard error means little.
-inline constexpr double least_groups = 10;
 
 /// Student's 97.5% point by Fisher's expansion, within 0.001 from 9 degrees of freedom on.
 inline double student_t(double freedom) {
@@ -27,18 +25,26 @@ inline estimate clamped(estimate given, double lowest, double highest) {
 
 struct jackknife {
   double value = 0;
-  /// For each group, the value minus the value without it.
+  /// For each cluster, the value minus the value without it.
   std::vector<double> shifts;
   /// How many of them hold data for it.
   double groups = 0;
+  /// The same, with a prompt counted at each of its steps.
+  double cases = 0;
 
   /// Σ a / Σ b, where `terms(group)` gives {a, b}.
   static jackknife of_ratio(audit_groups all, const auto& terms) {
     std::vector<summands<2>> each;
-    each.reserve(all.size());
     summands<2> total;
-    for (const audit_group group : all) total.merge(each.emplace_back(terms(group)));
-    jackknife ratio{total[0] / total[1], std::vector<double>(all.size())};
+    double cases = 0;
+    for (const audit_group group : all) {
+      const summands<2> own = terms(group);
+      each.resize(std::max(each.size(), group[0].cluster + 1));
+      each[group[0].cluster].merge(own);
+      total.merge(own);
+      cases += own[1] != 0 ? 1 : 0;
+    }
+    jackknife ratio{total[0] / total[1], std::vector<double>(each.size()), 0, cases};
     for (std::size_t k = 0; k < each.size(); ++k) {
       if (each[k][1] == 0) continue;
       ratio.shifts[k] = (each[k][0] - ratio.value * each[k][1]) / (total[1] - each[k][1]);
@@ -61,7 +67,8 @@ struct jackknife {
 
   /// Both must be over the same groups.
   [[nodiscard]] jackknife plus(double factor, const jackknife& other) const {
-    jackknife sum{value + factor * other.value, shifts, std::min(groups, other.groups)};
+    jackknife sum{value + factor * other.value, shifts, std::min(groups, other.groups),
+                  std::min(cases, other.cases)};
     for (std::size_t k = 0; k < shifts.size(); ++k) sum.shifts[k] += factor * other.shifts[k];
     return sum;
   }

@@ -15,11 +15,15 @@ class label_fit {
   moments labels;
   double label_count = 0;
   double labelled_groups = 0;
+  /// The labels beside a score.
+  double paired_count = 0;
   bool binary = true;
   bool labels_in_unit = true;
   bool judge_in_unit = true;
   /// Of the labels on the judge.
   double slope = 0;
+  /// Of the judge on the labels.
+  double reverse_slope = 0;
 
   explicit label_fit(const audit_table& table) {
     for (const audit_group group : table.groups()) {
@@ -33,6 +37,7 @@ class label_fit {
         product += row.weight * (row.judge - paired_judge_.mean) * (row.label - paired_label_.mean);
     }
     if (paired_judge_.squares > 0) slope = product / paired_judge_.squares;
+    if (paired_label_.squares > 0) reverse_slope = product / paired_label_.squares;
   }
 
   /// Kish's: as many labels of equal weight would tell as much.
@@ -43,10 +48,15 @@ class label_fit {
   /// As if two labels were off by the whole span (Agresti and Coull, 1998).
   [[nodiscard]] double unseen() const { return std::numbers::sqrt2 * span() / effective_labels(); }
 
-  /// A judge with no score counts as its mean, which keeps the estimate unbiased.
-  [[nodiscard]] double score(const audit_row& row) const {
-    return row.judged() ? row.judge : judge.mean;
+  /// Whether most scores lie within half a span of the labels' range.
+  [[nodiscard]] bool look_alike() const {
+    if (judge_in_unit) return labels_in_unit;
+    const double middle = labels_in_unit ? 0.5 : lowest_ / 2 + highest_ / 2;
+    return std::abs(judge.mean - middle) + std::sqrt(judge.population_variance()) <=
+           (labels_in_unit ? 1 : span());
   }
+  [[nodiscard]] double judged_share() const { return paired_label_.count / labels.count; }
+  [[nodiscard]] const moments& paired_labels() const { return paired_label_; }
   [[nodiscard]] double on_line(double score) const {
     return paired_label_.mean + slope * (score - paired_judge_.mean);
   }
@@ -70,6 +80,7 @@ class label_fit {
     lowest_ = std::min(lowest_, row.label);
     highest_ = std::max(highest_, row.label);
     if (!row.judged()) return;
+    ++paired_count;
     paired_judge_.merge({row.weight, row.judge, 0});
     paired_label_.merge({row.weight, row.label, 0});
   }
@@ -81,18 +92,29 @@ class label_fit {
   double highest_ = -math::infinity();
 };
 
-inline jackknife mean_score(audit_groups groups, const label_fit& fit) {
-  return jackknife::of_mean(groups, [&](const audit_row& row) {
-    return summands<2>{fit.score(row), 1};
+inline jackknife mean_score(audit_groups groups) {
+  return jackknife::of_mean(groups, [](const audit_row& row) {
+    return summands<2>{row.judge, row.judged() ? 1.0 : 0.0};
   });
 }
 
-/// λ · the mean score of all + the mean of (label − λ · score) over the labelled.
-inline jackknife mean_reward(audit_groups groups, const label_fit& fit, double lambda) {
-  const auto residual = [&](const audit_row& row) {
-    return summands<2>{row.label - lambda * fit.score(row), row.weight};
+/// The labelled rollouts' mean score minus that of all. Its mean is 0 if they are a fair sample.
+inline jackknife score_skew(audit_groups groups) {
+  const auto labelled = [](const audit_row& row) {
+    return summands<2>{row.judge, row.judged() ? row.weight : 0};
   };
-  return jackknife::of_mean(groups, residual).plus(lambda, mean_score(groups, fit));
+  return jackknife::of_mean(groups, labelled).plus(-1, mean_score(groups));
+}
+
+inline jackknife mean_label(audit_groups groups, bool judged_only = false) {
+  return jackknife::of_mean(groups, [&](const audit_row& row) {
+    return summands<2>{row.label, row.judged() || !judged_only ? row.weight : 0};
+  });
+}
+
+/// λ · the mean score of all + the mean of (label − λ · score), where there is a score.
+inline jackknife mean_reward(audit_groups groups, const label_fit& fit, double lambda) {
+  return mean_label(groups).plus(-lambda * fit.judged_share(), score_skew(groups));
 }
 
 /// How many more labels alone would tell the mean of these rollouts as well as the judge does.
@@ -100,8 +122,9 @@ inline estimate worth_in_labels(const audit_table& table, const label_fit& fit, 
   const auto squares = [&](audit_group group) {
     summands<2> sums;
     for (const audit_row& row : group) {
-      const double centred = row.label - fit.labels.mean;
-      const double left = centred - lambda * (fit.score(row) - fit.judge.mean);
+      if (!row.paired()) continue;
+      const double centred = row.label - fit.paired_labels().mean;
+      const double left = centred - lambda * (row.judge - fit.judge.mean);
       sums.merge({row.weight * left * left, row.weight * centred * centred});
     }
     return sums;
@@ -109,10 +132,10 @@ inline estimate worth_in_labels(const audit_table& table, const label_fit& fit, 
   const double unseen = fit.unseen() * fit.span() / fit.labels.population_variance() / 2;
   const estimate left =
       clamped(jackknife::of_ratio(table.groups(), squares).interval(unseen), 0, 1);
-  const auto all = static_cast<double>(table.rows().size());
+  const double all = fit.judge.count;
   const auto worth = [&](double unexplained) {
-    const double matched = 1 / (1 / all + unexplained * (1 / fit.label_count - 1 / all));
-    return math::is_missing(matched) ? matched : std::max(matched - fit.label_count, 0.0);
+    const double matched = 1 / (1 / all + unexplained * (1 / fit.paired_count - 1 / all));
+    return math::is_missing(matched) ? matched : std::max(matched - fit.paired_count, 0.0);
   };
   return {worth(left.value), worth(left.upper), worth(left.lower)};
 }
@@ -132,16 +155,6 @@ inline estimate labels_needed(const jackknife& reward, const label_fit& fit, dou
     return std::ceil(fit.label_count * std::max(times - 1, 0.0));
   };
   return {needed(seen), needed(seen / doubt), needed(seen * doubt)};
-}
-
-/// The labelled rollouts' mean score minus that of all. It is 0 if the labels are a fair sample.
-inline estimate label_skew(audit_groups groups, const label_fit& fit) {
-  const auto labelled = [&](const audit_row& row) {
-    return summands<2>{fit.score(row), row.weight};
-  };
-  return jackknife::of_mean(groups, labelled)
-      .plus(-1, mean_score(groups, fit))
-      .interval(std::sqrt(fit.judge.population_variance()) * 4 / fit.effective_labels());
 }
 
 }  // namespace calibrant::detail

@@ -11,6 +11,9 @@
 
 namespace calibrant::detail {
 
+/// With fewer groups than this, a standard error means little.
+inline constexpr double least_groups = 10;
+
 struct audit_row {
   double step;
   index_t group;
@@ -20,6 +23,8 @@ struct audit_row {
   /// 1 / the chance of being labelled.
   double weight;
   double length;
+  /// What a standard error goes by, numbered from 0.
+  std::size_t cluster = 0;
 
   [[nodiscard]] bool judged() const { return !math::is_missing(judge); }
   [[nodiscard]] bool labelled() const { return weight > 0; }
@@ -46,8 +51,15 @@ class audit_table {
       return std::tie(a.step, a.group) < std::tie(b.step, b.group);
     };
     std::stable_sort(rows_.begin(), rows_.end(), before);
+    const std::vector<index_t> prompts = distinct_groups();
     for (std::size_t first = 0, end = 0; first < count; first = end) {
-      while (end < count && !before(rows_[first], rows_[end])) ++end;
+      // A prompt that comes at several steps is one cluster, unless the ids are too few to be
+      // prompts.
+      const auto prompt = std::lower_bound(prompts.begin(), prompts.end(), rows_[first].group);
+      const std::size_t cluster = static_cast<double>(prompts.size()) < least_groups
+                                      ? groups_.size()
+                                      : static_cast<std::size_t>(prompt - prompts.begin());
+      for (; end < count && !before(rows_[first], rows_[end]); ++end) rows_[end].cluster = cluster;
       groups_.emplace_back(&rows_[first], end - first);
     }
   }
@@ -69,6 +81,16 @@ class audit_table {
   }
 
  private:
+  [[nodiscard]] std::vector<index_t> distinct_groups() const {
+    std::vector<index_t> ids;
+    for (const audit_row& row : rows_) {
+      if (ids.empty() || ids.back() != row.group) ids.push_back(row.group);
+    }
+    std::sort(ids.begin(), ids.end());
+    ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+    return ids;
+  }
+
   static audit_row checked_row(const judged_rollouts& given, std::size_t i) {
     const auto read = [i](const char* name, const std::vector<double>& column,
                           const domain& accepted, double otherwise) {
