@@ -1,6 +1,6 @@
 """Times the Python package beside verl, TRL and torch.compile, on two threads.
 
-usage: peers.py [logits] [estimators] [heads] [divergences]
+usage: peers.py [logits] [estimators] [heads] [divergences] [float32] [bfloat16]
 """
 
 import ctypes
@@ -161,7 +161,16 @@ def measure_divergence(dtype: torch.dtype) -> None:
 
 def main() -> None:
     by_dtype = {"logits": measure_logits, "heads": measure_head, "divergences": measure_divergence}
-    sections = sys.argv[1:] or ["estimators", *by_dtype]
+    precisions = ["float32", "bfloat16"]
+    dtypes = [
+        getattr(torch, each)
+        for each in precisions
+        if each in sys.argv or not {*precisions} & {*sys.argv}
+    ]
+    sections = [each for each in sys.argv[1:] if each not in precisions] or [
+        "estimators",
+        *by_dtype,
+    ]
     if set(sections) - {"estimators", *by_dtype}:
         sys.exit(__doc__)
     warnings.simplefilter("ignore")
@@ -174,7 +183,7 @@ def main() -> None:
         if section == "estimators":
             measure_estimators()
             continue
-        for dtype in (torch.float32, torch.bfloat16):
+        for dtype in dtypes:
             by_dtype[section](dtype)
 
 
