@@ -53,7 +53,9 @@ def in_numpy(name: str, value: Array, dtype: str) -> Any:
 def _as_mask(name: str, values: Any) -> Any:
     """Takes a NumPy array or a tensor."""
     flags = values != 0
-    if not (flags == values).all():
+    whole = not values.is_floating_point() if is_tensor(values) else values.dtype.kind == "i"
+    # Comparing integers with their flags would copy them.
+    if not (0 in values.shape or (values.min() >= 0 if whole else (flags == values).all())):
         numbers = in_numpy(name, values, "float64")
         sound = np.isfinite(numbers) & (numbers >= 0) & (numbers == np.floor(numbers))
         if not sound.all():

@@ -193,6 +193,8 @@ def test_the_audit_is_logged_and_raises_its_alarm_across_a_resume(tmp_path):
     with pytest.warns(UserWarning, match="since step 4"):
         resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-5"))
     assert resumed.state.log_history[8]["calibrant/audit/labels"] == 9 * 16
+    with pytest.warns(UserWarning, match="since step 4"):
+        resumed.train()
 
 
 def test_a_pipeline_gets_its_columns_from_everywhere(tmp_path):

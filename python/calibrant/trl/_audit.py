@@ -40,7 +40,7 @@ class Audit:
         self._watch = metrics.GamingWatch()
         #: Group, score, label, length and chance.
         self._recent = np.empty((0, 5))
-        self._groups = 0
+        self._groups = self._step = 0
 
     def _column(self, step: Step, source: str | Callable[..., Any], rows: Any = None) -> Any:
         if callable(source):
@@ -91,7 +91,10 @@ class Audit:
                     log[f"calibrant/audit/{name}{end}"].append(number)
 
     def _watched(self, step: Step, groups: Any, rows: Any) -> Any:
-        known, now = self._watch.report.alarm, step.trainer.state.global_step
+        now = step.trainer.state.global_step
+        if now < self._step:  # `train` was called again
+            self._watch = metrics.GamingWatch()
+        known, self._step = self._watch.report.alarm, now
         seen = self._watch.record(rows[:, 0], rows[:, 1], groups, step=now, chance=rows[:, 3])
         if seen.alarm and not known:
             warnings.warn(
@@ -103,8 +106,12 @@ class Audit:
 
     def _state(self) -> dict[str, Any]:
         recent = torch.from_numpy(self._recent.copy())
-        return {"watch": self._watch.state_dict(), "recent": recent, "groups": self._groups}
+        return {
+            "watch": self._watch.state_dict(),
+            "recent": recent,
+            "counts": (self._groups, self._step),
+        }
 
     def _load(self, state: Mapping[str, Any]) -> None:
         self._watch.load_state_dict(state["watch"])
-        self._recent, self._groups = state["recent"].numpy(), state["groups"]
+        self._recent, (self._groups, self._step) = state["recent"].numpy(), state["counts"]
