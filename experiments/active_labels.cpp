@@ -10,7 +10,7 @@
 
 #include "study.hpp"
 
-namespace studies {
+namespace studies::few_labels {
 namespace {
 
 using namespace calibrant;
@@ -207,4 +207,4 @@ const study active_labels("labels", [] {
 });
 
 }  // namespace
-}  // namespace studies
+}  // namespace studies::few_labels

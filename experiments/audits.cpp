@@ -11,10 +11,11 @@ namespace {
 using namespace calibrant;
 using metrics::audit_report;
 
-constexpr unsigned trials = 400;
+constexpr unsigned hidings = 400;
 
 /// With `new_prompts` the groups are drawn again too, so that the whole file is the population.
-judged_rollouts sample(const judged_rollouts& all, bool new_prompts, double share, dice& roll) {
+judged_rollouts with_few_labels(const judged_rollouts& all, bool new_prompts, double share,
+                                dice& roll) {
   std::vector<std::vector<std::size_t>> members(all.group.size());
   for (std::size_t row = 0; row < all.group.size(); ++row)
     members[static_cast<std::size_t>(all.group[row])].push_back(row);
@@ -44,9 +45,9 @@ void hide_labels(const std::string& name, const judged_rollouts& all) {
       {"Slope on length", &audit_report::length_slope}};
   table results(name, {"Covers, new prompts", "Covers, these prompts", "Width", "Mean error"});
   dice roll(1);
-  for (unsigned trial = 0; trial < trials; ++trial) {
-    const audit_report anew = metrics::audit{}(sample(all, true, 0.25, roll));
-    const audit_report same = metrics::audit{}(sample(all, false, 0.25, roll));
+  for (unsigned trial = 0; trial < hidings; ++trial) {
+    const audit_report anew = metrics::audit{}(with_few_labels(all, true, 0.25, roll));
+    const audit_report same = metrics::audit{}(with_few_labels(all, false, 0.25, roll));
     for (const auto& [answer, member] : answers) {
       if (!(anew.*member).known() || !(same.*member).known()) continue;
       const double wanted = (truth.*member).value;
