@@ -9,6 +9,6 @@ target_link_libraries(rivals PRIVATE calibrant_development Eigen3::Eigen xtensor
 target_compile_options(rivals PRIVATE -O3 -march=native -Wno-maybe-uninitialized
                                       $<$<CXX_COMPILER_ID:Clang>:-Wno-unknown-warning-option>)
 
-calibrant_program(benchmarks intervals.cpp logits.cpp shapes.cpp table.cpp tokens.cpp turns.cpp
+calibrant_program(benchmarks intervals.cpp jobs.cpp logits.cpp shapes.cpp tokens.cpp turns.cpp
                   ../examples/advantages/logits_tensor.cpp
                   LINKS rivals benchmark::benchmark nlohmann_json::nlohmann_json)

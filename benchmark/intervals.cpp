@@ -5,7 +5,7 @@
 
 #include <calibrant/recipes/range_grpo.hpp>
 
-#include "table.hpp"
+#include "jobs.hpp"
 
 namespace bench {
 namespace {
@@ -18,7 +18,7 @@ std::vector<double> ratios(index_t count, unsigned seed) {
   return values;
 }
 
-void measure_conformal() {
+void measure_conformal(State& state) {
   constexpr index_t count = 1'000'000;
   const std::vector<float> predictions = uniform(count, 0, 1, 1);
   const std::vector<double> scores = ratios(count, 2);
@@ -49,11 +49,11 @@ void measure_conformal() {
         .get();
   };
   compare(
-      "Reweigh 10^6 scores, and answer 10^6 queries",
-      {{"std::sort", sort}, {"cutoffs, one thread", on_the_host}, {"intervals", in_a_pipeline}});
+      state, count * 40,
+      {{"std::sort", sort}, {"intervals", in_a_pipeline}, {"cutoffs, one thread", on_the_host}});
 }
 
-void measure_pairs() {
+void measure_pairs(State& state) {
   constexpr index_t size = 4096;
   constexpr index_t rollouts = 4 * size;
   const std::vector<float> lower = uniform(rollouts, 0, 0.5, 1);
@@ -75,15 +75,14 @@ void measure_pairs() {
     });
   };
   const pipeline pairwise(advantage::pairwise{});
-  compare("Pairwise advantages, 4 groups of 4096",
+  compare(state, rollouts * 12,
           {{"a plain double loop", plain, &advantages},
            {"calibrant", [&] { pairwise(on, data, advantages).get(); }, &advantages}});
-  remark("Pairwise advantages held " + std::to_string(on.scratch_bytes() / rollouts) +
-         " bytes of scratch memory a rollout.");
+  state.counters["scratch_bytes"] = static_cast<double>(on.scratch_bytes());
 }
 
-const section conformal_section("conformal", measure_conformal);
-const section pairs_section("pairs", measure_pairs);
+const section conformal_section("conformal", {{"reweigh_and_answer_a_million", measure_conformal}});
+const section pairs_section("pairs", {{"4_groups_of_4096", measure_pairs}});
 
 }  // namespace
 }  // namespace bench

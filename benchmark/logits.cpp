@@ -6,53 +6,86 @@
 #include <type_traits>
 #include <vector>
 
-#include <benchmark/benchmark.h>
-
 #include <calibrant/token_stats.hpp>
 
 #include "../examples/advantages/logits_tensor.hpp"
 #include "../examples/advantages/mapped_file.hpp"
+#include "jobs.hpp"
 #include "rivals/rivals.hpp"
-#include "table.hpp"
 
 namespace bench {
 namespace {
 
 using namespace calibrant;
 
-/// Rivals are slow, and so run on the random logits alone.
+constexpr index_t qwen_rows = 1024;
+constexpr index_t qwen_vocabulary = 151936;
+
+/// Read once, before any thread starts.
+const char* const real_path = std::getenv("LOGITS");  // NOLINT(concurrency-mt-unsafe)
+
 template <class T>
-void measure(const std::string& type, const std::vector<float>& drawn, index_t vocabulary,
-             bool with_rivals) {
-  const index_t rows = static_cast<index_t>(drawn.size()) / vocabulary;
-  const auto count = static_cast<std::size_t>(rows);
-  std::vector<T> logits(drawn.size());
-  for (std::size_t i = 0; i < drawn.size(); ++i) logits[i] = static_cast<T>(drawn[i]);
-  const std::vector<int> tokens(count, 7);
-  std::vector<float> logprobs(count);
-  std::vector<float> entropy(count);
-  std::vector<softmax_state> states(count);
-  const auto row_of = [&](index_t row) {
-    return std::span<const T>(logits.data() + row * vocabulary,
-                              static_cast<std::size_t>(vocabulary));
-  };
+struct logit_rows {
+  index_t vocabulary = qwen_vocabulary;
+  std::vector<T> values{};
+
+  static logit_rows random() {
+    const std::vector<float> drawn = uniform(qwen_rows * qwen_vocabulary, -12, 12, 1);
+    return {qwen_vocabulary, {drawn.begin(), drawn.end()}};
+  }
+
+  /// A model's rows, repeated to as many bytes.
+  static logit_rows real() {
+    if (real_path == nullptr) throw std::runtime_error("set LOGITS to a safetensors file");
+    const advantages::mapped_file file(real_path);
+    const advantages::logits_tensor tensor(real_path, file.bytes());
+    return std::visit(
+        [](const auto& given) {
+          const index_t size = given.size();
+          if (size == 0) throw std::runtime_error("LOGITS has no rows");
+          logit_rows made{given.shape()[1]};
+          const index_t count = qwen_rows * qwen_vocabulary / made.vocabulary * made.vocabulary;
+          for (index_t i = 0; i < count; ++i)
+            made.values.emplace_back(static_cast<float>(given.data()[i % size]));
+          return made;
+        },
+        tensor.logits());
+  }
+
+  [[nodiscard]] index_t rows() const { return std::ssize(values) / vocabulary; }
+  [[nodiscard]] index_t bytes() const { return std::ssize(values) * index_t{sizeof(T)}; }
+  [[nodiscard]] auto matrix() const { return reshape(values, {rows(), vocabulary}); }
+  [[nodiscard]] std::span<const T> row(index_t number) const {
+    return {values.data() + number * vocabulary, static_cast<std::size_t>(vocabulary)};
+  }
+};
+
+/// Rivals are slow, and so run on the random logits alone.
+template <class T, bool Real>
+void forward(State& state) {
+  const auto logits = Real ? logit_rows<T>::real() : logit_rows<T>::random();
+  const index_t rows = logits.rows();
+  const std::vector<int> tokens(static_cast<std::size_t>(rows), 7);
+  std::vector<float> logprobs(tokens.size());
+  std::vector<float> entropy(tokens.size());
+  std::vector<softmax_state> states(tokens.size());
+  backend::cpu on(backend().settings());
 
   const auto read = [&](index_t row) {
-    benchmark::DoNotOptimize(plain::read(std::as_bytes(row_of(row))));
+    benchmark::DoNotOptimize(plain::read(std::as_bytes(logits.row(row))));
   };
-  const auto forward = [&] {
-    token_stats{}(backend(), reshape(logits, {rows, vocabulary}), tokens,
-                  output::logprobs = logprobs, output::entropy = entropy, output::states = states)
+  const auto ours = [&] {
+    token_stats{}(on, logits.matrix(), tokens, output::logprobs = logprobs,
+                  output::entropy = entropy, output::states = states)
         .get();
   };
   std::vector<contender> contenders{{"plain read", [&] { for_each_row(rows, read); }},
-                                    {"calibrant", forward, &entropy}};
+                                    {"calibrant", ours, &entropy}};
   const auto add_rival = [&](const char* name, auto of_row) {
     const auto one = [&, of_row](index_t row) {
-      entropy.data()[row] = of_row(row_of(row)).entropy;
+      entropy.data()[row] = of_row(logits.row(row)).entropy;
     };
-    if (with_rivals)
-      contenders.push_back({name, [one, rows] { for_each_row(rows, one); }, &entropy});
+    if (!Real) contenders.push_back({name, [one, rows] { for_each_row(rows, one); }, &entropy});
   };
   if constexpr (std::is_same_v<T, float>) {
     add_rival("Eigen", [](auto row) { return with_eigen::token_stats(row, 7); });
@@ -64,70 +97,47 @@ void measure(const std::string& type, const std::vector<float>& drawn, index_t v
       return with_xtensor::token_stats_bfloat16(row.data(), row.size(), 7);
     });
   }
-  compare(
-      "Token statistics, " + std::to_string(rows) + " x " + std::to_string(vocabulary) + " " + type,
-      contenders);
+  compare(state, logits.bytes(), contenders);
+  state.counters["scratch_bytes"] = static_cast<double>(on.scratch_bytes());
+}
 
-  std::vector<T> gradient(logits.size());
-  const std::vector<float> upstream(count, 1);
+template <class T, bool Real>
+void backward(State& state) {
+  const auto logits = Real ? logit_rows<T>::real() : logit_rows<T>::random();
+  const std::vector<int> tokens(static_cast<std::size_t>(logits.rows()), 7);
+  std::vector<softmax_state> states(tokens.size());
+  token_stats{}(backend(), logits.matrix(), tokens, output::states = states).get();
+
+  std::vector<T> gradient(logits.values.size());
+  const std::vector<float> upstream(tokens.size(), 1);
   const auto copy = [&](index_t row) {
-    plain::copy(std::as_bytes(row_of(row)), gradient.data() + row * vocabulary);
+    plain::copy(std::as_bytes(logits.row(row)), gradient.data() + row * logits.vocabulary);
   };
-  const auto backward = [&] {
+  const auto ours = [&] {
     token_stats{}
-        .backward(backend(), reshape(logits, {rows, vocabulary}), tokens, states,
-                  reshape(gradient, {rows, vocabulary}), column::logprobs_gradient = upstream,
+        .backward(backend(), logits.matrix(), tokens, states,
+                  reshape(gradient, logits.matrix().shape()), column::logprobs_gradient = upstream,
                   column::entropy_gradient = upstream)
         .get();
   };
-  compare("Their backward pass, " + type,
-          {{"plain copy", [&] { for_each_row(rows, copy); }}, {"calibrant", backward}});
+  compare(state, 2 * logits.bytes(),
+          {{"plain copy", [&] { for_each_row(logits.rows(), copy); }}, {"calibrant", ours}});
 }
 
-constexpr index_t qwen_rows = 1024;
-constexpr index_t qwen_vocabulary = 151936;
-
-void report_scratch(const std::vector<float>& logits) {
-  backend::cpu fresh;
-  const std::vector<int> tokens(qwen_rows);
-  std::vector<float> entropy(qwen_rows);
-  token_stats{}(fresh, reshape(logits, {qwen_rows, qwen_vocabulary}), tokens,
-                output::entropy = entropy)
-      .get();
-  remark("Token statistics took " + std::to_string(fresh.scratch_bytes() / 1024) +
-         " KiB of scratch memory.");
+template <bool Real>
+section each_type(const char* name) noexcept {
+  return {name,
+          {{"float32", forward<float, Real>},
+           {"bfloat16", forward<bfloat16, Real>},
+           {"float16", forward<float16, Real>},
+           {"backward_float32", backward<float, Real>},
+           {"backward_bfloat16", backward<bfloat16, Real>},
+           {"backward_float16", backward<float16, Real>}},
+          Real && real_path == nullptr};
 }
 
-void measure_each_type(const std::vector<float>& drawn, index_t vocabulary, bool with_rivals) {
-  measure<float>("float32", drawn, vocabulary, with_rivals);
-  measure<bfloat16>("bfloat16", drawn, vocabulary, with_rivals);
-  measure<float16>("float16", drawn, vocabulary, with_rivals);
-}
-
-const section logits_section("logits", [] {
-  const std::vector<float> drawn = uniform(qwen_rows * qwen_vocabulary, -12, 12, 1);
-  measure_each_type(drawn, qwen_vocabulary, true);
-  report_scratch(drawn);
-});
-
-/// A model's rows, repeated to as many bytes.
-const section real_section("real_logits", [] {
-  const char* const path = std::getenv("LOGITS");  // NOLINT(concurrency-mt-unsafe): nothing sets it
-  if (path == nullptr) return remark("real_logits was skipped: set LOGITS to a safetensors file.");
-  const advantages::mapped_file file(path);
-  const advantages::logits_tensor tensor(path, file.bytes());
-  std::visit(
-      [](const auto& given) {
-        const index_t vocabulary = given.shape()[1];
-        const index_t size = given.size();
-        if (size == 0) throw std::runtime_error("LOGITS has no rows");
-        std::vector<float> drawn;
-        for (index_t i = 0; i < qwen_rows * qwen_vocabulary / vocabulary * vocabulary; ++i)
-          drawn.push_back(static_cast<float>(given.data()[i % size]));
-        measure_each_type(drawn, vocabulary, false);
-      },
-      tensor.logits());
-});
+const section logits_section = each_type<false>("logits");
+const section real_section = each_type<true>("real_logits");
 
 }  // namespace
 }  // namespace bench

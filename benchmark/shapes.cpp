@@ -3,7 +3,7 @@
 #include <calibrant/recipes/trac.hpp>
 #include <calibrant/token_stats.hpp>
 
-#include "table.hpp"
+#include "jobs.hpp"
 
 namespace bench::shapes {
 namespace {
@@ -12,54 +12,77 @@ using namespace calibrant;
 
 constexpr index_t total = index_t{8192} * 4096;
 
-void compare_threads(const std::string& job, const std::function<void(backend::cpu&)>& run) {
-  static backend::cpu alone({.threads = 1});
-  compare(job, {{"two threads", [&] { run(backend()); }}, {"one thread", [&] { run(alone); }}});
+/// The ratio is the share of one thread's time that two take.
+void compare_threads(State& state, index_t bytes, const std::function<void(backend::cpu&)>& run) {
+  backend::cpu alone({.threads = 1});
+  compare(state, bytes,
+          {{"one thread", [&] { run(alone); }}, {"two threads", [&] { run(backend()); }}});
 }
 
 /// The first row has `first` tokens, and the others share the rest.
-std::vector<index_t> offsets_of(index_t rows, index_t first) {
-  std::vector<index_t> offsets{0, first};
-  for (index_t row = 1; row < rows; ++row)
-    offsets.push_back(first + (total - first) * row / (rows - 1));
-  return offsets;
-}
+struct shape {
+  index_t rows;
+  index_t first;
 
-void measure() {
+  [[nodiscard]] std::vector<index_t> offsets() const {
+    std::vector<index_t> found{0, first};
+    for (index_t row = 1; row < rows; ++row)
+      found.push_back(first + (total - first) * row / (rows - 1));
+    return found;
+  }
+};
+
+constexpr shape even{8192, 4096};
+constexpr shape uneven{8192, total / 10 * 9};
+constexpr shape one_row{1, total};
+
+void measure(State& state, shape of, index_t floats, const auto& stages) {
   const std::vector<float> first = uniform(total, -8, 0, 1);
   const std::vector<float> second = uniform(total, 0, 4, 2);
   const std::vector<float> teacher = uniform(total, -8, 0, 4);
   std::vector<float> out = first;
-  for (const auto& [name, rows, longest] :
-       {std::tuple<std::string, index_t, index_t>{"even rows", 8192, 4096},
-        {"90% in one row", 8192, total / 10 * 9},
-        {"one row", 1, total}}) {
-    const std::vector<index_t> offsets = offsets_of(rows, longest);
-    const std::vector<float> rewards = uniform(rows, 0, 1, 3);
-    const group_index groups(backend(), fixed_groups{rows, std::min<index_t>(rows, 8)});
-    const batch data(groups, column::offsets = offsets, column::reward = rewards,
-                     column::teacher_pass_rate = rewards, column::logprobs = first,
-                     column::teacher_logprobs = teacher, column::teacher_entropy = second,
-                     column::token_rewards = first, column::values = second);
-    compare_threads("TRAC, " + name, [&](auto& on) { recipes::trac()(on, data, out).get(); });
-    for (const double lambda : {0.95, 1.0}) {
-      compare_threads((lambda < 1 ? "GAE, " : "GAE with no discount, ") + name, [&](auto& on) {
-        pipeline(advantage::gae{1, lambda})(on, data, out).get();
-      });
-    }
-  }
-  for (const index_t rows : {256, 1}) {
-    const std::vector<int> tokens(static_cast<std::size_t>(rows));
-    std::vector<float> entropy(tokens.size());
-    compare_threads(
-        rows == 1 ? "Token statistics, one row" : "Token statistics, even rows", [&](auto& on) {
-          token_stats{}(on, reshape(first, {rows, total / rows}), tokens, output::entropy = entropy)
-              .get();
-        });
-  }
+  const std::vector<index_t> offsets = of.offsets();
+  const std::vector<float> rewards = uniform(of.rows, 0, 1, 3);
+  const group_index groups(backend(), fixed_groups{of.rows, std::min<index_t>(of.rows, 8)});
+  const batch data(groups, column::offsets = offsets, column::reward = rewards,
+                   column::teacher_pass_rate = rewards, column::logprobs = first,
+                   column::teacher_logprobs = teacher, column::teacher_entropy = second,
+                   column::token_rewards = first, column::values = second);
+  compare_threads(state, total * floats * 4, [&](auto& on) { stages(on, data, out).get(); });
 }
 
-const section shapes_section("shapes", measure);
+template <shape Of>
+void trac(State& state) {
+  measure(state, Of, 4, recipes::trac());
+}
+
+template <shape Of, bool Discounts>
+void gae(State& state) {
+  measure(state, Of, 3, pipeline(advantage::gae{1, Discounts ? 0.95 : 1}));
+}
+
+template <index_t Rows>
+void statistics(State& state) {
+  const std::vector<float> logits = uniform(total, -8, 0, 1);
+  const std::vector<int> tokens(Rows);
+  std::vector<float> entropy(Rows);
+  compare_threads(state, total * 4, [&](auto& on) {
+    token_stats{}(on, reshape(logits, {Rows, total / Rows}), tokens, output::entropy = entropy)
+        .get();
+  });
+}
+
+const section shapes_section("shapes", {{"trac_even", trac<even>},
+                                        {"trac_uneven", trac<uneven>},
+                                        {"trac_one_row", trac<one_row>},
+                                        {"gae_even", gae<even, true>},
+                                        {"gae_uneven", gae<uneven, true>},
+                                        {"gae_one_row", gae<one_row, true>},
+                                        {"undiscounted_even", gae<even, false>},
+                                        {"undiscounted_uneven", gae<uneven, false>},
+                                        {"undiscounted_one_row", gae<one_row, false>},
+                                        {"statistics_even", statistics<256>},
+                                        {"statistics_one_row", statistics<1>}});
 
 }  // namespace
 }  // namespace bench::shapes

@@ -7,8 +7,8 @@
 
 #include <calibrant/core/batch.hpp>
 
+#include "jobs.hpp"
 #include "rivals/rivals.hpp"
-#include "table.hpp"
 
 namespace bench {
 
@@ -47,6 +47,11 @@ struct token_batch {
 
   void run(const auto& stages, calibrant::backend::cpu& on = backend()) {
     stages(on, columns(), matrix(out)).get();
+  }
+
+  /// The mask, and so many columns.
+  [[nodiscard]] index_t bytes(std::size_t floats) const {
+    return rows * tokens * static_cast<index_t>(1 + floats * sizeof(float));
   }
 
   /// Reads the mask and so many columns, and writes one.

@@ -31,9 +31,9 @@ void run_trac(token_batch& data, backend::cpu& on) {
   data.run(recipes::trac(), on);
 }
 
-void measure_trac() {
+void measure_trac(State& state) {
   token_batch data;
-  compare("TRAC, 8192 x 4096",
+  compare(state, data.bytes(4),
           {{"plain pass", [&] { data.plain_pass(3); }},
            {"calibrant", [&] { run_trac(data, backend()); }, &data.out},
            in_cache(run_trac),
@@ -47,7 +47,7 @@ void run_gae(token_batch& data, backend::cpu& on) {
       .get();
 }
 
-void measure_gae() {
+void measure_gae(State& state) {
   token_batch data;
   const auto by_row = [&](void (*rival)(const gae_row&)) {
     return [&, rival] {
@@ -58,7 +58,7 @@ void measure_gae() {
       });
     };
   };
-  compare("GAE with returns, 8192 x 4096",
+  compare(state, data.bytes(4),
           {{"plain pass", by_row(plain::pass)},
            {"calibrant", [&] { run_gae(data, backend()); }, &data.returns},
            in_cache(run_gae),
@@ -66,19 +66,39 @@ void measure_gae() {
            {"xtensor", by_row(with_xtensor::gae), &data.returns}});
 }
 
-void measure_others() {
-  token_batch data;
-  const auto measure = [&](const std::string& job, std::size_t inputs, const auto& stages) {
-    compare(job + ", 8192 x 4096", {{"plain pass", [&] { data.plain_pass(inputs); }},
-                                    {"calibrant", [&] { data.run(stages); }}});
+/// The layout of classic PPO code, [steps, environments], with no mask.
+template <index_t Steps, index_t Environments>
+void measure_time_major(State& state) {
+  constexpr index_t count = Steps * Environments;
+  const std::vector<float> rewards = uniform(count, -1, 1, 1);
+  const std::vector<float> values = uniform(count, 0, 4, 2);
+  std::vector<float> done = uniform(count, 0, 1, 3);
+  for (float& flag : done) flag = flag < 0.01F ? 1 : 0;
+  std::vector<float> advantages(count);
+  std::vector<float> returns(count);
+  const auto by_row = [](auto& buffer) {
+    return view(buffer.data(), {Environments, Steps}, {1, Environments});
   };
-  measure("GRPO onto tokens", 0, pipeline(advantage::grpo{}, advantage::broadcast{}));
-  measure("Discounted returns", 1, pipeline(advantage::discounted_return{0.99}));
-  measure("Whitening", 1, pipeline(advantage::whiten{}));
-  measure("Whitened GAE", 2, pipeline(advantage::gae{0.99, 0.95}, advantage::whiten{}));
-  measure("The objective", 2, objective::clipped{});
-  measure("RLPR onto tokens", 2,
-          pipeline(reward::reference_probability{}, advantage::grpo{}, advantage::broadcast{}));
+  const batch data(column::token_rewards = by_row(rewards), column::values = by_row(values),
+                   column::terminated = by_row(done));
+  const auto obvious = [&] {
+    plain::gae({Steps, Environments, 0.99F, 0.95F, rewards.data(), values.data(), done.data(),
+                advantages.data(), returns.data()});
+  };
+  const auto ours = [&] {
+    pipeline(advantage::gae{0.99, 0.95})(backend(), data, by_row(advantages),
+                                         output::returns = by_row(returns))
+        .get();
+  };
+  compare(state, count * 20,
+          {{"the obvious loop", obvious, &returns}, {"calibrant", ours, &returns}});
+}
+
+void measure(State& state, std::size_t inputs, const auto& stages) {
+  token_batch data;
+  compare(
+      state, data.bytes(inputs + 1),
+      {{"plain pass", [&] { data.plain_pass(inputs); }}, {"calibrant", [&] { data.run(stages); }}});
 }
 
 /// The teacher's reward, its clip and its confidence as one policy.
@@ -92,21 +112,33 @@ struct fused_teacher {
   }
 };
 
-void measure_fusion() {
+void measure_fusion(State& state) {
   token_batch data;
   const pipeline composed(reward::teacher_logprob{},
                           calibrate::reliability_product(calibrate::confidence{}));
-  compare("A teacher's reward, clip and confidence",
+  compare(state, data.bytes(4),
           {{"one policy", [&] { data.run(pipeline(fused_teacher{})); }, &data.out},
            {"composed", [&] { data.run(composed); }, &data.out},
            {"a loop with no checks", [&] { data.by_group(plain::teacher); }, &data.out},
            {"plain pass", [&] { data.plain_pass(3); }}});
 }
 
-const section trac_section("trac", measure_trac);
-const section gae_section("gae", measure_gae);
-const section others_section("pipelines", measure_others);
-const section fusion_section("fusion", measure_fusion);
+const section trac_section("trac", {{"padded", measure_trac}});
+const section gae_section("gae", {{"with_returns", measure_gae},
+                                  {"128_steps_of_4096", measure_time_major<128, 4096>},
+                                  {"1024_steps_of_1024", measure_time_major<1024, 1024>},
+                                  {"2048_steps_of_64", measure_time_major<2048, 64>}});
+const section fusion_section("fusion", {{"teacher_clip_confidence", measure_fusion}});
+
+// clang-format off
+const section others_section("pipelines", {
+    {"grpo", [](State& s) { measure(s, 0, pipeline(advantage::grpo{}, advantage::broadcast{})); }},
+    {"returns", [](State& s) { measure(s, 1, pipeline(advantage::discounted_return{0.99})); }},
+    {"whitening", [](State& s) { measure(s, 1, pipeline(advantage::whiten{})); }},
+    {"whitened_gae", [](State& s) { measure(s, 2, pipeline(advantage::gae{0.99, 0.95}, advantage::whiten{})); }},
+    {"objective", [](State& s) { measure(s, 2, objective::clipped{}); }},
+    {"rlpr", [](State& s) { measure(s, 2, pipeline(reward::reference_probability{}, advantage::grpo{}, advantage::broadcast{})); }}});
+// clang-format on
 
 }  // namespace
 }  // namespace bench::tokens

@@ -12,8 +12,8 @@
 #include <calibrant/pipeline.hpp>
 #include <calibrant/reward/window_progress.hpp>
 
+#include "jobs.hpp"
 #include "rivals/rivals.hpp"
-#include "table.hpp"
 
 namespace bench {
 namespace {
@@ -56,6 +56,8 @@ struct dialogues {
         .get();
   }
 
+  [[nodiscard]] index_t bytes(index_t inputs = 0) const { return rows * tokens * (5 + 4 * inputs); }
+
   void credit() { run(pipeline(advantage::turns{}, advantage::onto_tokens{})); }
 
   void plain_pass(const std::vector<const float*>& inputs) {
@@ -82,6 +84,8 @@ struct trees {
     }
   }
 
+  [[nodiscard]] index_t bytes() const { return nodes * 16; }
+
   void credit() {
     const batch data(groups, column::parent = parents, column::value = values,
                      column::reward = values);
@@ -90,22 +94,28 @@ struct trees {
 };
 
 template <class Job>
-void compare_sizes(const std::string& name, Job&& usual, Job&& larger) {
-  compare(name, {{"usual size", [&] { usual.credit(); }}, {"ten times", [&] { larger.credit(); }}});
-  remark(name + ": scratch memory grew from " + std::to_string(usual.on.scratch_bytes() >> 10U) +
-         " to " + std::to_string(larger.on.scratch_bytes() >> 10U) + " KiB.");
+void compare_sizes(State& state, Job&& usual, Job&& larger) {
+  compare(state, larger.bytes(),
+          {{"usual size", [&] { usual.credit(); }}, {"ten times", [&] { larger.credit(); }}});
+  state.counters["scratch_growth"] = static_cast<double>(larger.on.scratch_bytes()) /
+                                     static_cast<double>(usual.on.scratch_bytes());
 }
 
-void measure_passes() {
+void measure_turns(State& state) {
   dialogues agent(8192, 16, 256, 60);
-  compare("16 turns onto tokens, 8192 x 4096",
+  compare(state, agent.bytes(),
           {{"plain pass", [&] { agent.plain_pass({}); }}, {"calibrant", [&] { agent.credit(); }}});
+}
 
+void measure_windows(State& state) {
   dialogues robot(8192, 128, 32);
-  compare("Windows of 32 onto steps, 8192 x 4096",
+  compare(state, robot.bytes(),
           {{"plain pass", [&] { robot.plain_pass({}); }},
            {"calibrant", [&] { robot.run(pipeline(reward::window_progress{})); }}});
+}
 
+void measure_episodes(State& state) {
+  dialogues robot(8192, 128, 32);
   const index_t steps = robot.rows * robot.tokens;
   const std::vector<float> rewards = uniform(steps, 0, 1, 3);
   const std::vector<float> values = uniform(steps, 0, 1, 4);
@@ -125,24 +135,24 @@ void measure_passes() {
     robot.plain_pass({rewards.data(), values.data(), now.data(), next.data(), done.data()});
   };
   constexpr advantage::gae gae{0.99, 0.95};
-  compare("Shaping and GAE over episodes, 8192 x 4096",
+  compare(state, robot.bytes(5),
           {{"plain pass", plain},
            {"calibrant", control(calibrate::potential_shaping{}, gae)},
            {"with the return scale",
             control(calibrate::potential_shaping{}, calibrate::return_scale{}, gae)}});
 }
 
-void measure_growth() {
-  compare_sizes("Tokens: 2048 rows of 16 turns of 256", dialogues(2048, 16, 256),
-                dialogues(2048, 16, 2560));
-  compare_sizes("Turns: 2048 rows of 64 turns of 4", dialogues(2048, 64, 4),
-                dialogues(2048, 640, 4));
-  compare_sizes("Nodes: 256 trees of 1000", trees(256, 1000, 4), trees(256, 10'000, 4));
-  compare_sizes("Nodes: one chain of 100,000", trees(1, 100'000, 1), trees(1, 1'000'000, 1));
-}
+const section passes_section("turns", {{"16_onto_tokens", measure_turns},
+                                       {"windows_of_32", measure_windows},
+                                       {"shaping_and_gae", measure_episodes}});
 
-const section passes_section("turns", measure_passes);
-const section growth_section("growth", measure_growth);
+// clang-format off
+const section growth_section("growth", {
+    {"tokens", [](State& s) { compare_sizes(s, dialogues(2048, 16, 256), dialogues(2048, 16, 2560)); }},
+    {"turns", [](State& s) { compare_sizes(s, dialogues(2048, 64, 4), dialogues(2048, 640, 4)); }},
+    {"trees", [](State& s) { compare_sizes(s, trees(256, 1000, 4), trees(256, 10'000, 4)); }},
+    {"chain", [](State& s) { compare_sizes(s, trees(1, 100'000, 1), trees(1, 1'000'000, 1)); }}});
+// clang-format on
 
 }  // namespace
 }  // namespace bench

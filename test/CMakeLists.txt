@@ -70,6 +70,17 @@ if(CALIBRANT_EXAMPLES)
   set_tests_properties(program PROPERTIES ENVIRONMENT PROGRAMS=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endif()
 
+find_package(benchmark QUIET)
+if(benchmark_FOUND)
+  calibrant_program(toy_benchmarks benchmarks/toy_jobs.cpp ../benchmark/jobs.cpp
+                    LINKS benchmark::benchmark)
+  add_test(NAME benchmarks COMMAND Python3::Interpreter -B -m unittest discover
+                                   -s ${CMAKE_CURRENT_SOURCE_DIR}/benchmarks)
+  set_tests_properties(benchmarks PROPERTIES ENVIRONMENT PROGRAMS=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+else()
+  skipped_test(benchmarks "it needs Google Benchmark")
+endif()
+
 if(CALIBRANT_FUZZERS)
   add_subdirectory(fuzz)
 endif()

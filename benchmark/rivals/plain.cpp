@@ -1,5 +1,6 @@
 #include <array>
 #include <cstring>
+#include <vector>
 
 #include <calibrant/core/math.hpp>
 
@@ -37,6 +38,24 @@ void pass(const gae_row& row) {
     const float sum = in.rewards[t] + in.values[t] + static_cast<float>(in.mask[t]);
     in.advantages[t] = sum;
     in.returns[t] = sum;
+  }
+}
+
+void gae(const ppo_buffer& buffer) {
+  const ppo_buffer in = buffer;
+  const std::vector<float> zeros(in.environments);
+  const float* next_values = zeros.data();
+  const float* next_advantages = zeros.data();
+  for (std::size_t step = in.steps; step-- > 0;) {
+    const std::size_t at = step * in.environments;
+    for (std::size_t e = 0; e < in.environments; ++e) {
+      const float later = next_values[e] + in.lambda * next_advantages[e];
+      const float target = in.rewards[at + e] + in.gamma * (1 - in.done[at + e]) * later;
+      in.advantages[at + e] = target - in.values[at + e];
+      in.returns[at + e] = target;
+    }
+    next_values = in.values + at;
+    next_advantages = in.advantages + at;
   }
 }
 

@@ -33,6 +33,19 @@ struct gae_row {
   float* returns;
 };
 
+/// Each array is [steps, environments].
+struct ppo_buffer {
+  std::size_t steps;
+  std::size_t environments;
+  float gamma;
+  float lambda;
+  const float* rewards;
+  const float* values;
+  const float* done;
+  float* advantages;
+  float* returns;
+};
+
 struct logprob_and_entropy {
   float logprob;
   float entropy;
@@ -44,6 +57,8 @@ void copy(std::span<const std::byte> bytes, void* target);
 /// The teacher's clipped reward times its confidence, with the library's own exponential.
 void teacher(const trac_group& group);
 void pass(const gae_row& row);
+/// In float, on one thread.
+void gae(const ppo_buffer& buffer);
 /// Over `count` tokens from `first`, with the mask and up to five inputs.
 void pass(std::size_t first, std::size_t count, const std::uint8_t* mask,
           std::span<const float* const> inputs, float* output);

@@ -1,14 +1,18 @@
-// Times several ways to do one job, in shuffled turns, and prints them as rows of a table.
+// A job is one of Google Benchmark's benchmarks. Its time is Calibrant's, and the times of its
+// yardstick and rivals are counters, taken in the same turns.
 #pragma once
 
 #include <functional>
 #include <string>
 #include <vector>
 
+#include <benchmark/benchmark.h>
+
 #include <calibrant/backend/cpu.hpp>
 
 namespace bench {
 
+using benchmark::State;
 using calibrant::index_t;
 
 /// The back end under test.
@@ -27,15 +31,18 @@ struct contender {
   const std::vector<float>* answer = nullptr;
 };
 
-/// The first contender is the yardstick of the others' ratios.
-void compare(const std::string& job, const std::vector<contender>& contenders);
+/// The first contender is the yardstick, and the second the code under test, which must read and
+/// write so many `bytes`.
+void compare(State& state, index_t bytes, const std::vector<contender>& contenders);
 
-/// A line under the table.
-void remark(const std::string& text);
-
-/// Adds a set of comparisons, which the command line can pick by name.
+/// Jobs named `section/job`. Each makes its data only when it runs.
 struct section {
-  section(const char* name, void (*run)()) noexcept;
+  struct job {
+    const char* name;
+    void (*run)(State&);
+  };
+
+  section(const char* name, std::initializer_list<job> jobs, bool only_if_named = false) noexcept;
 };
 
 /// Seeded, and quick enough for gigabytes.
