@@ -105,3 +105,16 @@ TEST_CASE("the exponential for probabilities is within 2 ulp in double") {
   CHECK(calibrant::math::exp_of_minus(-1.0) == 1);
   CHECK(calibrant::math::exp_of_minus(calibrant::math::infinity()) == 0);
 }
+
+TEST_CASE("a float's exponential in double is within 3e-13") {
+  double worst = 0;
+  for (int step = 0; step < 200'000; ++step) {
+    const float value = static_cast<float>(step) * 0.00354F;
+    const double got = calibrant::math::wide_exp_of_minus(value);
+    worst = std::max(worst, std::abs(got / std::exp(-double{value}) - 1));
+  }
+  CHECK(worst <= 3e-13);
+  CHECK(calibrant::math::wide_exp_of_minus(-1.0F) == 1);
+  CHECK(calibrant::math::wide_exp_of_minus(calibrant::math::infinity<float>()) == 0);
+  CHECK(std::isnan(calibrant::math::wide_exp_of_minus(calibrant::math::missing<float>())));
+}

@@ -199,6 +199,33 @@ CALIBRANT_INLINE float exp_of_minus(float value) {
 #endif
 }
 
+/// The same as a double, for sums that cancel. From a float it is within 3e-13 relatively, down to
+/// e^−708, at half the cost of the double's.
+CALIBRANT_INLINE double wide_exp_of_minus(double value) {
+  return exp_of_minus(value);
+}
+
+CALIBRANT_INLINE double wide_exp_of_minus(float value) {
+#ifdef __CUDA_ARCH__
+  return exp_of_minus(double{value});
+#else
+  constexpr double round_shift = 0x1.8p52 + 1023;  // leaves the biased exponent in the low bits
+  // At 709.25 the exponent's bits come out as 0.
+  const double exponent = -1.4426950408889634 * math::clamp(value, 0.0F, 709.25F);
+  const double shifted = exponent + round_shift;
+  const double f = exponent - (shifted - round_shift);
+  const double f2 = f * f;
+  const double f4 = f2 * f2;
+  const double low =
+      (1 + 0.6931471805599453 * f) + f2 * (0.2402265069581299 + 0.055504108664760424 * f);
+  const double high = (0.009618129159402558 + 0.0013333558179043112 * f) +
+                      f2 * (1.5403455852453838e-4 + 1.525268684626772e-5 * f) +
+                      f4 * (1.3255224878668817e-6 + 1.0203121063391729e-7 * f);
+  return (low + f4 * high) *
+         detail::bit_cast<double>(detail::bit_cast<std::uint64_t>(shifted) << 52U);
+#endif
+}
+
 /// The first index from `begin` at which `holds`, or `end`. Once it holds, it must go on holding.
 template <class Predicate>
 CALIBRANT_HOST_DEVICE index_t first_where(index_t begin, index_t end, const Predicate& holds) {

@@ -53,10 +53,11 @@ struct reference_probability {
 
  private:
   /// In double: the reward is a difference of close numbers, and GRPO then divides by its spread.
-  [[nodiscard]] CALIBRANT_INLINE double term(double logprob) const {
+  template <class Real>
+  [[nodiscard]] CALIBRANT_INLINE double term(Real logprob) const {
     // Through a number, since GCC cannot spread a bool over a vector.
     const double sums_logarithms = math::select(pooling == pooling::mean, 0.0, 1.0);
-    return math::select(sums_logarithms != 0, logprob, math::exp_of_minus(-logprob));
+    return math::select<double>(sums_logarithms != 0, logprob, math::wide_exp_of_minus(-logprob));
   }
   [[nodiscard]] CALIBRANT_HOST_DEVICE double pool(double sum, double tokens) const {
     if (pooling == pooling::mean) return sum / tokens;
