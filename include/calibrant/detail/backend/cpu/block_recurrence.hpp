@@ -1,0 +1,89 @@
+// Solves carry[t] = gain[t] + decay[t] · carry[t + 1] over a block. Each carry follows from the one
+// four tokens on, so four of them fill a vector.
+#pragma once
+
+#include <calibrant/detail/backend/cpu/token_block.hpp>
+
+namespace calibrant::detail {
+
+/// What a block's tokens say about their carries.
+struct block_steps {
+  alignas(64) block<double> gains;
+  /// All ones at a token that takes no carry.
+  alignas(64) block<lane_mask> restarts;
+  /// What a token scales its carry by, if the body `varies`.
+  alignas(64) block<double> factors;
+  /// The same for the carry that it adds to its output, if the body `scales_output`.
+  alignas(64) block<double> shares;
+  /// The carry that comes to each token.
+  alignas(64) block<double> arriving;
+};
+
+/// Each solver returns the carry that leaves the block, and its share of the one that came in.
+/// Neighbours are shuffled in registers: an unaligned load of what was just stored would stall.
+class block_recurrence {
+  using quad = double __attribute__((vector_size(4 * sizeof(double))));
+
+ public:
+  CALIBRANT_INLINE explicit block_recurrence(double decay)
+      : d1_(decay), d2_(d1_ * d1_), d3_(d2_ * d1_), d4_(d2_ * d2_), d8_(d4_ * d4_) {
+    for (int t = 0; t < block_length; t += 8) across_ *= d8_;
+  }
+
+  __attribute__((always_inline)) affine_map solve_unbroken(block_steps& steps,
+                                                           double incoming) const {
+    // The incoming carry is the gain of a 65th token. Even and odd quads make two chains.
+    quad later{incoming, 0, 0, 0};
+    quad later_window{}, arriving{}, arriving_later{};
+#pragma GCC unroll 16
+    for (int t = block_length - 4; t >= 0; t -= 4) {
+      quad own;
+      std::memcpy(&own, &steps.gains[t], sizeof own);
+      const quad second = __builtin_shufflevector(own, later, 2, 3, 4, 5);
+      const quad first = __builtin_shufflevector(own, second, 1, 4, 3, 6);
+      const quad third = __builtin_shufflevector(second, later, 1, 4, 3, 6);
+      const quad window = first + d1_ * second + d2_ * third + d3_ * later;
+      const quad found = (window + d4_ * later_window) + d8_ * arriving_later;
+      std::memcpy(&steps.arriving[t], &found, sizeof found);
+      later = own, later_window = window, arriving_later = arriving, arriving = found;
+    }
+    return {across_, steps.gains[0] + d1_ * arriving[0]};
+  }
+
+  /// Overwrites the gains and the factors.
+  template <bool Varies, bool Restarts, class Lanes>
+  __attribute__((always_inline)) affine_map solve(block_steps& steps, const Lanes& active,
+                                                  double incoming) const {
+    for (int t = 0; t < block_length; ++t) {
+      const double own = Varies ? steps.factors[t] * d1_ : d1_;
+      steps.factors[t] =
+          math::select(active[t] != 0, kept_if(Restarts ? ~steps.restarts[t] : -1, own), 1.0);
+      steps.gains[t] = kept_if(active[t], steps.gains[t]);
+    }
+    // The maps over one token and over two, from each of the next four tokens.
+    quad gain{}, gain2{}, decay{1, 1, 1, 1}, decay2 = decay, across = decay;
+    quad carry{incoming, incoming, incoming, incoming};
+#pragma GCC unroll 2
+    for (int t = block_length - 4; t >= 0; t -= 4) {
+      quad g, d;
+      std::memcpy(&g, &steps.gains[t], sizeof g);
+      std::memcpy(&d, &steps.factors[t], sizeof d);
+      const quad g2 = g + d * __builtin_shufflevector(g, gain, 1, 2, 3, 4);
+      const quad d2 = d * __builtin_shufflevector(d, decay, 1, 2, 3, 4);
+      const quad g4 = g2 + d2 * __builtin_shufflevector(g2, gain2, 2, 3, 4, 5);
+      const quad d4 = d2 * __builtin_shufflevector(d2, decay2, 2, 3, 4, 5);
+      const quad leaving = g4 + d4 * carry;
+      const quad arriving = __builtin_shufflevector(leaving, carry, 1, 2, 3, 4);
+      std::memcpy(&steps.arriving[t], &arriving, sizeof arriving);
+      across *= d4;
+      gain = g, decay = d, gain2 = g2, decay2 = d2, carry = leaving;
+    }
+    return {across[0], carry[0]};
+  }
+
+ private:
+  double d1_, d2_, d3_, d4_, d8_;
+  double across_ = 1;
+};
+
+}  // namespace calibrant::detail
