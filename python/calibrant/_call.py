@@ -147,6 +147,7 @@ def call(
     *,
     shaped: str | Sequence[int] = "",
     fitted: object = None,
+    time_major: bool = False,
     **settings: Any,
 ) -> Result:
     """Outputs have one value a rollout, unless `shaped` is a shape or the name of a column."""
@@ -158,11 +159,21 @@ def call(
     # The extension knows the first output by an empty name.
     named = {name: place.empty(shaped, dtype_of(name, real)) for name in outputs[1:]}
     named[""] = place.empty(shaped, real)
-    result = run(place, method, inputs, named, settings, fitted)
+    if time_major:
+        result = run(place, method, _by_row(inputs), _by_row(named), settings, fitted)
+    else:
+        result = run(place, method, inputs, named, settings, fitted)
     for name, array in named.items():
         typed = as_result(place, name, array, real) if name else array
         setattr(result, name or outputs[0], typed)
     return result
+
+
+def _by_row(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Views of [steps, environments] as the extension's [rollouts, tokens]."""
+    if "offsets" in arrays:
+        raise TypeError("time_major is for arrays of [steps, environments], and takes no offsets")
+    return {name: array.T if array.ndim == 2 else array for name, array in arrays.items()}
 
 
 def token_shape(mask: Array, offsets: Array) -> Sequence[int]:

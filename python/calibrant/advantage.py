@@ -225,10 +225,12 @@ def gae(
     terminated: Array = None,
     truncated: Array = None,
     next_values: Array = None,
+    time_major: bool = False,
 ) -> Result:
     """Also gives `returns`. In place of token rewards, `reward` is paid at a row's last token.
 
     `lam` is one number, or one for each row. `returns_lam` replaces it for the returns alone.
+    With `time_major`, token arrays and results are [steps, environments].
     """
     if truncated is not None and next_values is None:
         raise TypeError("GAE needs next_values beside truncated")
@@ -247,7 +249,8 @@ def gae(
     by_row = isinstance(lam, Sequence) or getattr(lam, "ndim", 0) > 0
     (columns if by_row else settings)["row_lambda" if by_row else "lam"] = lam
     method = "gae_by_row" if by_row else "gae"
-    return call(method, ("advantages", "returns"), columns, shaped="values", **settings)
+    outputs = ("advantages", "returns")
+    return call(method, outputs, columns, shaped="values", time_major=time_major, **settings)
 
 
 @jointly
@@ -262,15 +265,21 @@ def discounted_return(
     terminated: Array = None,
     truncated: Array = None,
     next_values: Array = None,
+    time_major: bool = False,
 ) -> Result:
-    """R_t = r_t + gamma R_next. A masked token uses up no discount step."""
+    """R_t = r_t + gamma R_next. A masked token uses up no discount step.
+
+    With `time_major`, token arrays and the result are [steps, environments].
+    """
     columns = rewards_of(token_rewards, reward)
     columns |= {"mask": mask, "offsets": offsets, "bootstrap_value": bootstrap_value}
     columns |= ends_of(
         token_rewards, terminated=terminated, truncated=truncated, next_values=next_values
     )
     shaped = "token_rewards" if reward is None else token_shape(mask, offsets)
-    return call("discounted_return", _OUT, columns, shaped=shaped, gamma=gamma)
+    return call(
+        "discounted_return", _OUT, columns, shaped=shaped, time_major=time_major, gamma=gamma
+    )
 
 
 @jointly

@@ -2,6 +2,7 @@ set(cases
   groups.cpp interval_policies.cpp intervals.cpp judge_policies.cpp judges.cpp main.cpp metrics.cpp
   laws.cpp mixes.cpp ranks.cpp rollout_policies.cpp turns.cpp
   logits_accuracy.cpp logits_edges.cpp long_rows.cpp objective.cpp own_policies.cpp scans.cpp
+  scans_time_major.cpp
   teacher_policies.cpp token_policies.cpp trac.cpp trainer_policies.cpp turn_policies.cpp
   combinators.cpp user_methods.cpp doubtful_input.cpp thresholds.cpp
   head.cpp logits_teachers.cpp losses.cpp)

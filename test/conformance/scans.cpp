@@ -165,6 +165,8 @@ CASE("whitening gives the worked values, wherever the mean lies") {
   const numbers mask{1, 1, 0, 1, 1};
   expect_near(whitened(rig, {1, 2, nan, 3, 10}, mask, 0), wanted);
   expect_near(whitened<double>(rig, {1e12 + 1, 1e12 + 2, 0, 1e12 + 3, 1e12 + 10}, mask, 0), wanted);
+  expect_near(whitened(rig, {16e6 + 1, 16e6 + 2, 0, 16e6 + 3, 16e6 + 10}, mask, 0), wanted);
+  expect_equal(whitened(rig, numbers(999, 0.1), numbers(999, 1), 0), numbers(999));
   expect_equal(whitened<double>(rig, numbers(999, 0.1), numbers(999, 1), 0), numbers(999));
 }
 

@@ -99,6 +99,27 @@ def test_scans(array):
     )
 
 
+@pytest.mark.parametrize("environments", [3, 70])
+def test_time_major_buffers(array, environments):
+    drawn = np.random.default_rng(0)
+    rewards, values = drawn.integers(-8, 8, (2, 9, environments)) / 8
+    done, last = drawn.random(rewards.shape) < 0.2, drawn.integers(0, 4, environments)
+    wanted, next_value, later = np.empty_like(rewards), last, 0
+    for step in reversed(range(9)):
+        later = rewards[step] - values[step] + 0.5 * ~done[step] * (next_value + 0.9 * later)
+        wanted[step], next_value = later, values[step]
+    given = {"terminated": array(done, bool), "bootstrap_value": last, "time_major": True}
+    result = advantage.gae(array(rewards), array(values), gamma=0.5, lam=0.9, **given)
+    array.check(result.advantages, wanted)
+    array.check(result.returns, wanted + values)
+    by_row = advantage.gae(
+        array(rewards), array(values), gamma=0.5, lam=[0.9] * environments, **given
+    )
+    array.check(by_row.advantages, wanted)
+    with pytest.raises(TypeError, match="takes no offsets"):
+        advantage.discounted_return(array([1, 2]), offsets=[0, 2], time_major=True)
+
+
 def test_intervals(array):
     lower, upper = array([0.1, 0.4, 0.6]), array([0.1, 0.4, 1])
     array.check(advantage.pairwise(lower, upper, 3).advantages, [-0.177778, 0.055556, 0.122222])

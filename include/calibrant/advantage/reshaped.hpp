@@ -27,6 +27,8 @@ struct reshape_value {
 
 template <class Real>
 struct reshape_step : token_step {
+  static constexpr bool reads_row = true;
+
   reshape_value rows;
   Real base = 0;
   Real beta = 0;

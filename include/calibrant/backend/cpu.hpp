@@ -46,6 +46,8 @@ class cpu_runtime : public joinable {
   using buffer = host_buffer;
   static constexpr index_t logit_slice_length = 32768;
   static constexpr index_t scan_part_length = 131072;
+  /// Whether its teams can scan across rows.
+  static constexpr bool transposes = true;
 
   struct receipt {
     report outcome;

@@ -22,6 +22,7 @@ class cuda_runtime : public joinable {
   using buffer = device_buffer;
   static constexpr index_t logit_slice_length = warp_slice_length;
   static constexpr index_t scan_part_length = 16384;
+  static constexpr bool transposes = false;
 
   struct receipt {
     std::shared_ptr<mailbox> box;

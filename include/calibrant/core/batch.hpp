@@ -5,6 +5,7 @@
 
 #include <calibrant/core/columns.hpp>
 #include <calibrant/core/group_index.hpp>
+#include <calibrant/core/half.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -21,8 +22,8 @@ constexpr void check_column_type() {
     static_assert(std::is_arithmetic_v<Element>,
                   "calibrant: a rollout column must hold numbers, and so must flags");
   } else {
-    static_assert(std::is_same_v<Element, float> || std::is_same_v<Element, double>,
-                  "calibrant: a token column must hold float or double");
+    static_assert(contains<Element, list<float, double, float16, bfloat16>>,
+                  "calibrant: a token column must hold float, double, float16 or bfloat16");
   }
 }
 

@@ -27,6 +27,7 @@ class emulated_runtime : public calibrant::detail::joinable {
   static constexpr index_t logit_slice_length = calibrant::detail::warp_slice_length;
   /// Short, so that the samples' rows are cut.
   static constexpr index_t scan_part_length = 2000;
+  static constexpr bool transposes = false;
 
   class buffer {
    public:

@@ -13,7 +13,9 @@ namespace calibrant::detail {
 template <class Real, class Name, class View>
 constexpr bool has_precision(const binding<Name, View>* /*bound*/) {
   constexpr bool typed = Name::kind == keyword_kind::values || Name::kind == keyword_kind::output;
-  return !typed || !is_on_tokens<Name> || holds_whole_numbers<Name> ||
+  constexpr bool widens = Name::kind == keyword_kind::values && std::is_same_v<Real, float> &&
+                          contains<element_of<View>, list<float16, bfloat16>>;
+  return !typed || !is_on_tokens<Name> || holds_whole_numbers<Name> || widens ||
          std::is_same_v<element_of<View>, Real>;
 }
 
@@ -37,13 +39,19 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
                 "calibrant: the output must hold float or double");
   static_assert((has_precision<real>(static_cast<Columns*>(nullptr)) && ...) &&
                     (has_precision<real>(static_cast<Outputs*>(nullptr)) && ...),
-                "calibrant: token columns and outputs must all hold float, or all double");
+                "calibrant: token columns and outputs must all hold float, or all double; beside "
+                "float, a column may hold 16-bit floats");
 
   static constexpr bool is_grouped = !std::is_same_v<GroupSpace, ungrouped>;
   template <class Name>
   static constexpr bool has = inputs_type::template has<typename Name::stored>;
   template <class Name>
   static constexpr bool wants = outputs_type::template has<Name>;
+
+  /// Only in float, whose rounding hides the order of sums in double.
+  static constexpr bool may_transpose = Backend::runtime_type::transposes &&
+                                        std::is_same_v<real, float> &&
+                                        std::is_same_v<typename Main::name::extent, per_token>;
 
   const batch<GroupSpace, Columns...>& data;
   /// By row: 1, or NaN where a filter has dropped the rollout. Null until one has run.
@@ -108,6 +116,15 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
 
   [[nodiscard]] const auto& main_output() const { return output<typename Main::name>(); }
 
+  /// Whether the output lies as [steps, environments], with rows enough for a vector.
+  bool is_time_major() {
+    if constexpr (may_transpose) {
+      const auto first = as_stream(main_output());
+      return first.row_stride == 1 && first.stride != 1 && rollouts() >= 16;
+    }
+    return false;
+  }
+
   /// A token output, or a null stream if the caller did not ask for it.
   template <class Name>
   [[nodiscard]] token_stream<real> optional_stream() const {
@@ -136,13 +153,14 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
       token_stream<real>& copy =
           converted_[position_in<typename Name::stored, typename inputs_type::names>];
       if (copy.data == nullptr) {
-        const token_layout tokens = layout<typename Name::extent>();
+        using axis = typename Name::extent;
         const auto given = as_stream(input<Name>());
-        copy = token_scratch<typename Name::extent>();
-        this->for_each_team(
-            tokens.slots(),
-            convert_tokens<pointee<decltype(given.data)>, real>{tokens, given, copy},
-            tokens.tokens_per(tokens.slots()));
+        copy = token_scratch<axis>();
+        convert_tokens<pointee<decltype(given.data)>, real> kernel{layout<axis>(), given, copy};
+        if (copy.stride != 1)
+          kernel = {kernel.layout.transposed(), given.transposed(), copy.transposed()};
+        const index_t slots = kernel.layout.slots();
+        this->for_each_team(slots, kernel, kernel.layout.tokens_per(slots));
       }
       return {copy.data, copy.row_stride, copy.stride};
     }
@@ -151,8 +169,9 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
   template <class Axis = per_token>
   token_stream<real> token_scratch() {
     const token_layout tokens = layout<Axis>();
-    return {this->template scratch<real>(tokens.tokens_per(1)),
-            tokens.offsets == nullptr ? tokens.width : 0, 1};
+    real* const room = this->template scratch<real>(tokens.tokens_per(1));
+    if (std::is_same_v<Axis, per_token> && is_time_major()) return {room, 1, tokens.rows};
+    return {room, tokens.offsets == nullptr ? tokens.width : 0, 1};
   }
 
   /// Where a rollout column lies in double, once a stage has loaded it.

@@ -64,8 +64,7 @@ struct convert_tokens {
   template <class Team>
   CALIBRANT_HOST_DEVICE void operator()(Team team, index_t slot) const {
     const segment part = layout.at_slot(slot);
-    team.each(part.begin, part.end,
-              [&](index_t token) { to.at(part, token) = static_cast<Real>(from.at(part, token)); });
+    team.convert(from, to, part);
   }
 };
 

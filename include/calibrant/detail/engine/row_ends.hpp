@@ -104,14 +104,18 @@ void look_for_masked_ends([[maybe_unused]] Context& work) {
   using truncated = name_of<column::truncated>;
   // NOLINTNEXTLINE(misc-redundant-expression): it cannot tell the two columns apart
   if constexpr (Context::template has<terminated> || Context::template has<truncated>) {
-    const token_layout layout = work.template layout<per_token>();
-    const auto mask = work.template mask<per_token>();
+    const auto in_order = [&](auto part) {
+      return work.is_time_major() ? part.transposed() : part;
+    };
+    const token_layout layout = in_order(work.template layout<per_token>());
+    const auto mask = in_order(work.template mask<per_token>());
     work.for_each_team(
         layout.slots(),
         count_masked_ends<pointee<decltype(mask.data)>, typename Context::real>{
             layout,
             mask,
-            {{work.template stream<terminated>(), work.template stream<truncated>()}},
+            {{in_order(work.template stream<terminated>()),
+              in_order(work.template stream<truncated>())}},
             work.add_mean("masked_episode_ends", layout.slots(),
                           {"`terminated` or `truncated` is set at masked steps, which are skipped; "
                            "set it at the episode's last unmasked step"})},

@@ -79,6 +79,56 @@ struct scan_part {
   }
 };
 
+/// Scans a band of neighbouring rows together. The pass is transposed.
+template <class Pass, class Body>
+struct scan_band {
+  static constexpr index_t rows = 512;
+  /// Few enough for sums in float.
+  static constexpr index_t steps_at_once = 64;
+
+  Pass pass;
+  Body body;
+  token_sums<Body::sum_count> sums;
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t task) const {
+    segment band{0, 0, task * rows, math::min((task + 1) * rows, pass.layout.width)};
+    alignas(64) double carries[rows]{};
+    Body entered = body;
+    for (index_t row = band.begin; row < band.end; ++row) {
+      entered.enter(row);
+      carries[row - band.begin] = entered.last_carry();
+    }
+    array<double, Body::sum_count> total{};
+    const auto add = [&](const auto& more) {
+      unroll<Body::sum_count>([&](int i) { total[i] += more[i]; });
+    };
+    for (band.row = pass.layout.rows - 1; band.row >= 0;) {
+      const index_t steps = math::min(steps_at_once, band.row + 1);
+      add(team.scan_transposed(pass, band, steps, entered, carries));
+      for (index_t k = 0; k < steps; ++k, --band.row) {
+        array<double, Body::sum_count> hidden{};
+        Body::look_under_mask(team, pass, band, hidden);
+        add(hidden);
+      }
+    }
+    sums.store(task, total);
+  }
+};
+
+template <class Context, class Real, class Body>
+token_sums<Body::sum_count> scan_bands(Context& work, const with_inputs<Real, Body>& job,
+                                       const output_streams<Body>& outputs) {
+  auto pass = prepare_pass<per_token>(work, job, outputs).transposed();
+  using kernel = scan_band<decltype(pass), Body>;
+  const index_t bands = divide_up(pass.layout.width, kernel::rows);
+  const token_sums<Body::sum_count> sums{work.template scratch<double>(bands * Body::sum_count),
+                                         bands};
+  work.for_each_team(bands, kernel{pass, job.body, sums}, pass.layout.tokens_per(bands));
+  job.body.add_diagnostics(work, sums, 0);
+  return sums;
+}
+
 /// The carry that reaches each part, or null if no row can be cut. The scan itself reports any
 /// fault.
 template <class Context, class Real, class Body>
@@ -99,6 +149,9 @@ const double* carries_into_parts(Context& work, const with_inputs<Real, Body>& j
 template <class Context, class Real, class Body>
 token_sums<Body::sum_count> scan_tokens(Context& work, const with_inputs<Real, Body>& job,
                                         const output_streams<Body>& outputs) {
+  if constexpr (Context::may_transpose && !Body::reads_row) {
+    if (work.is_time_major()) return scan_bands(work, job, outputs);
+  }
   const double* const carries = carries_into_parts(work, job);
   auto pass = prepare_pass<per_token>(work, job, outputs);
   pass.layout.segment_length = Context::scan_part_length;

@@ -28,6 +28,8 @@ struct token_step {
   static constexpr int sum_count = 0;
   /// Whether whole rows may have been dropped by now.
   static constexpr bool may_drop = false;
+  /// Whether `apply` depends on the row. If none does, a pass may run across rows.
+  static constexpr bool reads_row = false;
 
   /// Called on a copy before each segment, to load what belongs to the row.
   CALIBRANT_INLINE void enter(index_t /*row*/) {}
@@ -50,6 +52,7 @@ struct chain : Step {
   static constexpr int rule_count = Earlier::rule_count + Step::rule_count;
   static constexpr int sum_count = Earlier::sum_count + Step::sum_count;
   static constexpr bool may_drop = Earlier::may_drop || Step::may_drop;
+  static constexpr bool reads_row = Earlier::reads_row || Step::reads_row;
 
   Earlier earlier;
 
@@ -138,6 +141,7 @@ struct row_value {
 /// Multiplies each token by its rollout's value.
 template <class Real>
 struct scale_step : token_step {
+  static constexpr bool reads_row = true;
   static constexpr bool may_drop = true;
 
   row_value<Real> factor;

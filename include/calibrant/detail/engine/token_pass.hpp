@@ -66,6 +66,15 @@ struct token_pass {
   array<token_stream<Real>, Outputs> outputs;
   /// One check for each input, one for each rule, and one for the outputs.
   check first_check;
+  bool is_transposed = false;
+
+  /// For arrays of [steps, environments], whose neighbours in memory are in different rows.
+  [[nodiscard]] token_pass transposed() const {
+    token_pass other{layout.transposed(), mask.transposed(), {}, {}, first_check, !is_transposed};
+    for (int i = 0; i < Inputs; ++i) other.inputs[i] = inputs[i].transposed();
+    for (int i = 0; i < Outputs; ++i) other.outputs[i] = outputs[i].transposed();
+    return other;
+  }
 
   [[nodiscard]] CALIBRANT_INLINE bool is_active(const segment& part, index_t token) const {
     return mask.data == nullptr || mask.at(part, token) != 0;

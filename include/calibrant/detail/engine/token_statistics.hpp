@@ -52,54 +52,59 @@ const row_total<Count>* row_totals(auto& work, const row_sums<Sums>& sums) {
   return map_rollouts(work, load_row_total<Count, Sums>{sums});
 }
 
-/// Sums the distance from a centre, and its square.
+/// Sums 1, the distance from a centre, and its square.
 template <class Real>
 struct centred_step : token_step, token_body<Real, double, 0> {
-  static constexpr int sum_count = 2;
+  static constexpr int sum_count = 3;
 
-  double centre = 0;
+  Real centre = 0;
 
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real signal, const Inputs& /*inputs*/, Sink& sink) const {
-    const double distance = math::select(math::is_missing(signal), 0.0, signal - centre);
-    sink.add(0, distance);
-    sink.add(1, distance * distance);
+    const double distance = double{math::value_or(signal, centre)} - centre;
+    sink.count(0, !math::is_missing(signal));
+    sink.add(1, distance);
+    sink.add(2, distance * distance);
     return signal;
   }
 };
 
-/// Reads a segment twice, the second time from cache: squares about 0 would cancel.
-template <class Pass, class Chain>
+/// Squares about 0 cancel if the mean dwarfs the spread. Only then is the segment read again.
+template <class Pass, class Body>
 struct segment_moments {
+  using real = typename Pass::real;
+  /// The share of the squares that must be left. Sums in double can spare 12 bits for a float.
+  static constexpr double least_left = sizeof(real) == 4 ? 0x1p-12 : 0.25;
+
   Pass pass;
-  chain<silent<Chain>, total_step<typename Pass::real>> plain;
+  Body body;
   moments* by_slot;
 
   template <class Team>
   CALIBRANT_HOST_DEVICE void operator()(Team team, index_t slot) const {
     const segment part = pass.layout.at_slot(slot);
-    auto first = plain;
-    first.enter(part.row);
-    const auto rough = team.map(pass, part, first);
-    const double count = math::max(rough[0], 1.0);
-    const chain<silent<Chain>, centred_step<typename Pass::real>> second{{{}, {}, rough[1] / count},
-                                                                         first.earlier};
-    const auto fine = team.map(pass, part, second);
-    const double correction = fine[0] / count;
-    team.once([&] {
-      by_slot[slot] = {rough[0], second.centre + correction,
-                       math::max(fine[1] - correction * fine[0], 0.0)};
-    });
+    Body entered = body;
+    entered.enter(part.row);
+    moments found;
+    for (int reading = 0; reading < 2; ++reading) {
+      const auto sums = team.map(pass, part, entered);
+      const double offset = sums[1] / math::max(sums[0], 1.0);
+      found = {sums[0], entered.centre + offset, math::max(sums[2] - offset * sums[1], 0.0)};
+      if (math::is_finite(sums[2]) && found.squares >= least_left * sums[2]) break;
+      entered.centre = static_cast<real>(found.mean);
+    }
+    team.once([&] { by_slot[slot] = found; });
   }
 };
 
 template <class Context, class Real, class Chain>
 const moments* token_moments(Context& work, const with_inputs<Real, Chain>& signal) {
-  const auto plain = then(silenced(signal), total_step<Real>{});
-  auto pass = prepare_pass<per_token>(work, plain, {});
+  const auto job = then(silenced(signal), centred_step<Real>{});
+  auto pass = in_memory_order<decltype(job.body)>(work, prepare_pass<per_token>(work, job, {}));
   const index_t slots = pass.layout.slots();
   auto* const by_slot = work.template scratch<moments>(slots);
-  work.for_each_team(slots, segment_moments<decltype(pass), Chain>{pass, plain.body, by_slot},
+  work.for_each_team(slots,
+                     segment_moments<decltype(pass), decltype(job.body)>{pass, job.body, by_slot},
                      pass.layout.tokens_per(slots));
   return work.merged(slots, load_partial<moments>{by_slot, slots});
 }

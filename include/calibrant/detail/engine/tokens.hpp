@@ -98,20 +98,40 @@ struct map_segment {
   }
 };
 
+/// For a pass whose sums are not wanted by row: the way through memory that is quicker.
+template <class Body, class Context, class Pass>
+Pass in_memory_order(Context& work, const Pass& pass) {
+  if constexpr (Context::may_transpose && !Body::reads_row) {
+    if (work.is_time_major()) return pass.transposed();
+  }
+  return pass;
+}
+
+template <class Pass, class Body>
+token_sums<Body::sum_count> run_map(auto& work, const Pass& pass, const Body& body) {
+  const index_t slots = pass.layout.slots();
+  const token_sums<Body::sum_count> sums{work.template scratch<double>(slots * Body::sum_count),
+                                         slots};
+  work.for_each_team(slots, map_segment<Pass, Body>{pass, body, sums},
+                     pass.layout.tokens_per(slots));
+  body.add_diagnostics(work, sums, 0);
+  return sums;
+}
+
 /// Runs `body` on every unmasked token: writes its outputs, adds up its sums in double, and
 /// reports its diagnostics.
 template <class Axis = per_token, class Context, class Real, class Body>
 row_sums<Body::sum_count> map_tokens(Context& work, const with_inputs<Real, Body>& job,
                                      const output_streams<Body>& outputs = {}) {
   const auto pass = prepare_pass<Axis>(work, job, outputs);
-  const index_t slots = pass.layout.slots();
-  const token_sums<Body::sum_count> sums{work.template scratch<double>(slots * Body::sum_count),
-                                         slots};
-  work.for_each_team(slots,
-                     map_segment<std::remove_const_t<decltype(pass)>, Body>{pass, job.body, sums},
-                     pass.layout.tokens_per(slots));
-  job.body.add_diagnostics(work, sums, 0);
-  return {sums, pass.layout};
+  return {run_map(work, pass, job.body), pass.layout};
+}
+
+/// The same, where no later kernel needs the sums.
+template <class Real, class Body>
+void write_tokens(auto& work, const with_inputs<Real, Body>& job,
+                  const output_streams<Body>& outputs) {
+  run_map(work, in_memory_order<Body>(work, prepare_pass<per_token>(work, job, outputs)), job.body);
 }
 
 }  // namespace calibrant::detail

@@ -137,6 +137,7 @@ struct plan_loss_row {
 template <class Call, class Real>
 struct loss_body : Call, token_body<Real, double, 1 + Call::further_outputs> {
   static constexpr int sum_count = Call::sum_count + 2;
+  static constexpr bool reads_row = true;
 
   const loss_row<Real>* rows = nullptr;
   loss_row<Real> own{};

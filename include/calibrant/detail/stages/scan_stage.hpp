@@ -47,6 +47,7 @@ struct scan_body
   static constexpr bool is_shared = std::is_same_v<step_of<decltype(Call::policy)>, shared_step>;
   static constexpr bool scales_output = is_plain || is_shared;
   static constexpr bool observes_output = Measures;
+  static constexpr bool reads_row = Call::reads_row || MayDrop;
   static constexpr int rule_count = Call::rule_count + (varies ? 1 : 0);
   static constexpr int sum_count = Call::sum_count + (Measures ? 3 : 0);
 

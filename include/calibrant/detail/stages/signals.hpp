@@ -72,6 +72,7 @@ const double* midpoints(auto& work, const by_rollout<Value>& signal) {
 
 template <class Real>
 struct pay_step : token_step {
+  static constexpr bool reads_row = true;
   static constexpr bool may_drop = true;
 
   row_value<Real> reward;

@@ -107,8 +107,8 @@ void store(Context& work, const Signal& signal) {
     store_rollouts<name_of<of_rollouts::advantages>>(work, midpoints(work, signal));
   } else if constexpr (!std::is_same_v<Signal, with_inputs<real, stored_step>>) {
     // What the outermost sequence has stored lies in the output already.
-    map_tokens(work, then(signal, store_step<real, MayBeMissing>{}),
-               {{as_stream(work.main_output())}});
+    write_tokens(work, then(signal, store_step<real, MayBeMissing>{}),
+                 {{as_stream(work.main_output())}});
   }
   if constexpr (Context::template wants<name_of<output::kept>>) {
     store_rollouts<name_of<output::kept>, false>(work, map_rollouts(work, kept_flag{work.kept}));

@@ -29,6 +29,11 @@ inline constexpr bool may_have<list<Name>, Streams> =
 template <class Name>
 using stream_name = std::conditional_t<Name::how == reading::next, Name, typename Name::stored>;
 
+template <class Names>
+inline constexpr bool any_per_rollout = false;
+template <class... Names>
+inline constexpr bool any_per_rollout<list<Names...>> = (is_per_rollout<Names> || ...);
+
 /// Streams are the token columns that the batch has. Any other is a constant NaN, which folds away.
 template <class Member, class Policy, class Real, class Streams, class Plan>
 struct token_call : token_step {
@@ -39,6 +44,7 @@ struct token_call : token_step {
   static constexpr int sum_count = 2 * notes_like<notes, note_kind::mean>;
   static constexpr int further_outputs = notes_like<notes, note_kind::output>;
   static constexpr bool takes_missing = sees_missing<Policy>;
+  static constexpr bool reads_row = any_per_rollout<names>;
 
   Policy policy;
   const Plan* planned;

@@ -67,6 +67,8 @@ struct calibrator_step : Call {
 
 template <class Real>
 struct row_step : token_step {
+  static constexpr bool reads_row = true;
+
   row_value<Real> value;
 
   CALIBRANT_INLINE void enter(index_t row) { value.enter(row); }

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <calibrant/core/isa.hpp>
+#include <calibrant/detail/backend/cpu/token_convert.hpp>
 #include <calibrant/detail/backend/cpu/token_count.hpp>
 #include <calibrant/detail/backend/cpu/token_fill.hpp>
 #include <calibrant/detail/backend/cpu/token_scan.hpp>
+#include <calibrant/detail/backend/cpu/transposed_scan.hpp>
 
 namespace calibrant::detail {
 
@@ -62,6 +64,12 @@ struct cpu_team {
 #endif
   }
 
+  template <class From, class Real>
+  CALIBRANT_HOST_DEVICE void convert(token_stream<const From> from, token_stream<Real> to,
+                                     segment part) const {
+    dispatch<convert_blocks, void>(from, to, part);
+  }
+
   template <class T, class Load>
   [[nodiscard]] CALIBRANT_HOST_DEVICE T merge_range(index_t begin, index_t end,
                                                     const Load& load) const {
@@ -82,9 +90,18 @@ struct cpu_team {
     return dispatch<scan_blocks, scan_result<Body::sum_count>>(pass, part, body, incoming);
   }
 
+  /// One step after another, from `band` back, with a carry for each of its tokens.
+  template <class Pass, class Body>
+  [[nodiscard]] CALIBRANT_HOST_DEVICE auto scan_transposed(const Pass& pass, segment band,
+                                                           index_t steps, const Body& body,
+                                                           double* carries) const {
+    return dispatch<transposed_scan_blocks, array<double, Body::sum_count>>(pass, band, steps, body,
+                                                                            carries);
+  }
+
   /// `Loop::run(arguments...)`, compiled for this team's instruction set.
   template <class Loop, class Result, class... Arguments>
-  [[nodiscard]] CALIBRANT_HOST_DEVICE Result
+  CALIBRANT_HOST_DEVICE Result  // NOLINT(modernize-use-nodiscard): it may be void
   dispatch([[maybe_unused]] const Arguments&... arguments) const {
 #ifdef __CUDA_ARCH__
     return Result();

@@ -71,7 +71,8 @@ struct block_buffers {
 
 /// Up to `block_length` tokens of a segment. A short or strided column goes through a copy, so
 /// every token meets the same instructions, and gives the same bits wherever it lies.
-/// Direction is 1 or -1, the way that the loop moves.
+/// Direction is 1 or -1, the way that the loop moves along the row, or 0 if it moves to the row
+/// before.
 template <class Pass, int Direction>
 struct token_block {
   using real = typename Pass::real;
@@ -138,6 +139,13 @@ struct token_block {
     constexpr std::intptr_t blocks_ahead = 4;
     constexpr std::intptr_t page = 4096;
     T* const start = &stream.at(part, first);
+    if constexpr (Direction == 0) {
+      const auto later =
+          reinterpret_cast<std::intptr_t>(start) - 2 * stream.row_stride * std::intptr_t{sizeof(T)};
+#pragma GCC unroll 16
+      for (std::intptr_t byte = 0; byte < bytes; byte += 64) prefetch(later + byte);
+      return start;
+    }
     const auto later = reinterpret_cast<std::intptr_t>(start) + Direction * blocks_ahead * bytes;
     // In the loop's own direction, which the hardware's prefetcher can then follow.
 #pragma GCC unroll 16
@@ -149,6 +157,11 @@ struct token_block {
   template <class T>
   CALIBRANT_INLINE const T* read(const token_stream<const T>& stream, block<T>& copy) const {
     if (is_in_place(stream)) return in_place(stream);
+    if (stream.stride == 0 && length == block_length) {
+      const T repeated = stream.at(part, first);
+      for (int lane = 0; lane < block_length; ++lane) copy[lane] = repeated;
+      return copy.items;
+    }
     copy = {};
     for (int lane = 0; lane < length; ++lane) copy[lane] = stream.at(part, first + lane);
     return copy.items;

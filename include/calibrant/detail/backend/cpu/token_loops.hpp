@@ -122,10 +122,13 @@ struct block_loop {
   __attribute__((noinline, cold)) static void report(const Pass& pass, segment part, index_t first,
                                                      int length, Body body,
                                                      block_outputs<Body> outputs) {
+    const Pass given = pass.is_transposed ? pass.transposed() : pass;
     for (int lane = 0; lane < length; ++lane) {
-      pass.report_flags(part, first + lane, body);
+      const segment row = pass.is_transposed ? given.layout.whole_row(first + lane) : part;
+      const index_t token = pass.is_transposed ? part.row : first + lane;
+      given.report_flags(row, token, body);
       for (int i = 0; i < Pass::output_count; ++i) {
-        if (is_bad_output<Body>(outputs[i][lane])) pass.report_output(part, first + lane);
+        if (is_bad_output<Body>(outputs[i][lane])) given.report_output(row, token);
       }
     }
   }

@@ -41,6 +41,13 @@ struct warp_team {
     });
   }
 
+  template <class From, class Real>
+  CALIBRANT_INLINE void convert(token_stream<const From> from, token_stream<Real> to,
+                                segment part) const {
+    each(part.begin, part.end,
+         [&](index_t token) { to.at(part, token) = static_cast<Real>(from.at(part, token)); });
+  }
+
   template <class T, class Load>
   [[nodiscard]] CALIBRANT_INLINE T merge_range(index_t begin, index_t end, const Load& load) const {
     lanes_of<Warp, T> totals{};
