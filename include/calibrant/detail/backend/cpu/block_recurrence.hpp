@@ -47,6 +47,8 @@ class block_recurrence {
       std::memcpy(&steps.arriving[t], &found, sizeof found);
       later = own, later_window = window, arriving_later = arriving, arriving = found;
     }
+    // Else Clang 14 hands the first carry to the next loop in a register, and cannot vectorise it.
+    asm("" : "+m"(steps.arriving));
     return {across_, steps.gains[0] + d1_ * arriving[0]};
   }
 
