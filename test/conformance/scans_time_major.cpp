@@ -1,6 +1,7 @@
 // Arrays of [steps, environments], which the CPU scans across rows, and columns of 16-bit floats.
 #include <calibrant/advantage/gae.hpp>
 #include <calibrant/advantage/whiten.hpp>
+#include <calibrant/calibrate/return_scale.hpp>
 #include <calibrant/pipeline.hpp>
 
 #include "harness.hpp"
@@ -125,6 +126,20 @@ CASE("a time-major fault is named by its environment and its step, and the first
   given.values[at(3, 0)] = -3e38;
   expect_error("the result, rollout 3, token 0: is not finite",
                [&] { pipeline{usual}(rig.on, given.columns(), given.blank()).get(); });
+}
+
+CASE("the return scale keeps a spread that the mean dwarfs, in either layout") {
+  buffer given{rig, 256, 64};
+  for (std::size_t i = 0; i < given.rewards.size(); ++i)
+    given.rewards[i] = i % 2 == 0 ? 16000001 : 16000003;
+  const dimensions shape{given.steps, given.environments};
+  const auto variance = [&](array_of<float> rewards, array_of<float> output) {
+    const pipeline scale(calibrate::return_scale{.gamma = 0});
+    return scale(rig.on, batch(column::token_rewards = rewards), output).get()["return_variance"];
+  };
+  expect_near({variance(given.by_row<float>(given.rewards), given.blank()),
+               variance(rig.put<float>(given.rewards, shape), rig.blank<float>(shape))},
+              {1, 1}, {1e-9});
 }
 
 CASE("token columns of 16-bit floats give what their values give in float") {

@@ -6,6 +6,7 @@
 
 #include <calibrant/core/half.hpp>
 #include <calibrant/core/moments.hpp>
+#include <calibrant/detail/backend/cpu/block_recurrence.hpp>
 
 #include "catch.hpp"
 
@@ -117,4 +118,16 @@ TEST_CASE("a float's exponential in double is within 3e-13") {
   CHECK(calibrant::math::wide_exp_of_minus(-1.0F) == 1);
   CHECK(calibrant::math::wide_exp_of_minus(calibrant::math::infinity<float>()) == 0);
   CHECK(std::isnan(calibrant::math::wide_exp_of_minus(calibrant::math::missing<float>())));
+}
+
+TEST_CASE("a block's carries overflow only where the plain recurrence does") {
+  using namespace calibrant::detail;
+  const auto leaving = [](std::initializer_list<double> gains, int restart) {
+    block_steps steps{};
+    std::ranges::copy(gains, steps.gains.items);
+    steps.restarts[restart] = -1;
+    return block_recurrence(1).solve<false, true>(steps, all_lanes{}, 0).gain;
+  };
+  CHECK(leaving({1e308, 1e308, -1e308}, 63) == 1e308);
+  CHECK(leaving({1, 2, calibrant::math::infinity()}, 1) == 3);
 }

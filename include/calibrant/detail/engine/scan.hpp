@@ -58,6 +58,18 @@ struct chain_parts {
   }
 };
 
+/// A scan that observes its output writes none, so it can run again about a better centre.
+template <class Body, class Scan>
+CALIBRANT_INLINE array<double, Body::sum_count> centred_sums(Body& body, const Scan& scan) {
+  for ([[maybe_unused]] bool again = false;; again = true) {
+    array<double, Body::sum_count> sums = scan();
+    if constexpr (Body::observes_output) {
+      if (body.recentre(sums) && !again) continue;
+    }
+    return sums;
+  }
+}
+
 template <class Pass, class Body>
 struct scan_part {
   Pass pass;
@@ -73,9 +85,9 @@ struct scan_part {
     Body entered = body;
     entered.enter(part.row);
     const double carry = carries == nullptr ? entered.last_carry() : carries[slot];
-    auto scanned = team.scan(pass, part, entered, carry);
-    Body::look_under_mask(team, pass, part, scanned.sums);
-    team.once([&] { sums.store(slot, scanned.sums); });
+    auto total = centred_sums(entered, [&] { return team.scan(pass, part, entered, carry).sums; });
+    Body::look_under_mask(team, pass, part, total);
+    team.once([&] { sums.store(slot, total); });
   }
 };
 
@@ -92,9 +104,14 @@ struct scan_band {
 
   template <class Team>
   CALIBRANT_HOST_DEVICE void operator()(Team team, index_t task) const {
+    Body entered = body;
+    sums.store(task, centred_sums(entered, [&] { return scan(team, task, entered); }));
+  }
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE auto scan(Team team, index_t task, Body& entered) const {
     segment band{0, 0, task * rows, math::min((task + 1) * rows, pass.layout.width)};
     alignas(64) double carries[rows]{};
-    Body entered = body;
     for (index_t row = band.begin; row < band.end; ++row) {
       entered.enter(row);
       carries[row - band.begin] = entered.last_carry();
@@ -112,7 +129,7 @@ struct scan_band {
         add(hidden);
       }
     }
-    sums.store(task, total);
+    return total;
   }
 };
 

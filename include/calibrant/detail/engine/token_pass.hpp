@@ -20,8 +20,9 @@ namespace calibrant::detail {
 /// If the body `restarts`, it calls `sink.restart(yes)`, and such a token takes no carry. If it
 /// `varies`, it calls `sink.scale_carry(factor)`, which scales the carry that it hands on, and
 /// if it `scales_output`, `sink.scale_output(share)` for the one that it adds. If it
-/// `observes_output`, `body.observe(value, sink)` then sees its first output, carry included. A
-/// masked token arrives as zeros, and its calls have no effect.
+/// `observes_output`, `body.observe(value, sink)` then sees its first output, carry included, and
+/// `body.recentre(sums)` may ask for a second run. A masked token arrives as zeros, and its calls
+/// have no effect.
 template <class Real, class Sum, int Outputs>
 struct token_body {
   using real = Real;

@@ -34,7 +34,7 @@ struct start_row {
   }
 };
 
-/// If it Measures, it sums 1, its output and that squared.
+/// If it Measures, its last sums are 1, its output less a centre, that squared, and the centre.
 template <class Call, class Real, bool MayDrop, bool Measures>
 struct scan_body
     : Call,
@@ -49,10 +49,11 @@ struct scan_body
   static constexpr bool observes_output = Measures;
   static constexpr bool reads_row = Call::reads_row || MayDrop;
   static constexpr int rule_count = Call::rule_count + (varies ? 1 : 0);
-  static constexpr int sum_count = Call::sum_count + (Measures ? 3 : 0);
+  static constexpr int sum_count = Call::sum_count + (Measures ? 4 : 0);
 
   const row_start* starts = nullptr;
   row_start start{};
+  double centre = 0;
 
   CALIBRANT_INLINE void enter(index_t row) {
     Call::enter(row);
@@ -91,9 +92,18 @@ struct scan_body
   }
 
   template <class Sink>
-  CALIBRANT_INLINE static void observe(double value, Sink& sink) {
-    sink.add(Call::sum_count + 1, value);
-    sink.add(Call::sum_count + 2, value * value);
+  CALIBRANT_INLINE void observe(double value, Sink& sink) const {
+    sink.add(Call::sum_count + 1, value - centre);
+    sink.add(Call::sum_count + 2, (value - centre) * (value - centre));
+  }
+
+  /// Completes the sums, and says whether their squares lost over 12 bits to the mean.
+  CALIBRANT_INLINE bool recentre(array<double, sum_count>& sums) {
+    constexpr int at = sum_count - 4;
+    const double offset = sums[at + 1] / math::max(sums[at], 1.0);
+    sums[at + 3] = centre;
+    centre += offset;
+    return sums[at + 2] - offset * sums[at + 1] < 0x1p-12 * sums[at + 2];
   }
 
   void describe_rules(check_text* rules) const {
@@ -162,9 +172,9 @@ struct load_scan_moments {
   token_sums<Sums> sums;
 
   CALIBRANT_HOST_DEVICE moments operator()(index_t /*list*/, index_t part) const {
-    const double* const own = sums.records + Sums * (part + 1) - 3;
-    const double mean = own[1] / math::max(own[0], 1.0);
-    return {own[0], mean, math::max(own[2] - mean * own[1], 0.0)};
+    const double* const own = sums.records + Sums * (part + 1) - 4;
+    const double offset = own[1] / math::max(own[0], 1.0);
+    return {own[0], own[3] + offset, math::max(own[2] - offset * own[1], 0.0)};
   }
 };
 

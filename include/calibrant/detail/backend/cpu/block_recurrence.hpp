@@ -80,10 +80,25 @@ class block_recurrence {
       across *= d4;
       gain = g, decay = d, gain2 = g2, decay2 = d2, carry = leaving;
     }
+    if (!math::is_finite(carry[0] + carry[1] + carry[2] + carry[3]))
+      return solve_in_turn(steps, incoming);
     return {across[0], carry[0]};
   }
 
  private:
+  /// A map over four tokens can overflow where no carry does, and 0 × inf would cross a restart.
+  __attribute__((noinline, cold)) static affine_map solve_in_turn(block_steps& steps,
+                                                                  double incoming) {
+    affine_map map{1, incoming};
+    for (int t = block_length - 1; t >= 0; --t) {
+      steps.arriving[t] = map.gain;
+      const double factor = steps.factors[t];
+      if (factor == 0) map = {0, 0};
+      map = {factor * map.decay, steps.gains[t] + factor * map.gain};
+    }
+    return map;
+  }
+
   double d1_, d2_, d3_, d4_, d8_;
   double across_ = 1;
 };
