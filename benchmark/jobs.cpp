@@ -15,6 +15,7 @@ namespace bench {
 namespace {
 
 constexpr int threads = 2;
+constexpr int least_turns = 3;
 
 struct listing {
   std::vector<section::job> jobs;
@@ -99,14 +100,18 @@ void compare(State& state, index_t bytes, const std::vector<contender>& contende
   // The best time of each: other work on the machine can only add to it.
   std::vector<double> best(contenders.size(), INFINITY);
   std::minstd_rand shuffler(std::random_device{}());
-  while (state.KeepRunning()) {
+  const auto turn = [&] {
+    double own = 0;
     std::ranges::shuffle(order, shuffler);
     for (const std::size_t k : order) {
       const double seconds = seconds_of(contenders[k]);
       best[k] = std::min(best[k], seconds);
-      if (k == 1) state.SetIterationTime(seconds);
+      if (k == 1) own = seconds;
     }
-  }
+    return own;
+  };
+  while (state.KeepRunning()) state.SetIterationTime(turn());
+  for (auto taken = state.iterations(); taken < least_turns; ++taken) turn();
   for (const std::size_t k : order) state.counters["best_ms:" + contenders[k].name] = 1e3 * best[k];
   state.SetBytesProcessed(bytes * state.iterations());
   state.SetLabel(contenders[1].name + " against " + contenders[0].name);

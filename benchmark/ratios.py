@@ -1,12 +1,15 @@
 """Tables of ratios, from the JSON of the benchmarks program.
 
 ratios.py run PROGRAM [SECTION | FLAG]...
-ratios.py table FILE
-ratios.py compare OLD NEW [SECTION | FLAG]...    each is a FILE or a PROGRAM
+ratios.py table FILE.json
+ratios.py compare OLD NEW [SECTION | FLAG]...    each is a FILE.json or a PROGRAM
+
+A job's name starts with its section; --benchmark_list_tests lists them.
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,7 +18,10 @@ from pathlib import Path
 
 BEST = "best_ms:"
 # With these, the user wants Google Benchmark's own output.
-OWN_OUTPUT = ("--benchmark_list_tests", "--benchmark_format", "--help")
+OWN_OUTPUT = re.compile(
+    r"--help|--benchmark_(format=.*|out_format=(?!json).*"
+    r"|(list_tests|report_aggregates_only)(=[1ty].*)?)"
+)
 
 
 @dataclass
@@ -62,14 +68,15 @@ def measure(program: Path, arguments: list[str]) -> Run:
     """The program's own report goes to standard error, to show its progress."""
     with tempfile.TemporaryDirectory() as directory:
         # The last flag counts, so the user's file replaces the temporary one.
-        flags = [f"--benchmark_out={directory}/run.json", *arguments]
+        usual = os.environ.get("BENCHMARK_OUT") or f"{directory}/run.json"
+        flags = [f"--benchmark_out={usual}", *arguments]
         out = [flag for flag in flags if flag.startswith("--benchmark_out=")][-1]
         path = Path(out.partition("=")[2])
         before = path.stat().st_mtime_ns if path.exists() else None
         status = subprocess.run([program.resolve(), *flags], stdout=sys.stderr).returncode
         written = path.exists() and path.stat().st_size and path.stat().st_mtime_ns != before
         if status not in (0, 1) or not written:
-            sys.exit(f"{program} measured nothing, and ended with status {status}")
+            sys.exit(f"{program} saved no results, and ended with status {status}")
         return read(path)
 
 
@@ -110,7 +117,10 @@ def compare(old: Run, new: Run) -> None:
 def main(arguments: list[str]) -> None:
     match arguments:
         case ["run", program, *flags]:
-            if any(flag.startswith(OWN_OUTPUT) for flag in flags):
+            if {"-h", "--help"} & set(flags):
+                print(__doc__, flush=True)
+                flags = ["--help"]
+            if any(map(OWN_OUTPUT.fullmatch, flags)):
                 os.execv(program, [program, *flags])
             runs = [measure(Path(program), flags)]
             table(runs[0])
@@ -118,7 +128,12 @@ def main(arguments: list[str]) -> None:
             runs = [read(Path(file))]
             table(runs[0])
         case ["compare", old, new, *flags]:
-            is_program = {name: os.access(name, os.X_OK) for name in (old, new)}
+            is_program = {name: not name.lower().endswith(".json") for name in (old, new)}
+            saves = any(flag.startswith("--benchmark_out=") for flag in flags)
+            if all(is_program.values()) and (saves or os.environ.get("BENCHMARK_OUT")):
+                sys.exit("two programs cannot share one --benchmark_out; save each run first")
+            if own := [flag for flag in flags if OWN_OUTPUT.fullmatch(flag)]:
+                sys.exit(f"{own[0]} leaves nothing to compare")
             if flags and not any(is_program.values()):
                 sys.exit("sections and flags are for programs, but both runs are saved files")
             runs = [

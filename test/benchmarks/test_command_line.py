@@ -59,6 +59,14 @@ class CommandLine(unittest.TestCase):
         self.assertEqual([row[1] for row in rows(done)], ["plain", "ours", "rival"] * 2)
         self.assertEqual(ratios("table", path).stdout, done.stdout)
 
+    def test_a_csv_file_is_left_to_google_benchmark(self):
+        path = self.directory / "run.csv"
+        done = ratios(
+            "run", PROGRAM, QUICK, f"--benchmark_out={path}", "--benchmark_out_format=csv"
+        )
+        self.assertEqual(done.returncode, 0)
+        self.assertIn("sound/second", path.read_text())
+
     def test_the_table_takes_each_contender_at_its_best(self):
         done = ratios("table", self.saved("run.json", ("a/b", 2, 9), ("a/b", 4, 3)))
         self.assertEqual(
@@ -92,6 +100,8 @@ class CommandLine(unittest.TestCase):
             (("table", RATIOS), "is not the JSON"),
             (("table", self.directory / "absent.json"), "No such file"),
             (("compare", stale, stale, "sound"), "both runs are saved files"),
+            (("compare", PROGRAM, PROGRAM, f"--benchmark_out={stale}"), "cannot share"),
+            (("compare", PROGRAM, stale, "--benchmark_list_tests"), "nothing to compare"),
         ]:
             done = ratios(*arguments)
             self.assertEqual((done.returncode, done.stdout), (1, ""))
