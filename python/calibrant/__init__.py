@@ -24,11 +24,13 @@ from . import (
     servers,
     tree,
 )
-from ._call import Result, has_cuda, release_scratch, set_threads
+from ._call import has_cuda, release_scratch, set_threads
+from ._deferred import deferred
 from ._divergence import divergence
 from ._head import head_divergence, head_loss, head_stats
 from ._pipeline import Pipeline, pipeline
 from ._ranks import across
+from ._result import Result
 from ._softmax import TopK
 from ._token_stats import TokenStats, token_stats
 from ._warnings import InputWarning
@@ -42,6 +44,7 @@ __all__ = [
     "across",
     "advantage",
     "calibrate",
+    "deferred",
     "divergence",
     "filter",
     "fit",

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from ._deferred import check_later, open_block
+
 #: A NumPy array, a PyTorch tensor, or a list.
 Array: TypeAlias = Any
 #: One id a rollout, or the size of adjacent groups.
@@ -55,17 +57,28 @@ def _as_mask(name: str, values: Any) -> Any:
     flags = values != 0
     whole = not values.is_floating_point() if is_tensor(values) else values.dtype.kind == "i"
     # Comparing integers with their flags would copy them.
-    if not (0 in values.shape or (values.min() >= 0 if whole else (flags == values).all())):
-        numbers = in_numpy(name, values, "float64")
-        sound = np.isfinite(numbers) & (numbers >= 0) & (numbers == np.floor(numbers))
-        if not sound.all():
-            place = np.unravel_index(sound.argmin(), sound.shape)
-            shown = "NaN or None" if np.isnan(numbers[place]) else f"{numbers[place]:g}"
-            raise ValueError(
-                f"{name}{list(map(int, place))} is {shown}; "
-                "expected 0 to ignore a position, and 1 or a greater whole number to use it"
-            )
+    plain = 0 in values.shape or (values.min() >= 0 if whole else (flags == values).all())
+
+    def check() -> None:
+        if not plain:
+            _check_mask(name, in_numpy(name, values, "float64"))
+
+    if is_tensor(values) and (block := open_block()) is not None:
+        check_later(block, f"the check of {name}", check)
+    else:
+        check()
     return flags
+
+
+def _check_mask(name: str, numbers: Any) -> None:
+    sound = np.isfinite(numbers) & (numbers >= 0) & (numbers == np.floor(numbers))
+    if not sound.all():
+        place = np.unravel_index(sound.argmin(), sound.shape)
+        shown = "NaN or None" if np.isnan(numbers[place]) else f"{numbers[place]:g}"
+        raise ValueError(
+            f"{name}{list(map(int, place))} is {shown}; "
+            "expected 0 to ignore a position, and 1 or a greater whole number to use it"
+        )
 
 
 def numbered(ids: Array, *, everywhere: bool = False) -> Array:

@@ -9,8 +9,8 @@ import numpy as np
 from . import _native
 from ._arrays import Array, like, place_of
 from ._audit import flat
-from ._call import Result
 from ._ranks import gathered, joined_ranks, jointly, own_rank
+from ._result import Result
 from ._state import Stateful
 from ._warnings import warn
 

@@ -1,59 +1,23 @@
 """Runs a method of the extension: converts its columns, and allocates its outputs."""
 
 import operator
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import _native
 from ._arrays import Array, Groups, Place, as_result, numbered, place_of, precision_of
+from ._deferred import check_later, open_block
 from ._ranks import joined_ranks
 from ._registry import dtype_of
+from ._result import Result, arriving
 from ._warnings import warn
 
 #: Whether this build can work on CUDA tensors.
 has_cuda: bool = _native.has_cuda
 
-#: The diagnostics of rewards that were given at masked tokens or turns.
-UNDER_MASK = ("masked_rewards", "masked_turn_rewards")
-
 _threads = [0]
-
-
-@dataclass(slots=True)
-class Result:
-    """What a call computed. A field that the method does not write is None."""
-
-    #: Each a mean or a share, and NaN if it is over nothing.
-    diagnostics: dict[str, float] = field(default_factory=dict)
-    #: How many items each diagnostic is over.
-    counts: dict[str, float] = field(default_factory=dict)
-    advantages: Array = None
-    returns: Array = None
-    reward: Array = None
-    token_rewards: Array = None
-    lower: Array = None
-    upper: Array = None
-    confidence: Array = None
-    kept: Array = None
-    turn_rewards: Array = None
-
-
-def chained(earlier: Result, later: Result) -> Result:
-    """The later stage's result, with the diagnostics of both."""
-    # Only the first stage sees what lay under the mask.
-    first = {name: value for name, value in earlier.diagnostics.items() if name in UNDER_MASK}
-    later.diagnostics = earlier.diagnostics | later.diagnostics | first
-    later.counts = earlier.counts | later.counts
-    return later
-
-
-def note_unused(result: Result, name: str, advice: str) -> None:
-    """For `unused_columns` and `unused_settings`, where the extension cannot see them."""
-    result.diagnostics[name] = result.counts[name] = 1.0
-    warn(f"{name}: {advice}")
 
 
 def release_scratch() -> None:
@@ -76,26 +40,43 @@ def run(
     settings: dict[str, Any],
     fitted: object = None,
     unreported: Collection[str] | None = (),
+    reword: Callable[[str], str] | None = None,
 ) -> Result:
     """Takes arrays that already have the extension's dtypes, and returns only diagnostics.
 
-    It does not warn of those that are `unreported`, or of any if that is None.
+    It does not warn of those that are `unreported`, or of any if that is None. `reword` puts an
+    error in the caller's terms.
     """
-    values, counts, warnings = _native.run(
-        method,
-        {name: place.export(array) for name, array in inputs.items()},
-        {name: place.export(array) for name, array in outputs.items()},
-        settings,
-        fitted,
-        _threads[0] or place.threads,
-        place.device,
-        place.stream,
-        joined_ranks.get(),
-    )
-    for text in warnings:
-        if unreported is not None and text.partition(":")[0] not in unreported:
-            warn(text)
-    return Result(values, counts)
+    try:
+        pending = _native.run(
+            method,
+            {name: place.export(array) for name, array in inputs.items()},
+            {name: place.export(array) for name, array in outputs.items()},
+            settings,
+            fitted,
+            _threads[0] or place.threads,
+            place.device,
+            place.stream,
+            joined_ranks.get(),
+        )
+    except ValueError as fault:
+        raise ValueError(reword(str(fault))) if reword else fault from None
+    stats = Result()
+
+    def wait() -> None:
+        try:
+            stats.diagnostics, stats.counts, warnings = pending.wait()
+        except ValueError as fault:
+            raise ValueError(reword(str(fault))) if reword else fault from None
+        for text in warnings:
+            if unreported is not None and text.partition(":")[0] not in unreported:
+                warn(text)
+
+    if (block := open_block()) is None:
+        wait()
+        return stats
+    check_later(block, method, wait)
+    return arriving(stats, block)
 
 
 def prepare(

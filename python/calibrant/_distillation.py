@@ -7,6 +7,7 @@ import numpy as np
 from . import calibrate
 from . import reward as sources
 from ._arrays import Array, Groups, where
+from ._deferred import check_so_far
 from ._loss import Aggregation, Loss
 from ._pipeline import Pipeline
 from ._ranks import jointly
@@ -54,6 +55,7 @@ def calibrated_distillation(
             f"divergence has shape {list(np.shape(divergence))}; expected {list(trust.shape)}, "
             "like logprobs"
         )
+    check_so_far()  # so that only the loss's errors are reworded
     try:  # -A * logprob is the weighted sum that is wanted
         total = Reinforce(aggregate=aggregate, divisor=divisor)(
             divergence, advantages=-trust, mask=mask, offsets=offsets

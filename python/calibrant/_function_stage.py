@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Array, is_tensor, where
-from ._call import UNDER_MASK, Result
+from ._deferred import check_so_far, waiting
 from ._registry import AXES, COLUMNS, SIGNAL_COLUMNS, Kind
+from ._result import UNDER_MASK, Result
 from ._run import Run, Signal, is_missing, misfit
 from ._stages import OF_A_SOURCE, Stage
 
@@ -39,6 +40,11 @@ class FunctionStage(Stage):
         return {each.name for each in self._parameters}
 
     def _apply(self, run: Run, signal: Signal | None) -> Signal | None:
+        check_so_far()  # a user's function must not see undefined values
+        with waiting():
+            return self._call(run, signal)
+
+    def _call(self, run: Run, signal: Signal | None) -> Signal | None:
         if signal is not None and self._wants_it_paid(run, signal):
             signal = run.as_tokens(signal)
         offered = self._offered(run, signal)

@@ -4,8 +4,7 @@ import functools
 import hashlib
 import operator
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -167,8 +166,8 @@ class Pass:
         self._loaded |= {name: head.logits(rows) for name, head in self._heads.items()}
 
     def forward(self) -> list[Tensor]:
-        with naming_rows(self._rows, self._shape):
-            return forward(self._place, self._plan.method, self._loaded, self._plan.settings)
+        plan = self._plan
+        return forward(self._place, plan.method, self._loaded, plan.settings, self._reword())
 
     def backward(
         self, states: Tensor, upstream: Sequence[Tensor], sums: GradientSums, gain: float = 1.0
@@ -182,9 +181,20 @@ class Pass:
             plan.dtype, upstream, gain * plan.settings["scale"] / plan.settings["temperature"]
         )
         slopes = [(each * factor).float() for each in upstream]
-        with naming_rows(self._rows, self._shape):
-            backward(self._place, plan.method, self._loaded, plan.settings, states, slopes, logits)
+        backward(
+            self._place,
+            plan.method,
+            self._loaded,
+            plan.settings,
+            states,
+            slopes,
+            logits,
+            self._reword(),
+        )
         sums.add(self._heads["logits"], self._rows, logits, live, 1 / factor)
+
+    def _reword(self) -> Callable[[str], str]:
+        return functools.partial(_in_the_batch, self._rows, self._shape)
 
 
 def place_in(shape: Sequence[int], row: int) -> str:
@@ -193,20 +203,14 @@ def place_in(shape: Sequence[int], row: int) -> str:
     )
 
 
-@contextmanager
-def naming_rows(rows: Tensor, shape: Sequence[int]) -> Iterator[None]:
+def _in_the_batch(rows: Tensor, shape: Sequence[int], error: str) -> str:
     """An error in a chunk names the place in the batch."""
-    try:
-        yield
-    except ValueError as fault:
-        text = re.sub(
-            r", row (\d+)",
-            lambda found: f", {place_in(shape, int(rows[int(found[1])]))}",
-            str(fault),
-        )
-        for pattern, words in _IN_A_HEAD.items():
-            text = re.sub(pattern, words, text)
-        raise ValueError(text) from None
+    error = re.sub(
+        r", row (\d+)", lambda found: f", {place_in(shape, int(rows[int(found[1])]))}", error
+    )
+    for pattern, words in _IN_A_HEAD.items():
+        error = re.sub(pattern, words, error)
+    return error
 
 
 def unmasked_rows(tensors: Mapping[str, Tensor]) -> Tensor:

@@ -9,8 +9,10 @@ from typing import Any, ClassVar, Literal, TypeAlias, get_args
 import numpy as np
 
 from ._arrays import NUMPY, Array, Place, choice, is_tensor, place_of, precision_of
-from ._call import Result, run
+from ._call import run
+from ._deferred import waiting
 from ._ranks import alone, ranks_hold
+from ._result import Result
 from ._softmax import number
 from ._token_stats import TokenStats
 
@@ -35,6 +37,11 @@ _CALLED = {
 }
 #: The extension's number for each setting that may be None.
 _UNSET = {"divisor": 0.0, "off_policy_limit": math.inf, "dual_clip": math.inf, "clip": math.inf}
+
+
+def _in_callers_names(error: str) -> str:
+    column, comma, rest = error.partition(",")
+    return _CALLED.get(column, column) + comma + rest
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +106,7 @@ class Aggregated:
 
     def _traits(self, *, has_old_logprobs: bool, divisor: float | None = 1.0) -> dict[str, float]:
         """Also checks the settings."""
-        with alone():
+        with alone(), waiting():
             numbers = self._numbers(divisor) | {"has_old_logprobs": has_old_logprobs}
             return run(NUMPY, self._method, {}, {}, numbers).diagnostics
 
@@ -120,18 +127,15 @@ class Aggregated:
             name: batch.place.empty(batch.shape, "float64") for name in ("", "entropy_gradient")
         }
         ranks_hold("rollouts")
-        try:
-            stats = run(
-                batch.place,
-                self._method,
-                batch.columns | dict(columns),
-                outputs,
-                self._numbers(divisor) | changed,
-                unreported=None if quiet else (),
-            )
-        except ValueError as fault:
-            column, _, rest = str(fault).partition(",")
-            raise ValueError(f"{_CALLED[column]},{rest}" if column in _CALLED else fault) from None
+        stats = run(
+            batch.place,
+            self._method,
+            batch.columns | dict(columns),
+            outputs,
+            self._numbers(divisor) | changed,
+            unreported=None if quiet else (),
+            reword=_in_callers_names,
+        )
         if stats.counts["loss"] == 0:
             stats.diagnostics["loss"] = 0.0
         elif (self.divisor if divisor is None else divisor) == 0:
@@ -210,7 +214,7 @@ class Batch:
         }
         numbers = self.place.convert("reward", np.arange(self.rollouts), "float64")
         rows = self.place.empty(self.shape, "float64")
-        with alone():
+        with alone(), waiting():  # undefined rows must not become indices
             run(
                 self.place,
                 "broadcast",

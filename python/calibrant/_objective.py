@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ._arrays import Array, place_of, uncompiled
-from ._call import Result, note_unused
 from ._loss import Aggregated, Batch, KlEstimator, Loss, SamplerLevel, SamplerWeight, loss_of
 from ._ranks import jointly
+from ._result import Result, note_unused
 
 #: The column that each diagnostic needs.
 _SHOWN_WITH = {

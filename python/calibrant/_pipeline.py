@@ -4,10 +4,10 @@ import difflib
 from typing import Any, Literal
 
 from ._arrays import Array, as_result
-from ._call import UNDER_MASK, Result, note_unused
 from ._function_stage import FunctionStage
 from ._ranks import jointly
 from ._registry import COLUMNS, SIGNAL_COLUMNS, Kind
+from ._result import UNDER_MASK, Result, note_unused
 from ._run import Run, Signal
 from ._stages import Stage, library_stage
 

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ._call import Result
 from ._pipeline import Pipeline
 from ._ranks import jointly
 from ._registry import LAYOUTS, METHODS, SIGNAL_COLUMNS, Method
+from ._result import Result
 from ._stages import CLASS_OF, NativeStage
 
 

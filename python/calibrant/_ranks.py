@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from . import _native
+from ._deferred import check_so_far, waiting
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -42,7 +43,9 @@ def across(group: Any = None) -> Iterator[None]:
     joined_group.set(group)
     _holdings.set(set())
     try:
-        yield
+        check_so_far()  # here, so that the other ranks hear of a failure
+        with waiting():
+            yield
     except Exception as failure:
         ranks.end_block(_cause(failure))
         raise

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ._arrays import Array, place_of, precision_of, where
-from ._call import Result, prepare_groups, run, token_shape
+from ._call import prepare_groups, run, token_shape
 from ._episodes import zeros_like
 from ._registry import AXES, COLUMNS, LAYOUTS, METHODS, SIGNAL_COLUMNS, WIDE, Kind, dtype_of
+from ._result import Numbers, Result, amend
 
 _UNIT = {
     "rollouts": "one value a rollout",
@@ -188,15 +189,19 @@ class Run:
 
     def report(self, stats: Result, unreported: Collection[str] = ()) -> None:
         """A name that comes again ends in _2, _3 and so on."""
-        for name, value in stats.diagnostics.items():
-            if name in unreported:
-                continue
-            key, times = name, 1
-            while key in self.result.diagnostics:
-                times += 1
-                key = f"{name}_{times}"
-            self.result.diagnostics[key] = value
-            self.result.counts[key] = stats.counts.get(name, 1.0)
+
+        def add(diagnostics: Numbers, counts: Numbers) -> None:
+            for name, value in stats.diagnostics.items():
+                if name in unreported:
+                    continue
+                key, times = name, 1
+                while key in diagnostics:
+                    times += 1
+                    key = f"{name}_{times}"
+                diagnostics[key] = value
+                counts[key] = stats.counts.get(name, 1.0)
+
+        amend(self.result, add, stats)
 
     def marks(self, present: Array, earlier: Array) -> Array:
         ones = self.convert("reward", present)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -96,7 +96,11 @@ def numpy_logits(name: str, logits: Array) -> Any:
 
 
 def forward(
-    place: Place, method: str, columns: Mapping[str, Array], settings: Settings
+    place: Place,
+    method: str,
+    columns: Mapping[str, Array],
+    settings: Settings,
+    reword: Callable[[str], str] | None = None,
 ) -> list[Any]:
     """The method's results, and then the states that its backward pass needs."""
     if settings["vocabulary"] != 0:
@@ -113,7 +117,7 @@ def forward(
         )
     outputs = {name: place.empty(shape[:-1], "float32") for name in RESULTS[method]}
     outputs["states"] = place.empty((*shape[:-1], STATE_WORDS[method]), "int64")
-    run(place, method, inputs, outputs, settings)
+    run(place, method, inputs, outputs, settings, reword=reword)
     return list(outputs.values())
 
 
@@ -125,10 +129,11 @@ def backward(
     states: Any,
     upstream: list[Any],
     gradient: Any,
+    reword: Callable[[str], str] | None = None,
 ) -> None:
     """Fills `gradient`, which may be the logits."""
     inputs = converted(place, columns) | {"states": states.contiguous()}
     inputs |= {
         f"{name}_gradient": each for name, each in zip(RESULTS[method], upstream, strict=True)
     }
-    run(place, f"{method}_backward", inputs, {"gradient": gradient}, settings)
+    run(place, f"{method}_backward", inputs, {"gradient": gradient}, settings, reword=reword)

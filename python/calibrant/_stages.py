@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 from ._arrays import choice, where
-from ._call import UNDER_MASK
 from ._registry import Kind, Method
+from ._result import UNDER_MASK
 from ._run import Run, Signal, is_missing, misfit
 from ._state import Stateful, native_of
 from .fit import CalibrationSet, LinearModel, MonotoneCurve

@@ -1,9 +1,10 @@
 """The base of all that must outlast a checkpoint."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from ._call import Result
+from ._deferred import check_so_far
+from ._result import Result
 
 Self = TypeVar("Self", bound="Stateful")
 
@@ -13,6 +14,12 @@ class Stateful:
 
     _kind: ClassVar[Any]
     _native: Any
+
+    if not TYPE_CHECKING:  # which would then allow any attribute
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            check_so_far()  # so that nothing learns from a failed call's undefined results
+            super().__setattr__(name, value)
 
     def state_dict(self) -> dict[str, bytes]:
         """What a checkpoint must hold."""

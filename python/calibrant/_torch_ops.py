@@ -8,9 +8,10 @@ from torch.autograd import forward_ad
 
 from . import _native
 from ._arrays import Array, TorchPlace
+from ._deferred import open_block, within
 from ._softmax import Settings, backward, converted, forward, shaping, shard
 
-# They wait for the device to check the data, which a CUDA graph cannot do.
+# Outside a deferred block they wait for the device, which a CUDA graph cannot do.
 _TAGS = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()
 _OPTIONS: dict[str, Any] = {"mutates_args": (), **({"tags": _TAGS} if _TAGS else {})}
 
@@ -112,13 +113,14 @@ def refusing_tangents(values: Tensor) -> Tensor:
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.mark_non_differentiable(output[2])
     ctx.save_for_backward(*inputs[:2], output[2], *inputs[8:])
-    ctx.settings = inputs[3:8]
+    ctx.settings, ctx.block = inputs[3:8], open_block()
 
 
 def _differentiate(ctx: Any, of_logprobs: Tensor, of_entropy: Tensor, _: Tensor) -> tuple[Any, ...]:
     upstream = refusing_tangents(of_logprobs), refusing_tangents(of_entropy)
     saved = ctx.saved_tensors
-    return _backward(*saved[:3], *upstream, *ctx.settings, *saved[3:]), *[None] * 9
+    with within(open_block() or ctx.block):  # autograd has a thread of its own for each GPU
+        return _backward(*saved[:3], *upstream, *ctx.settings, *saved[3:]), *[None] * 9
 
 
 _forward.register_fake(_forward_shapes)

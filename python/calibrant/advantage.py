@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._arrays import Array, Groups
-from ._call import Result, call, token_shape
+from ._call import call, token_shape
 from ._combinators import Reshaped as Reshaped
 from ._episodes import ends_of, rewards_of
 from ._publish import publish
 from ._ranks import jointly
+from ._result import Result
 
 _OUT = ("advantages",)
 _WITH_BOUNDS = ("advantages", "lower", "upper")

@@ -1,14 +1,16 @@
 """Calibrators. Each returns a Result with what it was given, corrected, or with intervals."""
 
 import math
+from typing import Any
 
 from . import _native
 from ._arrays import Array, Groups
-from ._call import Result, call, chained, note_unused
+from ._call import call
 from ._combinators import ReliabilityProduct as ReliabilityProduct
 from ._episodes import zeros_like
 from ._publish import publish
 from ._ranks import jointly
+from ._result import Result, chained, note_unused
 from ._state import Stateful, native_of
 from .fit import CalibrationSet, MonotoneCurve
 
@@ -39,7 +41,7 @@ def reliability_product(
         "expertise": {"teacher_pass_rate": teacher_pass_rate},
         "linear_confidence" if vocabulary else "confidence": {"teacher_entropy": teacher_entropy},
     }
-    result = Result(token_rewards=token_rewards)
+    result = given = Result(token_rewards=token_rewards)
     for name, own in factors.items():
         if any(column is not None for column in own.values()):
             columns = {
@@ -51,7 +53,7 @@ def reliability_product(
             result = chained(
                 result, call(name, _TOKENS, columns, shaped="token_rewards", vocabulary=vocabulary)
             )
-    if not result.diagnostics:
+    if result is given:
         raise TypeError("give the columns of at least one factor")
     if vocabulary and teacher_entropy is None:
         note_unused(result, "unused_settings", "`vocabulary` needs `teacher_entropy`")
@@ -167,10 +169,9 @@ class ReturnScale(Stateful):
         columns |= {
             name: zeros_like(token_rewards) if end is None else end for name, end in ends.items()
         }
-        earlier = dict(zip(("count", "mean", "squares"), self._native.moments(), strict=True))
-        result = call(
-            "return_scale", _TOKENS, columns, shaped="token_rewards", **earlier, **self._settings
-        )
+        earlier = zip(("count", "mean", "squares"), self._native.moments(), strict=True)
+        settings: dict[str, Any] = {**dict(earlier), **self._settings}
+        result = call("return_scale", _TOKENS, columns, shaped="token_rewards", **settings)
         self._record(result)
         return result
 

@@ -2,9 +2,10 @@
 
 from . import _native
 from ._arrays import Array, Groups
-from ._call import Result, call
+from ._call import call
 from ._publish import publish
 from ._ranks import jointly
+from ._result import Result
 from ._state import Stateful
 
 _OUT = ("reward", "kept")

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from ._arrays import Array, choice
-from ._call import Result, call, note_unused, token_shape
+from ._call import call, token_shape
 from ._combinators import Sum as Sum
 from ._combinators import Weighted as Weighted
 from ._publish import publish
 from ._ranks import jointly
+from ._result import Result, note_unused
 from ._state import native_of
 from .fit import LinearModel
 

@@ -16,6 +16,8 @@ std::map<std::string, method>& registry() {
 struct workspace {
   backend_type on;
   group_index<backend_type> groups{on, fixed_groups{0, 1}};
+  /// Whether a CUDA graph points at its memory.
+  bool captured = false;
 
   template <class Setting, class... More>
   explicit workspace(const Setting& setting, const More&... more) : on(setting, more...) {}
@@ -38,7 +40,7 @@ class lease {
   ~lease() {
     constexpr std::size_t most_kept = std::size_t{256} << 20U;
     detail::access::runtime(kept_.on).joined = nullptr;
-    if (kept_.on.scratch_bytes() <= most_kept) return;
+    if (kept_.captured || kept_.on.scratch_bytes() <= most_kept) return;
     std::erase_if(workspaces(), [this](const auto& each) { return &each.second == &kept_; });
   }
   lease(const lease&) = delete;
@@ -68,10 +70,15 @@ class device_scope {
 };
 
 workspace& workspace_for(const request& asked) {
-  return workspaces()
-      .try_emplace({asked.device, asked.stream}, reinterpret_cast<cudaStream_t>(asked.stream),
-                   torch_memory{asked.device, asked.stream})
-      .first->second;
+  const auto stream = reinterpret_cast<cudaStream_t>(asked.stream);
+  workspace& kept = workspaces()
+                        .try_emplace({asked.device, asked.stream}, stream,
+                                     torch_memory{asked.device, asked.stream})
+                        .first->second;
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  detail::check_cuda(cudaStreamIsCapturing(stream, &capture), "query the stream");
+  kept.captured |= capture != cudaStreamCaptureStatusNone;
+  return kept;
 }
 #else
 workspace& workspace_for(const request& asked) {
@@ -80,6 +87,12 @@ workspace& workspace_for(const request& asked) {
       .first->second;
 }
 #endif
+
+pending enqueue(const std::string& name, const request& asked) {
+  workspace& kept = workspace_for(asked);
+  const lease held(kept, asked.joined);
+  return registry().at(name)(job(kept.on, kept.groups, asked));
+}
 
 }  // namespace
 
@@ -101,13 +114,17 @@ methods::methods(std::initializer_list<entry> added) noexcept {
   }
 }
 
-diagnostics run(const std::string& name, const request& asked) {
+pending run(const std::string& name, const request& asked) {
 #ifdef __CUDACC__
   const device_scope selected(asked.device);
+  // Waiting on another device would make a context there.
+  return pending([queued = enqueue(name, asked), device = asked.device] {
+    const device_scope again(device);
+    return queued.get();
+  });
+#else
+  return enqueue(name, asked);
 #endif
-  workspace& kept = workspace_for(asked);
-  const lease held(kept, asked.joined);
-  return registry().at(name)(job(kept.on, kept.groups, asked));
 }
 
 void release_scratch() {

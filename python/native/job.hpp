@@ -81,6 +81,14 @@ class job {
     return groups_;
   }
 
+  /// A stage that copies the request's fit to the back end, made again only if `settings` change.
+  template <class Make>
+  [[nodiscard]] auto kept(std::initializer_list<const char*> settings, const Make& make) const {
+    std::vector<double> values;
+    for (const char* name : settings) values.push_back((*this)[name]);
+    return asked.stages->find_or_make(asked.device, asked.stream, values, make);
+  }
+
   /// Columns that Python left out are `absent`.
   template <bool Grouped, class Real = double, class... Names>
   [[nodiscard]] auto batch_of(detail::list<Names...> /*columns*/) const {
@@ -93,7 +101,7 @@ class job {
   }
 
   template <bool MayEndEpisodes = true, bool Grouped = false, class Pipeline>
-  [[nodiscard]] diagnostics run(const Pipeline& stages) const {
+  [[nodiscard]] pending run(const Pipeline& stages) const {
     if (asked.outputs.at("").type == element::float32)
       return run_in<float, MayEndEpisodes, Grouped>(stages);
     return run_in<double, MayEndEpisodes, Grouped>(stages);
@@ -101,7 +109,7 @@ class job {
 
   /// Gives a pipeline all that it can read and write.
   template <class Real, bool MayEndEpisodes = true, bool Grouped = false, class Pipeline>
-  [[nodiscard]] diagnostics run_in(const Pipeline& stages) const {
+  [[nodiscard]] pending run_in(const Pipeline& stages) const {
     using sequence = detail::sequence_for<Pipeline>;
     using reads = typename sequence::reads;
     bool optional_tokens = false;
@@ -111,11 +119,9 @@ class job {
       optional_tokens |= Name::optional && detail::is_on_tokens<Name> && has(Name::text);
     });
     const auto with = [&]<class... Outputs>(auto names, detail::list<Outputs...>) {
-      return stages(on, batch_of<(Grouped || sequence::whole.needs_groups), Real>(names),
-                    output<Real>(""),
-                    (detail::keyword<Outputs>{} =
-                         output<element_for<Outputs, Real>>(Outputs::text))...)
-          .get();
+      return stages(
+          on, batch_of<(Grouped || sequence::whole.needs_groups), Real>(names), output<Real>(""),
+          (detail::keyword<Outputs>{} = output<element_for<Outputs, Real>>(Outputs::text))...);
     };
     const detail::distinct<detail::outputs_of<sequence>> outputs;
     if (optional_tokens) return with(decltype(columns_for<MayEndEpisodes>(reads{})){}, outputs);
@@ -133,7 +139,7 @@ class job {
   group_index<backend_type>& groups_;
 };
 
-using method = diagnostics (*)(const job&);
+using method = pending (*)(const job&);
 
 /// Makes methods callable by name: what stands between any module and any settings.
 struct methods {

@@ -32,16 +32,16 @@ view<State, space> states_of(view<const index_t, space> words) {
 }
 
 template <class Action>
-diagnostics with_logits(const job& work, const Action& action) {
+pending with_logits(const job& work, const Action& action) {
   const element type = work.asked.inputs.at("logits").type;
-  if (type == element::float32) return action(work.input<float>("logits"), float{}).get();
-  if (type == element::bfloat16) return action(work.input<bfloat16>("logits"), bfloat16{}).get();
-  if (type == element::float16) return action(work.input<float16>("logits"), float16{}).get();
+  if (type == element::float32) return action(work.input<float>("logits"), float{});
+  if (type == element::bfloat16) return action(work.input<bfloat16>("logits"), bfloat16{});
+  if (type == element::float16) return action(work.input<float16>("logits"), float16{});
   throw type_error("logits must hold float32, float16 or bfloat16");
 }
 
 template <class Action>
-diagnostics with_teacher(const job& work, const Action& action) {
+pending with_teacher(const job& work, const Action& action) {
   return with_logits(work, [&](const auto& logits, auto logit) {
     if (work.has("teacher_logits"))
       return action(logits, work.input<decltype(logit)>("teacher_logits"), logit);
@@ -52,7 +52,7 @@ diagnostics with_teacher(const job& work, const Action& action) {
   });
 }
 
-diagnostics stats_forward(const job& work) {
+pending stats_forward(const job& work) {
   return with_logits(work, [&](const auto& logits, auto /*logit*/) {
     return stats_of(work)(
         work.on, logits, work.input<index_t>("tokens"),
@@ -65,7 +65,7 @@ diagnostics stats_forward(const job& work) {
   });
 }
 
-diagnostics stats_backward(const job& work) {
+pending stats_backward(const job& work) {
   return with_logits(work, [&](const auto& logits, auto logit) {
     return stats_of(work).backward(
         work.on, logits, work.input<index_t>("tokens"),
@@ -77,7 +77,7 @@ diagnostics stats_backward(const job& work) {
   });
 }
 
-diagnostics divergence_forward(const job& work) {
+pending divergence_forward(const job& work) {
   return with_teacher(work, [&](const auto& logits, const auto& teacher, auto /*logit*/) {
     return divergence_of(work)(
         work.on, logits, teacher, work.output<float>("divergence"),
@@ -86,7 +86,7 @@ diagnostics divergence_forward(const job& work) {
   });
 }
 
-diagnostics divergence_backward(const job& work) {
+pending divergence_backward(const job& work) {
   return with_teacher(work, [&](const auto& logits, const auto& teacher, auto logit) {
     return divergence_of(work).backward(
         work.on, logits, teacher, states_of<divergence_state>(work.input<index_t>("states")),

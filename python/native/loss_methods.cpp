@@ -41,7 +41,7 @@ objective::loss_settings settings_of(const job& w) {
 
 /// With no arrays, it checks the settings and tells what a head needs to know of the loss.
 template <class Loss>
-diagnostics run_loss(const job& w, const Loss& loss) {
+pending run_loss(const job& w, const Loss& loss) {
   const objective::aggregated<Loss> whole{loss, settings_of(w)};
   if (w.asked.outputs.empty()) {
     whole.validate();
@@ -51,7 +51,7 @@ diagnostics run_loss(const job& w, const Loss& loss) {
          detail::couples_tokens<Loss>(whole.settings, w.flag("has_old_logprobs")) ? 1.0 : 0.0, 1});
     traits.push_back({"idle_without_advantage",
                       detail::idle_without_advantage<Loss>(whole.settings) ? 1.0 : 0.0, 1});
-    return traits;
+    return pending([traits] { return traits; });
   }
   using own = detail::join<detail::reads_of<Loss>, columns<column::mask, column::offsets>>;
   if constexpr (detail::is_policy_loss<Loss>) {
@@ -59,10 +59,9 @@ diagnostics run_loss(const job& w, const Loss& loss) {
         detail::distinct<detail::join<own, columns<column::old_logprobs, column::sampler_logprobs,
                                                    column::ref_policy_logprobs, column::entropy>>>;
     return whole(w.on, w.batch_of<false>(all{}), w.output<double>(""),
-                 output::entropy_gradient = w.output<double>("entropy_gradient"))
-        .get();
+                 output::entropy_gradient = w.output<double>("entropy_gradient"));
   } else {
-    return whole(w.on, w.batch_of<false>(own{}), w.output<double>("")).get();
+    return whole(w.on, w.batch_of<false>(own{}), w.output<double>(""));
   }
 }
 

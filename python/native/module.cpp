@@ -59,14 +59,18 @@ void add_arrays(const nb::dict& given, int device, decltype(request::inputs)& ar
 void add_fitted(nb::handle fitted, request& asked) {
   if (fitted.is_none()) return;
   if (nb::try_cast(fitted, asked.set) || nb::try_cast(fitted, asked.model) ||
-      nb::try_cast(fitted, asked.curve))
-    return;
-  asked.weights = nb::cast<std::vector<double>>(fitted);
+      nb::try_cast(fitted, asked.curve)) {
+    // A fit never changes, so its stages hold for as long as it lives.
+    if (!nb::hasattr(fitted, "stages")) fitted.attr("stages") = nb::type<kept_stages>()();
+    asked.stages = nb::cast<kept_stages*>(fitted.attr("stages"));
+  } else {
+    asked.weights = nb::cast<std::vector<double>>(fitted);
+  }
 }
 
-nb::tuple run(const std::string& method, const nb::dict& inputs, const nb::dict& outputs,
-              const nb::dict& settings, nb::handle fitted, int threads, int device,
-              std::uintptr_t stream, python_ranks* ranks) {
+pending run(const std::string& method, const nb::dict& inputs, const nb::dict& outputs,
+            const nb::dict& settings, nb::handle fitted, int threads, int device,
+            std::uintptr_t stream, python_ranks* ranks) {
   request asked;
   asked.threads = threads;
   asked.device = device;
@@ -82,12 +86,17 @@ nb::tuple run(const std::string& method, const nb::dict& inputs, const nb::dict&
     if (!nb::try_cast(value, asked.settings[name])) throw type_error(name + " must be a number");
   }
 
-  const diagnostics stats = unlocked([&] {
+  return unlocked([&] {
     if (device < 0) return on_cpu::run(method, asked);
     if constexpr (has_cuda) return on_gpu::run(method, asked);
     throw std::runtime_error(
         "calibrant was built without CUDA; install it again with nvcc on the PATH");
   });
+}
+
+/// The diagnostics' values, their counts, and the warnings.
+nb::tuple wait_for(const pending& call) {
+  const diagnostics stats = unlocked(call.get);
   nb::dict values;
   nb::dict counts;
   for (const diagnostic& entry : stats) {
@@ -132,6 +141,8 @@ NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
             ranks.others.end_block(failure ? failure->c_str() : nullptr);
           },
           "failure"_a.none());
+  nb::class_<kept_stages>(module, "KeptStages").def(nb::init<>());
+  nb::class_<pending>(module, "Pending").def("wait", wait_for);
   module.def("count_error",
              [](const std::string& cause) { detail::errors_of_thread.add(cause.c_str()); });
   module.def("release_scratch", [] {

@@ -75,7 +75,7 @@ auto unlocked(const Work& work) {
 /// No method changes such an object, so threads can share one without the GIL.
 template <class State>
 nb::class_<State> bind_state(nb::module_& module, const char* name) {
-  return nb::class_<State>(module, name)
+  return nb::class_<State>(module, name, nb::dynamic_attr())
       .def("save",
            [](const State& state) {
              const std::string bytes = unlocked([&] { return save(state); });

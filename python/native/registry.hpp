@@ -50,7 +50,7 @@ description describe(const char* signature, const char* summary) {
 
 /// The signal arrives in the columns of the source that its kind implies.
 template <class Stage>
-diagnostics run_stage(const job& work, const Stage& stage) {
+pending run_stage(const job& work, const Stage& stage) {
   constexpr detail::stage_traits traits = detail::sequence_for<Stage>::each[0];
   constexpr bool on_intervals = traits.takes == detail::signal_kind::intervals ||
                                 traits.also == detail::also_takes::intervals;

@@ -2,15 +2,18 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <stdexcept>
 #include <string>
 #include <tuple>
 #include <vector>
 
-#include <calibrant/core/diagnostics.hpp>
 #include <calibrant/core/half.hpp>
+#include <calibrant/core/result.hpp>
 #include <calibrant/core/view.hpp>
+
+#include "kept_stages.hpp"
 
 namespace calibrant::detail {
 class communicator;
@@ -63,12 +66,23 @@ struct request {
   const fit::calibration_set* set = nullptr;
   const fit::linear_model* model = nullptr;
   const fit::monotone_curve* curve = nullptr;
+  /// Those of whichever fit is given.
+  kept_stages* stages = nullptr;
 
   int threads = 0;
   /// A GPU's number, or -1.
   int device = -1;
   std::uintptr_t stream = 0;
   detail::communicator* joined = nullptr;
+};
+
+/// A call's `result`, from any back end.
+struct pending {
+  std::function<diagnostics()> get;
+
+  template <class Backend>
+  pending(const result<Backend>& queued) : get([queued] { return queued.get(); }) {}
+  explicit pending(std::function<diagnostics()> read) : get(std::move(read)) {}
 };
 
 /// What Python needs to know of a stage: the fields of `_registry.Method`.
@@ -83,12 +97,12 @@ struct description {
 
 namespace on_cpu {
 std::vector<description>& descriptions();
-diagnostics run(const std::string& name, const request& asked);
+pending run(const std::string& name, const request& asked);
 /// The calling thread's.
 void release_scratch();
 }  // namespace on_cpu
 namespace on_gpu {
-diagnostics run(const std::string& name, const request& asked);
+pending run(const std::string& name, const request& asked);
 void release_scratch();
 }  // namespace on_gpu
 

@@ -47,7 +47,24 @@ struct any_gate {
 };
 
 auto conformal_of(const job& w) {
-  return calibrate::conformal(w.on, *w.asked.set, {w["alpha"], w["cap"], w["cap_quantile"]});
+  return w.kept({"alpha", "cap", "cap_quantile"}, [&] {
+    return calibrate::conformal(w.on, *w.asked.set, {w["alpha"], w["cap"], w["cap_quantile"]});
+  });
+}
+
+auto range_grpo_of(const job& w) {
+  return w.kept({"alpha", "cap_quantile", "reference_width"}, [&] {
+    return recipes::range_grpo(w.on, *w.asked.set,
+                               {w["alpha"], w["cap_quantile"], w["reference_width"]});
+  });
+}
+
+auto scorer_of(const job& w) {
+  return w.kept({}, [&] { return reward::scorer(w.on, *w.asked.model); });
+}
+
+auto monotone_of(const job& w) {
+  return w.kept({}, [&] { return calibrate::monotone(w.on, *w.asked.curve); });
 }
 
 // clang-format off
@@ -62,7 +79,7 @@ const methods sources{
     stage("reward.additive(*, judge_weight=0.2)", "", MADE(reward::additive{w["judge_weight"]})),
     stage("reward.gated()", "", MADE(reward::gated{})),
     stage("reward.rubric(weights, *, verifier_weight=1.0, base=0.2, scale=0.5, floor=0.05)", "", MADE(reward::rubric(w.asked.weights, {w["verifier_weight"], {w["base"], w["scale"], w["floor"]}}))),
-    stage("reward.scorer(model)", "", MADE(reward::scorer(w.on, *w.asked.model))),
+    stage("reward.scorer(model)", "", MADE(scorer_of(w))),
 };
 
 const methods calibrators{
@@ -70,7 +87,7 @@ const methods calibrators{
     stage("calibrate.length_term(*, free_length, halving_length)", "", MADE(calibrate::length_term{w["free_length"], w["halving_length"]})),
     stage("calibrate.overlong_penalty(*, limit, buffer, factor=1.0)", "Takes up to `factor` from the reward, over the last `buffer` tokens before the `limit` (DAPO).", MADE(calibrate::overlong_penalty{w["limit"], w["buffer"], w["factor"]})),
     stage("calibrate.log_odds_line(slope, intercept, margin=1e-4)", "", MADE(calibrate::log_odds_line{w["slope"], w["intercept"], w["margin"]})),
-    stage("calibrate.monotone(curve)", "", MADE(calibrate::monotone(w.on, *w.asked.curve))),
+    stage("calibrate.monotone(curve)", "", MADE(monotone_of(w))),
     stage("calibrate.midpoint()", "Each interval's midpoint.", MADE(calibrate::midpoint{})),
     stage("calibrate.lower_bound()", "Each interval's lower bound.", MADE(calibrate::lower_bound{})),
     stage("calibrate.upper_bound()", "Each interval's upper bound.", MADE(calibrate::upper_bound{})),
@@ -97,7 +114,7 @@ const methods estimators{
     stage("advantage.turns(*, gate_losses=False)", "", MADE(advantage::turns{any_gate{w.flag("gate_losses")}})),
     stage("advantage.siblings(*, own_share=0.25, use_mean=False, ancestor_weight=0.2, epsilon=1e-6, lowest=0.0, highest=1.0)", "", MADE(advantage::siblings{advantage::grpo{w["epsilon"]}, {{w["own_share"], w.flag("use_mean")}, w["ancestor_weight"], w.range()}})),
     whole("judged_budget", MADE(recipes::label_budget())),
-    whole("range_grpo", MADE(recipes::range_grpo(w.on, *w.asked.set, {w["alpha"], w["cap_quantile"], w["reference_width"]}))),
+    whole("range_grpo", MADE(range_grpo_of(w))),
 };
 // clang-format on
 
@@ -105,31 +122,28 @@ using labelled = columns<column::prediction, column::label>;
 
 const methods others{
     {"pick_labels",
-     [](const job& w) {
+     [](const job& w) -> pending {
        const judge::pick_labels pick{w.whole("per_group"),
                                      static_cast<std::uint64_t>(w.whole("seed"))};
-       return pick(w.on, w.groups(), w.output<double>("")).get();
+       return pick(w.on, w.groups(), w.output<double>(""));
      }},
     {"calibration",
-     [](const job& w) {
+     [](const job& w) -> pending {
        return metrics::calibration{w.whole("bins")}(w.on, w.batch_of<false>(labelled{}),
-                                                    output::bins = w.output<double>(""))
-           .get();
+                                                    output::bins = w.output<double>(""));
      }},
     {"auroc",
-     [](const job& w) { return metrics::auroc{}(w.on, w.batch_of<false>(labelled{})).get(); }},
+     [](const job& w) -> pending { return metrics::auroc{}(w.on, w.batch_of<false>(labelled{})); }},
     {"group_auroc",
-     [](const job& w) { return metrics::auroc{}(w.on, w.batch_of<true>(labelled{})).get(); }},
+     [](const job& w) -> pending { return metrics::auroc{}(w.on, w.batch_of<true>(labelled{})); }},
     {"coverage",
-     [](const job& w) {
+     [](const job& w) -> pending {
        return metrics::coverage{}(
-                  w.on, w.batch_of<false>(columns<column::lower, column::upper, column::label>{}))
-           .get();
+           w.on, w.batch_of<false>(columns<column::lower, column::upper, column::label>{}));
      }},
     {"effective_sample_size",
-     [](const job& w) {
-       return metrics::effective_sample_size{}(w.on, w.batch_of<false>(columns<column::weight>{}))
-           .get();
+     [](const job& w) -> pending {
+       return metrics::effective_sample_size{}(w.on, w.batch_of<false>(columns<column::weight>{}));
      }},
 };
 

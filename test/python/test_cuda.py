@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from calibrant import advantage, token_stats
+from calibrant import advantage, deferred, token_stats
 
 pytestmark = pytest.mark.cuda
 
@@ -61,6 +61,40 @@ def test_a_call_follows_the_work_of_a_side_stream():
             (gradient,) = torch.autograd.grad(logprob, logits, ones * reward)
         assert centred.tolist() == [1.5, -1.5]
         assert gradient.tolist() == [[-0.75, -0.75, 2.25, -0.75]]
+
+
+def test_deferred_calls_return_while_the_stream_is_busy():
+    logits = torch.zeros(2, 4, device="cuda", requires_grad=True)
+    rewards, tokens = torch.tensor([1.0, 0.0], device="cuda"), torch.tensor([2, 1], device="cuda")
+    mask = torch.ones_like(tokens)
+    for warm in (False, True):
+        with deferred():
+            torch.cuda._sleep(2_000_000_000)
+            centred = advantage.dr_grpo(rewards, 2).advantages
+            logprob = token_stats(logits, tokens, mask=mask).logprob
+            (gradient,) = torch.autograd.grad(logprob, logits, centred)
+            assert not warm or not torch.cuda.current_stream().query()
+    assert gradient[0].tolist() == [-0.125, -0.125, 0.375, -0.125]
+
+
+def test_a_graph_of_deferred_calls_is_checked_after_each_replay():
+    rewards, graph = torch.tensor([1.0, 0.0], device="cuda"), torch.cuda.CUDAGraph()
+    stream = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        advantage.dr_grpo(rewards, 2)
+    with deferred() as check:
+        with torch.cuda.graph(graph, stream=stream):
+            centred = advantage.dr_grpo(rewards, 2).advantages
+        graph.replay()
+    rewards[0] = 3
+    graph.replay()
+    check()
+    assert centred.tolist() == [1.5, -1.5]
+    rewards[1] = torch.inf
+    graph.replay()
+    with pytest.raises(ValueError, match="rollout 1"):
+        check()
 
 
 def test_it_compiles_beside_cuda_graphs(monkeypatch, tmp_path):

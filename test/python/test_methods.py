@@ -139,6 +139,22 @@ def test_intervals(array):
     assert np.isnan(result.diagnostics["coverage"])
 
 
+def test_a_fits_kept_copy_follows_its_settings_and_its_changes(array):
+    scores = fit.CalibrationSet.from_scores([0.1, 0.2, 0.3], normalizer="none")
+    saved = scores.state_dict()
+
+    def check(alpha, cutoff):
+        result = calibrate.conformal(array([0.5]), scores, weight=[1], alpha=alpha)
+        array.check(result.upper, [0.5 + cutoff])
+
+    for alpha, cutoff in [(0.3, 0.3), (0.6, 0.2), (0.6, 0.2), (0.3, 0.3)]:
+        check(alpha, cutoff)
+    scores.reweigh([7, 1, 1])  # the first score now has 0.7 of the weight
+    check(0.35, 0.1)
+    scores.load_state_dict(saved)
+    check(0.35, 0.3)
+
+
 def test_judges(array):
     reply = reward.judge_reply("yes_no", option_logits=array([[log(9), 0]]), temperature=2)
     array.check(reply.reward, [0.75])

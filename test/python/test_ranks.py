@@ -196,6 +196,21 @@ def check_failures(rank, size):
             action()
 
 
+def check_deferred_failures(rank, size):
+    """A call that failed on one rank, before the block or in it, stops all."""
+    rewards = [0, np.inf if rank == size - 1 else 1]
+    with pytest.raises(ValueError, match="reward, rollout 1"), calibrant.deferred():
+        advantage.grpo(rewards, 2)
+        with calibrant.across():
+            advantage.grpo([0, 1], 2)
+    with (
+        pytest.raises(ValueError, match="reward, rollout 1"),
+        calibrant.across(),
+        calibrant.deferred(),
+    ):
+        advantage.grpo(rewards, 2)
+
+
 def attempt(call, *arguments, **settings):
     try:
         return call(*arguments, **settings)
@@ -290,6 +305,7 @@ def on_a_rank(rank, size, folder):
         "gloo", f"file://{folder}/meeting", timedelta(seconds=60), size, rank
     )
     check_failures(rank, size)
+    check_deferred_failures(rank, size)
     check_steps_never_mix(rank)
     check_shards_that_disagree(rank, size)
     check_settings_that_disagree(rank)

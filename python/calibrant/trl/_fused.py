@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 from trl import GRPOTrainer
 
+from .._deferred import deferred
 from .._head import head_loss, head_stats
 from .._loss import Loss
 from ..objective import Objective
@@ -29,8 +30,13 @@ class FusedTrainer(GRPOTrainer):
             return stock()
         exact, arguments = self.args.cast_lm_head_to_fp32, self._head_arguments
         if arguments is None:
-            with through_head(
-                model, functools.partial(head_stats, temperature=self.temperature), in_float32=exact
+            with (
+                deferred(),
+                through_head(
+                    model,
+                    functools.partial(head_stats, temperature=self.temperature),
+                    in_float32=exact,
+                ),
             ):
                 return stock()
         results: list[Loss] = []
@@ -50,7 +56,7 @@ class FusedTrainer(GRPOTrainer):
             # DDP and FSDP must find the loss among the model's outputs.
             return results[0].loss.expand(mask.shape), results[0].loss.expand(mask.shape)
 
-        with through_head(model, loss_job, in_float32=exact):
+        with deferred(), through_head(model, loss_job, in_float32=exact):
             self._head_result = stock()[0][0, 0], results[0]
         assert results[0].stats is not None
         return *(each.to(arguments["mask"].device) for each in results[0].stats), None

@@ -8,8 +8,8 @@ import numpy as np
 
 from .. import advantage, judge, recipes
 from .._arrays import in_numpy
-from .._call import Result, chained
 from .._ranks import alone
+from .._result import Result, chained
 from ._methods import OwnRewards
 from ._step import Step
 

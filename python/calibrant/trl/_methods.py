@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import advantage, calibrate, recipes, reward
-from .._call import Result
 from .._pipeline import Pipeline
 from .._ranks import gathered
+from .._result import Result
 from ..fit import RangeJudge
 from ._step import Step
 from ._teacher import Teacher

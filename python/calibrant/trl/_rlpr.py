@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from .. import advantage, filter, reward
-from .._call import Result
 from .._pipeline import Pipeline
 from .._ranks import gathered
+from .._result import Result
 from .._warnings import InputWarning
 from ..filter import SpreadSchedule
 from ._methods import Grpo, OwnRewards

@@ -1,0 +1,112 @@
+"""Lets calls return before their data has been checked."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Any, NamedTuple
+
+#: Waits for a call, and raises ValueError if its data was bad.
+Check = Callable[[], object]
+
+
+class _Call(NamedTuple):
+    name: str
+    check: Check
+
+
+class deferred:
+    """Within this block a call on CUDA tensors queues its work, and does not wait.
+
+    Bad data raises at the block's end, or when diagnostics are read, and the error names the call.
+    The results of that call and of all later ones are then undefined, so change no model in the
+    block. The CPU's errors come equally late. Within `across`, calls wait as usual.
+
+    Entering gives a function that checks all of the block's calls again, as is needed after each
+    replay of a CUDA graph that captured them.
+    """
+
+    def __init__(self) -> None:
+        self._calls: list[_Call] = []
+        self._checked = 0
+        self._open = False
+
+    def __enter__(self) -> Callable[[], None]:
+        if self._open:
+            raise ValueError("this block is open already; write `with deferred():` again")
+        self._calls, self._checked, self._open = [], 0, True
+        self._outer = open_block()
+        self._outside = _block.set(self)
+        return self._check_all
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        failure: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._open = False
+        _block.reset(self._outside)
+        # Another error may only follow from a call's undefined results.
+        if isinstance(failure, Exception | None):
+            self._check()
+
+    def _check_all(self) -> None:
+        self._checked = 0
+        self._check()
+
+    def _check(self) -> None:
+        """It stays at a call that failed, so that catching the error cannot hide it."""
+        if self._outer is not None:
+            self._outer._check()
+        for call in self._calls[self._checked :]:
+            try:
+                call.check()
+            except ValueError as fault:
+                raise ValueError(f"{fault} (deferred from {call.name})") from None
+            self._checked += 1
+
+
+_block: ContextVar[deferred | None] = ContextVar("block", default=None)
+_must_wait: ContextVar[bool] = ContextVar("must_wait", default=False)
+
+
+def open_block() -> deferred | None:
+    block = _block.get()
+    return block if block is not None and block._open and not _must_wait.get() else None
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    outside = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(outside)
+
+
+def within(block: deferred | None) -> AbstractContextManager[None]:
+    """Carries a block to another thread."""
+    return _setting(_block, block)
+
+
+def waiting() -> AbstractContextManager[None]:
+    """Its calls wait, even in a deferred block that it holds."""
+    return _setting(_must_wait, True)
+
+
+def check_so_far() -> None:
+    """For code that must not see undefined results."""
+    if (block := open_block()) is not None:
+        block._check()
+
+
+def check_later(block: deferred, what: str, check: Check) -> None:
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_back is not None:
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("calibrant", "torch"):
+            break
+        frame = frame.f_back
+    line = "" if frame is None else f", at {frame.f_code.co_filename}:{frame.f_lineno}"
+    block._calls.append(_Call(what + line, check))

@@ -1,0 +1,117 @@
+"""What a call returns. In a deferred block, its diagnostics arrive when they are first read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ._arrays import Array
+from ._deferred import deferred
+from ._warnings import warn
+
+#: The diagnostics of rewards that were given at masked tokens or turns.
+UNDER_MASK = ("masked_rewards", "masked_turn_rewards")
+
+Numbers = dict[str, float]
+#: Changes a result's diagnostics and counts.
+Change = Callable[[Numbers, Numbers], None]
+
+
+class _Awaiting:
+    """While it has changes to come, the slots `diagnostics` and `counts` are empty."""
+
+    __slots__ = ("_changes",)
+    _changes: list[Change]
+
+    def _start_with(self, change: Change) -> None:
+        self._changes = [change]
+
+    if not TYPE_CHECKING:  # which would then allow any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name in ("diagnostics", "counts"):
+                diagnostics, counts = {}, {}
+                for change in self._changes:
+                    change(diagnostics, counts)
+                self.diagnostics, self.counts = diagnostics, counts
+                del self._changes
+            return object.__getattribute__(self, name)
+
+
+@dataclass(slots=True)
+class Result(_Awaiting):
+    """What a call computed. A field that the method does not write is None."""
+
+    #: Each a mean or a share, and NaN if it is over nothing.
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    #: How many items each diagnostic is over.
+    counts: dict[str, float] = field(default_factory=dict)
+    advantages: Array = None
+    returns: Array = None
+    reward: Array = None
+    token_rewards: Array = None
+    lower: Array = None
+    upper: Array = None
+    confidence: Array = None
+    kept: Array = None
+    turn_rewards: Array = None
+
+
+def _awaits(result: Result) -> bool:
+    return hasattr(result, "_changes")
+
+
+def _postpone(result: Result, change: Change) -> None:
+    if not _awaits(result):
+        known = Result(result.diagnostics, result.counts)
+        del result.diagnostics, result.counts
+        result._start_with(_copying(known))
+    result._changes.append(change)
+
+
+def _copying(source: Result) -> Change:
+    def copy(diagnostics: Numbers, counts: Numbers) -> None:
+        diagnostics.update(source.diagnostics)
+        counts.update(source.counts)
+
+    return copy
+
+
+def arriving(stats: Result, block: deferred) -> Result:
+    """A result with the diagnostics that `stats` will have once the block has checked it."""
+    result = Result()
+    _postpone(result, lambda *_: block._check())
+    _postpone(result, _copying(stats))
+    return result
+
+
+def amend(result: Result, change: Change, reading: Result | None = None) -> None:
+    """Makes the change now, unless that would wait for the result or the one it is `reading`."""
+    if _awaits(result) or (reading is not None and _awaits(reading)):
+        _postpone(result, change)
+    else:
+        change(result.diagnostics, result.counts)
+
+
+def chained(earlier: Result, later: Result) -> Result:
+    """The later stage's result, with the diagnostics of both."""
+
+    def put_first(diagnostics: Numbers, counts: Numbers) -> None:
+        # Only the first stage sees what lay under the mask.
+        first = {name: value for name, value in earlier.diagnostics.items() if name in UNDER_MASK}
+        both = earlier.diagnostics | diagnostics | first, earlier.counts | counts
+        for own, whole in zip((diagnostics, counts), both, strict=True):
+            own.clear()
+            own.update(whole)
+
+    amend(later, put_first, earlier)
+    return later
+
+
+def note_unused(result: Result, name: str, advice: str) -> None:
+    """For `unused_columns` and `unused_settings`, where the extension cannot see them."""
+
+    def note(diagnostics: Numbers, counts: Numbers) -> None:
+        diagnostics[name] = counts[name] = 1.0
+
+    amend(result, note)
+    warn(f"{name}: {advice}")
