@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ._deferred import check_later, open_block
+from ._deferred import Check, check_later, open_block
 
 #: A NumPy array, a PyTorch tensor, or a list.
 Array: TypeAlias = Any
@@ -56,27 +56,39 @@ def _as_mask(name: str, values: Any) -> Any:
     """Takes a NumPy array or a tensor."""
     flags = values != 0
     whole = not values.is_floating_point() if is_tensor(values) else values.dtype.kind == "i"
-    # Comparing integers with their flags would copy them.
-    plain = 0 in values.shape or (values.min() >= 0 if whole else (flags == values).all())
-
-    def check() -> None:
-        if not plain:
-            _check_mask(name, in_numpy(name, values, "float64"))
-
+    if 0 in values.shape:
+        return flags
     if is_tensor(values) and (block := open_block()) is not None:
-        check_later(block, f"the check of {name}", check)
-    else:
-        check()
+        check_later(block, f"the check of {name}", _queued_check(name, values, whole=whole))
+    # Comparing integers with their flags would copy them.
+    elif not (values.min() >= 0 if whole else (flags == values).all()):
+        numbers = in_numpy(name, values, "float64")
+        first = (np.isfinite(numbers) & (numbers >= 0) & (numbers == np.floor(numbers))).argmin()
+        _check_flag(name, numbers.shape, int(first), float(numbers.flat[first]))
     return flags
 
 
-def _check_mask(name: str, numbers: Any) -> None:
-    sound = np.isfinite(numbers) & (numbers >= 0) & (numbers == np.floor(numbers))
-    if not sound.all():
-        place = np.unravel_index(sound.argmin(), sound.shape)
-        shown = "NaN or None" if np.isnan(numbers[place]) else f"{numbers[place]:g}"
+def _queued_check(name: str, values: Any, *, whole: bool) -> Check:
+    """Picks out the first bad value now, since the mask's memory may be used again."""
+    import torch
+
+    sound = values >= 0 if whole else (values >= 0) & (values.frac() == 0)
+    first = sound.view(torch.uint8).argmin()
+    shape, flag = tuple(values.shape), values.detach().take(first)
+
+    def check() -> None:
+        if flag.is_cuda:  # the stream may be another by now
+            torch.cuda.synchronize(flag.device)
+        _check_flag(name, shape, int(first), float(flag))
+
+    return check
+
+
+def _check_flag(name: str, shape: Sequence[int], position: int, flag: float) -> None:
+    if not (flag >= 0 and flag.is_integer()):
+        shown = "NaN or None" if np.isnan(flag) else f"{flag:g}"
         raise ValueError(
-            f"{name}{list(map(int, place))} is {shown}; "
+            f"{name}{list(map(int, np.unravel_index(position, shape)))} is {shown}; "
             "expected 0 to ignore a position, and 1 or a greater whole number to use it"
         )
 

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from ._deferred import check_so_far, open_block, within
+
 Tensors: TypeAlias = Sequence[Tensor | None]
 #: Takes the kept tensors, the results' gradients, and which inputs need one. Gives the inputs'.
 Pullback: TypeAlias = Callable[[Sequence[Any], list[Tensor], Sequence[bool]], Tensors]
@@ -17,6 +19,7 @@ class _Attach(torch.autograd.Function):
         ctx: Any, known: tuple[Sequence[Tensor], Tensors, Pullback], *_: Tensor | None
     ) -> Any:
         results, kept, ctx.pullback = known
+        ctx.block = open_block()
         # Autograd refuses to keep what was made in inference mode, as a teacher's numbers may be.
         ctx.save_for_backward(
             *(each.clone() if each is not None and each.is_inference() else each for each in kept)
@@ -29,7 +32,8 @@ class _Attach(torch.autograd.Function):
             raise NotImplementedError(
                 "calibrant has no second derivative, as for create_graph=True"
             )
-        with torch.autocast(upstream[0].device.type, enabled=False):
+        block = open_block() or ctx.block  # autograd has a thread of its own for each GPU
+        with within(block), torch.autocast(upstream[0].device.type, enabled=False):
             return None, *ctx.pullback(ctx.saved_tensors, list(upstream), ctx.needs_input_grad[1:])
 
     @staticmethod
@@ -61,6 +65,7 @@ def elementwise(
     function: Callable[..., Any], given: Sequence[Tensor], mask: Tensor
 ) -> tuple[Tensor, Tensor]:
     """A user's function where the mask is set, and its derivative by its first argument."""
+    check_so_far()  # it must not see undefined values
     values, slopes = torch.zeros_like(given[0]), torch.zeros_like(given[0])
     with torch.inference_mode(False), torch.enable_grad():
         first, *others = (each[mask].clone() for each in given)

@@ -177,7 +177,7 @@ class ReliabilityProduct(Stage):
             return functools.reduce(
                 lambda tokens, factor: weigh(factor, tokens), self._factors, signal
             )
-        trust = ones = run.convert("reward", np.ones(run.shape("rollouts", signal.columns)))
+        trust = ones = run.ones(run.shape("rollouts", signal.columns))
         by_token = None
         for factor in self._factors:
             if factor._role == "token factor":
@@ -200,7 +200,7 @@ class ReliabilityProduct(Stage):
             raise misfit(self, signal.kind, "tokens")
         tokens = run.as_tokens(signal)
         judged = Signal("tokens", run.convert("token_rewards", tokens.values, "float64"))
-        by_row = run.convert("reward", np.ones(run.shape("rollouts", tokens.columns)))
+        by_row = run.ones(run.shape("rollouts", tokens.columns))
         for factor in self._factors:
             if factor._role != "token factor":
                 by_row = by_row * weigh(factor, judged, weights_only=True).values

@@ -1,6 +1,7 @@
 """Lets calls return before their data has been checked."""
 
 import inspect
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -30,12 +31,14 @@ class deferred:
     def __init__(self) -> None:
         self._calls: list[_Call] = []
         self._checked = 0
-        self._open = False
+        self._entered = self._open = False
+        # Any thread may read a result's diagnostics, and so check.
+        self._checking = threading.RLock()
 
     def __enter__(self) -> Callable[[], None]:
-        if self._open:
-            raise ValueError("this block is open already; write `with deferred():` again")
-        self._calls, self._checked, self._open = [], 0, True
+        if self._entered:
+            raise ValueError("a block can be entered only once; write `with deferred():` again")
+        self._entered = self._open = True
         self._outer = open_block()
         self._outside = _block.set(self)
         return self._check_all
@@ -49,23 +52,25 @@ class deferred:
         self._open = False
         _block.reset(self._outside)
         # Another error may only follow from a call's undefined results.
-        if isinstance(failure, Exception | None):
+        if isinstance(failure, Exception | GeneratorExit | None):
             self._check()
 
     def _check_all(self) -> None:
-        self._checked = 0
-        self._check()
+        with self._checking:
+            self._checked = 0
+            self._check()
 
     def _check(self) -> None:
         """It stays at a call that failed, so that catching the error cannot hide it."""
         if self._outer is not None:
             self._outer._check()
-        for call in self._calls[self._checked :]:
-            try:
-                call.check()
-            except ValueError as fault:
-                raise ValueError(f"{fault} (deferred from {call.name})") from None
-            self._checked += 1
+        with self._checking:
+            for call in self._calls[self._checked :]:
+                try:
+                    call.check()
+                except ValueError as fault:
+                    raise ValueError(f"{fault} (deferred from {call.name})") from None
+                self._checked += 1
 
 
 _block: ContextVar[deferred | None] = ContextVar("block", default=None)
@@ -105,7 +110,9 @@ def check_so_far() -> None:
 def check_later(block: deferred, what: str, check: Check) -> None:
     frame = inspect.currentframe()
     while frame is not None and frame.f_back is not None:
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("calibrant", "torch"):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        is_compiled_graph = frame.f_code.co_filename.startswith("<eval_with_key>")
+        if package not in ("calibrant", "torch") and not is_compiled_graph:
             break
         frame = frame.f_back
     line = "" if frame is None else f", at {frame.f_code.co_filename}:{frame.f_lineno}"

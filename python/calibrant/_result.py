@@ -1,6 +1,7 @@
 """What a call returns. In a deferred block, its diagnostics arrive when they are first read."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -29,12 +30,21 @@ class _Awaiting:
 
         def __getattr__(self, name: str) -> Any:
             if name in ("diagnostics", "counts"):
-                diagnostics, counts = {}, {}
-                for change in self._changes:
-                    change(diagnostics, counts)
-                self.diagnostics, self.counts = diagnostics, counts
-                del self._changes
+                self._arrive()
             return object.__getattribute__(self, name)
+
+    def _arrive(self) -> None:
+        """Two threads may both do this."""
+        arrived: dict[str, Numbers] = {"diagnostics": {}, "counts": {}}
+        for change in getattr(self, "_changes", ()):
+            change(*arrived.values())
+        for name, numbers in arrived.items():
+            try:
+                object.__getattribute__(self, name)
+            except AttributeError:
+                setattr(self, name, numbers)
+        with suppress(AttributeError):
+            del self._changes
 
 
 @dataclass(slots=True)

@@ -203,6 +203,12 @@ class Run:
 
         amend(self.result, add, stats)
 
+    def ones(self, shape: Sequence[int]) -> Array:
+        """Made on the device, since a copy to it would wait."""
+        values = self.place.empty(shape, dtype_of("reward", self.real))
+        values[...] = 1
+        return values
+
     def marks(self, present: Array, earlier: Array) -> Array:
         ones = self.convert("reward", present)
         return where(present, ones if earlier is None else earlier, math.nan)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from . import _native
 from ._arrays import Array, in_numpy, numbered
+from ._deferred import check_so_far
 
 #: The prompt, which is the parent of the top-level nodes.
 TOP = -1
@@ -54,11 +55,13 @@ class Search:
 
     def expand(self, parent: int, children: Sequence[Verdict]) -> range:
         """Adds children to a node, prunes them, and returns their numbers."""
+        check_so_far()
         first = self._native.expand(parent, list(children))
         return range(first, first + len(children))
 
     def finish(self, node: int, reward: float | None) -> None:
         """Ends a rollout at this leaf."""
+        check_so_far()
         self._native.finish(node, math.nan if reward is None else reward)
 
     def select(self, count: int = 1) -> list[int]:

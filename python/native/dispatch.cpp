@@ -75,9 +75,7 @@ workspace& workspace_for(const request& asked) {
                         .try_emplace({asked.device, asked.stream}, stream,
                                      torch_memory{asked.device, asked.stream})
                         .first->second;
-  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  detail::check_cuda(cudaStreamIsCapturing(stream, &capture), "query the stream");
-  kept.captured |= capture != cudaStreamCaptureStatusNone;
+  kept.captured |= is_capturing(asked);
   return kept;
 }
 #else

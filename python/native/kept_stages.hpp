@@ -7,23 +7,28 @@
 #include <mutex>
 #include <tuple>
 #include <typeindex>
+#include <utility>
 #include <vector>
 
 namespace native {
 
-/// Keeps the latest stage of each type on each stream, since memory is freed in a stream's order.
+/// Keeps the latest stage of each type on each stream, since memory is freed in a stream's order,
+/// and every one that a CUDA graph points at.
 class kept_stages {
  public:
   template <class Make>
-  auto find_or_make(int device, std::uintptr_t stream, const std::vector<double>& settings,
-                    const Make& make) {
+  auto find_or_make(int device, std::uintptr_t stream, bool capturing,
+                    const std::vector<double>& settings, const Make& make) {
     using stage = decltype(make());
     const key place(typeid(stage), device, stream);
     {
       const std::scoped_lock locked(mutex_);
       const auto found = entries_.find(place);
-      if (found != entries_.end() && found->second.settings == settings)
+      if (found != entries_.end() && found->second.settings == settings) {
+        if (capturing && !std::exchange(found->second.captured, true))
+          captured_.push_back(found->second.stage);
         return std::any_cast<stage>(found->second.stage);
+      }
     }
     // Outside the lock, because PyTorch's allocator takes the GIL.
     stage made = make();
@@ -37,10 +42,12 @@ class kept_stages {
   struct entry {
     std::vector<double> settings;
     std::any stage;
+    bool captured = false;
   };
 
   std::mutex mutex_;
   std::map<key, entry> entries_;
+  std::vector<std::any> captured_;
 };
 
 }  // namespace native

@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import math
 import pickle
+import threading
 import warnings
 
 import pytest
@@ -112,13 +113,65 @@ def test_a_mask_of_numbers_is_checked_later(device):
     with pytest.raises(ValueError, match=r"mask\[0, 1\] is -1"), deferred():
         mask = torch.tensor([[1, -1]], device=device)
         reached.append(advantage.whiten(torch.ones(1, 2, device=device), mask))
+        mask.fill_(1)
     assert reached
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("flag", [0.5, -1, math.inf, math.nan])
+def test_a_transposed_mask_names_its_first_bad_flag(device, dtype, flag):
+    values = torch.ones(2, 2, device=device)
+    mask = torch.tensor([[2, flag], [0, flag]], dtype=dtype, device=device).T
+    with pytest.raises(ValueError, match=r"mask\[1, 0\] is"), deferred():
+        advantage.whiten(values, mask)
+    with deferred():
+        advantage.whiten(values, mask[:1].expand(2, 2))
+
+
+def test_a_second_thread_that_reads_diagnostics_hides_no_later_error(monkeypatch):
+    def read_meanwhile(_):
+        monkeypatch.setattr("calibrant._call.warn", lambda _: None)
+        reader.start()
+        reader.join(0.2)
+
+    monkeypatch.setattr("calibrant._call.warn", read_meanwhile)
+    with pytest.raises(ValueError, match="rollout 2"), deferred():
+        result, seen = advantage.grpo([1, 0], 1), []
+        reader = threading.Thread(target=lambda: seen.append(result.diagnostics))
+        own = result.diagnostics
+        reader.join()
+        advantage.grpo(BAD, 2)
+    assert repr(seen) == repr([own])
+
+
+def test_a_generator_that_is_closed_early_still_checks():
+    def steps():
+        with deferred():
+            yield advantage.grpo(BAD, 2)
+
+    running = steps()
+    next(running)
+    with pytest.raises(ValueError, match="rollout 2"):
+        running.close()
+
+
+def test_a_block_is_used_once_and_keeps_what_was_assigned():
+    block = deferred()
+    with block:
+        result = advantage.grpo([1, 0], 2)
+    with pytest.raises(ValueError, match="only once"), block:
+        pass
+    result.diagnostics = {"mine": 1}
+    assert (result.counts["flat_groups"], result.diagnostics) == (1, {"mine": 1})
 
 
 def test_undefined_values_reach_no_function_and_no_state():
     seen = []
     with pytest.raises(ValueError, match="rollout 2"), deferred():
         pipeline(reward.Outcome(), lambda reward: seen.append(reward))(reward=BAD)
+    with pytest.raises(ValueError, match="rollout 2"), deferred():
+        advantage.grpo(BAD, 2)
+        objective.Custom(lambda *given: seen.append(given))(torch.zeros(1, 1), advantages=[1])
     assert not seen
 
     judge = fit.OnlineRecalibration()
