@@ -81,6 +81,7 @@ struct pending {
   std::function<diagnostics()> get;
 
   template <class Backend>
+  // NOLINTNEXTLINE(google-explicit-constructor): a method returns its result as it is
   pending(const result<Backend>& queued) : get([queued] { return queued.get(); }) {}
   explicit pending(std::function<diagnostics()> read) : get(std::move(read)) {}
 };
