@@ -5,7 +5,14 @@ set(cases
   scans_time_major.cpp
   teacher_policies.cpp token_policies.cpp trac.cpp trainer_policies.cpp turn_policies.cpp
   combinators.cpp user_methods.cpp doubtful_input.cpp thresholds.cpp
-  head.cpp logits_teachers.cpp losses.cpp)
+  head.cpp logits_teachers.cpp losses.cpp labels.cpp)
+set(references
+  interval_reference.cpp judge_reference.cpp mix_reference.cpp reference.cpp sample.cpp)
+file(GLOB unlisted CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+list(REMOVE_ITEM unlisted ${cases} ${references})
+if(unlisted)
+  message(FATAL_ERROR "Add ${unlisted} to the conformance suite's cases, or it never runs")
+endif()
 list(TRANSFORM cases PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(conformance_cases ${cases} PARENT_SCOPE)
 
@@ -13,8 +20,7 @@ option(CALIBRANT_EMULATED_WARP "Run the suite on the GPU's algorithms, on an emu
 set(CALIBRANT_CASES_PER_UNIT 1 CACHE STRING
     "Files of cases to compile as one: more is less work in all, and fewer is quicker to rebuild")
 
-add_library(conformance_reference STATIC
-  interval_reference.cpp judge_reference.cpp mix_reference.cpp reference.cpp sample.cpp)
+add_library(conformance_reference STATIC ${references})
 set_target_properties(conformance_reference PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(conformance_reference PRIVATE calibrant_development)
 

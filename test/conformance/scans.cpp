@@ -109,6 +109,20 @@ CASE("each row may have its own lambda, and the returns another") {
   expect_equal(rig.get(returns), {1, 1, 3, 3});
 }
 
+CASE("a row's lambda may follow from its length, with a floor of 0") {
+  const auto advantages = rig.blank<float>({2, 2});
+  const auto returns = rig.blank<float>({2, 2});
+  // The lambdas are 0 and 0.75, and the deltas [0, 1] and [1, 1].
+  const batch data(column::token_rewards = rig.put<float>({0, 1, 0, 3}, {2, 2}),
+                   column::values = rig.put<float>({0, 0, 1, 2}, {2, 2}),
+                   column::length = rig.put<float>({1, 8}));
+  pipeline(advantage::length_adaptive_gae{.alpha = 0.5})(rig.on, data, advantages,
+                                                         output::returns = returns)
+      .get();
+  expect_equal(rig.get(advantages), {0, 1, 1.75, 1});
+  expect_equal(rig.get(returns), {1, 1, 3, 3});
+}
+
 CASE("GAE keeps its digits where values dwarf advantages") {
   const std::size_t length = 300;
   const auto advantages = rig.blank<float>({1, length});

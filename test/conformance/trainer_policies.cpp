@@ -1,7 +1,9 @@
-// The further estimators that verl has, against their definitions.
+// The further methods that the trainers have, against their definitions.
+#include <calibrant/advantage/max_rl.hpp>
 #include <calibrant/advantage/opo.hpp>
 #include <calibrant/advantage/pass_at_k.hpp>
 #include <calibrant/advantage/remax.hpp>
+#include <calibrant/calibrate/overlong_penalty.hpp>
 #include <calibrant/recipes/whitened.hpp>
 
 #include "conforms.hpp"
@@ -57,5 +59,26 @@ CONFORMS(recipes::reinforce_plus_plus(0.9), whitened(rows, discounted(rows, toke
 CONFORMS(recipes::reinforce_plus_plus_baseline(), whitened(rows, broadcast(rows, dr_grpo(rows, rewards(rows)))))
 CONFORMS(recipes::gdpo({1, 2, 3}), whitened(rows, broadcast(rows, decoupled(rows))), column::reward_parts = data.by_feature(&rollout::scores))
 // clang-format on
+
+CASE("MaxRL divides by the pass rate, and refuses a negative reward") {
+  const group_index groups(rig.on, fixed_groups{8, 4});
+  const auto advantages = rig.blank<double>({8});
+  const auto run = [&](const numbers& given) {
+    const batch data(groups, column::reward = rig.put<double>(given));
+    pipeline(advantage::max_rl{.epsilon = 0})(rig.on, data, advantages).get();
+  };
+  run({1, 0, 0, 0, 0, 0, 0, 0});
+  expect_near(rig.get(advantages), {3, -1, -1, -1, 0, 0, 0, 0});
+  expect_error("reward, rollout 5: is negative", [&] { run({1, 0, 0, 0, 0, -1, 0, 0}); });
+}
+
+CASE("the overlong penalty grows over the buffer, and stops at the limit") {
+  const auto rewards = rig.blank<double>({4});
+  const batch data(column::reward = rig.put<double>({1, 1, 1, 1}),
+                   column::length = rig.put<double>({80, 85, 100, 150}));
+  const pipeline stages(calibrate::overlong_penalty{100, 20, 2});
+  expect_equal({stages(rig.on, data, rewards).get()["overlong_rollouts"]}, {0.75});
+  expect_near(rig.get(rewards), {1, 0.5, -1, -1});
+}
 
 }  // namespace conformance::trainer_policies_cases
