@@ -92,12 +92,13 @@ def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
 
 
 def within(block: deferred | None) -> AbstractContextManager[None]:
-    """Carries a block to another thread."""
+    """Carries a block to another thread. With None, calls wait and nothing earlier is checked."""
     return _setting(_block, block)
 
 
 def waiting() -> AbstractContextManager[None]:
-    """Its calls wait, even in a deferred block that it holds."""
+    """Checks the calls so far. Its own calls wait, even in a deferred block that it holds."""
+    check_so_far()
     return _setting(_must_wait, True)
 
 

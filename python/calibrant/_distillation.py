@@ -7,7 +7,7 @@ import numpy as np
 from . import calibrate
 from . import reward as sources
 from ._arrays import Array, Groups, where
-from ._deferred import check_so_far, waiting
+from ._deferred import waiting
 from ._loss import Aggregation, Loss
 from ._pipeline import Pipeline
 from ._ranks import jointly
@@ -55,14 +55,13 @@ def calibrated_distillation(
             f"divergence has shape {list(np.shape(divergence))}; expected {list(trust.shape)}, "
             "like logprobs"
         )
-    check_so_far()  # so that only the loss's errors are reworded
-    try:  # -A * logprob is the weighted sum that is wanted
-        with waiting():
+    with waiting():  # so that the loss's errors are reworded, and no others
+        try:  # -A * logprob is the weighted sum that is wanted
             total = Reinforce(aggregate=aggregate, divisor=divisor)(
                 divergence, advantages=-trust, mask=mask, offsets=offsets
             )
-    except (TypeError, ValueError) as fault:
-        raise type(fault)(str(fault).replace("logprobs", "divergence")) from None
+        except (TypeError, ValueError) as fault:
+            raise type(fault)(str(fault).replace("logprobs", "divergence")) from None
     return replace(
         total,
         diagnostics=trusted.diagnostics | total.diagnostics,

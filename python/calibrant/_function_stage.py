@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Array, is_tensor, where
-from ._deferred import check_so_far, waiting
+from ._deferred import waiting
 from ._registry import AXES, COLUMNS, SIGNAL_COLUMNS, Kind
 from ._result import UNDER_MASK, Result
 from ._run import Run, Signal, is_missing, misfit
@@ -40,8 +40,7 @@ class FunctionStage(Stage):
         return {each.name for each in self._parameters}
 
     def _apply(self, run: Run, signal: Signal | None) -> Signal | None:
-        check_so_far()  # a user's function must not see undefined values
-        with waiting():
+        with waiting():  # a user's function must not see undefined values
             return self._call(run, signal)
 
     def _call(self, run: Run, signal: Signal | None) -> Signal | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ._arrays import NUMPY, Array, Place, choice, is_tensor, place_of, precision_of
 from ._call import run
-from ._deferred import waiting
+from ._deferred import within
 from ._ranks import alone, ranks_hold
 from ._result import Result
 from ._softmax import number
@@ -106,7 +106,7 @@ class Aggregated:
 
     def _traits(self, *, has_old_logprobs: bool, divisor: float | None = 1.0) -> dict[str, float]:
         """Also checks the settings."""
-        with alone(), waiting():
+        with alone(), within(None):
             numbers = self._numbers(divisor) | {"has_old_logprobs": has_old_logprobs}
             return run(NUMPY, self._method, {}, {}, numbers).diagnostics
 
@@ -214,7 +214,7 @@ class Batch:
         }
         numbers = self.place.convert("reward", np.arange(self.rollouts), "float64")
         rows = self.place.empty(self.shape, "float64")
-        with alone(), waiting():  # undefined rows must not become indices
+        with alone(), within(None):  # undefined rows must not become indices
             run(
                 self.place,
                 "broadcast",

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from . import _native
-from ._deferred import check_so_far, waiting
+from ._deferred import waiting
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -43,8 +43,7 @@ def across(group: Any = None) -> Iterator[None]:
     joined_group.set(group)
     _holdings.set(set())
     try:
-        check_so_far()  # here, so that the other ranks hear of a failure
-        with waiting():
+        with waiting():  # here, so that the other ranks hear of an earlier call's failure
             yield
     except Exception as failure:
         ranks.end_block(_cause(failure))

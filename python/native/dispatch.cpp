@@ -70,13 +70,10 @@ class device_scope {
 };
 
 workspace& workspace_for(const request& asked) {
-  const auto stream = reinterpret_cast<cudaStream_t>(asked.stream);
-  workspace& kept = workspaces()
-                        .try_emplace({asked.device, asked.stream}, stream,
-                                     torch_memory{asked.device, asked.stream})
-                        .first->second;
-  kept.captured |= is_capturing(asked);
-  return kept;
+  return workspaces()
+      .try_emplace({asked.device, asked.stream}, reinterpret_cast<cudaStream_t>(asked.stream),
+                   torch_memory{asked.device, asked.stream})
+      .first->second;
 }
 #else
 workspace& workspace_for(const request& asked) {
@@ -88,6 +85,7 @@ workspace& workspace_for(const request& asked) {
 
 pending enqueue(const std::string& name, const request& asked) {
   workspace& kept = workspace_for(asked);
+  kept.captured |= is_capturing(kept.on);
   const lease held(kept, asked.joined);
   return registry().at(name)(job(kept.on, kept.groups, asked));
 }

@@ -43,13 +43,9 @@ detail::distinct<
                          column::reference_mask, column::turn_offsets, column::turn_mask>>>
     columns_for(detail::list<Names...>);
 
-/// Whether the request's stream is being recorded as a CUDA graph.
-inline bool is_capturing([[maybe_unused]] const request& asked) {
+inline bool is_capturing([[maybe_unused]] backend_type& on) {
 #ifdef __CUDACC__
-  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  detail::check_cuda(cudaStreamIsCapturing(reinterpret_cast<cudaStream_t>(asked.stream), &status),
-                     "query the stream");
-  return status != cudaStreamCaptureStatusNone;
+  return detail::access::runtime(on).is_capturing();
 #else
   return false;
 #endif
@@ -98,8 +94,7 @@ class job {
   [[nodiscard]] auto kept(std::initializer_list<const char*> settings, const Make& make) const {
     std::vector<double> values;
     for (const char* name : settings) values.push_back((*this)[name]);
-    return asked.stages->find_or_make(asked.device, asked.stream, is_capturing(asked), values,
-                                      make);
+    return asked.stages->find_or_make(asked.device, asked.stream, is_capturing(on), values, make);
   }
 
   /// Columns that Python left out are `absent`.

@@ -51,10 +51,15 @@ class cuda_runtime : public joinable {
     return report_;
   }
 
-  [[nodiscard]] receipt end_call() {
+  /// Whether the stream is being recorded as a graph.
+  [[nodiscard]] bool is_capturing() const {
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     check_cuda(cudaStreamIsCapturing(stream_, &capture), "query the stream");
-    const receipt pending{mailboxes_.take(capture != cudaStreamCaptureStatusNone)};
+    return capture != cudaStreamCaptureStatusNone;
+  }
+
+  [[nodiscard]] receipt end_call() {
+    const receipt pending{mailboxes_.take(is_capturing())};
     pending.box->post(report_, stream_);
     return pending;
   }
