@@ -12,9 +12,11 @@
 namespace conformance {
 
 inline const std::vector<rollouts>& samples() {
-  // Rows past one segment; many rows; one rollout; none.
+  // Rows past one segment; many rows; one rollout; none; and long stretches with nothing
+  // missing, for which the CPU has a loop of its own.
   static const std::vector<rollouts> all{make_sample(1, 9, 4300), make_sample(2, 150, 70),
-                                         make_sample(3, 1, 5), make_sample(4, 0, 5)};
+                                         make_sample(3, 1, 5), make_sample(4, 0, 5),
+                                         make_sample(6, 11, 1200, 40)};
   return all;
 }
 

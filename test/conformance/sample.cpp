@@ -26,17 +26,17 @@ class dice {
   std::mt19937 engine_;
 };
 
-void add_token(rollout& row, dice& roll, bool masked) {
+void add_token(rollout& row, dice& roll, bool masked, int rarer) {
   const auto add = [&](rollout::list& column, double value) {
     column.push_back(masked ? nan : value);
   };
   const double logprob = roll.between(-6, 0);
-  const bool unscored = roll.one_in(12);
+  const bool unscored = roll.one_in(12 * rarer);
   row.mask.push_back(masked ? 0 : 1);
   add(row.logprobs, logprob);
-  add(row.teacher_logprobs, unscored ? nan : roll.one_in(40) ? -inf : roll.between(-9, 0));
+  add(row.teacher_logprobs, unscored ? nan : roll.one_in(40 * rarer) ? -inf : roll.between(-9, 0));
   add(row.teacher_entropy, unscored ? nan : roll.between(0, 5));
-  add(row.token_rewards, roll.one_in(20) ? nan : roll.between(-1, 1));
+  add(row.token_rewards, roll.one_in(20 * rarer) ? nan : roll.between(-1, 1));
   add(row.values, roll.between(-2, 2));
   add(row.old_logprobs, roll.between(logprob - 0.5, logprob + 0.5));
   add(row.sampler_logprobs, roll.between(logprob - 1, logprob + 1));
@@ -113,7 +113,7 @@ double make_reward(int group, dice& roll) {
 
 }  // namespace
 
-rollouts make_sample(unsigned seed, int count, int longest) {
+rollouts make_sample(unsigned seed, int count, int longest, int rarer) {
   dice roll(seed);
   rollouts rows;
   for (int i = 0; i < count; ++i) {
@@ -130,7 +130,7 @@ rollouts make_sample(unsigned seed, int count, int longest) {
     if (i == 0) length = longest;
     for (int t = 0; t < length; ++t) {
       const bool in_long_gap = i % 4 == 0 && (i == 4 || t / 200 % 3 == 1);
-      add_token(row, roll, in_long_gap || (i % 2 == 1 && roll.one_in(5)));
+      add_token(row, roll, in_long_gap || (i % 2 == 1 && roll.one_in(5 * rarer)), rarer);
     }
     add_reference(row, roll);
     add_verdicts(row, roll);

@@ -26,7 +26,8 @@ using table = std::vector<std::vector<double>>;
 
 /// Groups are shuffled and of any size; rows are empty, short, or longer than `longest / 2`; masks
 /// have holes, which hold NaN; some rewards and teacher log-probs are missing. All values are exact
-/// in float, so both precisions see the same data.
-rollouts make_sample(unsigned seed, int count, int longest);
+/// in float, so both precisions see the same data. Holes and missing tokens can be many times
+/// `rarer`.
+rollouts make_sample(unsigned seed, int count, int longest, int rarer = 1);
 
 }  // namespace conformance

@@ -108,6 +108,19 @@ CASE("time-major GAE and its whitening are the plain loops', for any number of e
   }
 }
 
+CASE("a missing reward among unmasked ones counts as 0, and every carry goes on") {
+  buffer given{rig, 70, 128};
+  given.mask.assign(given.mask.size(), 1);
+  const std::size_t missing = 40 * 128 + 100;
+  given.rewards[missing] = 0;
+  const numbers wanted = given.plain_gae(usual.gamma, usual.lambda);
+  given.rewards[missing] = nan;
+  const auto advantages = given.blank();
+  const diagnostics stats = pipeline{usual}(rig.on, given.columns(), advantages).get();
+  expect_near(rig.get(advantages), wanted, rounding);
+  expect_near({stats["missing_token_rewards"] * 70 * 128}, {1});
+}
+
 CASE("a time-major fault is named by its environment and its step, and the first one wins") {
   buffer given{rig, 70, 583};
   given.mask.assign(given.mask.size(), 1);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 
+#include <calibrant/concepts/loss.hpp>
 #include <calibrant/core/half.hpp>
 #include <calibrant/core/moments.hpp>
 #include <calibrant/detail/backend/cpu/block_recurrence.hpp>
@@ -69,6 +70,21 @@ TEST_CASE("exp is within 2 ulp over the whole range of float") {
   CHECK(std::isnan(math::exp(-NAN)));
 }
 
+TEST_CASE("a ratio is within 2 ulp of its exponential, down to the subnormals") {
+  std::int64_t worst = 0;
+  for (std::uint64_t bits = 0; bits <= 0xffffffffU; bits += 4099) {
+    const auto x = std::bit_cast<float>(static_cast<std::uint32_t>(bits));
+    if (!(x <= 40)) continue;
+    const auto exact = static_cast<float>(std::exp(static_cast<double>(x)));
+    const float found = objective::ratio_from(x).slope;
+    worst = std::max(worst, std::abs(std::int64_t{std::bit_cast<std::int32_t>(found)} -
+                                     std::bit_cast<std::int32_t>(exact)));
+  }
+  CHECK(worst <= 2);
+  CHECK(objective::ratio_from(0.0F).value == 1);
+  CHECK(std::isnan(objective::ratio_from(NAN).slope));
+}
+
 TEST_CASE("the exponential for weights is within 2e-7, and never leaves 0 to 1") {
   double worst = 0;
   bool in_range = true;
@@ -126,7 +142,7 @@ TEST_CASE("a block's carries overflow only where the plain recurrence does") {
     block_steps steps{};
     std::ranges::copy(gains, steps.gains.items);
     steps.restarts[restart] = -1;
-    return block_recurrence(1).solve<false, true>(steps, all_lanes{}, 0).gain;
+    return block_recurrence(1, 32).solve<false, true>(steps, all_lanes{}, 0).gain;
   };
   CHECK(leaving({1e308, 1e308, -1e308}, 63) == 1e308);
   CHECK(leaving({1, 2, calibrant::math::infinity()}, 1) == 3);

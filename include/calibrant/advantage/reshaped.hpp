@@ -38,8 +38,8 @@ struct reshape_step : token_step {
     beta = static_cast<Real>(rows.scale(row) * rows.beta);
   }
   template <class At, class Inputs, class Sink>
-  CALIBRANT_INLINE Real apply(Real reward, const Inputs& /*inputs*/, Sink& /*sink*/) const {
-    return base + beta * math::value_or(reward, 0);
+  CALIBRANT_INLINE Real apply(Real reward, const Inputs& /*inputs*/, Sink& sink) const {
+    return base + beta * signal_or(sink, reward, 0);
   }
 };
 

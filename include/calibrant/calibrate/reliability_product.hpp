@@ -20,7 +20,7 @@ struct weight_step : Call {
 
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real reward, const Inputs& inputs, Sink& sink) const {
-    const bool given = !math::is_missing(reward);
+    const bool given = !lacks(sink, reward);
     const auto weight =
         static_cast<Real>(this->template evaluate<At>(inputs, sink, given, Real{1}));
     sink.flag_rule(At::rule + Call::rule_count, math::both(given, !is_weight(weight)));
@@ -132,8 +132,8 @@ struct verifier_column {
 /// Leaves 1 wherever there is a signal.
 struct unit_step : token_step {
   template <class At, class Real, class Inputs, class Sink>
-  CALIBRANT_INLINE Real apply(Real signal, const Inputs& /*inputs*/, Sink& /*sink*/) const {
-    return math::select(math::is_missing(signal), signal, Real{1});
+  CALIBRANT_INLINE Real apply(Real signal, const Inputs& /*inputs*/, Sink& sink) const {
+    return math::select(lacks(sink, signal), signal, Real{1});
   }
 };
 

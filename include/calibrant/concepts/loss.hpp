@@ -33,7 +33,7 @@ namespace objective {
 template <class Real>
 CALIBRANT_INLINE with_slope<Real> ratio_from(Real log_ratio) {
   const Real within = math::min(log_ratio, Real{40});
-  const Real slope = math::exp(within);
+  const Real slope = detail::exp_of_moderate(within);
   return {slope * (1 + (log_ratio - within)), slope};
 }
 

@@ -94,6 +94,11 @@ template <class Owner>
 inline constexpr bool holds_whole_numbers = Owner::accepted.whole_numbers;
 
 template <class Owner, class Real>
+inline constexpr bool accepts_all_finite =
+    !holds_whole_numbers<Owner> && -largest<Real> == lowest_of<Owner, Real> &&
+    largest<Real> == highest_of<Owner, Real>;
+
+template <class Owner, class Real>
 CALIBRANT_INLINE bool is_out_of_range(Real value) {
   constexpr Real lowest = lowest_of<Owner, Real>;
   constexpr Real highest = highest_of<Owner, Real>;

@@ -120,34 +120,63 @@ CALIBRANT_INLINE double sigmoid(double log_odds) {
   return 1 / (1 + std::exp(-log_odds));
 }
 
+}  // namespace calibrant::math
+
+namespace calibrant::detail {
+
+/// e^x = 2^power · (1 + excess), for x from -104 to 89.
+struct split_exponential {
+  /// With a float's bias.
+  std::uint32_t power;
+  float excess;
+
+  CALIBRANT_INLINE explicit split_exponential(float x) {
+    constexpr float round_shift = 0x1.8p23F;
+    constexpr float ln2_head = 0x1.62e4p-1F;  // few bits, so that whole * ln2_head is exact
+    constexpr float ln2_tail = 0x1.7f7d1cp-20F;
+    const float shifted = x * 1.44269504F + round_shift;
+    const float whole = shifted - round_shift;
+    const float r = (x - whole * ln2_head) - whole * ln2_tail;
+    // Estrin's order: a short chain of dependent operations matters more here than their number.
+    const float r2 = r * r;
+    const float tail = (0.49999994F + 0.166665211F * r) +
+                       r2 * ((0.041668389F + 0.00836871006F * r) + r2 * 0.00138146128F);
+    power = bit_cast<std::uint32_t>(shifted) - bit_cast<std::uint32_t>(round_shift) + 127;
+    excess = r + r2 * tail;
+  }
+};
+
+/// `math::exp` of a value up to 44, whose results all fit one scale.
+template <class Real>
+CALIBRANT_INLINE Real exp_of_moderate(Real value) {
+#ifndef __CUDA_ARCH__
+  if constexpr (std::is_same_v<Real, float>) {
+    split_exponential parts(math::max(value, -104.0F));
+    return (0x1p-32F + 0x1p-32F * parts.excess) * bit_cast<float>((parts.power + 32) << 23U);
+  }
+#endif
+  return std::exp(value);
+}
+
+}  // namespace calibrant::detail
+
+namespace calibrant::math {
+
 /// Within 2 ulp. The C library's expf is a call, and a call keeps the loop around it scalar.
 CALIBRANT_INLINE float exp(float value) {
 #ifdef __CUDA_ARCH__
   return expf(value);
 #else
-  constexpr float round_shift = 0x1.8p23F;
-  constexpr float ln2_head = 0x1.62e4p-1F;  // few bits, so that power * ln2_head is exact
-  constexpr float ln2_tail = 0x1.7f7d1cp-20F;
   // Clamps to [-104, 89] on the bits, in one instruction a side. NaN is put back at the end.
   const auto given = detail::bit_cast<std::uint32_t>(value);
   const auto above = static_cast<std::int32_t>(given < 0xc2d00000U ? given : 0xc2d00000U);
-  const auto x = detail::bit_cast<float>(above < 0x42b20000 ? above : 0x42b20000);
-  const float shifted = x * 1.44269504F + round_shift;
-  const float power = shifted - round_shift;
-  const float r = (x - power * ln2_head) - power * ln2_tail;
-
-  // Estrin's order: a short chain of dependent operations matters more here than their number.
-  const float r2 = r * r;
-  const float tail = (0.49999994F + 0.166665211F * r) +
-                     r2 * ((0.041668389F + 0.00836871006F * r) + r2 * 0.00138146128F);
-  const float series = 1.0F + (r + r2 * tail);
+  detail::split_exponential parts(detail::bit_cast<float>(above < 0x42b20000 ? above : 0x42b20000));
 
   // 2^power in two factors, which reach the subnormals and overflow without a special case.
-  const std::uint32_t biased =
-      detail::bit_cast<std::uint32_t>(shifted) - detail::bit_cast<std::uint32_t>(round_shift) + 254;
+  const std::uint32_t biased = parts.power + 127;
   const std::uint32_t half = biased / 2;
   const std::uint32_t nan_bits = 0U - static_cast<std::uint32_t>(is_missing(value));
-  return series * detail::bit_cast<float>(half << 23U | nan_bits) *
+  return (1 + parts.excess) * detail::bit_cast<float>(half << 23U | nan_bits) *
          detail::bit_cast<float>((biased - half) << 23U);
 #endif
 }

@@ -107,8 +107,11 @@ void look_for_masked_ends([[maybe_unused]] Context& work) {
     const auto in_order = [&](auto part) {
       return work.is_time_major() ? part.transposed() : part;
     };
-    const token_layout layout = in_order(work.template layout<per_token>());
+    token_layout layout = in_order(work.template layout<per_token>());
     const auto mask = in_order(work.template mask<per_token>());
+    // With no mask nothing is read, so one task reports on all the tokens.
+    if (const index_t all = layout.tokens_per(1); mask.data == nullptr && all > 0)
+      layout = {1, all, nullptr, all};
     work.for_each_team(
         layout.slots(),
         count_masked_ends<pointee<decltype(mask.data)>, typename Context::real>{

@@ -11,7 +11,7 @@ namespace calibrant::detail {
 /// A token body is the arithmetic of one pass: a chain of steps (token_chain.hpp) that ends in one
 /// derived from this. Its `operator()(inputs, sink)` gets one value of each column, and calls:
 ///   sink.flag_input(i, bad), sink.flag_rule(i, broken)
-///   sink.count(i, yes), sink.add(i, value)      for sum i
+///   sink.count(i, yes), sink.add(i, value)      for sum i, one of them and once
 ///   sink.write(i, value)                        for output i
 ///   sink.is_token(t)                            whether this is token t of its row
 ///   sink.pass_left(gain)                        in a scan only
@@ -23,10 +23,12 @@ namespace calibrant::detail {
 /// `observes_output`, `body.observe(value, sink)` then sees its first output, carry included, and
 /// `body.recentre(sums)` may ask for a second run. A masked token arrives as zeros, and its calls
 /// have no effect.
-template <class Real, class Sum, int Outputs>
+template <class Real, class Sum, int Outputs, class Term = Real>
 struct token_body {
   using real = Real;
   using sum_type = Sum;
+  /// Holds whatever `sink.add` is given.
+  using term_type = Term;
   static constexpr int output_count = Outputs;
   static constexpr bool may_write_missing = false;
   static constexpr bool restarts = false;
@@ -34,6 +36,29 @@ struct token_body {
   static constexpr bool scales_output = false;
   static constexpr bool observes_output = false;
 };
+
+/// A sink that takes values for finite, and raises an alarm at any that is not. Its loop then hands
+/// the tokens to one that assumes nothing.
+template <class Sink>
+concept assumes_finite = requires(Sink& sink) {
+  sink.assume_finite(0.0F);
+};
+
+/// `math::is_missing` of a token's signal, which folds away where the sink assumes it finite.
+template <class Sink, class Real>
+CALIBRANT_INLINE bool lacks([[maybe_unused]] Sink& sink, Real signal) {
+  if constexpr (assumes_finite<Sink>) {
+    sink.assume_finite(signal);
+    return false;
+  } else {
+    return math::is_missing(signal);
+  }
+}
+
+template <class Sink, class Real>
+CALIBRANT_INLINE Real signal_or(Sink& sink, Real signal, std::type_identity_t<Real> otherwise) {
+  return math::select(lacks(sink, signal), otherwise, signal);
+}
 
 /// x ↦ gain + decay·x
 struct affine_map {

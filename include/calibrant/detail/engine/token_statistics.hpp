@@ -16,8 +16,8 @@ struct total_step : token_step, token_body<Real, double, Outputs> {
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real signal, const Inputs& /*inputs*/, Sink& sink) const {
     if constexpr (Outputs > 0) sink.write(0, signal);
-    sink.count(At::sum, !math::is_missing(signal));
-    sink.add(At::sum + 1, math::value_or(signal, 0));
+    sink.count(At::sum, !lacks(sink, signal));
+    sink.add(At::sum + 1, signal_or(sink, signal, 0));
     return signal;
   }
 };
@@ -54,15 +54,15 @@ const row_total<Count>* row_totals(auto& work, const row_sums<Sums>& sums) {
 
 /// Sums 1, the distance from a centre, and its square.
 template <class Real>
-struct centred_step : token_step, token_body<Real, double, 0> {
+struct centred_step : token_step, token_body<Real, double, 0, double> {
   static constexpr int sum_count = 3;
 
   Real centre = 0;
 
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real signal, const Inputs& /*inputs*/, Sink& sink) const {
-    const double distance = double{math::value_or(signal, centre)} - centre;
-    sink.count(0, !math::is_missing(signal));
+    const double distance = double{signal_or(sink, signal, centre)} - centre;
+    sink.count(0, !lacks(sink, signal));
     sink.add(1, distance);
     sink.add(2, distance * distance);
     return signal;

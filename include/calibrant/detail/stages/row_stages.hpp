@@ -8,12 +8,12 @@ namespace calibrant::detail {
 
 /// Its last sums are a count and the policy's Count terms.
 template <class Call, class Real, int Count, bool IsSource>
-struct terms_body : Call, token_body<Real, double, 0> {
+struct terms_body : Call, token_body<Real, double, 0, double> {
   static constexpr int sum_count = 1 + Count;
 
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real reward, const Inputs& inputs, Sink& sink) const {
-    const bool given = IsSource || !math::is_missing(reward);
+    const bool given = IsSource || !lacks(sink, reward);
     summands<Count> terms;
     if constexpr (IsSource) {
       terms = this->template evaluate<At>(inputs, sink, true, Real{1});

@@ -34,11 +34,14 @@ struct start_row {
   }
 };
 
+template <class Real, bool Measures>
+using scan_sum = std::conditional_t<Measures, double, Real>;
+
 /// If it Measures, its last sums are 1, its output less a centre, that squared, and the centre.
 template <class Call, class Real, bool MayDrop, bool Measures>
-struct scan_body
-    : Call,
-      token_body<Real, std::conditional_t<Measures, double, Real>, 1 + Call::further_outputs> {
+struct scan_body : Call,
+                   token_body<Real, scan_sum<Real, Measures>, 1 + Call::further_outputs,
+                              scan_sum<Real, Measures>> {
   static constexpr int terminated = position_in<name_of<column::terminated>, typename Call::reads>;
   static constexpr int truncated = position_in<name_of<column::truncated>, typename Call::reads>;
   static constexpr bool restarts = terminated >= 0 || truncated >= 0;
@@ -67,7 +70,8 @@ struct scan_body
 
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real reward, const Inputs& inputs, Sink& sink) const {
-    auto step = this->template evaluate<At>(inputs, sink, true, Real{1}, math::value_or(reward, 0));
+    auto step =
+        this->template evaluate<At>(inputs, sink, true, Real{1}, signal_or(sink, reward, 0));
     if constexpr (restarts) {
       sink.restart(
           math::either(inputs[At::input + (terminated >= 0 ? terminated : truncated)] != 0,

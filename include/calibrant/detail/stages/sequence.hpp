@@ -30,8 +30,8 @@ struct given_columns {
 
 struct zero_if_missing : token_step {
   template <class At, class Real, class Inputs, class Sink>
-  CALIBRANT_INLINE Real apply(Real signal, const Inputs& /*inputs*/, Sink& /*sink*/) const {
-    return math::value_or(signal, 0);
+  CALIBRANT_INLINE Real apply(Real signal, const Inputs& /*inputs*/, Sink& sink) const {
+    return signal_or(sink, signal, 0);
   }
 };
 

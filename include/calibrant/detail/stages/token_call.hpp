@@ -99,7 +99,7 @@ struct token_call : token_step {
                                get<N>(noted)...);
     check_streams<At>(inputs, sink, present, noted, Streams{});
     [[maybe_unused]] bool counted = present;
-    if constexpr (std::is_same_v<Member, member::token_reward>) counted = !math::is_missing(result);
+    if constexpr (std::is_same_v<Member, member::token_reward>) counted = !lacks(sink, result);
     (keep<At, Notes, N>(sink, get<N>(noted), Notes::kind == note_kind::refusal ? present : counted,
                         scale),
      ...);
@@ -119,10 +119,21 @@ struct token_call : token_step {
                                              [[maybe_unused]] bool present,
                                              [[maybe_unused]] const Noted& noted,
                                              list<Names...> /*streams*/) {
-    (sink.flag_input(At::input + position_in<Names, Streams>,
-                     math::both(is_checked<Names>(present, noted),
-                                rejects<Names>(inputs[At::input + position_in<Names, Streams>]))),
+    (check_stream<Names, At::input + position_in<Names, Streams>>(inputs, sink, present, noted),
      ...);
+  }
+
+  template <class Name, int Input, class Inputs, class Sink, class Noted>
+  CALIBRANT_INLINE static void check_stream(const Inputs& inputs, Sink& sink,
+                                            [[maybe_unused]] bool present,
+                                            [[maybe_unused]] const Noted& noted) {
+    if constexpr (assumes_finite<Sink> && accepts_all_finite<Name, Real> &&
+                  !contains<note_type<note_kind::only_where, Name>, notes>) {
+      sink.assume_finite(inputs[Input]);
+    } else {
+      sink.flag_input(Input,
+                      math::both(is_checked<Name>(present, noted), rejects<Name>(inputs[Input])));
+    }
   }
 
   template <class Name, class Noted>

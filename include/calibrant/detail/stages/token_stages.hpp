@@ -15,7 +15,7 @@ struct source_step : Call {
   CALIBRANT_INLINE Real apply(Real /*signal*/, const Inputs& inputs, Sink& sink) const {
     const auto reward = static_cast<Real>(this->template evaluate<At>(inputs, sink, true, Real{1}));
     if constexpr (At::observes)
-      Call::observe(sink, At::sum + Call::sum_count, math::is_missing(reward), true);
+      Call::observe(sink, At::sum + Call::sum_count, lacks(sink, reward), true);
     return reward;
   }
 
@@ -52,10 +52,10 @@ struct calibrator_step : Call {
 
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real signal, const Inputs& inputs, Sink& sink) const {
-    const bool given = !math::is_missing(signal);
+    const bool given = !lacks(sink, signal);
     const auto result = static_cast<Real>(
         this->template evaluate<At>(inputs, sink, Call::takes_missing || given, Real{1}, signal));
-    sink.flag_rule(At::rule + Call::rule_count, math::both(given, math::is_missing(result)));
+    sink.flag_rule(At::rule + Call::rule_count, math::both(given, lacks(sink, result)));
     return Call::takes_missing ? result : math::select(given, result, signal);
   }
 

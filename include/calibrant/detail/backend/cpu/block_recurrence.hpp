@@ -1,5 +1,5 @@
 // Solves carry[t] = gain[t] + decay[t] · carry[t + 1] over a block. Each carry follows from the one
-// four tokens on, so four of them fill a vector.
+// four or eight tokens on, so as many fill a vector.
 #pragma once
 
 #include <calibrant/detail/backend/cpu/token_block.hpp>
@@ -23,33 +23,27 @@ struct block_steps {
 /// Neighbours are shuffled in registers: an unaligned load of what was just stored would stall.
 class block_recurrence {
   using quad = double __attribute__((vector_size(4 * sizeof(double))));
+  using octet = double __attribute__((vector_size(8 * sizeof(double))));
 
  public:
-  CALIBRANT_INLINE explicit block_recurrence(double decay)
-      : d1_(decay), d2_(d1_ * d1_), d3_(d2_ * d1_), d4_(d2_ * d2_), d8_(d4_ * d4_) {
+  CALIBRANT_INLINE block_recurrence(double decay, int vector_bytes)
+      : has_octets_(vector_bytes == sizeof(octet)),
+        d1_(decay),
+        d2_(d1_ * d1_),
+        d3_(d2_ * d1_),
+        d4_(d2_ * d2_),
+        d8_(d4_ * d4_) {
     for (int t = 0; t < block_length; t += 8) across_ *= d8_;
   }
 
+  /// In vectors as wide as those of the loops on either side, so that each load finds its bytes in
+  /// one store.
   __attribute__((always_inline)) affine_map solve_unbroken(block_steps& steps,
                                                            double incoming) const {
-    // The incoming carry is the gain of a 65th token. Even and odd quads make two chains.
-    quad later{incoming, 0, 0, 0};
-    quad later_window{}, arriving{}, arriving_later{};
-#pragma GCC unroll 16
-    for (int t = block_length - 4; t >= 0; t -= 4) {
-      quad own;
-      std::memcpy(&own, &steps.gains[t], sizeof own);
-      const quad second = __builtin_shufflevector(own, later, 2, 3, 4, 5);
-      const quad first = __builtin_shufflevector(own, second, 1, 4, 3, 6);
-      const quad third = __builtin_shufflevector(second, later, 1, 4, 3, 6);
-      const quad window = first + d1_ * second + d2_ * third + d3_ * later;
-      const quad found = (window + d4_ * later_window) + d8_ * arriving_later;
-      std::memcpy(&steps.arriving[t], &found, sizeof found);
-      later = own, later_window = window, arriving_later = arriving, arriving = found;
-    }
+    const double first = has_octets_ ? solve_octets(steps, incoming) : solve_quads(steps, incoming);
     // Else Clang 14 hands the first carry to the next loop in a register, and cannot vectorise it.
     asm("" : "+m"(steps.arriving));
-    return {across_, steps.gains[0] + d1_ * arriving[0]};
+    return {across_, steps.gains[0] + d1_ * first};
   }
 
   /// Overwrites the gains and the factors.
@@ -86,6 +80,45 @@ class block_recurrence {
   }
 
  private:
+  /// These two return the carry that comes to the first token.
+  __attribute__((always_inline)) double solve_quads(block_steps& steps, double incoming) const {
+    // The incoming carry is the gain of a 65th token. Even and odd quads make two chains.
+    quad later{incoming, 0, 0, 0};
+    quad later_window{}, arriving{}, arriving_later{};
+#pragma GCC unroll 16
+    for (int t = block_length - 4; t >= 0; t -= 4) {
+      quad own;
+      std::memcpy(&own, &steps.gains[t], sizeof own);
+      const quad second = __builtin_shufflevector(own, later, 2, 3, 4, 5);
+      const quad first = __builtin_shufflevector(own, second, 1, 4, 3, 6);
+      const quad third = __builtin_shufflevector(second, later, 1, 4, 3, 6);
+      const quad window = first + d1_ * second + d2_ * third + d3_ * later;
+      const quad found = (window + d4_ * later_window) + d8_ * arriving_later;
+      std::memcpy(&steps.arriving[t], &found, sizeof found);
+      later = own, later_window = window, arriving_later = arriving, arriving = found;
+    }
+    return arriving[0];
+  }
+
+  __attribute__((always_inline)) double solve_octets(block_steps& steps, double incoming) const {
+    // What the next one, two, four and eight tokens pass to each token.
+    octet later{incoming}, later1{}, later2{}, later4{}, arriving{};
+#pragma GCC unroll 8
+    for (int t = block_length - 8; t >= 0; t -= 8) {
+      octet own;
+      std::memcpy(&own, &steps.gains[t], sizeof own);
+      const octet one = __builtin_shufflevector(own, later, 1, 2, 3, 4, 5, 6, 7, 8);
+      const octet two = one + d1_ * __builtin_shufflevector(one, later1, 1, 2, 3, 4, 5, 6, 7, 8);
+      const octet four = two + d2_ * __builtin_shufflevector(two, later2, 2, 3, 4, 5, 6, 7, 8, 9);
+      const octet eight =
+          four + d4_ * __builtin_shufflevector(four, later4, 4, 5, 6, 7, 8, 9, 10, 11);
+      arriving = eight + d8_ * arriving;
+      std::memcpy(&steps.arriving[t], &arriving, sizeof arriving);
+      later = own, later1 = one, later2 = two, later4 = four;
+    }
+    return arriving[0];
+  }
+
   /// A map over four tokens can overflow where no carry does, and 0 × inf would cross a restart.
   __attribute__((noinline, cold)) static affine_map solve_in_turn(block_steps& steps,
                                                                   double incoming) {
@@ -99,6 +132,7 @@ class block_recurrence {
     return map;
   }
 
+  bool has_octets_;
   double d1_, d2_, d3_, d4_, d8_;
   double across_ = 1;
 };

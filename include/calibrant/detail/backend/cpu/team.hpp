@@ -10,24 +10,34 @@
 
 namespace calibrant::detail {
 
+template <class Loop, class... Arguments>
+__attribute__((always_inline)) inline auto run_with([[maybe_unused]] int vector_bytes,
+                                                    const Arguments&... arguments) {
+  if constexpr (std::is_base_of_v<knows_its_vectors, Loop>) {
+    return Loop::run(vector_bytes, arguments...);
+  } else {
+    return Loop::run(arguments...);
+  }
+}
+
 // `flatten` pulls the whole loop, the user's policy included, into a function for one instruction
 // set. No vector crosses a call, so a build that inlines nothing is slower but still right.
 #if defined(__x86_64__)
 template <class Loop, class... Arguments>
 CALIBRANT_DETAIL_AVX2 __attribute__((flatten)) auto run_avx2(const Arguments&... arguments) {
-  return Loop::run(arguments...);
+  return run_with<Loop>(32, arguments...);
 }
 
 template <class Loop, class... Arguments>
 CALIBRANT_DETAIL_AVX512 __attribute__((flatten)) auto run_avx512(const Arguments&... arguments) {
-  return Loop::run(arguments...);
+  return run_with<Loop>(64, arguments...);
 }
 #endif
 
 /// SSE2 on x86-64 and NEON on AArch64, which every compiler for them may assume.
 template <class Loop, class... Arguments>
 __attribute__((flatten, noinline)) auto run_baseline(const Arguments&... arguments) {
-  return Loop::run(arguments...);
+  return run_with<Loop>(16, arguments...);
 }
 
 /// Marked for the device too, because kernels are, but only ever run on the host.

@@ -33,6 +33,24 @@ __attribute__((always_inline)) inline void prefetch(std::intptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(*-no-int-to-ptr)
 }
 
+/// Asks for a later block than the one at `start`, so that memory works while the arithmetic runs.
+/// Direction is 1 or -1, the way that the loop moves along the row, or 0 if it moves to the row
+/// before.
+template <int Direction, int BlocksAhead = 4, class T>
+__attribute__((always_inline)) inline void prefetch_after(const T* start, index_t row_stride) {
+  constexpr std::intptr_t bytes = sizeof(block<T>);
+  constexpr std::intptr_t page = 4096;
+  const std::intptr_t later = reinterpret_cast<std::intptr_t>(start) +
+                              (Direction == 0 ? -2 * row_stride * std::intptr_t{sizeof(T)}
+                                              : bytes * Direction * BlocksAhead);
+  // In the loop's own direction, which the hardware's prefetcher can then follow.
+#pragma GCC unroll 16
+  for (std::intptr_t byte = 0; byte < bytes; byte += 64)
+    prefetch(Direction < 0 ? later - byte : later + byte);
+  // Starts a later page's translation early.
+  if constexpr (Direction != 0) prefetch((later + page * Direction * 2) & -page);
+}
+
 /// Through vectors, because GCC's own memcpy keeps to narrow registers.
 template <class T>
 __attribute__((always_inline)) inline void copy_block(const T* source, T* target) {
@@ -71,8 +89,6 @@ struct block_buffers {
 
 /// Up to `block_length` tokens of a segment. A short or strided column goes through a copy, so
 /// every token meets the same instructions, and gives the same bits wherever it lies.
-/// Direction is 1 or -1, the way that the loop moves along the row, or 0 if it moves to the row
-/// before.
 template <class Pass, int Direction>
 struct token_block {
   using real = typename Pass::real;
@@ -132,25 +148,10 @@ struct token_block {
     return stream.stride == 1 && length == block_length;
   }
 
-  /// Also asks for a later block, so that memory works while the arithmetic runs.
   template <class T>
   [[nodiscard]] CALIBRANT_INLINE T* in_place(const token_stream<T>& stream) const {
-    constexpr std::intptr_t bytes = sizeof(block<T>);
-    constexpr std::intptr_t blocks_ahead = 4;
-    constexpr std::intptr_t page = 4096;
     T* const start = &stream.at(part, first);
-    if constexpr (Direction == 0) {
-      const auto later =
-          reinterpret_cast<std::intptr_t>(start) - 2 * stream.row_stride * std::intptr_t{sizeof(T)};
-#pragma GCC unroll 16
-      for (std::intptr_t byte = 0; byte < bytes; byte += 64) prefetch(later + byte);
-      return start;
-    }
-    const auto later = reinterpret_cast<std::intptr_t>(start) + Direction * blocks_ahead * bytes;
-    // In the loop's own direction, which the hardware's prefetcher can then follow.
-#pragma GCC unroll 16
-    for (std::intptr_t byte = 0; byte < bytes; byte += 64) prefetch(later + Direction * byte);
-    prefetch((later + page * Direction * 2) & -page);  // starts that page's translation early
+    prefetch_after<Direction>(start, stream.row_stride);
     return start;
   }
 

@@ -9,8 +9,8 @@ namespace calibrant::detail {
 template <class Body>
 using block_offsets = array<block<double>, Body::output_count>;
 
-template <class Body>
-struct scan_sink : lane_sink<Body> {
+template <class Body, class Lanes>
+struct scan_sink : lane_sink<Body, Lanes> {
   block_steps& steps;
   lane_mask& any_restart;
   block_offsets<Body>& offsets;
@@ -22,58 +22,59 @@ struct scan_sink : lane_sink<Body> {
   CALIBRANT_INLINE void restart(bool yes) { any_restart |= steps.restarts[this->lane] = -int{yes}; }
 };
 
-struct scan_blocks {
-  template <class Pass, class Body>
-  CALIBRANT_INLINE static auto run(const Pass& pass, segment part, Body body, double carry) {
-    using real = typename Pass::real;
-    using loop = block_loop<Pass, Body, -1>;
-    segment_counts<Body> counts{};
-    lane_sums<Body> sums{};
-    block_buffers<Pass> buffers;
-    const block_recurrence recurrence(body.decay());
-    double reach = 1;
-    for (index_t number = divide_up(part.end - part.begin, block_length) - 1; number >= 0;
-         --number) {
-      typename loop::block_type tokens(pass, part, part.begin + number * block_length, buffers);
-      if (buffers.active_count == 0) {
-        loop::clear(tokens);
-        continue;
-      }
-      block_counts<Body> integers;
-      alignas(64) block_outputs<Body> outputs;
-      alignas(64) block_offsets<Body> offsets;
-      block_steps steps;
-      const auto scan_block = [&]<class Lanes>(const Lanes& active) __attribute__((always_inline)) {
-        lane_mask any_restart = 0;
-        loop::evaluate(tokens, body, active, sums, integers, [&](lane_sink<Body> sink) {
-          return scan_sink<Body>{sink, steps, any_restart, offsets};
-        });
-        const affine_map solved =
-            std::is_same_v<Lanes, all_lanes> && !Body::varies && any_restart == 0
-                ? recurrence.solve_unbroken(steps, carry)
-                : recurrence.template solve<Body::varies, Body::restarts>(steps, active, carry);
-        reach *= solved.decay;
-        carry = solved.gain;
-        for (int lane = 0; lane < block_length; ++lane) {
-          map_sink<Body> sink{{sums, integers, tokens.first, lane, active[lane]}, outputs};
-          double taken = kept_if(Body::restarts ? ~steps.restarts[lane] : -1, steps.arriving[lane]);
-          if constexpr (Body::scales_output) taken *= steps.shares[lane];
-          const double value = offsets[0][lane] + taken;
-          unroll<Pass::output_count>([&](int i) {
-            sink.write(i, static_cast<real>(i == 0 ? value : value + offsets[i][lane]));
-          });
-          if constexpr (Body::observes_output) body.observe(value, sink);
-        }
-      };
-      if (buffers.active_count == block_length) {
-        scan_block(all_lanes{});
-      } else {
-        scan_block(buffers.active);
-      }
-      if (reach < 0x1p-1022) reach = 0;  // subnormal numbers are slow
-      loop::finish(tokens, body, outputs, integers, counts);
+template <class Body>
+struct scan_block {
+  const Body& body;
+  block_recurrence recurrence;
+  /// Of the blocks so far, and of all but the last.
+  affine_map leaving;
+  affine_map before{};
+
+  template <class Block, class Lanes>
+  __attribute__((always_inline)) void evaluate(const Block& tokens, const Lanes& active,
+                                               bool is_full, block_work<Body> work) {
+    alignas(64) block_offsets<Body> offsets;
+    block_steps steps;
+    lane_mask any_restart = 0;
+    for (int lane = 0; lane < block_length; ++lane) {
+      scan_sink<Body, Lanes> sink{{work.terms, work.integers, tokens.first, lane, active[lane]},
+                                  steps,
+                                  any_restart,
+                                  offsets};
+      evaluate_lane(tokens, body, sink);
     }
-    return scan_result<Body::sum_count>{loop::totals_of(sums, counts), {reach, carry}};
+    const affine_map solved =
+        is_full && !Body::varies && any_restart == 0
+            ? recurrence.solve_unbroken(steps, leaving.gain)
+            : recurrence.solve<Body::varies, Body::restarts>(steps, active, leaving.gain);
+    before = leaving;
+    leaving = {leaving.decay * solved.decay, solved.gain};
+    if (leaving.decay < 0x1p-1022) leaving.decay = 0;  // subnormal numbers are slow
+    for (int lane = 0; lane < block_length; ++lane) {
+      auto sink = work.sink(tokens.first, active, lane);
+      double taken = kept_if(Body::restarts ? ~steps.restarts[lane] : -1, steps.arriving[lane]);
+      if constexpr (Body::scales_output) taken *= steps.shares[lane];
+      const double value = offsets[0][lane] + taken;
+      unroll<Body::output_count>([&](int i) {
+        sink.write(i, static_cast<typename Body::real>(i == 0 ? value : value + offsets[i][lane]));
+      });
+      if constexpr (Body::observes_output) body.observe(value, sink);
+    }
+  }
+
+  CALIBRANT_INLINE void undo(index_t /*first*/) { leaving = before; }
+};
+
+struct scan_blocks : knows_its_vectors {
+  template <class Pass, class Body>
+  CALIBRANT_INLINE static auto run(int vector_bytes, const Pass& pass, segment part, Body body,
+                                   double carry) {
+    segment_sums<Body> sums;
+    block_buffers<Pass> buffers;
+    scan_block<Body> action{body, block_recurrence(body.decay(), vector_bytes), {1, carry}};
+    whole_blocks<Pass, -1> whole(pass, part);
+    block_loop<Pass, Body, -1>{vector_bytes, pass, body, whole, buffers, sums}.run(part, action);
+    return scan_result<Body::sum_count>{sums.totals(), action.leaving};
   }
 };
 

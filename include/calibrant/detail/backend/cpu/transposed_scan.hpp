@@ -6,8 +6,8 @@
 namespace calibrant::detail {
 
 /// What one token says about its carry.
-template <class Body>
-struct step_sink : lane_sink<Body> {
+template <class Body, class Lanes>
+struct step_sink : lane_sink<Body, Lanes> {
   array<double, Body::output_count> offsets{};
   double gain = 0;
   double factor = 1;
@@ -21,57 +21,60 @@ struct step_sink : lane_sink<Body> {
   CALIBRANT_INLINE void restart(bool yes) { goes_on = int{yes} - 1; }
 };
 
-struct transposed_scan_blocks {
-  /// Takes `band` and the `steps` - 1 rows before it. `carries` has whole blocks.
-  template <class Pass, class Body>
-  CALIBRANT_INLINE static auto run(const Pass& pass, segment band, index_t steps, Body body,
-                                   double* carries) {
-    using loop = block_loop<Pass, Body, 0>;
-    segment_counts<Body> counts{};
-    lane_sums<Body> sums{};
-    block_buffers<Pass> buffers;
-    for (const index_t end = band.row - steps; band.row > end; --band.row) {
-      for (index_t first = band.begin; first < band.end; first += block_length) {
-        const typename loop::block_type tokens(pass, band, first, buffers);
-        if (buffers.active_count == 0) {
-          loop::clear(tokens);
-          continue;
-        }
-        block_counts<Body> integers;
-        alignas(64) block_outputs<Body> outputs;
-        double* const own = carries + (first - band.begin);
-        if (buffers.active_count == block_length) {
-          step(tokens, body, all_lanes{}, own, sums, integers, outputs);
-        } else {
-          step(tokens, body, buffers.active, own, sums, integers, outputs);
-        }
-        loop::finish(tokens, body, outputs, integers, counts);
-      }
-    }
-    return loop::totals_of(sums, counts);
+template <class Body>
+struct step_block {
+  const Body& body;
+  /// The carry of the band's first lane, and that lane.
+  double* carries;
+  index_t begin;
+  /// The carries of the last block, as they were before it.
+  block<double>& before;
+
+  template <class Block, class Lanes>
+  CALIBRANT_INLINE void evaluate(const Block& tokens, const Lanes& active, bool /*is_full*/,
+                                 block_work<Body> work) const {
+    step(tokens, active, carries + (tokens.first - begin), work);
   }
 
- private:
-  template <class Block, class Body, class Lanes>
-  CALIBRANT_INLINE static void step(const Block& tokens, const Body& body, const Lanes& active,
-                                    double* __restrict carries, lane_sums<Body>& sums,
-                                    block_counts<Body>& integers, block_outputs<Body>& outputs) {
-    using real = typename Body::real;
+  CALIBRANT_INLINE void undo(index_t first) const {
+    copy_block(before.items, carries + (first - begin));
+  }
+
+  template <class Block, class Lanes>
+  CALIBRANT_INLINE void step(const Block& tokens, const Lanes& active, double* __restrict own,
+                             block_work<Body> work) const {
     const double decay = body.decay();
     for (int lane = 0; lane < block_length; ++lane) {
       const lane_mask on = active[lane];
-      step_sink<Body> said{{sums, integers, tokens.first, lane, on}};
-      array<real, Body::reads::size> inputs;
-      tokens.load(lane, on, inputs);
-      body(inputs, said);
-      const double taken = kept_if(said.goes_on, carries[lane]);
-      carries[lane] = math::select(on != 0, said.gain + said.factor * decay * taken, carries[lane]);
+      step_sink<Body, Lanes> said{{work.terms, work.integers, tokens.first, lane, on}};
+      evaluate_lane(tokens, body, said);
+      const double carry = own[lane];
+      if constexpr (std::is_same_v<Lanes, all_lanes>) before[lane] = carry;
+      const double taken = kept_if(said.goes_on, carry);
+      own[lane] = math::select(on != 0, said.gain + said.factor * decay * taken, carry);
       const double value = said.offsets[0] + said.share * taken;
-      map_sink<Body> sink{{sums, integers, tokens.first, lane, on}, outputs};
+      auto sink = work.sink(tokens.first, active, lane);
       unroll<Body::output_count>([&](int i) {
-        sink.write(i, static_cast<real>(i == 0 ? value : value + said.offsets[i]));
+        sink.write(i, static_cast<typename Body::real>(i == 0 ? value : value + said.offsets[i]));
       });
       if constexpr (Body::observes_output) body.observe(value, sink);
+    }
+  }
+};
+
+struct transposed_scan_blocks : knows_its_vectors {
+  /// Takes `band` and the `steps` - 1 rows before it. `carries` has whole blocks.
+  template <class Pass, class Body>
+  CALIBRANT_INLINE static auto run(int vector_bytes, const Pass& pass, segment band, index_t steps,
+                                   Body body, double* carries) {
+    segment_sums<Body> sums;
+    block_buffers<Pass> buffers;
+    alignas(64) block<double> before;
+    step_block<Body> action{body, carries, band.begin, before};
+    whole_blocks<Pass, 0> whole(pass, band);
+    for (const index_t last = band.row - steps + 1;; --band.row, whole.move_to_row_before()) {
+      block_loop<Pass, Body, 0>{vector_bytes, pass, body, whole, buffers, sums}.run(band, action);
+      if (band.row == last) return sums.totals();
     }
   }
 };
