@@ -36,7 +36,7 @@ def fused_loss(
     plan = Plan.of("token_stats", tensors, settings, chunk_rows)
     hidden, sharded = tensors["hidden"], plan.handover.sharded
     batch = objective._batch(
-        TorchPlace(hidden), hidden.shape[:-1], columns | {"mask": tensors.get("mask")}
+        TorchPlace(hidden), hidden.shape[:-1], columns | {"mask": tensors.get("mask")}, "float64"
     )
     # Until a row's chunk has run, it holds a stand-in that any loss can take.
     batch.columns["logprobs"] = hidden.new_full(batch.shape, -1, dtype=torch.float64)

@@ -11,7 +11,7 @@ import numpy as np
 from ._arrays import NUMPY, Array, Place, choice, is_tensor, place_of, precision_of
 from ._call import run
 from ._deferred import within
-from ._ranks import alone, ranks_hold
+from ._ranks import alone, joined_ranks, ranks_hold
 from ._result import Result
 from ._softmax import number
 from ._token_stats import TokenStats
@@ -122,10 +122,9 @@ class Aggregated:
         quiet: bool = False,
         **changed: float,
     ) -> tuple[Result, Any, Any]:
-        """The diagnostics, and the gradients by the first column and by the entropy."""
-        outputs = {
-            name: batch.place.empty(batch.shape, "float64") for name in ("", "entropy_gradient")
-        }
+        """The diagnostics, and the gradients by the first column and by any entropy."""
+        wanted = ["", "entropy_gradient"] if "entropy" in batch.columns else [""]
+        outputs = {name: batch.place.empty(batch.shape, batch.real) for name in wanted}
         ranks_hold("rollouts")
         stats = run(
             batch.place,
@@ -140,7 +139,7 @@ class Aggregated:
             stats.diagnostics["loss"] = 0.0
         elif (self.divisor if divisor is None else divisor) == 0:
             raise ValueError("divisor is 0, but the batch has tokens")
-        return stats, outputs[""], outputs["entropy_gradient"]
+        return stats, outputs[""], outputs.get("entropy_gradient")
 
 
 _NO_TERMS: dict[str, float] = {
@@ -160,12 +159,17 @@ class _Counter(Aggregated):
 
 
 class Batch:
-    """A loss's columns in float64, each with one value a token."""
+    """A loss's columns in the precision `real`, each with one value a token."""
 
     def __init__(
-        self, loss: Aggregated, place: Place, shape: Sequence[int], given: Mapping[str, Array]
+        self,
+        loss: Aggregated,
+        place: Place,
+        shape: Sequence[int],
+        given: Mapping[str, Array],
+        real: str = "float64",
     ) -> None:
-        self.place, self.shape = place, tuple(shape)
+        self.place, self.shape, self.real = place, tuple(shape), real
         self.columns: dict[str, Any] = {}
         if len(self.shape) not in (1, 2):
             raise ValueError(
@@ -185,7 +189,8 @@ class Batch:
             self.columns["offsets"] = place.convert(
                 "offsets", np.arange(self.shape[0] + 1), "int64"
             )
-        self.columns["mask"] = place.convert("mask", np.ones(self.shape, bool), "bool")
+        if given.get("mask") is None:
+            self.columns["mask"] = place.convert("mask", np.ones(self.shape, bool), "bool")
         for name, value in given.items():
             if value is not None and name not in ("offsets", "advantages"):
                 self.columns[name] = self.by_token(name, value)
@@ -193,7 +198,7 @@ class Batch:
             self.columns["token_advantages"] = self._advantages(given["advantages"])
 
     def by_token(self, name: str, value: Array) -> Any:
-        array = self.place.convert(name, value, "bool" if name == "mask" else "float64")
+        array = self.place.convert(name, value, "bool" if name == "mask" else self.real)
         if tuple(array.shape) != self.shape:
             raise ValueError(
                 f"{name} has shape {list(array.shape)}; "
@@ -228,7 +233,7 @@ class Batch:
     def _advantages(self, given: Array) -> Any:
         if given is None:
             raise TypeError("advantages is needed, but is None")
-        values = self.place.convert("advantages", given, "float64")
+        values = self.place.convert("advantages", given, self.real)
         shape = tuple(values.shape)
         if shape == self.shape:
             offsets = self.columns.get("offsets")
@@ -252,14 +257,27 @@ class Batch:
                 f"advantages has shape {list(shape)}; expected [{self.rollouts}] or "
                 f"{list(self.shape)}, one value a rollout or a token"
             )
-        return values.reshape(-1)[self.rollout_of_tokens()]
+        if len(self.shape) == 1:
+            return values.reshape(-1)[self.rollout_of_tokens()]
+        rows = values.reshape(-1, 1)
+        return rows.expand(self.shape) if is_tensor(rows) else np.broadcast_to(rows, self.shape)
+
+
+def loss_precision(place: Place, columns: Mapping[str, Array]) -> str:
+    """The extension has float32 losses only for the CPU. Ranks agree on float64 without asking."""
+    narrow = place.device < 0 and joined_ranks.get() is None
+    first = precision_of([next(iter(columns.values()))], "float64")
+    numbers = [value for name, value in columns.items() if name != "mask"]
+    return precision_of(numbers, first) if narrow and first == "float32" else "float64"
 
 
 def loss_of(stats: Result, inputs: Sequence[Array], gradients: Sequence[Any]) -> Loss:
     """Ties the loss to those of `inputs` that are tensors."""
     place, value = place_of(gradients), stats.diagnostics["loss"]
     real = precision_of(inputs[:1], place.default_real)
-    typed = [place.convert("gradient", each, real) for each in gradients]
+    typed: list[Any] = [
+        each if each is None else place.convert("gradient", each, real) for each in gradients
+    ]
     if not is_tensor(typed[0]):
         return Loss(value, stats.diagnostics, stats.counts, typed[0])
     from ._autograd import attached, scaled

@@ -1,10 +1,19 @@
 """A policy's loss, with the terms that combine with any."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from ._arrays import Array, place_of, uncompiled
-from ._loss import Aggregated, Batch, KlEstimator, Loss, SamplerLevel, SamplerWeight, loss_of
+from ._loss import (
+    Aggregated,
+    Batch,
+    KlEstimator,
+    Loss,
+    SamplerLevel,
+    SamplerWeight,
+    loss_of,
+    loss_precision,
+)
 from ._ranks import jointly
 from ._result import Result, note_unused
 
@@ -75,12 +84,14 @@ class Objective(Aggregated):
         if columns["logprobs"] is None:
             raise TypeError("logprobs is needed, but is None")
         place = place_of(columns.values())
-        shape = place.convert("logprobs", columns["logprobs"], "float64").shape
-        stats, *gradients = self._evaluate(self._batch(place, shape, columns), divisor)
+        real = loss_precision(place, columns)
+        logprobs = place.convert("logprobs", columns["logprobs"], real)
+        batch = self._batch(place, logprobs.shape, columns | {"logprobs": logprobs}, real)
+        stats, *gradients = self._evaluate(batch, divisor)
         return loss_of(stats, [columns["logprobs"], columns["entropy"]], gradients)
 
-    def _batch(self, place: Any, shape: Any, columns: dict[str, Array]) -> Batch:
-        return Batch(self, place, shape, columns)
+    def _batch(self, place: Any, shape: Any, columns: dict[str, Array], real: str) -> Batch:
+        return Batch(self, place, shape, columns, real)
 
     def _needs_rollouts(self) -> bool:
         return (
@@ -100,15 +111,19 @@ class Objective(Aggregated):
         for setting, column in (("kl_weight", "ref_policy_logprobs"), ("entropy_bonus", "entropy")):
             if getattr(self, setting) != 0 and column not in given:
                 raise TypeError(f"{setting} is set, so {column} is needed")
-        # The extension is compiled with every column. These stand-ins change nothing.
+        # The extension takes all the terms' columns or, in float32, none. Stand-ins change nothing.
+        plain = batch.real == "float32" and given.keys().isdisjoint(_SHOWN_WITH.values())
+        terms = {} if plain else _SHOWN_WITH
         old = given.get("old_logprobs", given["logprobs"])
-        columns = dict.fromkeys(["old_logprobs", *_SHOWN_WITH.values()], old) | given
-        unweighted = _UNWEIGHTED if "sampler_logprobs" not in given else {}
+        columns = dict.fromkeys(["old_logprobs", *terms.values()], old) | given
+        idle = _UNWEIGHTED if "sampler_logprobs" not in given else {}
+        if plain:
+            idle = idle | {"kl": get_args(KlEstimator).index(Objective.kl)}
         outcome = self._run(
-            batch, columns | self._own_columns(columns), divisor, quiet=quiet, **unweighted
+            batch, columns | self._own_columns(columns), divisor, quiet=quiet, **idle
         )
         stats = outcome[0]
-        for name, column in _SHOWN_WITH.items():
+        for name, column in terms.items():
             if column not in given:
                 del stats.diagnostics[name], stats.counts[name]
         if not quiet:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ._arrays import Array, is_tensor, place_of, uncompiled
-from ._loss import Aggregated, Aggregation, Batch, BinaryDivergence, Loss, loss_of
+from ._loss import Aggregated, Aggregation, Batch, BinaryDivergence, Loss, loss_of, loss_precision
 from ._objective import Objective
 from ._ranks import jointly
 
@@ -87,8 +87,8 @@ class Gmpo(Objective):
     aggregate: Aggregation = "rollout_mean"
     _method = "gmpo"
 
-    def _batch(self, place: Any, shape: Any, columns: dict[str, Array]) -> Batch:
-        batch = super()._batch(place, shape, columns)
+    def _batch(self, place: Any, shape: Any, columns: dict[str, Array], real: str) -> Batch:
+        batch = super()._batch(place, shape, columns, real)
         mask = batch.columns["mask"]
         rollouts, values = batch.rollout_of_tokens()[mask], batch.columns["token_advantages"][mask]
         if ((rollouts[1:] == rollouts[:-1]) & (abs(values[1:] - values[:-1]) > 0)).any():
@@ -171,6 +171,8 @@ class ValueLoss(Aggregated):
             if value is None:
                 raise TypeError(f"{name} is needed, but is None")
         place = place_of([*columns.values(), *layout.values()])
-        shape = place.convert("values", columns["values"], "float64").shape
-        stats, gradient, _ = self._run(Batch(self, place, shape, columns | layout), {}, divisor)
+        real = loss_precision(place, columns)
+        values = place.convert("values", columns["values"], real)
+        batch = Batch(self, place, values.shape, columns | layout | {"values": values}, real)
+        stats, gradient, _ = self._run(batch, {}, divisor)
         return loss_of(stats, [columns["values"]], [gradient])

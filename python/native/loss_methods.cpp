@@ -1,4 +1,5 @@
-// The losses. calibrant/objective.py gives each all of its columns, in float64.
+// The losses. calibrant/_objective.py gives each the columns of all its terms or, in float32, of
+// none.
 #include <calibrant/calibrant.hpp>
 
 #include "job.hpp"
@@ -39,6 +40,21 @@ objective::loss_settings settings_of(const job& w) {
           w["off_policy_limit"]};
 }
 
+using term_columns =
+    columns<column::sampler_logprobs, column::ref_policy_logprobs, column::entropy>;
+
+template <class Real, class Loss, class Terms>
+pending run_in(const job& w, const objective::aggregated<Loss>& whole, Terms /*columns*/) {
+  using own = detail::join<detail::reads_of<Loss>, columns<column::mask, column::offsets>>;
+  if constexpr (detail::is_policy_loss<Loss>) {
+    using all = detail::distinct<detail::join<own, columns<column::old_logprobs>, Terms>>;
+    return whole(w.on, w.batch_of<false, Real>(all{}), w.output<Real>(""),
+                 output::entropy_gradient = w.output<Real>("entropy_gradient"));
+  } else {
+    return whole(w.on, w.batch_of<false, Real>(own{}), w.output<Real>(""));
+  }
+}
+
 /// With no arrays, it checks the settings and tells what a head needs to know of the loss.
 template <class Loss>
 pending run_loss(const job& w, const Loss& loss) {
@@ -53,16 +69,15 @@ pending run_loss(const job& w, const Loss& loss) {
                       detail::idle_without_advantage<Loss>(whole.settings) ? 1.0 : 0.0, 1});
     return pending([traits] { return traits; });
   }
-  using own = detail::join<detail::reads_of<Loss>, columns<column::mask, column::offsets>>;
-  if constexpr (detail::is_policy_loss<Loss>) {
-    using all =
-        detail::distinct<detail::join<own, columns<column::old_logprobs, column::sampler_logprobs,
-                                                   column::ref_policy_logprobs, column::entropy>>>;
-    return whole(w.on, w.batch_of<false>(all{}), w.output<double>(""),
-                 output::entropy_gradient = w.output<double>("entropy_gradient"));
-  } else {
-    return whole(w.on, w.batch_of<false>(own{}), w.output<double>(""));
+#ifndef __CUDACC__  // float32 as well would triple the GPU's build
+  if (w.asked.outputs.at("").type == element::float32) {
+    if constexpr (detail::is_policy_loss<Loss>) {
+      if (w.has("entropy")) return run_in<float>(w, whole, term_columns{});
+    }
+    return run_in<float>(w, whole, columns<>{});
   }
+#endif
+  return run_in<double>(w, whole, term_columns{});
 }
 
 #define LOSS(...) [](const job& w) { return run_loss(w, __VA_ARGS__); }

@@ -244,3 +244,32 @@ def test_refusals_name_their_cause(words, action):
 def test_a_setting_without_its_column_is_not_silent():
     with pytest.warns(calibrant.InputWarning, match="need sampler_logprobs"):
         Ppo(sampler_cap=3)(ONES, advantages=[1, 1])
+
+
+@pytest.mark.parametrize("kl_weight", [0, 0.1])
+@pytest.mark.parametrize("library", [np.asarray, torch.as_tensor])
+def test_long_float32_rows_give_the_float64_gradient(kl_weight, library):
+    generator = torch.Generator().manual_seed(5)
+    now, noise, reference = -torch.rand(3, 4, 700, generator=generator)
+    old, gains = now + noise.round() * 0.5 + 0.1, torch.tensor([1, -0.5, 0, 2])
+    mask = torch.arange(700) < torch.tensor([[700], [650], [64], [3]])
+
+    wide = now.double().requires_grad_()
+    ratio, gap = (wide - old).exp(), reference - wide
+    terms = -torch.minimum(ratio * gains[:, None], ratio.clamp(0.8, 1.2) * gains[:, None])
+    wanted = (terms + kl_weight * (gap.exp() - 1 - gap))[mask].mean()
+    wanted.backward()
+
+    columns = {"old_logprobs": old, "mask": mask, "advantages": gains}
+    if kl_weight:
+        columns["ref_policy_logprobs"] = reference
+    given = {name: library(each) for name, each in columns.items()}
+    got = Ppo(kl_weight=kl_weight)(library(now), **given)
+    assert got.gradient.dtype == library(now).dtype
+    assert float(got.loss) == pytest.approx(wanted.item(), rel=1e-6)
+    np.testing.assert_allclose(got.gradient, wide.grad, rtol=1e-6, atol=1e-10)
+    assert ("kl" in got.diagnostics) == bool(kl_weight)
+
+    given["advantages"] = library(torch.tensor([1, math.nan, 0, 2]))
+    with pytest.raises(ValueError, match="advantages, rollout 1, token 0: is NaN"):
+        Ppo(kl_weight=kl_weight)(library(now), **given)
