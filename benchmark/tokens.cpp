@@ -11,10 +11,11 @@ namespace bench::tokens {
 namespace {
 
 using namespace calibrant;
+using token_job = void (*)(token_batch&, backend::cpu&);
 
 /// As many tokens, but each thread keeps to one group that stays in its cache: the arithmetic
 /// alone.
-contender in_cache(void (*job)(token_batch&, backend::cpu&)) {
+contender in_cache(token_job job) {
   struct worker {
     backend::cpu on{{.threads = 1}};
     token_batch data{token_batch::group_size};
@@ -94,11 +95,13 @@ void measure_time_major(State& state) {
           {{"the obvious loop", obvious, &returns}, {"calibrant", ours, &returns}});
 }
 
-void measure(State& state, std::size_t inputs, const auto& stages) {
+template <token_job Job, std::size_t Inputs>
+void measure(State& state) {
   token_batch data;
-  compare(
-      state, data.bytes(inputs + 1),
-      {{"plain pass", [&] { data.plain_pass(inputs); }}, {"calibrant", [&] { data.run(stages); }}});
+  compare(state, data.bytes(Inputs + 1),
+          {{"plain pass", [&] { data.plain_pass(Inputs); }},
+           {"calibrant", [&] { Job(data, backend()); }},
+           in_cache(Job)});
 }
 
 /// The teacher's reward, its clip and its confidence as one policy.
@@ -130,15 +133,63 @@ const section gae_section("gae", {{"with_returns", measure_gae},
                                   {"2048_steps_of_64", measure_time_major<2048, 64>}});
 const section fusion_section("fusion", {{"teacher_clip_confidence", measure_fusion}});
 
-// clang-format off
-const section others_section("pipelines", {
-    {"grpo", [](State& s) { measure(s, 0, pipeline(advantage::grpo{}, advantage::broadcast{})); }},
-    {"returns", [](State& s) { measure(s, 1, pipeline(advantage::discounted_return{0.99})); }},
-    {"whitening", [](State& s) { measure(s, 1, pipeline(advantage::whiten{})); }},
-    {"whitened_gae", [](State& s) { measure(s, 2, pipeline(advantage::gae{0.99, 0.95}, advantage::whiten{})); }},
-    {"objective", [](State& s) { measure(s, 2, objective::clipped{}); }},
-    {"rlpr", [](State& s) { measure(s, 2, pipeline(reward::reference_probability{}, advantage::grpo{}, advantage::broadcast{})); }}});
-// clang-format on
+void run_grpo(token_batch& data, backend::cpu& on) {
+  data.run(pipeline(advantage::grpo{}, advantage::broadcast{}), on);
+}
+
+void run_returns(token_batch& data, backend::cpu& on) {
+  data.run(pipeline(advantage::discounted_return{0.99}), on);
+}
+
+void run_whitening(token_batch& data, backend::cpu& on) {
+  data.run(pipeline(advantage::whiten{}), on);
+}
+
+void run_whitened_gae(token_batch& data, backend::cpu& on) {
+  data.run(pipeline(advantage::gae{0.99, 0.95}, advantage::whiten{}), on);
+}
+
+void run_objective(token_batch& data, backend::cpu& on) {
+  data.run(objective::clipped{}, on);
+}
+
+void run_rlpr(token_batch& data, backend::cpu& on) {
+  data.run(pipeline(reward::reference_probability{}, advantage::grpo{}, advantage::broadcast{}),
+           on);
+}
+
+const section others_section("pipelines", {{"grpo", measure<run_grpo, 0>},
+                                           {"returns", measure<run_returns, 1>},
+                                           {"whitening", measure<run_whitening, 1>},
+                                           {"whitened_gae", measure<run_whitened_gae, 2>},
+                                           {"objective", measure<run_objective, 2>},
+                                           {"rlpr", measure<run_rlpr, 2>}});
+
+/// instructions.py counts what runs within this function, which it finds by name.
+extern "C" __attribute__((noinline)) void counted_call(token_job job, token_batch& data,
+                                                       backend::cpu& on) {
+  job(data, on);
+  benchmark::ClobberMemory();  // so that the call above is no jump
+}
+
+template <token_job Job>
+void one_group(State& state) {
+  backend::cpu on({.threads = 1});
+  token_batch data{token_batch::group_size};
+  compare(state, data.bytes(2),
+          {{"a copy of one column", [&] { data.out = data.student; }},
+           {"calibrant", [&] { counted_call(Job, data, on); }}});
+}
+
+const section counted_section("one_group",
+                              {{"trac", one_group<run_trac>},
+                               {"gae", one_group<run_gae>},
+                               {"returns", one_group<run_returns>},
+                               {"whitening", one_group<run_whitening>},
+                               {"whitened_gae", one_group<run_whitened_gae>},
+                               {"objective", one_group<run_objective>},
+                               {"rlpr", one_group<run_rlpr>}},
+                              true);
 
 }  // namespace
 }  // namespace bench::tokens
