@@ -80,10 +80,18 @@ class block_recurrence {
   }
 
  private:
+  /// The other lanes get 0. By a mask, since Valgrind 3.19 cannot run the usual `vmovq`.
+  template <class Vector>
+  __attribute__((always_inline)) static void put_first(double value, Vector& lanes) {
+    using words = decltype(lanes == lanes);
+    lanes = (Vector)((words)(value - Vector{}) & words{-1});
+  }
+
   /// These two return the carry that comes to the first token.
   __attribute__((always_inline)) double solve_quads(block_steps& steps, double incoming) const {
     // The incoming carry is the gain of a 65th token. Even and odd quads make two chains.
-    quad later{incoming, 0, 0, 0};
+    quad later;
+    put_first(incoming, later);
     quad later_window{}, arriving{}, arriving_later{};
 #pragma GCC unroll 16
     for (int t = block_length - 4; t >= 0; t -= 4) {
@@ -102,7 +110,9 @@ class block_recurrence {
 
   __attribute__((always_inline)) double solve_octets(block_steps& steps, double incoming) const {
     // What the next one, two, four and eight tokens pass to each token.
-    octet later{incoming}, later1{}, later2{}, later4{}, arriving{};
+    octet later;
+    put_first(incoming, later);
+    octet later1{}, later2{}, later4{}, arriving{};
 #pragma GCC unroll 8
     for (int t = block_length - 8; t >= 0; t -= 8) {
       octet own;

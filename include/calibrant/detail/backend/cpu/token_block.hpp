@@ -28,27 +28,34 @@ CALIBRANT_INLINE T kept_if(lane_mask on, T value) {
   return bit_cast<T>(bit_cast<bits>(value) & static_cast<bits>(on));
 }
 
-/// An integer, because the address may lie outside any array.
+/// An integer, because the address may lie outside any array. Level is that of a cache, 1 or 2.
+template <int Level = 1>
 __attribute__((always_inline)) inline void prefetch(std::intptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(*-no-int-to-ptr)
+  // NOLINTNEXTLINE(*-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
 }
 
 /// Asks for a later block than the one at `start`, so that memory works while the arithmetic runs.
 /// Direction is 1 or -1, the way that the loop moves along the row, or 0 if it moves to the row
 /// before.
-template <int Direction, int BlocksAhead = 4, class T>
+template <int Direction, int BlocksAhead = (Direction < 0 ? 8 : 4), class T>
 __attribute__((always_inline)) inline void prefetch_after(const T* start, index_t row_stride) {
   constexpr std::intptr_t bytes = sizeof(block<T>);
   constexpr std::intptr_t page = 4096;
   const std::intptr_t later = reinterpret_cast<std::intptr_t>(start) +
                               (Direction == 0 ? -2 * row_stride * std::intptr_t{sizeof(T)}
                                               : bytes * Direction * BlocksAhead);
-  // In the loop's own direction, which the hardware's prefetcher can then follow.
 #pragma GCC unroll 16
-  for (std::intptr_t byte = 0; byte < bytes; byte += 64)
-    prefetch(Direction < 0 ? later - byte : later + byte);
-  // Starts a later page's translation early.
-  if constexpr (Direction != 0) prefetch((later + page * Direction * 2) & -page);
+  for (std::intptr_t byte = 0; byte < bytes; byte += 64) {
+    // The hardware's prefetcher is of little help backwards, and the second level has room for
+    // more misses.
+    if constexpr (Direction < 0) {
+      prefetch<2>(later - byte);
+    } else {
+      prefetch(later + byte);
+    }
+  }
+  if constexpr (Direction > 0) prefetch((later + 2 * page) & -page);  // starts its translation
 }
 
 /// Through vectors, because GCC's own memcpy keeps to narrow registers.
