@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-project(calibrant VERSION 0.1.0 LANGUAGES CXX
+include(cmake/version.cmake)
+project(calibrant VERSION ${calibrant_release} LANGUAGES CXX
         DESCRIPTION "Calibrated advantages for reinforcement learning")
 
 option(CALIBRANT_TESTS "Build the tests" OFF)
@@ -8,7 +9,8 @@ option(CALIBRANT_BENCHMARKS "Build the benchmarks" OFF)
 option(CALIBRANT_CONFORMANCE "Build the conformance suite, which needs no package" ${CALIBRANT_TESTS})
 option(CALIBRANT_CUDA "Build the conformance suite and the benchmarks for CUDA, not the CPU" OFF)
 option(CALIBRANT_PYTHON "Build the Python package's extension; pip sets this" OFF)
-option(CALIBRANT_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
+option(CALIBRANT_INSTALL "Install the headers, the CMake package and the pkg-config file"
+       ${PROJECT_IS_TOP_LEVEL})
 
 find_package(Threads REQUIRED)
 

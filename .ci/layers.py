@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[1]
 
 #: A header may include those of its own room, and of the rooms before it.
 ROOMS = [
+    "version.hpp",
     "config.hpp",
     "detail/base/",
     "core/",

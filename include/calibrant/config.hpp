@@ -1,7 +1,14 @@
 // Annotations, the index type and the memory spaces that every other header builds on.
 #pragma once
 
+// After an #error a compiler goes on to hundreds more. Only a missing file stops it.
+#if __cplusplus < 202002L
+#include "calibrant needs C++20, so compile this file with -std=c++20 or later"
+#endif
+
 #include <cstdint>
+
+#include <calibrant/version.hpp>
 
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || \
     (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)

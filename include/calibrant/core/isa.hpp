@@ -3,6 +3,8 @@
 
 #include <initializer_list>
 
+#include <calibrant/config.hpp>
+
 #if defined(__x86_64__)
 #define CALIBRANT_DETAIL_AVX2 __attribute__((target("avx2,fma,f16c")))
 #if defined(__clang__)

@@ -1,6 +1,8 @@
 // How a row of logits becomes a distribution.
 #pragma once
 
+#include <calibrant/config.hpp>
+
 namespace calibrant {
 
 /// The softmax is over z = softcap · tanh(scale · logit / softcap) / temperature or, with a softcap

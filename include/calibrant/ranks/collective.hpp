@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include <calibrant/config.hpp>
+
 namespace calibrant {
 
 /// `all_gather` returns every rank's bytes, which may differ in length, in the order of the ranks.

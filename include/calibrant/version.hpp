@@ -1,0 +1,14 @@
+// The library's version. CMake, the Python package, Conan and vcpkg all read it from here.
+// Every other header includes this one, which alone works in any version of C++.
+#pragma once
+
+/// The first of the release's three numbers.
+#define CALIBRANT_VERSION_MAJOR 0
+/// The second of the release's three numbers.
+#define CALIBRANT_VERSION_MINOR 2
+/// The third of the release's three numbers.
+#define CALIBRANT_VERSION_PATCH 0
+
+/// The release as one number, with two digits for each of its last two parts: 1.2.3 is 10203.
+#define CALIBRANT_VERSION \
+  (CALIBRANT_VERSION_MAJOR * 10000 + CALIBRANT_VERSION_MINOR * 100 + CALIBRANT_VERSION_PATCH)
