@@ -2,6 +2,7 @@
 option(CALIBRANT_WERROR "Treat warnings in the project's own programs as errors" OFF)
 option(CALIBRANT_BUILD_CHECKS "Test what must and must not compile, and the package" ON)
 option(CALIBRANT_FUZZERS "Build the fuzzers; needs Clang, the tests and the examples" OFF)
+set(CALIBRANT_LIBTORCH "" CACHE PATH "libtorch, or PyTorch's package, for the programs that need it")
 
 enable_testing()
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -17,11 +18,29 @@ target_compile_options(calibrant_development INTERFACE
   # This makes a register spill an error too.
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${CALIBRANT_WERROR}>>:--Werror=all-warnings;-Xptxas=--warn-on-spills,--warning-as-error>")
 
+if(CALIBRANT_LIBTORCH)
+  include(${CMAKE_CURRENT_LIST_DIR}/libtorch.cmake)
+endif()
+
 # calibrant_program(NAME SOURCES... [LINKS LIBRARIES...])
 function(calibrant_program name)
   cmake_parse_arguments(PARSE_ARGV 1 program "" "" LINKS)
   add_executable(${name} ${program_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE calibrant_development ${program_LINKS})
+endfunction()
+
+# So that the report lists what this build cannot run.
+function(skipped_test name reason)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${reason}")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: ")
+endfunction()
+
+# `./run test` builds the target `light`, and runs the tests with that label.
+add_custom_target(light)
+function(light_tests)
+  cmake_parse_arguments(PARSE_ARGV 0 light "" "" NEEDS)
+  set_property(TEST ${light_UNPARSED_ARGUMENTS} APPEND PROPERTY LABELS light)
+  add_dependencies(light ${light_NEEDS})
 endfunction()
 
 # A test that COMPILER, given FLAGS, refuses SOURCE with a first error that contains WORDS.

@@ -36,18 +36,21 @@ endif()
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize") # the sanitizers replace operator new themselves
   calibrant_test(allocation unit/allocation.cpp LINKS catch_main workload)
 endif()
+light_tests(unit.core unit.fit unit.threads unit.adapters
+            NEEDS test_core test_fit test_threads test_adapters)
+
+if(TARGET libtorch)
+  calibrant_test(torch unit/torch.cpp LINKS catch_main libtorch)
+  target_compile_options(test_torch PRIVATE -O0) # quick to build
+else()
+  skipped_test(unit.torch "it needs libtorch, which ./run test all installs")
+endif()
 
 function(mpi_test name program ranks)
   add_test(NAME ${name} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${program}>)
   # Open MPI otherwise refuses root and more ranks than cores, and tries the network.
   set_tests_properties(${name} PROPERTIES TIMEOUT 120 ENVIRONMENT
     "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1;OMPI_MCA_btl=self,vader")
-endfunction()
-
-# So that the report lists what this build cannot run.
-function(skipped_test name reason)
-  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${reason}")
-  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: ")
 endfunction()
 
 if(NOT CUBLAS_INCLUDE_DIR)

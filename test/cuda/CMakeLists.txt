@@ -11,6 +11,11 @@ calibrant_program(trivial_kernel trivial_kernel.cu)
 calibrant_program(two_compilers ../link/first.cpp linked.cu)
 add_test(NAME build.two_compilers COMMAND two_compilers)
 
+if(TARGET libtorch)
+  add_library(torch_cuda_example OBJECT ${PROJECT_SOURCE_DIR}/examples/torch_cuda.cu)
+  target_link_libraries(torch_cuda_example PRIVATE calibrant_development libtorch)
+endif()
+
 find_package(Python3 3.10 COMPONENTS Interpreter)
 if(CALIBRANT_BUILD_CHECKS AND Python3_FOUND)
   include(../manual/snippets.cmake)
