@@ -1,27 +1,61 @@
-// TRAC on Eigen matrices: one group of two rollouts, with two tokens each.
+// GRPO on Eigen matrices, whole: a linear output head learns which token answers each prompt, from
+// a verifier that says only right or wrong. The fused head gives the loss's gradient by the weight.
 #include <cstdio>
+#include <random>
 
-#include <calibrant/adapt/eigen.hpp>
+#include <calibrant/adapt/eigen_product.hpp>
+#include <calibrant/advantage/grpo.hpp>
 #include <calibrant/backend/cpu.hpp>
-#include <calibrant/recipes/trac.hpp>
+#include <calibrant/head.hpp>
+#include <calibrant/objective/reinforce.hpp>
+#include <calibrant/pipeline.hpp>
+
+constexpr int prompts = 8, group_size = 16, rollouts = prompts * group_size;
+constexpr int hidden_size = 32, vocabulary = 10;
+
+// Draws one token for each row of logits.
+Eigen::VectorXi sample(const Eigen::MatrixXf& logits, std::mt19937& engine) {
+  Eigen::VectorXi tokens(logits.rows());
+  for (Eigen::Index row = 0; row < logits.rows(); ++row) {
+    const Eigen::RowVectorXf odds = (logits.row(row).array() - logits.row(row).maxCoeff()).exp();
+    tokens[row] = std::discrete_distribution<int>(odds.begin(), odds.end())(engine);
+  }
+  return tokens;
+}
 
 int main() {
   using namespace calibrant;
-  const Eigen::Vector2f rewards(1, 0);
-  const Eigen::Vector2f pass_rates(0.75, 0.75);
-  const Eigen::MatrixXf student{{-1, -2}, {-0.5, -0.5}};
-  const Eigen::MatrixXf teacher{{-0.5, -1}, {-0.5, -8}};
-  const Eigen::MatrixXf entropy{{0, 1}, {0.5, 0}};
-  Eigen::MatrixXf advantages(2, 2);
+  std::mt19937 engine(1);
+  std::normal_distribution<float> normal;
+
+  // Random vectors stand in for a model's hidden states. Row r answers prompt r % prompts.
+  const Eigen::MatrixXf of_prompts =
+      Eigen::MatrixXf::NullaryExpr(prompts, hidden_size, [&] { return normal(engine); });
+  const Eigen::MatrixXf hidden = of_prompts.replicate(group_size, 1);
+  const Eigen::VectorXi ids =
+      Eigen::VectorXi::LinSpaced(prompts, 0, prompts - 1).replicate(group_size, 1);
+  const Eigen::VectorXi& answers = ids;  // the right token is the prompt's own number
+  // Every answer is one token long, so the packed tokens of row r start at r.
+  const Eigen::VectorXi offsets = Eigen::VectorXi::LinSpaced(rollouts + 1, 0, rollouts);
+
+  Eigen::MatrixXf weight = Eigen::MatrixXf::Zero(vocabulary, hidden_size);
+  Eigen::MatrixXf gradient(vocabulary, hidden_size);
+  Eigen::VectorXf rewards(rollouts), advantages(rollouts);
 
   backend::cpu on;
-  const group_index groups(on, fixed_groups{.rollouts = 2, .size = 2});
-  const batch data(groups, column::reward = rewards, column::teacher_pass_rate = pass_rates,
-                   column::logprobs = student, column::teacher_logprobs = teacher,
-                   column::teacher_entropy = entropy);
-  recipes::trac({.beta = 0.1})(on, data, advantages).get();
+  const group_index groups(on, ids);
+  const pipeline grpo(advantage::grpo{});
+  const head model(eigen_product{}, hidden, weight);  // views, so it sees each update
+  for (int step = 0; step < 100; ++step) {
+    const Eigen::VectorXi tokens = sample(hidden * weight.transpose(), engine);
+    rewards = (tokens.array() == answers.array()).cast<float>();
+    if (step == 0) std::printf("accuracy %.1f at first, ", rewards.mean());
 
-  for (const auto& row : advantages.rowwise()) std::printf("[%.4f %.4f]", row(0), row(1));
-  std::puts("");
+    grpo(on, batch(groups, column::reward = rewards), advantages).get();
+    model.loss(on, tokens, objective::aggregated{objective::reinforce{}}, column::offsets = offsets,
+               column::advantage = advantages, output::weight_gradient = gradient);
+    weight -= gradient;
+  }
+  std::printf("%.1f after training\n", rewards.mean());
 }
-// Prints: [0.7446 0.7347][-0.7071 -1.0821]
+// Prints: accuracy 0.1 at first, 1.0 after training
