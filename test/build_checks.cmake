@@ -1,9 +1,13 @@
 # Tests of building itself: each header alone, two linked units, consumers, misuse, and the package.
 set(include ${PROJECT_SOURCE_DIR}/include)
 
-file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${include} ${include}/*.hpp)
-# Those that users include. The MPI test includes its header.
-list(FILTER headers EXCLUDE REGEX "/(detail/|ranks/mpi)")
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${include} ${include}/*.hpp ${include}/*.cuh)
+list(FILTER headers EXCLUDE REGEX "/(detail/|version)")
+add_test(NAME misuse.before_cpp20
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/misuse/before_cpp20.sh ${CMAKE_CXX_COMPILER} ${headers}
+         WORKING_DIRECTORY ${include})
+# The tests of MPI and libtorch include these first.
+list(FILTER headers EXCLUDE REGEX "cuh$|/(ranks/mpi|adapt/torch)")
 get_target_property(eigen Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
 add_test(NAME build.headers_alone
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/link/alone.sh ${CMAKE_CXX_COMPILER} ${eigen} ${headers}
@@ -23,6 +27,7 @@ foreach(source IN LISTS consumers)
   calibrant_program(${name} ${source} LINKS Eigen3::Eigen)
   target_compile_options(${name} PRIVATE -O0) # quick to build
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/${directory})
+  light_tests(${name} NEEDS ${name})
 endforeach()
 
 include(manual/snippets.cmake)
@@ -36,7 +41,24 @@ else()
 endif()
 skipped_test(manual.cuda "./run gpu compiles these snippets, and runs them if there is a GPU")
 
-add_misuse_tests(cpp ${CMAKE_CXX_COMPILER} misuse/misuse.cpp -fsyntax-only)
+# The headers of misuse.cpp are precompiled, since reading them is most of each test's time.
+set(misused ${CMAKE_CURRENT_BINARY_DIR}/misused.hpp)
+file(STRINGS misuse/misuse.cpp includes REGEX "^#include")
+list(JOIN includes "\n" includes)
+file(CONFIGURE OUTPUT ${misused} CONTENT "${includes}\n")
+add_test(NAME misuse.precompile
+         COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -I${include} -xc++-header ${misused} -o ${misused}.gch)
+set_tests_properties(misuse.precompile PROPERTIES FIXTURES_SETUP misused)
+add_misuse_tests(cpp ${CMAKE_CXX_COMPILER} misuse/misuse.cpp "-fsyntax-only;-include;${misused}")
+get_directory_property(misuses TESTS)
+list(FILTER misuses INCLUDE REGEX "^misuse[.]cpp[.]")
+set_tests_properties(${misuses} PROPERTIES FIXTURES_REQUIRED misused)
+
+if(TARGET libtorch)
+  add_misuse_tests(torch ${CMAKE_CXX_COMPILER} misuse/torch.cpp
+                   "-fsyntax-only;-isystem${CALIBRANT_LIBTORCH}/include")
+  target_link_libraries(no_misuse_torch PRIVATE libtorch)
+endif()
 set(refusal "without -ffast-math")
 foreach(flag fast-math finite-math-only unsafe-math-optimizations)
   if(flag MATCHES unsafe AND CMAKE_CXX_COMPILER_ID MATCHES Clang)
@@ -46,7 +68,7 @@ foreach(flag fast-math finite-math-only unsafe-math-optimizations)
                    "-fsyntax-only;-f${flag}" ${refusal})
 endforeach()
 
-foreach(how find_package add_subdirectory FetchContent)
+foreach(how find_package add_subdirectory FetchContent pkg-config)
   add_test(NAME package.${how}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${how} ${PROJECT_SOURCE_DIR})
   set_tests_properties(package.${how} PROPERTIES ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
