@@ -22,6 +22,7 @@ has_package() {
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     python3-dev) python3 -c 'import os, sys, sysconfig as s; sys.exit(not os.path.exists(s.get_path("include") + "/Python.h"))' ;;
     libopenmpi-dev) has_program mpicxx ;;
+    pkgconf) has_program pkg-config ;;
     catch2) has_header catch2 ;;
     libbenchmark-dev) has_header benchmark/benchmark.h ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
@@ -30,6 +31,11 @@ has_package() {
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     *) [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$1" 2>&1) == installed ]] ;;
   esac
+}
+
+# The directory of PyTorch in a virtual environment, or nothing. It holds a whole libtorch.
+libtorch_in() {
+  compgen -G "$1/lib/python*/site-packages/torch" | tail -n 1 || true
 }
 
 # Runs a command, and shows what it said only if it fails.

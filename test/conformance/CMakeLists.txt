@@ -51,6 +51,8 @@ if(NOT CALIBRANT_CUDA)
   set(cpu_cases ${cases})
   list(FILTER cpu_cases INCLUDE REGEX "/(main|${CALIBRANT_CPU_CASES})[^/]*$")
   conformance_suite(cpu cpu.hpp cpp SOURCES ${cpu_cases} VARIANTS portable neon avx2 avx512)
+  light_tests(conformance.portable conformance.neon conformance.avx2 conformance.avx512
+              NEEDS conformance_cpu)
 endif()
 if(CALIBRANT_EMULATED_WARP)
   conformance_suite(warp emulated.hpp cpp SOURCES ${cases} VARIANTS warp-forwards warp-backwards)
