@@ -23,7 +23,7 @@
 #define CALIBRANT_HOST_DEVICE
 #endif
 
-// For the library's per-token code: one call left out of line keeps a whole loop scalar.
+/// The same, and always inlined. One call left out of line keeps a whole token loop scalar.
 #define CALIBRANT_INLINE __attribute__((always_inline)) CALIBRANT_HOST_DEVICE inline
 
 namespace calibrant {
@@ -31,8 +31,9 @@ namespace calibrant {
 /// Sizes, offsets and strides. 64-bit, because a logits tensor passes 2^31 elements.
 using index_t = std::int64_t;
 
-/// Where a view's elements live. A back end takes only views of its own space.
+/// Marks a view of the CPU's memory. A back end takes only views of its own space.
 struct host_memory {};
+/// Marks a view of a GPU's memory.
 struct device_memory {};
 
 /// `backend::cpu` or `backend::cuda`.

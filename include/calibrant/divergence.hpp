@@ -8,17 +8,21 @@
 
 namespace calibrant {
 
-/// For the student's p and the teacher's q: KL(q ‖ p), KL(p ‖ q), or β KL(q ‖ m) + (1 − β) KL(p ‖
-/// m) with m = βq + (1 − β)p (arXiv 2306.13649).
+/// Which divergence to take, of the student's p and the teacher's q. `forward_kl` is KL(q ‖ p), and
+/// `reverse_kl` is KL(p ‖ q). With m = βq + (1 − β)p, `jsd` is (arXiv 2306.13649):
+///   D = β KL(q ‖ m) + (1 − β) KL(p ‖ m)
 enum class divergence_kind { forward_kl = 1, reverse_kl, jsd };
 
 /// A teacher's likeliest tokens and their log-probs, with the rows' shape and one more dimension.
 /// A negative id is padding. Each token is a bucket, and all others together are one more.
 template <class Tokens, class Logprobs>
 struct top_k {
+  /// A view of the ids.
   Tokens tokens;
+  /// A view of their log-probs.
   Logprobs logprobs;
 
+  /// Copies neither array.
   template <class Ids, class Values>
   top_k(Ids&& ids, Values&& values)
       : tokens(detail::as_input(std::forward<Ids>(ids))),
@@ -32,14 +36,17 @@ top_k(Ids&& ids, Values&& values) -> top_k<decltype(detail::as_input(std::declva
 /// The arrays are shaped as for `token_stats`. A teacher is logits like the student's, or a
 /// `top_k`.
 struct divergence {
-  /// It has no default.
+  /// Which divergence to take. It has no default.
   divergence_kind kind{};
   /// For `jsd`. 0 means `forward_kl`, and 1 `reverse_kl`.
   double beta = 0.5;
+  /// How the student's logits are read.
   logit_settings student{};
+  /// How the teacher's logits are read. A `top_k` takes no settings.
   logit_settings teacher{};
-  /// As in `token_stats`. A `top_k` is whole on every rank.
+  /// For a shard, the whole vocabulary's size. A `top_k` is whole on every rank.
   index_t vocabulary = 0;
+  /// The id of the shard's first column.
   index_t first_token = 0;
 
   void validate() const { static_cast<void>(buckets()); }

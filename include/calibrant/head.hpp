@@ -23,6 +23,7 @@ class head {
                 "calibrant: a head must hold float, calibrant::float16 or calibrant::bfloat16");
 
  public:
+  /// A head with a bias. Throws `error` if the shapes disagree.
   template <class Hidden, class Weight, detail::adaptable Bias>
   head(Product product, Hidden&& hidden, Weight&& weight, Bias&& bias,
        const head_settings& settings = {})
@@ -34,6 +35,7 @@ class head {
     parts_.validate();
   }
 
+  /// A head without a bias.
   template <class Hidden, class Weight>
   head(Product product, Hidden&& hidden, Weight&& weight, const head_settings& settings = {})
       : head(product, std::forward<Hidden>(hidden), std::forward<Weight>(weight),

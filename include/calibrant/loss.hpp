@@ -5,10 +5,13 @@
 
 namespace calibrant::objective {
 
-/// `aggregated{ppo{}, {.kl_weight = 0.1}}(on, batch, gradient)`, for any `token_objective`.
+/// It takes any `token_objective`, as in `aggregated{ppo{}, {.kl_weight = 0.1}}(on, data,
+/// gradient)`.
 template <class Loss>
 struct aggregated {
+  /// Gives each token's loss.
   Loss loss;
+  /// How they are averaged, and what is added to them.
   loss_settings settings{};
 
   void validate() const {

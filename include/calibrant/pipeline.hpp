@@ -19,6 +19,7 @@ class pipeline {
   static constexpr bool sound = detail::require_sound<sequence::whole.fault>();
 
  public:
+  /// Takes the stages, in order.
   explicit pipeline(const Parts&... parts) : sequence_(detail::sequence_of(parts...)) {
     static_cast<void>(sound);
   }

@@ -8,6 +8,7 @@
 
 namespace calibrant {
 
+/// The bytes of any state that can be saved, for `load`.
 template <class State>
 std::string save(const State& state) {
   detail::state_writer members;

@@ -17,13 +17,15 @@ namespace calibrant {
 /// array has their shape without the vocabulary. A masked row is not read, and its outputs are 0.
 /// Errors count the rows of a tensor in row-major order.
 struct token_stats {
+  /// The sampler's temperature, from 1e-9 to 1e9.
   double temperature = 1;
-  /// For logits that are only a chunk or shard: the whole vocabulary's size, and the id of their
-  /// first column. 0 means that they are the whole.
+  /// For logits that are only a chunk or shard, the whole vocabulary's size; else 0.
   index_t vocabulary = 0;
+  /// The id of their first column.
   index_t first_token = 0;
-  /// As in `logit_settings`.
+  /// The model's cap on a logit's size, or 0 for none: see `logit_settings`.
   double softcap = 0;
+  /// The model's factor on its logits.
   double scale = 1;
 
   /// Takes `column::mask`, and fills any of `output::logprobs`, `entropy` and `states`. With

@@ -13,14 +13,18 @@ from ._state import Stateful
 
 
 class Estimate(NamedTuple):
-    """With its 95% interval. All three are NaN where the data cannot tell."""
+    """An estimate with its 95% interval. All three numbers are NaN where the data cannot tell."""
 
+    #: The best guess.
     estimate: float
+    #: The interval's lower end.
     lower: float
+    #: The interval's upper end.
     upper: float
 
     @property
     def known(self) -> bool:
+        """Whether the data could tell."""
         return not math.isnan(self.estimate)
 
 
@@ -38,6 +42,7 @@ class Gaming:
 
     @property
     def alarm(self) -> bool:
+        """Whether the alarm has been raised."""
         return not math.isnan(self.alarm_step)
 
 
@@ -54,32 +59,57 @@ class Part:
 
 @dataclass(frozen=True)
 class Audit:
-    """What `audit` found. docs/audit.md explains each field."""
+    """What `audit` found. docs/reference/audit-report.md gives the statistics."""
 
+    #: How many rollouts there are.
     rollouts: int
+    #: How many groups.
     groups: int
+    #: How many labels.
     labels: int
+    #: How many groups have a label.
     labelled_groups: int
+    #: How many rollouts have no score.
     unjudged: int
+    #: Whether 30 labels in 10 groups have a score. If not, every estimate is unknown.
     enough_labels: bool
+    #: Whether a score means what a label does.
     same_scale: bool
+    #: The true mean reward, from the labels with the judge's help.
     true_reward: Estimate
+    #: The same, with no help from the judge.
     labels_alone: Estimate
+    #: The mean score.
     judge_mean: Estimate
+    #: The judge's mean minus the true one.
     judge_error: Estimate
+    #: The labelled rollouts' mean score minus that of all. Far from 0, they are no fair sample.
     label_skew: Estimate
+    #: Of the pairs in a group that have different labels, the share that the judge orders rightly.
     group_auroc: Estimate
+    #: The same, over pairs from any groups.
     auroc: Estimate
+    #: The expected calibration error, for scores and labels from 0 to 1.
     ece: Estimate
+    #: The Brier score, for the same.
     brier: Estimate
+    #: Bins of scores, each with `start`, `end`, `share`, `judge_mean` and `true_reward`.
     bins: list[Part]
+    #: The slope of score - label on length, within groups.
     length_slope: Estimate
+    #: The std of length, within groups.
     length_spread: float
+    #: The slope between rollouts that are both right or both wrong.
     length_slope_at_equal_label: Estimate
+    #: Whether the judge overrates more than it did, as in `GamingWatch.report`.
     gaming: Gaming
+    #: The rise in the scores of rollouts with a label below the mean.
     rise_at_equal_label: Estimate
+    #: The run in at most 40 spans of steps, each like a bin.
     spans: list[Part]
+    #: How many further labels would tell these rollouts' mean as well as the judge does.
     worth_in_labels: Estimate
+    #: How many more, on new prompts, would narrow `true_reward` to the wanted precision.
     labels_needed: Estimate
 
 
@@ -186,4 +216,9 @@ class GamingWatch(Stateful):
 
     @property
     def report(self) -> Gaming:
+        """What it has found so far.
+
+        `alarm` tells whether the mean of score - label has risen, `alarm_step` when that was
+        noticed, and `since` when it began. `rise` is its size, from the step `rise_from` on.
+        """
         return _adopted(self._native.report())

@@ -84,6 +84,7 @@ class Budget(Stateful):
         )
 
     def __call__(self, reward: Array, label: Array) -> Result:
+        """`correct`, as the stage of a pipeline."""
         return self.correct(reward, label)
 
     def load_state_dict(self, state: Mapping[str, bytes]) -> None:

@@ -46,9 +46,11 @@ def _in_callers_names(error: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Loss:
-    """On tensors, `loss` is a differentiable scalar, and otherwise a float."""
+    """A loss's value, with what was measured on the way."""
 
+    #: On tensors a differentiable scalar, and otherwise a float.
     loss: Array
+    #: Means and shares, such as `clipped_tokens` and `kl`.
     diagnostics: dict[str, float]
     #: How many items each diagnostic is over.
     counts: dict[str, float]
@@ -62,6 +64,8 @@ class Loss:
 class Aggregated:
     """The settings of a loss."""
 
+    #: How the tokens' losses become one number: a mean over tokens, a mean of the rollouts' means,
+    #: or their sum over `divisor`.
     aggregate: Aggregation = "token_mean"
     #: The whole step's tokens, or its rollouts that have one. None counts those of the batch.
     divisor: float | None = None

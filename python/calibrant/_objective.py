@@ -32,10 +32,15 @@ class Objective(Aggregated):
     policy is above `off_policy_limit`.
     """
 
+    #: The weight of the KL term, which needs `ref_policy_logprobs`.
     kl_weight: float = 0.0
+    #: How a token estimates that KL.
     kl: KlEstimator = "k3"
+    #: The weight of the entropy, which needs `entropy`.
     entropy_bonus: float = 0.0
+    #: Whether a w outside its bounds becomes the nearer bound, or 0. "none" makes every w 1.
     sampler_weight: SamplerWeight = "truncated"
+    #: Whether w is the token's own, or the product over its rollout.
     sampler_level: SamplerLevel = "token"
     sampler_floor: float = 0.0
     sampler_cap: float = 2.0

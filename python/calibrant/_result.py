@@ -55,14 +55,23 @@ class Result(_Awaiting):
     diagnostics: dict[str, float] = field(default_factory=dict)
     #: How many items each diagnostic is over.
     counts: dict[str, float] = field(default_factory=dict)
+    #: One a rollout, a token or a turn, as the estimator gives them.
     advantages: Array = None
+    #: A critic's targets, by token.
     returns: Array = None
+    #: Each rollout's reward, after the source and the calibrators.
     reward: Array = None
+    #: The same, by token.
     token_rewards: Array = None
+    #: Each rollout's lower bound, and NaN where it has no interval.
     lower: Array = None
+    #: Each rollout's upper bound.
     upper: Array = None
+    #: A judge's confidence in each reply.
     confidence: Array = None
+    #: Whether each rollout passed the filter.
     kept: Array = None
+    #: Each turn's reward.
     turn_rewards: Array = None
 
 

@@ -29,7 +29,10 @@ STATE_WORDS = {"token_stats": _native.state_words, "divergence": _native.diverge
 
 
 class TopK(NamedTuple):
-    """Each position's likeliest tokens, and the teacher's log-probs. A negative id is padding."""
+    """A teacher's likeliest `tokens` at each position, and their `logprobs`.
+
+    Both have the rows' shape and one more dimension. A negative id is padding.
+    """
 
     tokens: Array
     logprobs: Array

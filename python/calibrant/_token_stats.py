@@ -9,7 +9,10 @@ from ._softmax import forward, numpy_logits, shaping, shard
 
 
 class TokenStats(NamedTuple):
-    """Both are float32, in the shape of the tokens, and 0 where the mask is."""
+    """The sampled token's `logprob`, and the `entropy` of its row of logits.
+
+    Both are float32, in the shape of the tokens, and 0 where the mask is.
+    """
 
     logprob: Array
     entropy: Array

@@ -12,6 +12,7 @@ from ._state import Stateful, native_of
 from ._warnings import warn
 
 _native: Any = _typed  # the arrays are passed as lists, whose lengths mypy cannot know
+#: How an error is scaled to a score: by sqrt(v (1 - v)) of the prediction, by 1, or by your own.
 Normalizer: TypeAlias = Literal["binomial", "none", "given"]
 _FLOOR, _SMOOTHING = 0.05, 0.5
 
@@ -222,17 +223,17 @@ class RangeJudge(Stateful):
         self._native = self._native.refreshed(*_numbers(target=target))
 
     def predictions(self, state: Array) -> Array:
-        """For `recipes.range_grpo`'s `prediction`."""
+        """Each state's predicted reward, for `recipes.range_grpo`'s `prediction`."""
         return like(state, self._native.predictions(*_numbers(state=state)))
 
     def weights(self, state: Array) -> Array:
-        """For its `weight`, in float64: a ratio can be too large for float32."""
+        """Each state's density ratio, for `weight`. It is in float64, since a ratio can be huge."""
         weights = self._native.weights(*_numbers(state=state))
         return place_of([state]).convert("weight", weights, "float64")
 
     @property
     def calibration(self) -> CalibrationSet:
-        """A copy, for its `calibration`."""
+        """A copy of the calibration set, for `recipes.range_grpo`."""
         return CalibrationSet._of(self._native.calibration())
 
 
@@ -258,7 +259,10 @@ class OnlineRecalibration(_Learner):
 
 
 class OnlineProbe(_Learner):
-    """The same on a judge's hidden features. `start` is a logistic model, or their number."""
+    """A logistic model on a judge's hidden features, refitted as labels arrive.
+
+    `start` is a logistic model, or the number of features.
+    """
 
     _kind = _native.OnlineProbe
 

@@ -11,7 +11,7 @@ from ._ranks import jointly
 
 
 class Windows(NamedTuple):
-    """NumPy arrays, named as `reward.window_progress` takes them."""
+    """The columns `turn_offsets`, `turn_begin` and `turn_end`, for `reward.window_progress`."""
 
     turn_offsets: Array
     turn_begin: Array

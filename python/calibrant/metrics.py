@@ -14,7 +14,10 @@ from ._ranks import jointly
 
 
 class Calibration(NamedTuple):
-    """`bins` is [bins, 3]: each bin's count, mean prediction and mean label."""
+    """The Brier score `brier`, and the expected calibration error `ece`.
+
+    `bins` is [bins, 3]: each bin's count, mean prediction and mean label.
+    """
 
     brier: float
     ece: float
@@ -22,7 +25,7 @@ class Calibration(NamedTuple):
 
 
 class Coverage(NamedTuple):
-    """The share of labels within their intervals, and the intervals' mean width."""
+    """`coverage` is the share of labels within their intervals, and `interval_width` a mean."""
 
     coverage: float
     interval_width: float
@@ -49,7 +52,10 @@ def calibration(prediction: Array, label: Array, *, bins: int = 10) -> Calibrati
 
 @jointly
 def auroc(prediction: Array, label: Array, groups: Groups = None) -> float:
-    """With ties as a half. With groups, the plain mean over those that have both labels."""
+    """The chance that a right rollout has a higher prediction than a wrong one. A tie is a half.
+
+    With groups, it is the plain mean over those that have both labels.
+    """
     if groups is None:
         return _measure("auroc", prediction=prediction, label=label)["auroc"]
     return _measure("group_auroc", prediction=prediction, label=label, groups=groups)["group_auroc"]
@@ -57,7 +63,7 @@ def auroc(prediction: Array, label: Array, groups: Groups = None) -> float:
 
 @jointly
 def coverage(lower: Array, upper: Array, label: Array) -> Coverage:
-    """Both bounds count as inside."""
+    """How often the labels lie within the bounds or on one, and how wide the intervals are."""
     stats = _measure("coverage", lower=lower, upper=upper, label=label)
     return Coverage(stats["coverage"], stats["interval_width"])
 

@@ -45,8 +45,11 @@ class Ppo(Objective):
     Where A < 0 it is at most -dual_clip * A.
     """
 
+    #: How far below 1 the ratio is clipped.
     clip_low: float = 0.2
+    #: How far above 1.
     clip_high: float = 0.2
+    #: A number above 1, or None for no such bound.
     dual_clip: float | None = None
     _method = "ppo"
 
@@ -55,7 +58,9 @@ class Ppo(Objective):
 class Gspo(Objective):
     """PPO's loss on the geometric mean of a rollout's ratios. Each token keeps its advantage."""
 
+    #: How far below 1 the rollout's ratio is clipped.
     clip_low: float = 3e-4
+    #: How far above 1.
     clip_high: float = 4e-4
     aggregate: Aggregation = "rollout_mean"
     _method = "gspo"
@@ -65,6 +70,7 @@ class Gspo(Objective):
 class Cispo(Objective):
     """-min(ratio, 1 + clip_high) * A * logprob, with no gradient through the ratio."""
 
+    #: How far above 1 the weight may lie.
     clip_high: float = 4.0
     _method = "cispo"
 
@@ -73,7 +79,9 @@ class Cispo(Objective):
 class Sapo(Objective):
     """-A * 4 / tau * sigmoid(tau * (ratio - 1)), where tau follows the sign of A."""
 
+    #: tau where A is above 0.
     tau_positive: float = 1.0
+    #: tau elsewhere.
     tau_negative: float = 1.05
     aggregate: Aggregation = "rollout_mean"
     _method = "sapo"
@@ -83,6 +91,7 @@ class Sapo(Objective):
 class Gmpo(Objective):
     """-A * the geometric mean of a rollout's ratios, each clipped at exp(clip) on the side of A."""
 
+    #: The bound on each token's log-ratio.
     clip: float = 0.4
     aggregate: Aggregation = "rollout_mean"
     _method = "gmpo"
@@ -103,6 +112,7 @@ class Dppo(Objective):
     `delta` is by default 0.2 for the total variation, and 0.05 for the KL.
     """
 
+    #: How the change in a token's probability is measured.
     divergence: BinaryDivergence = "total_variation"
     delta: float | None = None
     _method = "dppo"
@@ -120,6 +130,7 @@ class Custom(Objective):
     the advantage is, say `scales_with_advantage`, and a head skips such rollouts.
     """
 
+    #: Gives each token's loss.
     function: Callable[[Any, Any, Any], Any]
     scales_with_advantage: bool = field(default=False, kw_only=True)
     _method = "custom"

@@ -13,6 +13,7 @@ from ._result import Result, note_unused
 from ._state import native_of
 from .fit import LinearModel
 
+#: How the reference tokens' probabilities become one number.
 Pooling: TypeAlias = Literal["mean", "geometric_mean", "product"]
 _BOUNDS = ("reward", "lower", "upper")
 

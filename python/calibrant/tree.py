@@ -15,15 +15,24 @@ TOP = -1
 class Verdict(NamedTuple):
     """What the judge says of a new node. All but the value are probabilities."""
 
+    #: How good the node looks.
     value: float
+    #: Whether its text is free of error.
     sound: float = 1.0
+    #: The quality of its step.
     step_score: float = 1.0
+    #: How sure the judge is. A search explores where it is not.
     confidence: float = 0.0
+    #: How likely the node is beforehand.
     prior: float = 1.0
 
 
 class Paths(NamedTuple):
-    """One row a leaf. Each node is a turn of the first row that holds it: `turn_node`."""
+    """One row for each of the `leaves`, which is trained from its token `first_trained` on.
+
+    Each node is a turn of the first row that holds it. `turn_offsets`, `turn_begin` and `turn_end`
+    lay out those turns, and `turn_node` says which node each is.
+    """
 
     leaves: Array
     first_trained: Array

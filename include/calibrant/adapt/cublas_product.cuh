@@ -44,10 +44,12 @@ inline void check_cublas(cublasStatus_t status) {
 
 }  // namespace detail
 
-/// The handle is the caller's, in its default pointer mode. Each product sets its stream.
+/// Its arguments are tested against a simulated cuBLAS. Each product sets the handle's stream.
 struct cublas_product {
+  /// The caller's handle, in its default pointer mode.
   cublasHandle_t handle;
 
+  /// Sets c to scale · a · b, plus c itself if `add`.
   template <class Backend, class T, class Result>
   void operator()(Backend& on, const view<const T, device_memory>& a,
                   const view<const T, device_memory>& b, const view<Result, device_memory>& c,

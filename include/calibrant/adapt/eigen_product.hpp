@@ -58,6 +58,7 @@ view<T> tile_of(const view<T>& matrix, index_t row, index_t rows, index_t column
 
 /// Runs tiles of the result on the back end's threads, and sums them in float.
 struct eigen_product {
+  /// Sets c to scale · a · b, plus c itself if `add`.
   template <class T, class Result>
   void operator()(backend::cpu& on, const view<const T>& a, const view<const T>& b,
                   const view<Result>& c, float scale, bool add) const {

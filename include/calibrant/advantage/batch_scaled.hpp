@@ -5,8 +5,11 @@
 
 namespace calibrant::advantage {
 
-/// A = c / (population std of c over the batch + ε), with c = r − the group's mean. Published.
+/// With c as the reward minus its group's mean:
+///   A = c / (population std of c over the batch + ε)
+/// Published.
 struct batch_scaled {
+  /// ε, which keeps the divisor above 0.
   double epsilon = 1e-4;
 
   void validate() const { check_setting("batch_scaled::epsilon", epsilon, accepts::non_negative); }

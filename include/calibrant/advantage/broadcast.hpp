@@ -5,6 +5,7 @@
 
 namespace calibrant::advantage {
 
+/// It follows an estimator that gives one advantage a rollout.
 struct broadcast {
   template <class Real>
   CALIBRANT_INLINE static Real onto_token(Real advantage) {

@@ -37,10 +37,12 @@ struct add_part {
 
 namespace advantage {
 
-/// Starts a pipeline: A = Σ weight_k · GRPO(`column::reward_parts`_k). A missing part adds 0.
-/// Published (GDPO), as verl computes it.
+/// It starts a pipeline, and reads the parts r_k from `column::reward_parts`.
+///   A = Σ_k w_k · GRPO(r_k)
+/// A missing part adds 0. Published (GDPO), as verl computes it.
 class decoupled {
  public:
+  /// Takes one weight w_k for each part.
   explicit decoupled(const weight_list& weights, const grpo& estimator = {})
       : weights_(weights), estimator_(estimator) {
     validate();

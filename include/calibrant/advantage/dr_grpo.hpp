@@ -5,7 +5,8 @@
 
 namespace calibrant::advantage {
 
-/// A = r − mean. Published (Liu et al., arXiv 2503.20783).
+///   A = r − mean
+/// Published (Liu et al., arXiv 2503.20783).
 struct dr_grpo {
   CALIBRANT_HOST_DEVICE static double advantage(double reward, const reward_group& rewards) {
     return reward - rewards.mean();

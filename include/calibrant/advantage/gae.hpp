@@ -11,7 +11,8 @@
 
 namespace calibrant::advantage {
 
-/// R_t = r_t + γR_next. Published.
+/// Each token's discounted return. Published.
+///   R_t = r_t + γ R_next
 struct discounted_return {
   using reads = columns<column::if_given<column::terminated>, column::if_given<column::truncated>,
                         column::if_given<column::next_values>>;
@@ -22,6 +23,7 @@ struct discounted_return {
       "`bootstrap_value` differs from a row's last `next_values`, and is used in its place">>;
   using reports = notes<note::only_where<column::next_values>>;
 
+  /// The discount γ for each unmasked token.
   double gamma = 1;
 
   void validate() const { check_setting("discounted_return::gamma", gamma, accepts::probability); }
@@ -42,9 +44,10 @@ struct discounted_return {
   }
 };
 
-/// δ_t = r_t + γV_next − V_t and A_t = δ_t + γλA_next (Schulman et al., arXiv 1506.02438).
-/// Carrying C_t = γ(V_t + λA_t) saves the look at V_next:
-///   A_t = r_t − V_t + C_next        C_t = γλ(r_t + C_next) + γ(1 − λ)V_t
+/// Generalised advantage estimation, with a critic's values V (Schulman et al., arXiv 1506.02438).
+///   δ_t = r_t + γ V_next − V_t
+///   A_t = δ_t + γλ A_next
+/// The scan carries C_t = γ(V_t + λA_t), which saves the look at V_next.
 struct gae {
   using reads = columns<column::values, column::if_given<column::terminated>,
                         column::if_given<column::truncated>, column::if_given<column::next_values>>;
@@ -52,7 +55,9 @@ struct gae {
   using row_reports = discounted_return::row_reports;
   using reports = notes<note::only_where<column::next_values>, note::output<output::returns>>;
 
+  /// The discount γ for each unmasked token.
   double gamma = 1;
+  /// λ, from 0 for the one-step estimate to 1 for the whole return.
   double lambda = 1;
   /// For `output::returns` alone, which then costs a second pass. NaN leaves it at `lambda`.
   double returns_lambda = std::numeric_limits<double>::quiet_NaN();
@@ -89,7 +94,7 @@ struct gae {
   }
 };
 
-/// The same, with each row's λ from `column::row_lambda`.
+/// GAE with each row's own λ, from `column::row_lambda`.
 struct gae_by_row {
   using reads = columns<column::values, column::row_lambda, column::if_given<column::terminated>,
                         column::if_given<column::truncated>, column::if_given<column::next_values>>;
@@ -97,9 +102,12 @@ struct gae_by_row {
   using row_reports = gae::row_reports;
   using reports = gae::reports;
 
+  /// The discount γ for each unmasked token.
   double gamma = 1;
+  /// One λ for `output::returns`. NaN leaves each row's own.
   double returns_lambda = std::numeric_limits<double>::quiet_NaN();
 
+  /// The `gae` that checks the settings and writes the returns.
   [[nodiscard]] gae with_one_lambda() const { return {gamma, 1, returns_lambda}; }
   void validate() const { with_one_lambda().validate(); }
   [[nodiscard]] std::optional<gae> output_scan() const { return with_one_lambda().output_scan(); }
@@ -119,8 +127,9 @@ struct gae_by_row {
   }
 };
 
-/// The same, with λ = 1 − 1/(αn) for a row whose `column::length` is n, and returns at λ = 1 (VAPO,
-/// arXiv 2504.05118). λ's floor of 0 is ours.
+/// GAE whose λ grows with the row's `column::length` n (VAPO, arXiv 2504.05118).
+///   λ = max(0, 1 − 1 / (α n))
+/// The returns are those of λ = 1. The floor of 0 is ours.
 struct length_adaptive_gae {
   using reads = columns<column::values, column::length, column::if_given<column::terminated>,
                         column::if_given<column::truncated>, column::if_given<column::next_values>>;
@@ -128,7 +137,9 @@ struct length_adaptive_gae {
   using row_reports = gae::row_reports;
   using reports = gae::reports;
 
+  /// The discount γ for each unmasked token.
   double gamma = 1;
+  /// α. Credit reaches back over about this share of the row.
   double alpha = 0.05;
 
   void validate() const {

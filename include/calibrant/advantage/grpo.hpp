@@ -6,15 +6,18 @@
 
 namespace calibrant::advantage {
 
-/// A = (r − mean) / (std + ε), with divisor G − 1. Equal rewards get exactly 0.
-/// Published (Shao et al., arXiv 2402.03300).
+///   A = (r − mean) / (std + ε)
+/// The std of a group of G has the divisor G − 1, and equal rewards get exactly 0. Published (Shao
+/// et al., arXiv 2402.03300).
 struct grpo {
+  /// ε, which keeps the divisor above 0.
   double epsilon = 1e-6;
   /// Gives a group of one r / (1 + ε) in place of 0.
   bool keep_lone_reward = false;
 
-  /// As these trainers compute it.
+  /// GRPO as verl computes it.
   static constexpr grpo verl() { return {.keep_lone_reward = true}; }
+  /// GRPO as TRL computes it.
   static constexpr grpo trl() { return {.epsilon = 1e-4}; }
 
   void validate() const {

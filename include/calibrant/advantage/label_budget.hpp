@@ -5,8 +5,9 @@
 
 namespace calibrant::advantage {
 
-/// With k of G rollouts labelled at random in `column::label`, and residuals e = label − judge:
-///   A_i = (judge_i − its group mean) + [i is labelled] · (G − 1)/(k − 1) · (e_i − mean e)
+/// Of a group's G rollouts, k are labelled at random in `column::label`. With the judge's score s,
+/// and e as the label minus s:
+///   A_i = (s_i − mean(s)) + [labelled] · (G − 1)/(k − 1) · (e_i − mean(e))
 /// Over the draw its mean is the fully labelled Dr. GRPO advantage, for any judge not fitted on
 /// these labels. With k < 2 there is no correction. A rollout that was not judged leaves its group.
 struct label_budget {
@@ -14,10 +15,14 @@ struct label_budget {
   using reports = notes<note::share<"labelled_rollouts">, note::group_share<"uncorrected_groups">>;
   static constexpr bool sees_missing = true;
 
+  /// What a rollout needs to know of its group.
   struct summary {
+    /// The judge's scores.
     moments judges;
+    /// The labels minus their scores.
     moments residuals;
 
+    /// Adds another part of the group.
     CALIBRANT_HOST_DEVICE void merge(const summary& other) {
       judges.merge(other.judges);
       residuals.merge(other.residuals);

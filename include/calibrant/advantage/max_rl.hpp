@@ -5,11 +5,13 @@
 
 namespace calibrant::advantage {
 
-/// A = (r − mean) / (mean + ε), for rewards of 0 or 1 (MaxRL, arXiv 2602.02710). That a negative
-/// reward is an error, and that a group of one gets 0, is ours.
+///   A = (r − mean) / (mean + ε)
+/// It is for rewards of 0 or 1 (MaxRL, arXiv 2602.02710). That a negative reward is an error, and
+/// that a group of one gets 0, is ours.
 struct max_rl {
   using reports = notes<note::refusal<"reward", "is negative; MaxRL needs rewards of 0 or above">>;
 
+  /// ε, which keeps the divisor above 0.
   double epsilon = 1e-6;
 
   void validate() const { check_setting("max_rl::epsilon", epsilon, accepts::non_negative); }

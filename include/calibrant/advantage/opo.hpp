@@ -5,15 +5,20 @@
 
 namespace calibrant::advantage {
 
-/// A = r − the group's mean reward weighted by `column::length`, or the plain mean if every length
-/// is 0. Published (OPO), as verl computes it.
+/// With each rollout's `column::length` n:
+///   A_i = r_i − Σ_j n_j r_j / Σ_j n_j
+/// If every length is 0, the baseline is the plain mean. Published (OPO), as verl computes it.
 struct opo {
   using reads = columns<column::episode_total<column::length>>;
 
+  /// What a rollout needs to know of its group.
   struct means {
+    /// The rewards, weighted by length.
     moments weighted;
+    /// The rewards, unweighted.
     moments plain;
 
+    /// Adds another part of the group.
     CALIBRANT_HOST_DEVICE void merge(const means& other) {
       weighted.merge(other.weighted);
       plain.merge(other.plain);

@@ -5,8 +5,10 @@
 
 namespace calibrant::advantage {
 
-/// ω = 1 / (1 + (u_i + u_j) / λ), for widths u. The form is ours.
+/// Weighs a pair of intervals by their widths u. The form is ours.
+///   ω = 1 / (1 + (u_i + u_j) / λ)
 struct inverse_width {
+  /// λ: a pair whose widths add up to this counts half.
   double reference_width = 0.2;
 
   void validate() const { check_setting("reference_width", reference_width, accepts::positive); }
@@ -16,8 +18,10 @@ struct inverse_width {
   }
 };
 
-/// ω = 1 / (1 + (u_i² + u_j²) / λ²). The form is ours.
+/// Weighs a pair of intervals by the squares of their widths u. The form is ours.
+///   ω = 1 / (1 + (u_i² + u_j²) / λ²)
 struct inverse_square_width {
+  /// λ: a pair whose squared widths add up to its square counts half.
   double reference_width = 0.2;
 
   void validate() const { check_setting("reference_width", reference_width, accepts::positive); }
@@ -30,8 +34,9 @@ struct inverse_square_width {
   }
 };
 
-/// A_i = (1/G) Σ_j ω(u_i, u_j) (m_i − m_j), for midpoints m. Zero widths give Dr. GRPO.
-/// The structure is published (Lee et al., arXiv 2610.01548).
+/// With midpoints m and widths u in a group of G:
+///   A_i = (1/G) Σ_j ω(u_i, u_j) (m_i − m_j)
+/// Zero widths give Dr. GRPO. The structure is published (Lee et al., arXiv 2610.01548).
 template <class Weight = inverse_width>
 struct pairwise {
   static_assert(pair_weighting<Weight>,
@@ -41,6 +46,7 @@ struct pairwise {
   /// The mean size of the advantages of points, which labels are, and of wider intervals.
   using reports = notes<note::ratio<"labelled_advantage">, note::ratio<"unlabelled_advantage">>;
 
+  /// ω, which is any `pair_weighting`.
   Weight weight{};
 
   void validate() const { validate_inner(weight); }

@@ -9,7 +9,9 @@ namespace calibrant::advantage {
 /// The best rollout gets (r − the second best) / (std + ε), and all others 0. So do the best of a
 /// tie, and a group of one. Published, as verl computes it.
 struct pass_at_k {
+  /// ε, which keeps the divisor above 0.
   double epsilon = 1e-6;
+  /// Without it, the best rollout gets its plain lead.
   bool divide_by_std = true;
 
   void validate() const {

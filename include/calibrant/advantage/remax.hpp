@@ -5,8 +5,9 @@
 
 namespace calibrant::advantage {
 
-/// A_t = the sum of the rewards from token t on − `column::greedy_reward`. Published (ReMax), as
-/// verl computes it.
+/// With `column::greedy_reward` as b:
+///   A_t = Σ_{j≥t} r_j − b
+/// Published (ReMax), as verl computes it.
 struct remax {
   using row_reads = columns<column::greedy_reward, column::if_given<column::bootstrap_value>>;
 

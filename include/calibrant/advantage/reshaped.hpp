@@ -47,14 +47,17 @@ struct reshape_step : token_step {
 
 namespace advantage {
 
+/// The settings of `reshaped`.
 struct reshaping {
+  /// β, the signal's weight beside the base's advantage.
   double beta = 0.1;
 };
 
-/// A = base advantage + β · r, where r is by token, turn or rollout, or an interval's midpoint.
-/// Base is an estimator for `column::reward`, or a whole pipeline; a filter just before `reshaped`
-/// judges the base's rewards. Where r is missing the base stands alone, and a rollout without a
-/// base reward keeps β · r. The sum is published (TRAC); β's default is ours.
+///   A = base advantage + β r
+/// The signal r is by token, turn or rollout, or is an interval's midpoint. Base is an estimator
+/// for `column::reward`, or a whole pipeline; a filter just before `reshaped` judges the base's
+/// rewards. Where r is missing the base stands alone, and a rollout without a base reward keeps β ·
+/// r. The sum is published (TRAC); β's default is ours.
 template <class Base>
 class reshaped {
   using base = detail::sequence_for<Base>;
@@ -64,6 +67,7 @@ class reshaped {
                 "calibrant: advantage::reshaped needs an estimator for whole rollouts, like grpo");
 
  public:
+  /// Takes the base.
   explicit reshaped(const Base& estimator, const reshaping& settings = {})
       : base_(detail::sequence_of(estimator)), settings_(settings) {}
 

@@ -5,8 +5,9 @@
 
 namespace calibrant::advantage {
 
-/// A = r − the mean of the others, which is (r − mean) · G / (G − 1). A group of one gets 0.
-/// Published (Kool et al., 2019; Ahmadian et al., arXiv 2402.14740).
+/// The baseline is the mean of the other rewards in the group of G.
+///   A = (r − mean) · G / (G − 1)
+/// A group of one gets 0. Published (Kool et al., 2019; Ahmadian et al., arXiv 2402.14740).
 struct rloo {
   CALIBRANT_HOST_DEVICE static double advantage(double reward, const reward_group& rewards) {
     const auto size = static_cast<double>(rewards.size());

@@ -9,7 +9,9 @@
 namespace calibrant {
 namespace advantage {
 
+/// The settings of `siblings`.
 struct sibling_settings {
+  /// How an inner node gets its worth Q.
   tree::backup backup{};
   /// The share of its top-level ancestor's advantage that a node adds. This term is ours.
   double ancestor_weight = 0.2;
@@ -82,9 +84,11 @@ struct estimate_tree {
 namespace advantage {
 
 /// Each row is a node, with `column::parent` and a judged `column::value`; a group is one prompt's
-/// trees. A leaf's Q is its reward, or else its value, and other nodes back theirs up.
-///   A = estimator(Q, the siblings' Q) + ancestor_weight · that of the top-level ancestor
-/// A top-level node gets the first term alone. Published (DC-Jev), but for the second term.
+/// trees. A leaf's worth Q is its reward, or else its value, and other nodes get theirs by
+/// `tree::backup`. With S as the estimator's advantage of a node's Q among its siblings':
+///   A = S + ancestor_weight · S_top
+/// S_top is that of its top-level ancestor, and a top-level node gets S alone. Published (DC-Jev),
+/// but for the second term.
 template <class Estimator = grpo>
 struct siblings {
   static_assert(detail::gives<Estimator, detail::member::advantage, double,
@@ -92,7 +96,9 @@ struct siblings {
                 "calibrant: advantage::siblings needs an estimator that sees only its group's "
                 "rewards, like grpo");
 
+  /// Compares siblings. Any estimator that sees only its group's rewards will do.
   Estimator estimator{};
+  /// Its settings.
   sibling_settings settings{};
 
   void validate() const {

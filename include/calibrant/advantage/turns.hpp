@@ -167,16 +167,19 @@ struct gate_gains_and_losses {
   CALIBRANT_HOST_DEVICE static double gate(double safety, double change) { return safety * change; }
 };
 
-/// With S = `column::progress`, G_t the product of `column::safe` up to turn t, and R the reward:
+/// With S as `column::progress`, G_t as the product of `column::safe` up to turn t, and R as the
+/// reward:
 ///   U_t = Σ_{j≥t} gate(G_j, S_j − S_{j−1})
-///   A_t = (gate(G_T, R) − its group mean) + (U_t − its mean over the episodes that have a turn t)
-/// The rewards are published (DC-Jev); the baselines are ours. A missing verdict changes nothing.
+///   A_t = (gate(G_T, R) − its group mean) + (U_t − its mean)
+/// The last mean is over the group's episodes that have a turn t. The rewards are published
+/// (DC-Jev); the baselines are ours. A missing verdict changes nothing.
 template <class Gate = gate_gains>
 struct turns {
   static_assert(safety_gate<Gate>,
                 "calibrant: advantage::turns needs a policy with `double gate(double safety, "
                 "double change)`");
 
+  /// How safety scales a reward: any `safety_gate`.
   Gate gate{};
 
   void validate() const { validate_inner(gate); }

@@ -23,18 +23,23 @@ inline double two_sided_normal_quantile(double alpha) {
 
 namespace advantage {
 
+/// The settings of `uarm`.
 struct uarm_settings {
   /// The miscoverage of the intervals.
   double alpha = 0.1;
+  /// ζ, which keeps the variance S above 0.
   double zeta = 1e-6;
 };
 
-/// With noise n_i = (u_i / z_(1−α/2))² and S = max(0, population variance of m − mean n) + ζ:
-///   A_i = S / (S + n_i) · (m_i − mean m) / √S
+/// With midpoints m, widths u, and z as the normal quantile at 1 − α/2:
+///   n_i = (u_i / z)²
+///   S = max(0, population variance of m − mean(n)) + ζ
+///   A_i = S / (S + n_i) · (m_i − mean(m)) / √S
 /// Published (arXiv 2606.19818). Ours are ζ's default, and that a group whose max clamps gets 0:
 /// otherwise an exact reward among wide intervals would get ±500.
 class uarm {
  public:
+  /// Throws `error` if a setting is out of range.
   explicit uarm(const uarm_settings& settings = {})
       : quantile_(detail::two_sided_normal_quantile(settings.alpha)), settings_(settings) {
     validate();

@@ -7,10 +7,12 @@
 
 namespace calibrant::advantage {
 
-/// V-trace (Espeholt et al., arXiv 1802.01561). With ρ = π / π_old, of the policy that acted, and
-/// δ_t = min(ρ, rho_cap)(r_t + γV_next − V_t), `output::returns` is u, and A holds the ratio:
+/// This is V-trace (Espeholt et al., arXiv 1802.01561), where ρ is the ratio of the policy's
+/// probability to that of the policy that acted.
+///   δ_t = min(ρ, rho_cap)(r_t + γ V_next − V_t)
 ///   u_t − V_t = δ_t + γ min(ρ, c_cap)(u_next − V_next)
 ///   A_t = δ_t + γ min(ρ, rho_cap)(u_next − V_next)
+/// `output::returns` gets the targets u. A holds the ratio already.
 struct vtrace {
   using reads =
       columns<column::values, column::next<column::values, column::bootstrap_value>,
@@ -20,8 +22,11 @@ struct vtrace {
       note::output<output::returns>>;
   using same_tokens = columns<column::logprobs, column::old_logprobs>;
 
+  /// The discount γ for each unmasked token.
   double gamma = 1;
+  /// The cap on a token's own ratio.
   double rho_cap = 1;
+  /// The cap on the ratio that carries later errors back.
   double c_cap = 1;
   /// Gives u − V in place of A.
   bool gives_targets = false;

@@ -5,17 +5,22 @@
 
 namespace calibrant::advantage {
 
-/// x ← (x − mean) / √(variance + ε) over the batch's unmasked tokens, with divisor n − 1. A lone
-/// token is left as it is, and counted in `unwhitened_tokens`. Published.
+///   x ← (x − mean) / √(variance + ε)
+/// Both are over the batch's unmasked tokens, and the variance has the divisor n − 1. A lone token
+/// is left as it is, and counted in `unwhitened_tokens`. Published.
 struct whiten {
   using plan_reports = notes<note::mean<"unwhitened_tokens">,
                              note::refusal<"whiten", "the variance overflows a double">>;
 
+  /// What a token needs to know of the batch.
   struct plan {
+    /// What is taken from each value.
     double mean = 0;
+    /// What the rest is multiplied by.
     double scale = 1;
   };
 
+  /// ε, which keeps the divisor above 0.
   double epsilon = 1e-8;
 
   void validate() const { check_setting("whiten::epsilon", epsilon, accepts::positive); }

@@ -14,9 +14,11 @@
 namespace calibrant {
 namespace backend {
 
+/// The settings of `backend::cpu`.
 struct cpu_settings {
   /// The most threads to use, the caller's included. 0 is one for each processor.
   int threads = 0;
+  /// The instruction set. One that the processor lacks is an error.
   backend::isa isa = best_isa();
   /// Replaces the back end's own threads. It must outlive the back end.
   backend::executor* executor = nullptr;
@@ -142,13 +144,18 @@ namespace backend {
 /// nothing. It serves one call at a time; give each calling thread its own.
 class cpu {
  public:
+  /// Its arrays lie in host memory.
   using space = host_memory;
   using runtime_type = detail::cpu_runtime;
 
+  /// Uses every processor, and the best instruction set.
   cpu() : cpu(cpu_settings{}) {}
+  /// Throws `error` if a setting is out of range.
   explicit cpu(const cpu_settings& settings) : runtime_(settings) {}
 
+  /// The settings that it was made with.
   [[nodiscard]] const cpu_settings& settings() const { return runtime_.settings(); }
+  /// How much scratch memory it holds.
   [[nodiscard]] std::size_t scratch_bytes() const { return runtime_.scratch_bytes(); }
   /// Frees it all, such as after one huge call. The next call allocates again.
   void release_scratch() { runtime_.release_scratch(); }

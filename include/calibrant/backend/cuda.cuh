@@ -125,6 +125,7 @@ namespace backend {
 /// allocates nothing. It must outlive any graph that captured a call. Throws `cuda_error`.
 class cuda {
  public:
+  /// Its arrays lie in device memory.
   using space = device_memory;
   using runtime_type = detail::cuda_runtime;
   /// From a size to device memory, aligned to 16 bytes, and its deleter; or it throws. Work that
@@ -135,7 +136,9 @@ class cuda {
   explicit cuda(cudaStream_t stream = nullptr, allocator allocate = {})
       : runtime_(stream, std::move(allocate)) {}
 
+  /// The stream on which its work is queued.
   [[nodiscard]] cudaStream_t stream() const { return runtime_.stream(); }
+  /// How much scratch memory it holds.
   [[nodiscard]] std::size_t scratch_bytes() const { return runtime_.scratch_bytes(); }
   /// Frees it all. A graph that captured an earlier call must not run again.
   void release_scratch() { runtime_.release_scratch(); }

@@ -27,11 +27,13 @@ struct correct_guesses {
 
 namespace calibrate {
 
-/// r ← guess(r) + [labelled] · (label − guess(r)) / chance, with the chances of `budget.pick`. It
-/// copies the guesses, so make it before `budget.correct` learns this step's labels.
+/// With g as the budget's guess at the label of a score r, and π as `column::chance`:
+///   r ← g + [labelled] · (label − g) / π
+/// It copies the guesses, so make it before `budget.correct` learns this step's labels.
 template <class Space>
 class active_labels : public with_table<detail::correct_guesses, Space> {
  public:
+  /// Copies the budget's guesses to the back end.
   template <back_end Backend>
   active_labels(Backend& on, const judge::budget& budget)
       : active_labels::with_table(on, detail::label_guesses(budget.known_).guesses, {}) {}

@@ -18,7 +18,9 @@ class adaptive_level {
     check_loaded();
   }
 
+  /// The share of labels that may be missed over the run.
   [[nodiscard]] double target() const { return target_; }
+  /// How far one label moves α.
   [[nodiscard]] double rate() const { return rate_; }
   /// For the next batch. Below 0 the level asks for the whole range, which this α gives too.
   [[nodiscard]] double alpha() const { return std::clamp(level_, 1e-300, 1 - 1e-9); }

@@ -7,7 +7,8 @@
 
 namespace calibrant::calibrate {
 
-/// c = exp(−H), where H is the teacher's entropy: one over the number of tokens it wavers between.
+/// With H as the teacher's entropy, c is one over the number of tokens that it wavers between.
+///   c = exp(−H)
 struct confidence {
   static constexpr const char* name = "confidence";
   using reads = columns<column::teacher_entropy>;
@@ -18,12 +19,14 @@ struct confidence {
   }
 };
 
-/// c = 1 − H / log(vocabulary), clipped to [0, 1].
+/// Trust that falls in a straight line with the teacher's entropy H.
+///   c = clip(1 − H / log(vocabulary), 0, 1)
 class linear_confidence {
  public:
   static constexpr const char* name = "confidence";
   using reads = columns<column::teacher_entropy>;
 
+  /// Takes the size of the teacher's vocabulary.
   explicit linear_confidence(index_t vocabulary)
       : vocabulary_(static_cast<double>(vocabulary)), per_nat_(1 / std::log(vocabulary_)) {
     validate();

@@ -98,6 +98,7 @@ namespace calibrate {
 template <class Space>
 class conformal : public with_table<detail::conformal_bounds, Space> {
  public:
+  /// Copies the set's cutoffs to the back end.
   template <back_end Backend>
   conformal(Backend& on, const fit::calibration_set& set, const conformal_settings& settings = {})
       : conformal(on, conformal_cutoffs(set, settings), set) {}

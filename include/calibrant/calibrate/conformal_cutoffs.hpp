@@ -69,12 +69,13 @@ inline double quantile(std::vector<double> values, double level) {
 
 namespace calibrate {
 
+/// The settings of `conformal` and `conformal_cutoffs`.
 struct conformal_settings {
   /// The miscoverage to allow.
   double alpha = 0.1;
-  /// Every weight, a query's too, is capped at this, and at this quantile of the calibration
-  /// weights unless that is 0. A cap narrows intervals, and voids their guarantee.
+  /// Caps every weight, a query's too. A cap narrows intervals, and voids their guarantee.
   double cap = std::numeric_limits<double>::infinity();
+  /// Also caps them at this quantile of the calibration weights, unless it is 0.
   double cap_quantile = 0;
 
   void validate() const {
@@ -88,6 +89,7 @@ struct conformal_settings {
 /// Cutoffs on the host. Building takes O(n), and a query O(log n).
 class conformal_cutoffs {
  public:
+  /// Takes the set's scores with the weights that they have now.
   explicit conformal_cutoffs(const fit::calibration_set& set,
                              const conformal_settings& settings = {}) {
     settings.validate();
@@ -124,6 +126,7 @@ class conformal_cutoffs {
     return rule_.cutoff(steps_.data(), weight).score;
   }
 
+  /// The cap that is in force: the lower of `cap` and the quantile's.
   [[nodiscard]] double cap() const { return rule_.cap; }
   /// (Σw)² / Σw², before the cap.
   [[nodiscard]] double effective_sample_size() const { return effective_sample_size_; }

@@ -5,9 +5,10 @@
 
 namespace calibrant::calibrate {
 
-/// d = max(0, mean of sign(s_i − s_j) over pairs with reward_i > reward_j), where s is a rollout's
-/// mean token reward; for 0/1 rewards, max(0, 2·AUROC − 1). With no such pair d = 1, so that
-/// all-right and all-wrong groups still teach. The factor is TRAC's; this formula is ours.
+/// With s as a rollout's mean signal, and over the pairs in which rollout i has the higher reward:
+///   d = max(0, mean(sign(s_i − s_j)))
+/// For rewards of 0 or 1 that is max(0, 2·AUROC − 1). With no such pair d = 1, so that all-right
+/// and all-wrong groups still teach. The factor is TRAC's; this formula is ours.
 struct discrimination {
   static constexpr const char* name = "discrimination";
 

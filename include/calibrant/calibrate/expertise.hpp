@@ -5,7 +5,7 @@
 
 namespace calibrant::calibrate {
 
-/// e = the teacher's pass rate on the prompt. The factor is TRAC's; this formula is ours.
+/// The weight is the teacher's pass rate on the prompt. The factor is TRAC's; this formula is ours.
 struct expertise {
   static constexpr const char* name = "expertise";
   using reads = columns<column::teacher_pass_rate>;

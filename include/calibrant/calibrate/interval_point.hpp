@@ -5,14 +5,17 @@
 
 namespace calibrant::calibrate {
 
+/// Turns each interval into its lower bound, a pessimistic reward.
 struct lower_bound {
   CALIBRANT_HOST_DEVICE static double reduce(interval reward) { return reward.lower; }
 };
 
+/// Turns each interval into its upper bound, an optimistic reward.
 struct upper_bound {
   CALIBRANT_HOST_DEVICE static double reduce(interval reward) { return reward.upper; }
 };
 
+/// Turns each interval into its midpoint.
 struct midpoint {
   CALIBRANT_HOST_DEVICE static double reduce(interval reward) { return reward.midpoint(); }
 };

@@ -5,12 +5,15 @@
 
 namespace calibrant::calibrate {
 
-/// r ← r / (1 + max(0, `column::length` − free_length) / halving_length). For scores of 0 and
-/// above: it would make a negative one better. The lengths have no defaults.
+/// With `column::length` as n:
+///   r ← r / (1 + max(0, n − free_length) / halving_length)
+/// It is for scores of 0 and above, since it would make a negative one better.
 struct length_term {
   using reads = columns<column::length>;
 
+  /// The length that costs nothing. It has no default.
   double free_length;
+  /// The further length that halves the score. It has no default.
   double halving_length;
 
   void validate() const {

@@ -23,6 +23,7 @@ namespace calibrate {
 template <class Space>
 class monotone : public with_table<detail::follow_curve, Space> {
  public:
+  /// Copies the curve to the back end.
   template <back_end Backend>
   monotone(Backend& on, const fit::monotone_curve& curve)
       : monotone::with_table(on, curve.points_, {}) {}

@@ -5,14 +5,17 @@
 
 namespace calibrant::calibrate {
 
-/// r ← r − factor · clip((n − limit + buffer) / buffer, 0, 1), where n is the rollout's
-/// `column::length` (DAPO, arXiv 2503.14476). The lengths have no defaults.
+/// With `column::length` as n (DAPO, arXiv 2503.14476):
+///   r ← r − factor · clip((n − limit + buffer) / buffer, 0, 1)
 struct overlong_penalty {
   using reads = columns<column::length>;
   using reports = notes<note::share<"overlong_rollouts">>;
 
+  /// The length at which the penalty is whole. It has no default.
   double limit;
+  /// How many tokens before the limit the penalty starts. It has no default.
   double buffer;
+  /// The whole penalty.
   double factor = 1;
 
   void validate() const {

@@ -6,6 +6,7 @@
 
 namespace calibrant::calibrate {
 
+/// One reward a rollout: the sum of its tokens' rewards.
 struct token_sum {
   template <class Real>
   CALIBRANT_INLINE static summands<1> reward_terms(Real reward) {
@@ -16,12 +17,14 @@ struct token_sum {
   }
 };
 
+/// One reward a rollout: the mean of its tokens' rewards.
 struct token_mean : token_sum {
   CALIBRANT_HOST_DEVICE static double row_reward(summands<1> sum, double count) {
     return sum[0] / count;
   }
 };
 
+/// One reward a rollout: the sum of its turns' rewards.
 struct turn_sum {
   CALIBRANT_HOST_DEVICE static summands<1> turn_terms(double reward) { return {reward}; }
   CALIBRANT_HOST_DEVICE static double row_reward(summands<1> sum, double /*count*/) {
@@ -29,6 +32,7 @@ struct turn_sum {
   }
 };
 
+/// One reward a rollout: the mean of its turns' rewards.
 struct turn_mean : turn_sum {
   CALIBRANT_HOST_DEVICE static double row_reward(summands<1> sum, double count) {
     return sum[0] / count;

@@ -5,12 +5,13 @@
 
 namespace calibrant::calibrate {
 
-/// r ← r + γ(1 − `terminated`) · `next_potential` − `potential`. A missing reward counts as 0, so
-/// that the terms still cancel along an episode. Use the estimator's γ.
+///   r ← r + γ (1 − terminated) · next_potential − potential
+/// A missing reward counts as 0, so that the terms still cancel along an episode.
 struct potential_shaping {
   using reads = columns<column::potential, column::next_potential, column::terminated>;
   static constexpr bool sees_missing = true;
 
+  /// The discount γ. Use the estimator's.
   double gamma = 0.99;
 
   void validate() const { check_setting("potential_shaping::gamma", gamma, accepts::probability); }

@@ -239,14 +239,18 @@ struct product_stage {
 
 namespace calibrate {
 
-/// With trust t, the product of the factors' weights: r ← t · r, and an interval becomes
-/// [t·l + (1 − t)·lowest, t·u + (1 − t)·highest]. On a signal that is not by token, the token
-/// factors give their mean over the row. A group factor compares `column::reward` with the signal
-/// as it arrives, so the factors' order does not matter. Published for tokens (TRAC: Wu et al., ACL
-/// 2026).
+/// The product is the trust t. A reward r and an interval [l, u] become:
+///   r ← t · r
+///   l ← t · l + (1 − t) · lowest
+///   u ← t · u + (1 − t) · highest
+/// On a signal that is not by token, the token factors give their mean over the row. A group factor
+/// compares `column::reward` with the signal as it arrives, so the factors' order does not matter.
+/// `trust()` makes a stage that gives each token's t itself. Published for tokens (TRAC: Wu et al.,
+/// ACL 2026).
 template <class... Factors>
 class reliability_product : public detail::product_stage<detail::verifier_column, Factors...> {
  public:
+  /// Takes any number of `reliability_factor`s.
   explicit reliability_product(const Factors&... given)
       : reliability_product::product_stage{{}, {{{given}}...}} {}
 

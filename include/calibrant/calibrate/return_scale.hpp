@@ -8,6 +8,7 @@ namespace calibrant::calibrate {
 
 /// The discounted returns of all earlier batches. It can be saved.
 struct return_state {
+  /// Their count, mean and spread.
   moments returns{};
 
   /// Adds one batch, from the diagnostics of a pipeline with a `return_scale`.
@@ -29,27 +30,36 @@ struct return_state {
   }
 };
 
-/// r ← clip(r / √(variance + ε), −clip, clip), where the variance is that of the discounted returns
-/// of `state` and this batch together. Returns stop at an episode's end. Published (DC-Jev).
+///   r ← clip(r / √(variance + ε), −clip, clip)
+/// The variance is that of the discounted returns of `state` and this batch together. Returns stop
+/// at an episode's end. Published (DC-Jev).
 struct return_scale {
   using plan_reports =
       notes<note::ratio<"return_mean">, note::ratio<"return_variance">, note::mean<"return_scale">,
             note::refusal<"return_scale", "the variance overflows a double">>;
   using reports = notes<note::share<"clipped_tokens">>;
 
+  /// The scan that gives the returns.
   struct returns {
+    /// The discount.
     double gamma;
 
+    /// The same for every token.
     [[nodiscard]] CALIBRANT_HOST_DEVICE double scan_discount() const { return gamma; }
+    /// Adds a token's reward to the return.
     template <class Real>
     CALIBRANT_INLINE discounted_step scan_back(Real reward) const {
       return {reward, gamma * reward};
     }
   };
 
+  /// The returns of earlier batches.
   return_state state{};
+  /// The discount of the returns. Use the estimator's.
   double gamma = 0.99;
+  /// The largest size of a scaled reward.
   double clip = 10;
+  /// ε, which keeps the divisor above 0.
   double epsilon = 1e-8;
 
   void validate() const {

@@ -53,7 +53,7 @@ struct note_type {
 
 namespace column {
 
-/// Missing, or a row of no features, if the batch lacks the column.
+/// A column that the batch may lack. It then arrives as NaN, or as a row of no features.
 template <const auto& Column>
 inline constexpr detail::keyword<detail::optional_read<detail::name_of<Column>>> if_given{};
 
@@ -86,16 +86,19 @@ inline constexpr detail::keyword<detail::last_read<detail::name_of<Column>>> las
 /// How a `per_feature` column arrives: one rollout's values. A source may write over them.
 class feature_row : public group<double> {
  public:
+  /// The library makes these.
   CALIBRANT_HOST_DEVICE feature_row(double* values, index_t size)
       : group(values, size), values_(values) {}
 
+  /// The value of one feature.
   CALIBRANT_HOST_DEVICE double& operator[](index_t i) const { return values_[i]; }
 
  private:
   double* values_;
 };
 
-/// `using reports = notes<note::share<"clipped">>;` Each is a last parameter, by reference.
+/// Lists what a policy reports, as in `using reports = notes<note::share<"clipped">>;`. Each entry
+/// is a last parameter of its function, by reference.
 template <class... Notes>
 using notes = detail::list<Notes...>;
 
@@ -116,7 +119,9 @@ struct share : detail::note_type<detail::note_kind::share> {
 /// `bool&`: a `share` that, if it is above Percent, is also the warning "Name: Advice".
 template <detail::fixed_text Name, detail::fixed_text Advice, int Percent = 0>
 struct warning : share<Name> {
+  /// The share above which it warns.
   static constexpr double tolerated = Percent / 100.0;
+  /// The warning's words.
   static constexpr const char* complaint = Advice.letters;
 };
 
@@ -136,6 +141,7 @@ struct ratio : detail::note_type<detail::note_kind::ratio> {
 template <detail::fixed_text Argument, detail::fixed_text Complaint>
 struct refusal : detail::note_type<detail::note_kind::refusal> {
   static constexpr const char* name = Argument.letters;
+  /// The error's words.
   static constexpr const char* complaint = Complaint.letters;
 };
 
@@ -150,6 +156,7 @@ using only_where = detail::note_type<detail::note_kind::only_where, detail::name
 /// A diagnostic that is reported only if the batch has the column.
 template <const auto& Column, class Note>
 struct if_given : Note {
+  /// The column that must be there.
   using needs = columns<Column>;
 };
 

@@ -7,27 +7,32 @@
 
 namespace calibrant {
 
-/// `double advantage(interval own, const interval_group& group, columns...)`: finite. It sees the
-/// range mapped to [0, 1], and a plain reward as a point. summary.hpp applies to it too.
+/// An estimator for intervals. It has
+///   double advantage(interval own, const interval_group& group, columns...)
+/// whose result is finite. It sees the range mapped to [0, 1], and a plain reward as a point.
+/// summary.hpp applies to it too.
 template <class Policy>
 concept interval_estimator = detail::gives_somehow<
     Policy, detail::member::advantage, double,
     detail::with_plan<Policy, interval, detail::group_summary_of<Policy, interval>>>;
 
-/// `double pair_weight(double width, double other_width)`, for `advantage::pairwise`. It is
-/// symmetric, so that a group's advantages sum to 0.
+/// Says how much a pair of intervals counts in `advantage::pairwise`. It has
+///   double pair_weight(double width, double other_width)
+/// which is symmetric, so that a group's advantages sum to 0.
 template <class Policy>
 concept pair_weighting = std::is_trivially_copyable_v<Policy> && requires(const Policy policy) {
   { policy.pair_weight(0.0, 0.0) } -> std::convertible_to<double>;
 };
 
-/// `double group_weight(group<scored_rollout> rollouts)`: from 0 to 1. The group may be empty.
-/// See `rollout_factor`.
+/// A `reliability_factor` with one weight for each group, which may be empty. It has
+///   double group_weight(group<scored_rollout> rollouts)
 template <class Policy>
 concept group_factor =
     detail::named_policy<Policy> && detail::gives<Policy, detail::member::group_weight, double,
                                                   detail::list<group<scored_rollout>>>;
 
+/// Gives a weight from 0 to 1 inside `calibrate::reliability_product`. Its mean is reported under
+/// its `static constexpr const char* name`.
 template <class Policy>
 concept reliability_factor = token_factor<Policy> || rollout_factor<Policy> || group_factor<Policy>;
 

@@ -13,23 +13,28 @@
 
 namespace calibrant {
 
+/// A value with its derivative.
 template <class Real>
 struct with_slope {
+  /// The value.
   Real value;
+  /// Its derivative by the first column that the loss reads.
   Real slope;
 };
 
-/// Over a rollout's unmasked tokens.
+/// What a loss with a `loss_term` knows of its whole rollout.
 template <class Real>
 struct rollout_average {
+  /// The mean of the terms of its unmasked tokens.
   Real mean;
+  /// How many there are.
   Real count;
 };
 
 namespace objective {
 
-/// ρ = exp(log_ratio) up to 40, and its tangent beyond. That limit is ours: the square of e^40
-/// still fits a float, so a gradient's norm stays finite.
+/// The ratio ρ = exp(log_ratio) up to 40, and its tangent beyond. That limit is ours: the square of
+/// e^40 still fits a float, so a gradient's norm stays finite.
 template <class Real>
 CALIBRANT_INLINE with_slope<Real> ratio_from(Real log_ratio) {
   const Real within = math::min(log_ratio, Real{40});
@@ -49,7 +54,9 @@ concept stops_gradient = requires {
 };
 }  // namespace detail
 
-/// `with_slope<Real> token_loss(Real... columns)`: finite.
+/// A loss for `objective::aggregated`, whose laws are in concepts/loss.hpp. It has
+///   with_slope<Real> token_loss(Real... columns)
+/// whose results are finite.
 template <class Policy>
 concept token_objective = std::is_trivially_copyable_v<Policy> && std::same_as<
     detail::result_of<detail::member::token_loss, Policy, float,

@@ -26,6 +26,7 @@ namespace calibrant {
 template <class T>
 struct fitted_table : group<T> {
   using group<T>::group;
+  /// What it holds.
   using value_type = T;
 };
 
@@ -36,6 +37,7 @@ class with_table {
   using value_type = typename decltype(Policy::table)::value_type;
 
  public:
+  /// Copies `values` to the back end.
   template <back_end Backend>
   with_table(Backend& on, const std::vector<value_type>& values, const Policy& policy)
       : policy_(policy) {

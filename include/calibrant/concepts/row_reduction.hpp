@@ -22,19 +22,22 @@ concept finishes_row =
 
 }  // namespace detail
 
-/// `summands<N> row_terms(Real... columns)`, over the tokens or the reference's tokens. The reward
-/// is finite or missing, and the count may be 0.
+/// Makes one reward from a row's tokens, or its reference's. Beside `row_reward` it has
+///   summands<N> row_terms(Real... columns)
+/// The reward is finite or missing, and the count may be 0.
 template <class Policy>
 concept row_source =
     detail::finishes_row<Policy, detail::result_of<detail::member::row_terms, Policy, float>>;
 
-/// `summands<N> reward_terms(Real reward, Real... columns)`, over the token rewards that are not
-/// missing, in all rows of an episode. The reward is finite; a rollout with none is missing.
+/// Makes one reward from the token rewards of all rows of an episode. Beside `row_reward` it has
+///   summands<N> reward_terms(Real reward, Real... columns)
+/// Missing rewards stay out. The result is finite; a rollout with no token reward is missing.
 template <class Policy>
 concept token_reducer = detail::finishes_row<
     Policy, detail::result_of<detail::member::reward_terms, Policy, float, detail::list<float>>>;
 
-/// `summands<N> turn_terms(double reward, columns...)`: the same for turns.
+/// The same as a `token_reducer`, for turns. It has
+///   summands<N> turn_terms(double reward, columns...)
 template <class Policy>
 concept turn_reducer = detail::finishes_row<
     Policy, detail::result_of<detail::member::turn_terms, Policy, double, detail::list<double>>>;

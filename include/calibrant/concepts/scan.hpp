@@ -11,31 +11,42 @@
 
 namespace calibrant {
 
-/// The token's advantage is add + keep · carry, and that is the next carry. `keep` is from 0 to 1.
+/// One step of a `backward_scan`. The token's advantage is also the next carry.
+///   A = add + keep · carry
 struct scan_step {
+  /// The token's own part.
   double add;
+  /// The share of the carry that it keeps, from 0 to 1.
   double keep;
 };
 
-/// For a policy with one `double scan_discount()` from 0 to 1, which is faster. The token's
-/// advantage is value + carry, and the next carry is add + discount · carry.
+/// The step of a scan with one `double scan_discount()` from 0 to 1, which is faster.
 struct discounted_step {
+  /// The token's advantage is value + carry.
   double value;
+  /// The next carry is add + discount · carry.
   double add;
 };
 
-/// The same, where the discount is the token's own: the next carry is add + keep · carry.
+/// A `discounted_step` whose discount is the token's own.
 struct varying_step {
+  /// The token's advantage is value + carry.
   double value;
+  /// The next carry is add + keep · carry.
   double add;
+  /// The discount, from 0 to 1.
   double keep;
 };
 
-/// The same, where the token's advantage is value + share · carry. `keep` may then be above 1.
+/// A `varying_step` whose token takes only a share of the carry.
 struct shared_step {
+  /// The token's advantage is value + share · carry.
   double value;
+  /// That share.
   double share;
+  /// The next carry is add + keep · carry.
   double add;
+  /// The discount, which may be above 1.
   double keep;
 };
 
@@ -44,7 +55,9 @@ template <class Policy>
 using step_of = result_of<member::scan_back, Policy, float, list<float>>;
 }  // namespace detail
 
-/// `scan_step scan_back(Real reward, Real... columns)`, or the same with another kind of step.
+/// An estimator that carries a value back along each row, as concepts/scan.hpp says. It has
+///   scan_step scan_back(Real reward, Real... columns)
+/// or the same with another kind of step.
 template <class Policy>
 concept backward_scan = std::is_trivially_copyable_v<Policy> && detail::contains<
     detail::step_of<Policy>,

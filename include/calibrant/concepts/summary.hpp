@@ -19,15 +19,18 @@
 
 namespace calibrant {
 
-/// `bool keep(const reward_group& rewards, columns...)`. The group may be empty. It is asked for
-/// each rollout, so with columns it may keep part of a group.
+/// Says which rollouts to train on. It has
+///   bool keep(const reward_group& rewards, columns...)
+/// The group may be empty. It is asked for each rollout, so with columns it may keep part of a
+/// group.
 template <class Policy>
 concept group_filter =
     detail::gives_somehow<Policy, detail::member::keep, bool,
                           detail::list<detail::group_summary_of<Policy, double>>>;
 
-/// `double advantage(double reward, const reward_group& rewards, columns...)`: finite. The group
-/// includes `reward`.
+/// Compares a reward with its group's, which include it. It has
+///   double advantage(double reward, const reward_group& rewards, columns...)
+/// whose result is finite.
 template <class Policy>
 concept group_estimator = detail::gives_somehow<
     Policy, detail::member::advantage, double,

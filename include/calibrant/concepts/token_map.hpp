@@ -8,26 +8,31 @@
 
 namespace calibrant {
 
-/// `Real token_reward(Real... columns)`: finite, or missing.
+/// A source of one reward a token, which is finite or missing. It has
+///   Real token_reward(Real... columns)
 template <class Policy>
 concept token_source = detail::gives_real<Policy, detail::member::token_reward>;
 
-/// `Real calibrate_token(Real reward, Real... columns)`: finite.
+/// Corrects each token's reward to a finite one. It has
+///   Real calibrate_token(Real reward, Real... columns)
 template <class Policy>
 concept token_calibrator =
     detail::gives_real<Policy, detail::member::calibrate_token, detail::with_plan<Policy, float>>;
 
-/// `Real token_weight(Real... columns)`: from 0 to 1. See `rollout_factor`.
+/// A `reliability_factor` with one weight for each token. It has
+///   Real token_weight(Real... columns)
 template <class Policy>
 concept token_factor =
     detail::gives_real<Policy, detail::member::token_weight> && detail::named_policy<Policy>;
 
-/// `Real onto_token(Real advantage, Real... columns)`: a token's part of its rollout's advantage.
+/// Gives each token its part of its rollout's advantage. It has
+///   Real onto_token(Real advantage, Real... columns)
 template <class Policy>
 concept token_broadcast =
     detail::gives_real<Policy, detail::member::onto_token, detail::list<float>>;
 
-/// `Real finish_token(Real advantage, Real... columns)`: a calibrator that follows the estimator.
+/// Changes each token's advantage, after the estimator. It has
+///   Real finish_token(Real advantage, Real... columns)
 template <class Policy>
 concept token_finisher =
     detail::gives_real<Policy, detail::member::finish_token, detail::with_plan<Policy, float>>;

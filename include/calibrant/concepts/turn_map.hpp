@@ -7,20 +7,25 @@
 
 namespace calibrant {
 
-/// `double turn_reward(columns...)`
+/// A source of one reward a turn. It has
+///   double turn_reward(columns...)
 template <class Policy>
 concept turn_source = detail::gives<Policy, detail::member::turn_reward, double>;
 
-/// `double span_reward(columns...)`: the reward of each token in the span. All others get 0.
+/// A source that gives one reward to each token of a turn, and 0 to those between turns. It has
+///   double span_reward(columns...)
 template <class Policy>
 concept span_source = detail::gives<Policy, detail::member::span_reward, double>;
 
-/// `double onto_span(double advantage, columns...)`: the same for a turn's advantage.
+/// Gives a turn's advantage to each of its tokens, and 0 to those between turns. It has
+///   double onto_span(double advantage, columns...)
 template <class Policy>
 concept span_broadcast =
     detail::gives<Policy, detail::member::onto_span, double, detail::list<double>>;
 
-/// `double gate(double safety, double change)`, for `advantage::turns`: finite.
+/// Scales a change in progress by the safety so far, in `advantage::turns`. It has
+///   double gate(double safety, double change)
+/// whose result is finite.
 template <class Policy>
 concept safety_gate = std::is_trivially_copyable_v<Policy> && requires(const Policy policy) {
   { policy.gate(0.0, 0.0) } -> std::convertible_to<double>;

@@ -9,7 +9,7 @@
 
 namespace calibrant {
 
-/// Specialise for your own array type, with two members:
+/// Lets the library read an array type in place. Specialise it for your own, with two members:
 ///   static constexpr bool owns;       // whether the elements die with the object
 ///   static auto view_of(auto& array); // a calibrant::view of them
 template <class Array>
@@ -55,6 +55,7 @@ struct adapter<Array> {
   }
 };
 
+/// A `view` of any array that has an `adapter`.
 template <class Array>
 auto as_view(Array&& array) {
   static_assert(detail::adaptable<Array>,

@@ -137,8 +137,10 @@ class batch {
   using inputs_type = detail::named_arguments<Columns...>;
   using group_space = GroupSpace;
 
+  /// A batch without groups.
   explicit batch(Columns... named) : inputs_{named...} { check(); }
 
+  /// A batch whose rollouts fall into these groups.
   template <class Backend>
   explicit batch(const group_index<Backend>& groups, Columns... named)
       : groups_(&detail::access::table(groups)), inputs_{named...} {
@@ -148,9 +150,10 @@ class batch {
   template <class Backend>
   batch(const group_index<Backend>&&, Columns...) = delete;  // the index would dangle
 
+  /// How many rows it has.
   [[nodiscard]] index_t rollouts() const { return shapes().rollouts(); }
 
-  /// Of rank 0 if the batch lacks the column.
+  /// A column's shape, which has rank 0 if the batch lacks the column.
   template <class Name>
   [[nodiscard]] dimensions shape(detail::keyword<Name> /*column*/) const {
     if constexpr (inputs_type::template has<Name>) return inputs_.template get<Name>().shape();
@@ -178,6 +181,7 @@ class batch {
   inputs_type inputs_;
 };
 
+/// Whether a batch of this type holds the column.
 template <class Batch, const auto& Column>
 inline constexpr bool batch_has = Batch::inputs_type::template has<detail::name_of<Column>>;
 

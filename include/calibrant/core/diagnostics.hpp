@@ -9,24 +9,31 @@
 
 namespace calibrant {
 
+/// One number that a call reports.
 struct diagnostic {
+  /// Such as "flat_groups".
   std::string_view name;
   /// A mean or a share over `count` items, and 0 if there were none. A loss is a total.
   double value = 0;
+  /// How many items the value is over, so that those of several calls can be combined.
   double count = 0;
 };
 
 /// A short list, in the order of the stages. A name that comes again ends in `_2`, `_3` and so on.
 class diagnostics {
  public:
+  /// The most that one call reports.
   static constexpr int capacity = 48;
 
+  /// The first entry.
   [[nodiscard]] const diagnostic* begin() const { return entries_; }
+  /// One past the last entry.
   [[nodiscard]] const diagnostic* end() const { return entries_ + size_; }
 
+  /// Whether the call reports `name`.
   [[nodiscard]] bool contains(std::string_view name) const { return find(name) != end(); }
 
-  /// Throws `error` if no stage of the call reports `name`.
+  /// The entry. Throws `error` if no stage of the call reports `name`.
   [[nodiscard]] const diagnostic& at(std::string_view name) const {
     const diagnostic* found = find(name);
     if (found != end()) return *found;
@@ -35,6 +42,7 @@ class diagnostics {
     detail::fail("no diagnostic is named ", name, "; this call reports:", known);
   }
 
+  /// The entry's value. Throws as `at` does.
   double operator[](std::string_view name) const { return at(name).value; }
 
   /// What looks like a mistake in the call, though it may be meant. Each is "name: advice", with

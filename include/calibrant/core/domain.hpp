@@ -10,34 +10,47 @@ namespace calibrant {
 
 /// A closed range, and whether NaN may stand for a missing value.
 struct domain {
+  /// The lowest value that is accepted.
   double lowest = std::numeric_limits<double>::lowest();
+  /// The highest value that is accepted.
   double highest = std::numeric_limits<double>::max();
+  /// Whether NaN is accepted.
   bool may_be_missing = false;
   /// Completes "expected ..." in an error message.
   const char* description = "a finite number";
+  /// Whether a fraction is refused.
   bool whole_numbers = false;
 };
 
 namespace accepts {
 
+/// Any finite number.
 inline constexpr domain finite{};
+/// Any finite number, or NaN.
 inline constexpr domain finite_or_missing{.may_be_missing = true,
                                           .description = "a finite number, or NaN for missing"};
+/// A finite number, 0 or above.
 inline constexpr domain non_negative{.lowest = 0, .description = "a finite number, 0 or above"};
+/// A finite number above 0.
 inline constexpr domain positive{.lowest = std::numeric_limits<double>::min(),
                                  .description = "a finite number above 0"};
+/// From 0 to 1.
 inline constexpr domain probability{
     .lowest = 0, .highest = 1, .description = "a number from 0 to 1"};
+/// From 0 to 1, or NaN.
 inline constexpr domain probability_or_missing{0, 1, true,
                                                "a number from 0 to 1, or NaN for missing"};
+/// A whole number from 0, where any but 0 means yes.
 inline constexpr domain flag{
     .lowest = 0, .description = "0, or 1 or another whole number above 0", .whole_numbers = true};
+/// Above 0 and below 1.
 inline constexpr domain open_unit{.lowest = std::numeric_limits<double>::min(),
                                   .highest = 1 - 0x1p-53,
                                   .description = "a number above 0 and below 1"};
 
 /// How far float32 rounding elsewhere may have pushed a log-prob above 0 or an entropy below it.
 inline constexpr double rounding_slack = 1e-3;
+/// At most `rounding_slack`, and -inf for probability 0.
 inline constexpr domain logprob{
     .lowest = -std::numeric_limits<double>::infinity(),
     .highest = rounding_slack,

@@ -13,7 +13,9 @@ namespace calibrant {
 /// A wrong shape or setting. Thrown by the call itself, before any output is written.
 class error : public std::invalid_argument {
  public:
+  /// Takes the message.
   explicit error(const std::string& cause) : error(cause.c_str()) {}
+  /// Takes the message.
   explicit error(const char* cause) : std::invalid_argument(cause) {
     detail::errors_of_thread.add(cause);
   }
@@ -22,6 +24,7 @@ class error : public std::invalid_argument {
 /// A bad value in the data. Thrown by `result::get`; the call's outputs are then unspecified.
 class data_error : public error {
  public:
+  /// The library makes these.
   data_error(const std::string& place, const std::string& cause, const char* argument, index_t row,
              index_t position)
       : error(detail::message(place, ": ", cause)),

@@ -5,12 +5,16 @@
 
 namespace calibrant {
 
-/// With its 95% interval. All three are NaN where the data cannot tell.
+/// It has a 95% interval. All three numbers are NaN where the data cannot tell.
 struct estimate {
+  /// The best guess.
   double value = math::missing();
+  /// The interval's lower end.
   double lower = math::missing();
+  /// The interval's upper end.
   double upper = math::missing();
 
+  /// Whether the data could tell.
   [[nodiscard]] bool known() const { return !math::is_missing(value); }
 };
 

@@ -8,12 +8,14 @@ namespace calibrant::backend {
 /// A reference to a function of a task's number. It does not throw.
 class task {
  public:
+  /// The function must outlive the task.
   template <class Function>
   explicit task(const Function* function)
       : function_(function), invoke_([](const void* erased, index_t number) {
           (*static_cast<const Function*>(erased))(number);
         }) {}
 
+  /// Runs the task of this number.
   void operator()(index_t number) const noexcept { invoke_(function_, number); }
 
  private:

@@ -10,12 +10,17 @@ template <class Member>
 class group {
  public:
   group() = default;
+  /// Points at members that lie elsewhere.
   CALIBRANT_HOST_DEVICE group(const Member* members, index_t size)
       : members_(members), size_(size) {}
 
+  /// How many members it has.
   [[nodiscard]] CALIBRANT_HOST_DEVICE index_t size() const { return size_; }
+  /// The first member.
   [[nodiscard]] CALIBRANT_HOST_DEVICE const Member* begin() const { return members_; }
+  /// One past the last member.
   [[nodiscard]] CALIBRANT_HOST_DEVICE const Member* end() const { return members_ + size_; }
+  /// One member.
   CALIBRANT_HOST_DEVICE const Member& operator[](index_t i) const { return members_[i]; }
 
  private:
@@ -27,6 +32,7 @@ class group {
 class reward_group : public group<double> {
  public:
   reward_group() = default;
+  /// Works out the statistics.
   CALIBRANT_HOST_DEVICE explicit reward_group(group<double> rewards) : group(rewards) {
     for (const double reward : rewards) {
       moments_.add(reward);
@@ -36,14 +42,17 @@ class reward_group : public group<double> {
     }
   }
 
+  /// The mean reward.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double mean() const { return moments_.mean; }
-  /// With divisor G - 1, and 0 for a group of one.
+  /// The std, with divisor G - 1, and 0 for a group of one.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double stddev() const {
     return math::sqrt(moments_.sample_variance());
   }
+  /// The rewards' count, mean and spread.
   [[nodiscard]] CALIBRANT_HOST_DEVICE const moments& statistics() const { return moments_; }
-  /// -inf if the group is too small to have one. In a tie the two are equal.
+  /// The best reward, or -inf if the group is empty.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double highest() const { return highest_; }
+  /// The next best, which in a tie equals the best; -inf if there is none.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double second_highest() const { return second_; }
   /// Whether no two rewards differ.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool flat() const { return flat_; }
@@ -57,6 +66,7 @@ class reward_group : public group<double> {
 
 /// A rollout as a group factor sees it: the verifier's verdict beside the signal's.
 struct scored_rollout {
+  /// The verifier's reward.
   double reward;
   /// The signal's mean over tokens or turns, its one value, or its interval's midpoint.
   double mean_token_reward;

@@ -15,7 +15,9 @@ namespace calibrant {
 
 /// Groups of `size` adjacent rollouts each.
 struct fixed_groups {
+  /// The number of rollouts in the batch.
   index_t rollouts;
+  /// The number in each group. A remainder is an error.
   index_t size;
 };
 
@@ -99,6 +101,7 @@ class group_index {
     });
   }
 
+  /// Indexes a batch whose groups are adjacent and of one size.
   void assign(Backend& on, fixed_groups groups) {
     build(on, [&] {
       if (groups.size < 1 || groups.rollouts < 0) {
@@ -109,6 +112,7 @@ class group_index {
     });
   }
 
+  /// How many rows it indexes on this rank.
   [[nodiscard]] index_t rollouts() const { return table_.own_rollouts; }
 
  private:

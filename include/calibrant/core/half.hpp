@@ -9,6 +9,7 @@ namespace calibrant {
 
 /// The upper half of a float. `may_alias` lets a view read another library's 16-bit type.
 struct __attribute__((may_alias)) bfloat16 {
+  /// The stored bits.
   std::uint16_t bits;
 
   bfloat16() = default;
@@ -25,6 +26,7 @@ struct __attribute__((may_alias)) bfloat16 {
 #endif
   }
 
+  /// Widens it, exactly.
   CALIBRANT_INLINE explicit operator float() const {
     return detail::bit_cast<float>(static_cast<std::uint32_t>(bits) << 16U);
   }
@@ -32,6 +34,7 @@ struct __attribute__((may_alias)) bfloat16 {
 
 /// IEEE 754 binary16.
 struct __attribute__((may_alias)) float16 {
+  /// The stored bits.
   std::uint16_t bits;
 
   float16() = default;
@@ -55,6 +58,7 @@ struct __attribute__((may_alias)) float16 {
 #endif
   }
 
+  /// Widens it, exactly.
   CALIBRANT_INLINE explicit operator float() const {
 #ifdef __CUDA_ARCH__
     float value;

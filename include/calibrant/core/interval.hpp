@@ -6,13 +6,18 @@
 
 namespace calibrant {
 
-/// Closed. Two NaNs mean missing.
+/// Both bounds belong to it. Two NaNs mean that it is missing.
 struct interval {
+  /// The lower bound.
   double lower;
+  /// The upper bound.
   double upper;
 
+  /// The distance between the bounds.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double width() const { return upper - lower; }
+  /// Halfway between the bounds.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double midpoint() const { return lower + width() / 2; }
+  /// Whether the value lies within the bounds, or on one.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool contains(double value) const {
     return value >= lower && value <= upper;
   }
@@ -20,7 +25,9 @@ struct interval {
 
 /// Where every reward lies.
 struct reward_range {
+  /// The lowest possible reward.
   double lowest = 0;
+  /// The highest possible reward.
   double highest = 1;
 
   void validate() const {
@@ -32,11 +39,13 @@ struct reward_range {
     check_setting("the highest reward", highest, accepts::finite);
   }
 
+  /// The distance between the two.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double span() const { return highest - lowest; }
-  /// A missing reward is not outside.
+  /// Whether a reward lies outside. A missing one does not.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool excludes(double reward) const {
     return reward < lowest || reward > highest;
   }
+  /// The nearest reward within the range.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double clamp(double reward) const {
     // Not math::clamp, whose masks suit vector loops but are slow one value at a time.
     const double raised = reward < lowest ? lowest : reward;
@@ -46,6 +55,7 @@ struct reward_range {
   [[nodiscard]] CALIBRANT_HOST_DEVICE double to_unit(double reward) const {
     return (reward - lowest) / span();
   }
+  /// Maps [0, 1] to the range.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double from_unit(double unit) const {
     return clamp(lowest + span() * unit);
   }
@@ -55,6 +65,7 @@ struct reward_range {
 class interval_group : public group<interval> {
  public:
   interval_group() = default;
+  /// Works out the statistics.
   CALIBRANT_HOST_DEVICE explicit interval_group(group<interval> members) : group(members) {
     for (const interval& member : members) {
       midpoints_.add(member.midpoint());
@@ -62,7 +73,9 @@ class interval_group : public group<interval> {
     }
   }
 
+  /// The count, mean and spread of the midpoints.
   [[nodiscard]] CALIBRANT_HOST_DEVICE const moments& midpoints() const { return midpoints_; }
+  /// The same of the widths.
   [[nodiscard]] CALIBRANT_HOST_DEVICE const moments& widths() const { return widths_; }
 
  private:

@@ -16,8 +16,10 @@
 
 namespace calibrant::backend {
 
+/// An instruction set. `portable` runs on every processor.
 enum class isa { portable, neon, avx2, avx512 };
 
+/// Its name, such as "avx2".
 constexpr const char* name(isa set) {
   constexpr const char* names[] = {"portable", "neon", "avx2", "avx512"};
   return names[static_cast<int>(set)];
@@ -40,6 +42,7 @@ inline bool available(isa set) {
   return set == isa::portable;
 }
 
+/// The widest that this processor has.
 inline isa best_isa() {
   for (const isa set : {isa::avx512, isa::avx2, isa::neon}) {
     if (available(set)) return set;

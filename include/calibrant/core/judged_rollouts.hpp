@@ -15,9 +15,11 @@ struct judged_rollouts {
   std::vector<double> judge;
   /// The true reward, where it is known.
   std::vector<double> label;
+  /// The training step, for the watch on gaming.
   std::vector<double> step{};
+  /// The rollout's length, for the test of a bias towards it.
   std::vector<double> length{};
-  /// Of being labelled. Without it, the labels must be a uniform sample.
+  /// The chance of being labelled. Without it, the labels must be a uniform sample.
   std::vector<double> chance{};
 };
 

@@ -10,18 +10,26 @@
 
 namespace calibrant {
 
-/// What a column has one value for.
+/// The extent of a column with one value a rollout.
 struct per_rollout {};
+/// The extent of a column that is [rollouts, features].
 struct per_feature {
+  /// What an error calls one of them.
   static constexpr const char* unit = "feature";
 };
+/// The extent of a column with one value a token, padded or packed.
 struct per_token {
+  /// What an error calls one of them.
   static constexpr const char* unit = "token";
 };
+/// The extent of a column with one value a turn, padded or packed.
 struct per_turn {
+  /// What an error calls one of them.
   static constexpr const char* unit = "turn";
 };
+/// The extent of a column with one value for each token of the reference answer.
 struct per_reference_token {
+  /// What an error calls one of them.
   static constexpr const char* unit = "reference token";
 };
 

@@ -8,6 +8,7 @@
 
 namespace calibrant::objective {
 
+/// How the tokens' losses become one number.
 enum class aggregation {
   /// The mean over the batch's unmasked tokens.
   token_mean,
@@ -17,8 +18,9 @@ enum class aggregation {
   constant,
 };
 
-/// With d = log π − log π_ref: k1 = d, k2 = d²/2, k3 = expm1(−d) + d (Schulman, 2020). `ratio_k3`
-/// is ρ·k3, whose gradient ρd is unbiased (arXiv 2512.02556).
+/// How a token estimates the KL divergence from the reference policy. With d = log π − log π_ref:
+/// k1 = d, k2 = d²/2, k3 = expm1(−d) + d (Schulman, 2020). `ratio_k3` is ρ·k3, whose gradient ρd is
+/// unbiased (arXiv 2512.02556).
 enum class kl_estimator { k1, k2, k3, ratio_k3 };
 
 /// What becomes of a weight outside its bounds: the nearer bound, or 0. `none` weighs nothing.
@@ -27,22 +29,27 @@ enum class sampler_weighting { truncated, masked, none };
 /// Whether w is a token's π_old / π_sampler, or the product of those over its rollout.
 enum class sampler_scope { token, sequence };
 
-/// A token's loss is w · the policy's own + kl_weight · KL − entropy_bonus · H.
+/// With the sampler's weight w and the entropy H, a token's loss is:
+///   L = w · the loss policy's own + kl_weight · KL − entropy_bonus · H
 struct loss_settings {
   /// By default the policy's `usual_aggregation`, or else `token_mean`.
   std::optional<aggregation> aggregate{};
   /// The whole step's tokens, or its rollouts that have one, so that the losses of its
   /// micro-batches add up. 0 counts those of the batch.
   double divisor = 0;
-  /// Needs `column::ref_policy_logprobs`.
+  /// The weight of the KL term, which needs `column::ref_policy_logprobs`.
   double kl_weight = 0;
+  /// How that term is estimated.
   kl_estimator kl = kl_estimator::k3;
-  /// Needs `column::entropy`.
+  /// The weight of the entropy, which needs `column::entropy`.
   double entropy_bonus = 0;
-  /// These need `column::sampler_logprobs`. w carries no gradient.
+  /// How w is bounded. It needs `column::sampler_logprobs`, and carries no gradient.
   sampler_weighting sampler_weight = sampler_weighting::truncated;
+  /// Whether w is the token's own, or its rollout's.
   sampler_scope sampler_level = sampler_scope::token;
+  /// The lower bound of w.
   double sampler_floor = 0;
+  /// The upper bound of w.
   double sampler_cap = 2;
   /// w is 0 where A < 0 and the rollout's mean of log π_sampler − log π is above this (arXiv
   /// 2512.02556). With no sampler, π_old stands in.

@@ -15,21 +15,24 @@ CALIBRANT_INLINE Real missing() {
   return static_cast<Real>(__builtin_nanf(""));
 }
 
+/// Positive infinity.
 template <std::floating_point Real = double>
 CALIBRANT_INLINE Real infinity() {
   return static_cast<Real>(__builtin_huge_valf());
 }
 
+/// Whether it is NaN.
 template <std::floating_point Real>
 CALIBRANT_INLINE bool is_missing(Real value) {
   return value != value;  // NOLINT(misc-redundant-expression): true of NaN alone
 }
 
-/// `a && b` and `a || b`, without the branch.
+/// `a && b`, without the branch.
 CALIBRANT_INLINE bool both(bool a, bool b) {
   return a & b;
 }
 
+/// `a || b`, without the branch.
 CALIBRANT_INLINE bool either(bool a, bool b) {
   return a | b;
 }
@@ -54,17 +57,19 @@ CALIBRANT_INLINE Real value_or(Real value, std::type_identity_t<Real> otherwise)
   return select(is_missing(value), otherwise, value);
 }
 
-/// min, max and clamp pass a missing `value` through.
+/// The lesser. A missing `value` passes through.
 template <class T>
 CALIBRANT_INLINE T min(T value, T highest) {
   return select(highest < value, highest, value);
 }
 
+/// The greater. A missing `value` passes through.
 template <class T>
 CALIBRANT_INLINE T max(T value, T lowest) {
   return select(value < lowest, lowest, value);
 }
 
+/// The nearest value within the bounds. A missing `value` passes through.
 template <class T>
 CALIBRANT_INLINE T clamp(T value, T lowest, T highest) {
   return min(max(value, lowest), highest);
@@ -82,11 +87,13 @@ CALIBRANT_INLINE Real narrow(double setting) {
   return static_cast<Real>(detail::bit_cast<double>(bits - (overflows ? size - limit : 0)));
 }
 
+/// The absolute value.
 template <std::floating_point Real>
 CALIBRANT_INLINE Real abs(Real value) {
   return std::fabs(value);
 }
 
+/// Whether it is neither NaN nor infinite.
 template <std::floating_point Real>
 CALIBRANT_INLINE bool is_finite(Real value) {
   // On the bits, where the opposite test costs no more than this one.
@@ -94,7 +101,7 @@ CALIBRANT_INLINE bool is_finite(Real value) {
   return detail::bit_cast<bits>(math::abs(value)) < detail::bit_cast<bits>(infinity<Real>());
 }
 
-/// Without `trunc`, for which SSE2 has no vector instruction.
+/// Whether it is not a whole number. It avoids `trunc`, for which SSE2 has no vector instruction.
 template <std::floating_point Real>
 CALIBRANT_INLINE bool has_fraction(Real value) {
   constexpr Real all_whole = sizeof(Real) == 4 ? 0x1p23 : 0x1p52;
@@ -102,20 +109,24 @@ CALIBRANT_INLINE bool has_fraction(Real value) {
   return both(size < all_whole, (size + all_whole) - all_whole != size);
 }
 
+/// The square root.
 template <std::floating_point Real>
 CALIBRANT_INLINE Real sqrt(Real value) {
   return std::sqrt(value);
 }
 
+/// The natural logarithm.
 template <std::floating_point Real>
 CALIBRANT_INLINE Real log(Real value) {
   return std::log(value);
 }
 
+/// The exponential in double, which does not vectorise.
 CALIBRANT_INLINE double exp(double value) {
   return std::exp(value);
 }
 
+/// The probability that has these log-odds.
 CALIBRANT_INLINE double sigmoid(double log_odds) {
   return 1 / (1 + std::exp(-log_odds));
 }
@@ -180,6 +191,7 @@ CALIBRANT_INLINE double exp_of_minus(double value) {
 #endif
 }
 
+/// The same in float.
 CALIBRANT_INLINE float exp_of_minus(float value) {
 #ifdef __CUDA_ARCH__
   return expf(-fmaxf(value, 0));
@@ -205,6 +217,7 @@ CALIBRANT_INLINE double wide_exp_of_minus(double value) {
   return exp_of_minus(value);
 }
 
+/// The same from a float.
 CALIBRANT_INLINE double wide_exp_of_minus(float value) {
 #ifdef __CUDA_ARCH__
   return exp_of_minus(double{value});

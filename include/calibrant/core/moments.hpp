@@ -8,20 +8,27 @@ namespace calibrant {
 /// Numbers that are added up place by place. Written `summands<2>{reward * length, length}`.
 template <int Count>
 struct summands {
+  /// The numbers.
   double values[static_cast<unsigned>(Count)]{};
 
+  /// One of them.
   CALIBRANT_INLINE double operator[](int i) const { return values[i]; }
+  /// Adds the other's to these.
   CALIBRANT_HOST_DEVICE void merge(const summands& other) {
     for (int i = 0; i < Count; ++i) values[i] += other.values[i];
   }
 };
 
+/// The count, mean and spread of some numbers, which can be merged without losing digits.
 struct moments {
+  /// How many there are, or their total weight.
   double count = 0;
+  /// Their mean.
   double mean = 0;
   /// The sum of squared distances from the mean.
   double squares = 0;
 
+  /// Adds one number.
   CALIBRANT_HOST_DEVICE void add(double value) { merge({1, value, 0}); }
 
   /// Chan, Golub and LeVeque's update. Equal values keep their exact mean and a variance of 0.
@@ -39,6 +46,7 @@ struct moments {
     return count > 1 ? squares / (count - 1) : 0;
   }
 
+  /// With divisor n, and 0 for no values.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double population_variance() const {
     return count > 0 ? squares / count : 0;
   }

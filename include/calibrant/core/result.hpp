@@ -77,12 +77,13 @@ struct ledger {
 
 }  // namespace detail
 
-/// Stays valid through later calls on the same back end.
+/// A call that may still be running. It stays valid through later calls on the same back end.
 template <class Backend>
 class [[nodiscard]] result {
  public:
   using receipt = typename Backend::runtime_type::receipt;
 
+  /// The library makes these.
   result(const detail::ledger& ledger, receipt pending)
       : ledger_(ledger), pending_(std::move(pending)) {}
 

@@ -12,20 +12,26 @@ namespace calibrant {
 /// One to three integers: the sizes of an array, or its strides. Written `{rows, tokens}`.
 class dimensions {
  public:
+  /// The most dimensions that an array can have.
   static constexpr int max_rank = 3;
 
   constexpr dimensions() = default;
 
+  /// Takes one integer for each dimension.
   template <std::integral... Sizes>
   constexpr dimensions(Sizes... sizes)  // NOLINT(google-explicit-constructor): for braces
       : rank_(sizeof...(Sizes)), sizes_{static_cast<index_t>(sizes)...} {
     static_assert(sizeof...(Sizes) <= max_rank, "calibrant: a view has at most three dimensions");
   }
 
+  /// How many dimensions there are.
   [[nodiscard]] constexpr int rank() const { return rank_; }
+  /// The entry of one dimension.
   constexpr index_t operator[](int axis) const { return sizes_[axis]; }
+  /// The entry of one dimension, to be set.
   constexpr index_t& operator[](int axis) { return sizes_[axis]; }
 
+  /// Adds a last dimension.
   void push_back(index_t size) {
     if (rank_ == max_rank) detail::fail("a view has at most three dimensions");
     sizes_[rank_++] = size;
@@ -87,15 +93,19 @@ inline void check_shape(const char* name, const dimensions& shape, const dimensi
 template <class T, class Space = host_memory>
 class view {
  public:
+  /// T, which is const for an input.
   using element_type = T;
+  /// `host_memory` or `device_memory`.
   using space = Space;
 
   view() = default;
+  /// For language bindings: stands for an optional argument that was not given.
   explicit view(detail::absent /*tag*/) : shape_(), strides_() {}
 
   /// Contiguous, with the last dimension running fastest.
   view(T* data, const dimensions& shape) : view(data, shape, detail::row_major_strides(shape)) {}
 
+  /// With any strides. Throws `error` for a null pointer or an impossible shape.
   view(T* data, const dimensions& shape, const dimensions& strides)
       : data_(data), shape_(shape), strides_(strides) {
     if (shape.rank() == 0 || strides.rank() != shape.rank()) {
@@ -107,14 +117,20 @@ class view {
     }
   }
 
+  /// A read-only view of the same elements.
   template <class Mutable, class = std::enable_if_t<std::is_same_v<const Mutable, T>>>
   view(const view<Mutable, Space>& other)  // NOLINT(google-explicit-constructor): adds const
       : data_(other.data()), shape_(other.shape()), strides_(other.strides()) {}
 
+  /// The first element.
   [[nodiscard]] T* data() const { return data_; }
+  /// The size of each dimension.
   [[nodiscard]] const dimensions& shape() const { return shape_; }
+  /// The step of each dimension, in elements.
   [[nodiscard]] const dimensions& strides() const { return strides_; }
+  /// How many dimensions it has.
   [[nodiscard]] int rank() const { return shape_.rank(); }
+  /// How many elements it has.
   [[nodiscard]] index_t size() const { return rank() == 0 ? 0 : detail::element_count(shape_); }
 
   /// Positions `begin` to `end - 1` of one dimension, without a copy.
@@ -141,6 +157,7 @@ view<T, device_memory> device_view(T* data, const dimensions& shape) {
   return {data, shape};
 }
 
+/// The same, with any strides.
 template <class T>
 view<T, device_memory> device_view(T* data, const dimensions& shape, const dimensions& strides) {
   return {data, shape, strides};

@@ -13,10 +13,13 @@ namespace calibrant {
 /// many.
 class weight_list {
  public:
+  /// The most weights that it holds.
   static constexpr int capacity = 32;
 
+  /// From a list in braces.
   weight_list(std::initializer_list<double> weights) : weight_list(std::vector(weights)) {}
 
+  /// From a vector.
   weight_list(const std::vector<double>& weights) {  // NOLINT(google-explicit-constructor)
     if (weights.size() > capacity)
       detail::fail("there are ", weights.size(), " weights; expected at most ", capacity);
@@ -36,7 +39,9 @@ class weight_list {
       detail::fail(name, " has ", shape[1], " values a rollout, but there are ", size_, " weights");
   }
 
+  /// How many weights it holds.
   [[nodiscard]] int size() const { return size_; }
+  /// One weight.
   CALIBRANT_HOST_DEVICE double operator[](int k) const { return values_[k]; }
 
  private:

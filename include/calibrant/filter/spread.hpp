@@ -10,6 +10,7 @@ namespace calibrant::filter {
 
 /// Keeps a group if the std of its rewards, with divisor G − 1, reaches the threshold.
 struct spread {
+  /// The least std to keep. A `spread_schedule` gives it.
   double threshold = 0;
 
   void validate() const { check_setting("spread::threshold", threshold, accepts::non_negative); }
@@ -21,12 +22,15 @@ struct spread {
 
 /// What the filter remembers between steps. A checkpoint must hold it: see saved_state.hpp.
 struct spread_state {
+  /// How often `finish_step` has been called.
   index_t finished_steps = 0;
-  /// The running average of the steps' mean spreads, and how many steps have entered it.
+  /// The running average of the steps' mean spreads.
   double average = 0;
+  /// How many steps have entered it.
   index_t averaged_steps = 0;
-  /// The open step's spreads so far: their sum, and the number of groups.
+  /// The sum of the open step's spreads so far.
   double step_sum = 0;
+  /// The number of its groups so far.
   double step_groups = 0;
 
   /// Adds one batch to the open step, from the diagnostics of a pipeline with a filter.
@@ -65,12 +69,17 @@ struct spread_state {
   }
 };
 
-/// How the threshold follows the run. The first steps are ignored; the next are averaged to start
-/// m; after them, threshold = factor · m, and each step ends with m ← decay·m + (1 − decay)·s̄.
+/// How the threshold follows the run. It is `factor` times m, a running average of each step's mean
+/// spread s, rejected groups included. Each step ends with:
+///   m ← decay · m + (1 − decay) · s
 struct spread_schedule {
+  /// The first steps, which do not enter m.
   index_t ignored_steps = 5;
+  /// The next steps, whose plain mean starts m. Nothing is dropped until they are over.
   index_t starting_steps = 5;
+  /// How much of m is kept at each step.
   double decay = 0.99;
+  /// The threshold, as a share of m.
   double factor = 0.5;
 
   void validate() const {

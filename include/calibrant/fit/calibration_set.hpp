@@ -21,9 +21,13 @@ enum class normalizer {
   given,
 };
 
+/// How a prediction's error becomes a conformal score.
 struct score_scale {
+  /// Where the rewards lie.
   reward_range range{};
+  /// The form of ψ.
   fit::normalizer normalizer = normalizer::binomial;
+  /// The least ψ of `normalizer::binomial`.
   double floor = 0.05;
 
   void validate() const {
@@ -60,6 +64,7 @@ class calibration_set {
             errors(detail::read_numbers("prediction", predictions, accepts::finite_or_missing),
                    detail::read_numbers("reward", rewards, accepts::finite_or_missing), scale)) {}
 
+  /// From conformal scores of your own, which are 0 or above.
   template <class Scores>
   static calibration_set from_scores(const Scores& scores, const score_scale& scale = {}) {
     return {scale, detail::read_numbers("score", scores, accepts::non_negative)};
@@ -103,10 +108,13 @@ class calibration_set {
     weights_ = std::move(sorted);
   }
 
+  /// How many scores it holds.
   [[nodiscard]] std::size_t size() const { return scores_.size(); }
+  /// How its scores were made.
   [[nodiscard]] const score_scale& scale() const { return scale_; }
-  /// Both are in ascending order of score.
+  /// The scores, in ascending order.
   [[nodiscard]] const std::vector<double>& scores() const { return scores_; }
+  /// Their weights, in the same order.
   [[nodiscard]] const std::vector<double>& weights() const { return weights_; }
 
  private:

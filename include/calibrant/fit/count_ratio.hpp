@@ -13,6 +13,7 @@ namespace calibrant::fit {
 /// A ratio for each state that was seen, and one for all others. It can be saved.
 class ratio_table {
  public:
+  /// The ratio of each state.
   template <class States>
   [[nodiscard]] std::vector<double> operator()(const States& states) const {
     const detail::state_table& asked = detail::read_states("state", states);
@@ -58,8 +59,10 @@ class ratio_table {
 /// Each density is (count + smoothing) / (n + smoothing · K), where K counts the states seen in
 /// either sample, and one more for all others.
 struct count_ratio {
+  /// What is added to each count.
   double smoothing = 0.5;
 
+  /// Fits the ratio of the target's density to the source's, from the states of each.
   template <class Source, class Target>
   ratio_table operator()(const Source& source, const Target& target) const {
     check_setting("count_ratio::smoothing", smoothing,

@@ -84,6 +84,7 @@ class monotone_curve {
   std::vector<detail::curve_point> points_;
 };
 
+/// It makes a `monotone_curve`, which `calibrate::monotone` applies.
 struct isotonic {
   /// Sample weights are optional. A rollout that lacks its score or its label is left out.
   template <class Scores, class Labels, class... Weights>

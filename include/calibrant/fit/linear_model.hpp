@@ -30,13 +30,19 @@ inline constexpr const char* margin_overflow = "is too large for the fitted mode
 
 namespace fit {
 
-/// link(intercept + Σ coefficient · (feature − centre)). The centres keep digits where a feature's
-/// mean dwarfs its spread.
+/// With features x, coefficients w and centres c:
+///   y = link(intercept + Σ_k w_k (x_k − c_k))
+/// It can be saved.
 struct linear_model {
+  /// One for each feature.
   std::vector<double> coefficients;
+  /// One for each feature. They keep digits where a feature's mean dwarfs its spread.
   std::vector<double> centres;
+  /// The sum where every feature is at its centre.
   double intercept = 0;
+  /// What is made of the sum.
   fit::link link = link::identity;
+  /// Where the values of `link::logistic` lie.
   reward_range range{};
 
   void validate() const {

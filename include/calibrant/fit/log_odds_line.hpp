@@ -19,11 +19,14 @@ inline constexpr domain margin_domain{
 
 namespace fit {
 
-/// p ← σ(slope · log-odds of p + intercept), with p first kept `margin` from 0 and 1.
+///   p ← σ(slope · log(p / (1 − p)) + intercept)
 /// `online_recalibration` fits it, and it is a calibrator as it stands.
 struct log_odds_line {
+  /// Below 1 it makes the judge less sure.
   double slope = 1;
+  /// Below 0 it makes the judge stricter.
   double intercept = 0;
+  /// How far p is first kept from 0 and 1.
   double margin = 1e-4;
 
   void validate() const {
@@ -42,6 +45,7 @@ struct log_odds_line {
 }  // namespace fit
 
 namespace calibrate {
+/// The fitted line, as a calibrator.
 using log_odds_line = fit::log_odds_line;
 }  // namespace calibrate
 }  // namespace calibrant

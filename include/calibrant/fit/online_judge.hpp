@@ -28,14 +28,18 @@ inline loss_terms brier_and_log_loss(double margin, double label) {
 
 namespace fit {
 
+/// The settings of `online_probe` and `online_recalibration`.
 struct online_settings {
   /// How many of the latest labelled rollouts each fit sees.
   std::size_t window = 8192;
+  /// How strongly the fit is drawn to the model that it started from.
   double anchor = 1e-3;
 };
 
-/// p = σ(θ·x + b) on a judge's hidden features. Each fit minimises the mean of Brier score plus log
-/// loss, plus anchor · ‖θ − θ_start‖²; that mix is ours. It can be saved.
+/// A logistic model on a judge's hidden features x, refitted as labels arrive.
+///   p = σ(θ · x + b)
+/// Each fit minimises the mean of Brier score plus log loss, plus anchor · ‖θ − θ_start‖²; that mix
+/// is ours. It can be saved.
 class online_probe {
  public:
   /// `start` has the logistic link and the range 0 to 1.
@@ -63,8 +67,9 @@ class online_probe {
     return scores;
   }
 
-  /// For `reward::scorer`.
+  /// The fit so far, for `reward::scorer`.
   [[nodiscard]] const linear_model& model() const { return model_; }
+  /// How many labelled rollouts it holds.
   [[nodiscard]] std::size_t remembered() const { return labels_.size(); }
 
  private:
@@ -154,9 +159,11 @@ class online_probe {
   std::vector<double> labels_;
 };
 
-/// The same on the log-odds of the judge's probability, starting from the judge as it is.
+/// An `online_probe` on the log-odds of the judge's probability, which starts from the judge as it
+/// is. It can be saved.
 class online_recalibration {
  public:
+  /// Probabilities are first kept `margin` from 0 and 1.
   explicit online_recalibration(const online_settings& settings = {},
                                 double margin = log_odds_line{}.margin)
       : probe_({{1}, {0}, 0, link::logistic}, settings), margin_(margin) {

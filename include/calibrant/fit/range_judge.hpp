@@ -14,17 +14,26 @@
 
 namespace calibrant::fit {
 
+/// Which regression predicts the reward: `fit::logistic` or `fit::ridge`.
 enum class scorer_method { logistic, ridge };
+/// What estimates the density ratio: `logistic_ratio` or `count_ratio`.
 enum class ratio_method { logistic, counts };
 
+/// The settings of `range_judge`.
 struct range_judge_settings {
+  /// The rewards' range, and how errors become scores.
   score_scale scale{};
+  /// What predicts the reward.
   scorer_method scorer = scorer_method::logistic;
+  /// What estimates the density ratio.
   ratio_method ratio = ratio_method::logistic;
   /// The share of prompts that fit the scorer. The others calibrate it.
   double scorer_share = 0.5;
+  /// The penalty of both regressions.
   double penalty = 1;
+  /// The smoothing of `ratio_method::counts`.
   double smoothing = count_ratio{}.smoothing;
+  /// The seed of the split by prompt.
   std::uint64_t seed = 0;
 };
 
@@ -52,7 +61,7 @@ class range_judge {
     }
   }
 
-  /// For `column::prediction` and `column::weight`.
+  /// Each state's predicted reward, for `column::prediction`.
   template <class States>
   [[nodiscard]] std::vector<double> predictions(const States& states) const {
     std::vector<double> values = scorer_(states);
@@ -60,6 +69,7 @@ class range_judge {
     return values;
   }
 
+  /// Each state's density ratio, for `column::weight`.
   template <class States>
   [[nodiscard]] std::vector<double> weights(const States& states) const {
     return settings_.ratio == ratio_method::counts ? counts_(states) : classifier_(states);
@@ -67,7 +77,9 @@ class range_judge {
 
   /// For `recipes::range_grpo` or `calibrate::conformal`.
   [[nodiscard]] const calibration_set& calibration() const { return calibration_; }
+  /// The fitted scorer.
   [[nodiscard]] const linear_model& scorer() const { return scorer_; }
+  /// The settings that it was made with.
   [[nodiscard]] const range_judge_settings& settings() const { return settings_; }
 
  private:

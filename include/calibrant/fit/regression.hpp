@@ -87,8 +87,10 @@ fit::linear_model regress(const regression_data& data, double penalty, double st
 
 namespace fit {
 
-/// Minimises Σ w (reward − prediction)² + penalty · ‖coefficients‖².
+/// Fits a scorer by least squares. It minimises Σ w (reward − prediction)² + penalty ·
+/// ‖coefficients‖².
 struct ridge {
+  /// The weight of the squared coefficients.
   double penalty = 1;
 
   /// Sample weights are optional. A missing reward is left out.
@@ -107,9 +109,12 @@ struct ridge {
   }
 };
 
-/// Minimises Σ w · log loss + penalty · ‖coefficients‖² / 2, for rewards anywhere in the range.
+/// Fits a scorer by logistic regression, for rewards anywhere in the range. It minimises Σ w · log
+/// loss + penalty · ‖coefficients‖² / 2.
 struct logistic {
+  /// The weight of the squared coefficients.
   double penalty = 1;
+  /// Where the rewards lie.
   reward_range range{};
 
   /// Sample weights are optional. A missing reward is left out.
@@ -133,8 +138,10 @@ struct logistic {
 /// Estimates target density / source density as η / (1 − η) · n_source / n_target, where η is a
 /// logistic classifier's probability that a state is the target's.
 struct logistic_ratio {
+  /// The weight of the classifier's squared coefficients.
   double penalty = 1;
 
+  /// Fits the ratio from the states of each.
   template <class Source, class Target>
   linear_model operator()(const Source& source, const Target& target) const {
     const detail::state_table& before = detail::read_states("source state", source);

@@ -45,9 +45,11 @@ struct shared_list {
 
 namespace judge {
 
+/// The settings of `budget`.
 struct budget_settings {
-  /// Of the rollouts that have a score, to be labelled.
+  /// The share to label, of the rollouts that have a score.
   double share = 0.25;
+  /// The seed of its draws.
   std::uint64_t seed = 0;
   /// What a label's weight is multiplied by at each step.
   double fade = 0.95;
@@ -58,10 +60,11 @@ struct budget_settings {
   }
 };
 
+/// What `budget::pick` asks for.
 struct picked_labels {
   /// 1 for a rollout to label.
   std::vector<std::uint8_t> asked;
-  /// Of having been asked for; 0 where the score is missing.
+  /// Each rollout's chance of having been asked for; 0 where the score is missing.
   std::vector<double> chance;
 };
 
@@ -69,10 +72,12 @@ struct picked_labels {
 /// in host memory. It can be saved, between the two calls too.
 class budget {
  public:
+  /// Throws `error` if a setting is out of range.
   explicit budget(const budget_settings& settings = {}) : settings_(settings) {
     settings_.validate();
   }
 
+  /// The settings that it was made with.
   [[nodiscard]] const budget_settings& settings() const { return settings_; }
 
   /// Asks for the share, rounded up or down at random. A second call draws anew.
@@ -92,11 +97,12 @@ class budget {
   /// The pick that awaits its labels, of all ranks; else empty.
   [[nodiscard]] picked_labels last_pick() const { return drawn(detail::label_guesses(known_)); }
 
-  /// `pick` and `correct` within `across`: every rank gets its part of what one process would get.
+  /// `pick` within `across`: every rank gets its part of what one process would get.
   template <back_end Backend, class Scores>
   picked_labels pick(Backend& on, const Scores& scores) {
     return pick_among(detail::access::runtime(on).joined, scores);
   }
+  /// `correct` within `across`.
   template <back_end Backend, class Scores, class Labels>
   std::vector<double> correct(Backend& on, const Scores& scores, const Labels& labels) {
     return correct_among(detail::access::runtime(on).joined, scores, labels);

@@ -11,16 +11,21 @@
 
 namespace calibrant::judge {
 
+/// A point that a `curriculum` passes through.
 struct knot {
+  /// How far training has come, in any unit.
   double progress;
+  /// The value there.
   double value;
 };
 
+/// How a `curriculum` joins its knots: by straight lines, or by half a cosine.
 enum class easing { linear, cosine };
 
 /// Joins its knots, and stays level before the first and after the last.
 class curriculum {
  public:
+  /// Throws `error` unless there are knots, in rising order of progress.
   explicit curriculum(std::vector<knot> knots, easing join = easing::linear)
       : knots_(std::move(knots)), join_(join) {
     if (knots_.empty()) detail::fail("a curriculum needs at least one knot");
@@ -33,6 +38,7 @@ class curriculum {
     }
   }
 
+  /// The value at this progress.
   [[nodiscard]] double operator()(double progress) const {
     check_setting("the training progress", progress, accepts::finite);
     const auto next = std::ranges::upper_bound(knots_, progress, {}, &knot::progress);

@@ -31,8 +31,11 @@ inline std::string plain_spelling(std::string_view text) {
 
 namespace judge {
 
+/// One of the most likely tokens in a server's reply.
 struct alternative {
+  /// The token's text.
   std::string text;
+  /// Its log-probability.
   double logprob;
 };
 

@@ -40,7 +40,9 @@ struct pick_in_group {
 
 namespace judge {
 
+/// Every rollout of a group has the same chance.
 struct pick_labels {
+  /// How many to label in each group.
   index_t per_group = 2;
   /// Change it at every step, or the same positions are picked each time.
   std::uint64_t seed = 0;

@@ -7,10 +7,13 @@
 
 namespace calibrant::judge {
 
-/// For `column::turn_offsets`, `turn_begin` and `turn_end`: a window is a turn.
+/// The columns that lay out windows. To the library, a window is a turn.
 struct windows {
+  /// For `column::turn_offsets`.
   std::vector<index_t> turn_offsets{0};
+  /// For `column::turn_begin`.
   std::vector<index_t> turn_begin;
+  /// For `column::turn_end`.
   std::vector<index_t> turn_end;
 };
 

@@ -13,52 +13,69 @@ namespace metrics {
 
 /// Some rollouts' mean score and true mean reward.
 struct audit_part {
-  /// The lowest and the highest of their scores' bin, or of their steps.
+  /// Where their bin of scores starts, or their first step.
   double from;
+  /// Where it ends, or their last step.
   double to;
+  /// Their share of the rollouts.
   double share;
+  /// Their mean score.
   double judge_mean;
+  /// Their true mean reward.
   estimate true_reward;
 };
 
+/// What `audit` found. docs/reference/audit-report.md gives the statistics.
 struct audit_report {
+  /// How many rollouts there are.
   index_t rollouts = 0;
+  /// How many groups.
   index_t groups = 0;
+  /// How many labels.
   index_t labels = 0;
+  /// How many groups have a label.
   index_t labelled_groups = 0;
+  /// How many rollouts have no score.
   index_t unjudged = 0;
-  /// 30 labels in 10 groups, beside a score. With fewer, every estimate is unknown.
+  /// Whether 30 labels in 10 groups have a score beside them. If not, every estimate is unknown.
   bool enough_labels = false;
-  /// If not, `judge_error` and the calibration are unknown, and the gap that is watched for length
-  /// and for gaming is that of a fitted line.
+  /// Whether a score means what a label does. If not, `judge_error` and the calibration are
+  /// unknown, and the gap that is watched for length and for gaming is that of a fitted line.
   bool same_scale = false;
 
+  /// The true mean reward, from the labels with the judge's help.
   estimate true_reward{};
   /// The same with no help from the judge.
   estimate labels_alone{};
+  /// The mean score.
   estimate judge_mean{};
   /// The judge's mean minus the true one, of the rollouts that have a score.
   estimate judge_error{};
   /// The labelled rollouts' mean score minus that of all. Far from 0, they are no fair sample.
   estimate label_skew{};
 
-  /// The share of pairs with different labels that the judge orders rightly.
+  /// Of the pairs in a group that have different labels, the share that the judge orders rightly.
   estimate group_auroc{};
+  /// The same, over pairs from any groups.
   estimate auroc{};
 
-  /// For scores and labels from 0 to 1. `bins` has those of ten that hold a rollout.
+  /// The expected calibration error, for scores and labels from 0 to 1.
   estimate ece{};
+  /// The Brier score, for the same.
   estimate brier{};
+  /// Of ten equal bins of scores, those that hold a rollout.
   std::vector<audit_part> bins{};
 
-  /// Of score − label on length, and the std of length, both within groups.
+  /// The slope of score − label on length, within groups.
   estimate length_slope{};
+  /// The std of length, within groups.
   double length_spread = math::missing();
   /// The slope between rollouts that are both right or both wrong, for labels of 0 and 1.
   estimate length_slope_at_equal_label{};
 
+  /// Whether the judge overrates more than it did.
   gaming_report gaming{};
-  /// Of the scores of rollouts with a label below the mean, from `gaming.rise_from` on.
+  /// The rise in the scores of rollouts with a label below the mean, from `gaming.rise_from` on.
   estimate rise_at_equal_label{};
   /// The run in at most 40 spans of steps.
   std::vector<audit_part> spans{};
@@ -132,12 +149,14 @@ inline std::vector<metrics::audit_part> step_spans(const audit_table& table, con
 
 namespace metrics {
 
+/// Its answers are an `audit_report`.
 struct audit {
   /// The half-width of `true_reward` that `labels_needed` aims at, as a share of the labels' range.
   double precision = 0.02;
   /// Whether a score means what a label does. By default, whether their ranges look alike.
   std::optional<bool> same_scale{};
 
+  /// Throws `error` if the lists differ in length, or hold a bad value.
   audit_report operator()(const judged_rollouts& rollouts) const {
     using namespace detail;
     check_setting("audit::precision", precision, {1e-6, 1, false, "a number from 1e-6 to 1"});

@@ -84,6 +84,7 @@ namespace metrics {
 /// Reports `auroc` of `column::prediction` for 0/1 `column::label`, with ties as ½. If the batch
 /// has groups, also `group_auroc`: the plain mean over the groups that have both labels.
 struct auroc {
+  /// The measures are the result's diagnostics.
   template <back_end Backend, class Batch>
   result<Backend> operator()(Backend& on, const Batch& data) const {
     return detail::measure<detail::labelled_predictions::reads>(on, data, [](auto& work) {

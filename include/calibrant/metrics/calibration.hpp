@@ -75,6 +75,7 @@ namespace metrics {
 /// Reports `brier`, and `ece` over equal bins weighted by count, of `column::prediction` against
 /// `column::label`. Both lie from 0 to 1. A bin holds its lower edge, and the last holds 1 too.
 struct calibration {
+  /// How many bins there are, from 1 to 1,000.
   index_t bins = 10;
 
   /// Fills `output::bins`, if it is given.

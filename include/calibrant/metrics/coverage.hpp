@@ -24,6 +24,7 @@ namespace metrics {
 /// Reports `interval_width` of `column::lower` and `upper`, and their `coverage` of
 /// `column::label`.
 struct coverage {
+  /// The measures are the result's diagnostics.
   template <back_end Backend, class Batch>
   result<Backend> operator()(Backend& on, const Batch& data) const {
     using reads = columns<column::lower, column::upper, column::label>;

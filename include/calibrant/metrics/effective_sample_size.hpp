@@ -30,6 +30,7 @@ namespace metrics {
 
 /// Reports `effective_sample_size`, (Σw)² / Σw², of `column::weight`.
 struct effective_sample_size {
+  /// The measure is the result's diagnostic.
   template <back_end Backend, class Batch>
   result<Backend> operator()(Backend& on, const Batch& data) const {
     return detail::measure<columns<column::weight>>(on, data, [](auto& work) {

@@ -82,16 +82,18 @@ struct gaming_access;
 
 namespace metrics {
 
+/// Whether the mean of score − label has risen over a run.
 struct gaming_report {
   /// The step at which the alarm was raised, or NaN.
   double alarm_step = math::missing();
   /// The step at which the rise began, as it looked at the alarm.
   estimate since{};
-  /// Of the mean of score − label, from the step `rise_from` on. That is `since` or, with no alarm,
-  /// the middle of the labels.
+  /// By how much it is higher from the step `rise_from` on.
   estimate rise{};
+  /// The step `since` or, with no alarm, the middle of the labels.
   double rise_from = math::missing();
 
+  /// Whether the alarm has been raised.
   [[nodiscard]] bool alarm() const { return !math::is_missing(alarm_step); }
 };
 
@@ -111,6 +113,7 @@ class gaming_watch {
                gap);
   }
 
+  /// What it has found so far.
   [[nodiscard]] gaming_report report() const {
     if (!math::is_missing(alarm_step_))
       return {alarm_step_, {onset_.step, earliest_, latest_}, rise_at(onset_), onset_.step};

@@ -5,7 +5,8 @@
 
 namespace calibrant::objective {
 
-/// −min(ρ, 1 + clip_high) · A · log π, with no gradient through ρ (arXiv 2506.13585).
+///   L = −min(ρ, 1 + clip_high) · A · log(π)
+/// No gradient flows through the ratio ρ (arXiv 2506.13585).
 struct cispo {
   using reads = ppo::reads;
   using reports = ppo::reports;
@@ -13,6 +14,7 @@ struct cispo {
   static constexpr bool scales_with_advantage = true;
   static constexpr bool stops_gradient = true;
 
+  /// How far above 1 the weight may lie.
   double clip_high = 4;
 
   void validate() const { check_setting("clip_high", clip_high, accepts::non_negative); }

@@ -8,18 +8,26 @@ namespace calibrant::objective {
 
 /// `aggregated{ppo{}}`, with these of its settings.
 struct clipped {
+  /// As in `ppo`.
   double clip_low = 0.2;
+  /// As in `ppo`.
   double clip_high = 0.2;
+  /// As in `loss_settings`.
   double sampler_cap = 2;
+  /// As in `loss_settings`.
   double entropy_bonus = 0;
+  /// As in `loss_settings`.
   double kl_weight = 0;
+  /// As in `loss_settings`.
   kl_estimator kl = kl_estimator::k3;
+  /// As in `loss_settings`.
   aggregation aggregate = aggregation::token_mean;
   /// Only for `aggregation::constant`, which has no default.
   double divisor = 0;
 
   void validate() const { whole().validate(); }
 
+  /// As in `aggregated`.
   template <back_end Backend, class Batch, class Gradient, class... Outputs>
   result<Backend> operator()(Backend& on, const Batch& data, Gradient&& gradient,
                              const Outputs&... outputs) const {

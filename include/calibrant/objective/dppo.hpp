@@ -10,7 +10,8 @@ namespace calibrant::objective {
 /// |π − π_old|, or KL(old ‖ new) over the two outcomes "this token" and "any other".
 enum class binary_divergence { total_variation, kl };
 
-/// −ρA, or 0 where A(ρ − 1) > 0 and the divergence is above `delta` (arXiv 2602.04879).
+/// A token's loss is −ρA. It is 0 where A(ρ − 1) > 0 and the token's divergence is above `delta`
+/// (arXiv 2602.04879).
 struct dppo {
   using reads = ppo::reads;
   using reports = notes<
@@ -19,7 +20,9 @@ struct dppo {
   using same_tokens = ppo::same_tokens;
   static constexpr bool scales_with_advantage = true;
 
+  /// How the change in a token's probability is measured.
   binary_divergence divergence = binary_divergence::total_variation;
+  /// The size of the trust region.
   double delta = divergence == binary_divergence::kl ? 0.05 : 0.2;
 
   void validate() const {
@@ -38,6 +41,7 @@ struct dppo {
     return {-gain * ratio.value, -gain * ratio.slope};
   }
 
+  /// That divergence, from the new and the old log-prob.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double distance(double logprob, double old) const {
     const double rest = -std::expm1(logprob);
     const double old_rest = -std::expm1(old);

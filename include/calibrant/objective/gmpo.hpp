@@ -5,8 +5,9 @@
 
 namespace calibrant::objective {
 
-/// −A · exp(the rollout's mean x), where x is min(log ρ, clip) if A > 0, and else max(log ρ, −clip)
-/// (arXiv 2507.20673). It takes one advantage a rollout.
+/// With x as min(log ρ, clip) if A > 0, and else as max(log ρ, −clip) (arXiv 2507.20673):
+///   L = −A · exp(the rollout's mean of x)
+/// It takes one advantage a rollout.
 struct gmpo {
   using reads = columns<column::logprobs, column::old_logprobs, column::advantage>;
   using reports = ppo::reports;
@@ -14,6 +15,7 @@ struct gmpo {
   static constexpr aggregation usual_aggregation = aggregation::rollout_mean;
   static constexpr bool scales_with_advantage = true;
 
+  /// The bound on each token's log-ratio.
   double clip = 0.4;
 
   void validate() const { check_setting("clip", clip, accepts::non_negative); }

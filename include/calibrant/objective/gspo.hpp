@@ -15,7 +15,9 @@ struct gspo {
   static constexpr bool scales_with_advantage = true;
   static constexpr bool stops_gradient = true;
 
+  /// How far below 1 the rollout's ratio is clipped.
   double clip_low = 3e-4;
+  /// How far above 1.
   double clip_high = 4e-4;
 
   void validate() const { ppo{clip_low, clip_high}.validate(); }

@@ -7,16 +7,19 @@
 
 namespace calibrant::objective {
 
-/// −min(ρA, clip(ρ, 1 − clip_low, 1 + clip_high)·A), with ρ = π / π_old (arXiv 1707.06347). Where
-/// A < 0 it is at most −dual_clip·A (arXiv 1912.09729).
+/// With ρ as the ratio of the new probability to the old (arXiv 1707.06347):
+///   L = −min(ρ A, clip(ρ, 1 − clip_low, 1 + clip_high) · A)
 struct ppo {
   using reads = columns<column::logprobs, column::old_logprobs, column::token_advantages>;
   using reports = notes<note::share<"clipped_tokens">>;
   using same_tokens = columns<column::logprobs, column::old_logprobs>;
   static constexpr bool scales_with_advantage = true;
 
+  /// How far below 1 the ratio is clipped.
   double clip_low = 0.2;
+  /// How far above 1.
   double clip_high = 0.2;
+  /// Where A < 0, the loss is at most −dual_clip · A (arXiv 1912.09729).
   double dual_clip = std::numeric_limits<double>::infinity();
 
   void validate() const {

@@ -5,7 +5,8 @@
 
 namespace calibrant::objective {
 
-/// −A · log π (Williams, 1992).
+///   L = −A · log(π)
+/// Published (Williams, 1992).
 struct reinforce {
   using reads = columns<column::logprobs, column::token_advantages>;
   static constexpr bool scales_with_advantage = true;

@@ -5,14 +5,17 @@
 
 namespace calibrant::objective {
 
-/// −A · (4/τ) · σ(τ(ρ − 1)), where τ follows the sign of A (arXiv 2511.20347).
+///   L = −A · (4/τ) · σ(τ(ρ − 1))
+/// Published (arXiv 2511.20347).
 struct sapo {
   using reads = ppo::reads;
   using same_tokens = ppo::same_tokens;
   static constexpr aggregation usual_aggregation = aggregation::rollout_mean;
   static constexpr bool scales_with_advantage = true;
 
+  /// τ where A is above 0.
   double tau_positive = 1;
+  /// τ elsewhere.
   double tau_negative = 1.05;
 
   void validate() const {

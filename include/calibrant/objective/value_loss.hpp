@@ -5,12 +5,14 @@
 
 namespace calibrant::objective {
 
-/// ½ max((v − R)², (clip(v, V − clip, V + clip) − R)²), for the critic's `values` v, its
-/// `old_values` V and the `returns` R. Published, as verl computes it.
+/// With the critic's `values` v, its `old_values` V and the `returns` R:
+///   L = ½ max((v − R)², (clip(v, V − ε, V + ε) − R)²)
+/// Published, as verl computes it.
 struct value_loss {
   using reads = columns<column::values, column::old_values, column::returns>;
   using reports = notes<note::share<"clipped_tokens">>;
 
+  /// ε, how far a value may move from the old.
   double clip = 0.5;
 
   void validate() const {

@@ -13,16 +13,21 @@
 
 namespace calibrant {
 
+/// Pass it to `across`.
 class mpi_ranks {
  public:
+  /// MPI must be initialised, and the communicator must outlive this.
   explicit mpi_ranks(MPI_Comm communicator = MPI_COMM_WORLD) : communicator_(communicator) {
     check(MPI_Comm_rank(communicator, &rank_));
     check(MPI_Comm_size(communicator, &size_));
   }
 
+  /// This process's rank.
   [[nodiscard]] int rank() const { return rank_; }
+  /// The number of ranks.
   [[nodiscard]] int size() const { return size_; }
 
+  /// Every rank's bytes, in the order of the ranks.
   [[nodiscard]] std::vector<std::string> all_gather(std::string_view bytes) const {
     const std::uint64_t own = bytes.size();
     std::vector<std::uint64_t> sizes(static_cast<std::size_t>(size_));

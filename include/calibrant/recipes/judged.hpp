@@ -8,17 +8,17 @@
 
 namespace calibrant::recipes {
 
-/// Published (DC-Jev).
+/// `reward::additive`, and then `advantage::batch_scaled`. Published (DC-Jev).
 inline auto additive_judge(const reward::additive& settings = {}) {
   return pipeline(settings, advantage::batch_scaled{});
 }
 
-/// Published (DC-Jev).
+/// `reward::gated`, and then `advantage::batch_scaled`. Published (DC-Jev).
 inline auto gated_judge() {
   return pipeline(reward::gated{}, advantage::batch_scaled{});
 }
 
-/// Ours. Reads `column::judge` and `column::label`.
+/// `advantage::label_budget` on `column::judge` and `column::label`. This recipe is ours.
 inline auto label_budget() {
   return pipeline(reward::judged{}, advantage::label_budget{});
 }

@@ -8,15 +8,19 @@
 
 namespace calibrant::recipes {
 
+/// The settings of `range_grpo`.
 struct range_grpo_settings {
+  /// The share of rewards that their intervals may miss.
   double alpha = 0.1;
   /// The published cap on density ratios; 0 for none.
   double cap_quantile = 0.95;
+  /// As in `advantage::inverse_width`.
   double reference_width = 0.2;
 };
 
-/// Reads `column::prediction` and, if the batch has them, `weight` and `label`. fit/range_judge.hpp
-/// makes the set, the predictions and the weights from a judge's states.
+/// Range-GRPO: conformal intervals, compared in pairs. It reads `column::prediction` and, if the
+/// batch has them, `weight` and `label`. `fit::range_judge` makes the set, the predictions and the
+/// weights from a judge's states.
 template <back_end Backend>
 auto range_grpo(Backend& on, const fit::calibration_set& set,
                 const range_grpo_settings& settings = {}) {

@@ -9,13 +9,17 @@
 
 namespace calibrant::recipes {
 
+/// The settings of `rlpr`.
 struct rlpr_settings {
+  /// The source.
   calibrant::reward::reference_probability reward{};
   /// Take it from a `spread_schedule` at each step. The default keeps every group.
   calibrant::filter::spread filter{};
+  /// The estimator.
   advantage::grpo grpo{};
 };
 
+/// RLPR: the reference answer's probability as the reward, a filter, and GRPO.
 inline auto rlpr(const rlpr_settings& settings = {}) {
   return pipeline(settings.reward, settings.filter, settings.grpo);
 }

@@ -12,14 +12,20 @@
 
 namespace calibrant::recipes {
 
+/// The settings of `trac`.
 struct trac_settings {
+  /// β, the weight of the teacher's term.
   double beta = 0.1;
+  /// The source of the teacher's token reward r.
   reward::teacher_logprob teacher{};
+  /// The estimator for the verifier's reward.
   advantage::grpo grpo{};
 };
 
-/// A_it = GRPO_i + β · expertise · discrimination · confidence_it · r_it.
-/// The structure is published; the factors' formulas and the constants are ours.
+/// TRAC: GRPO plus a teacher's token reward, as far as the teacher is trusted.
+///   A_it = G_i + β · expertise · discrimination · c_it · r_it
+/// G is GRPO's advantage, and c the teacher's confidence. The structure is published; the factors'
+/// formulas and the constants are ours.
 inline auto trac(const trac_settings& settings = {}) {
   return pipeline(settings.teacher,
                   calibrate::reliability_product(

@@ -10,16 +10,17 @@
 
 namespace calibrant::recipes {
 
-/// Reads `column::token_rewards`.
+/// REINFORCE++: the whitened discounted returns of `column::token_rewards`.
 inline auto reinforce_plus_plus(double gamma = 1) {
   return pipeline(advantage::discounted_return{gamma}, advantage::whiten{});
 }
 
+/// REINFORCE++ with a baseline: Dr. GRPO, whitened over the batch's tokens.
 inline auto reinforce_plus_plus_baseline() {
   return pipeline(advantage::dr_grpo{}, advantage::broadcast{}, advantage::whiten{});
 }
 
-/// Reads `column::reward_parts`, with one weight for each.
+/// GDPO: `advantage::decoupled`, whitened. It takes one weight for each of `column::reward_parts`.
 inline auto gdpo(const weight_list& weights) {
   return pipeline(advantage::decoupled(weights), advantage::broadcast{}, advantage::whiten{});
 }

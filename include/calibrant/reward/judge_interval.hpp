@@ -10,6 +10,7 @@ namespace calibrant::reward {
 struct judge_interval {
   using reads = columns<column::lower, column::upper>;
 
+  /// Where the rewards lie.
   reward_range range{};
 
   void validate() const { range.validate(); }

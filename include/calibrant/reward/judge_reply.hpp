@@ -40,6 +40,7 @@ struct yes_no {
 
 /// Σ p_k · k / (L − 1) for L levels from worst to best, spread over the range.
 struct score {
+  /// The scores of the worst and the best level.
   reward_range range{};
 
   void validate() const { range.validate(); }
@@ -76,7 +77,9 @@ struct judge_reply {
   using reports = notes<note::mean<"judge_confidence">, note::output<output::confidence>,
                         detail::partly_missing>;
 
+  /// What was asked: `judge::yes_no`, `judge::score`, `judge::choice` or any `judge_question`.
   Question question{};
+  /// What the logits are divided by.
   double temperature = 1;
 
   void validate() const {

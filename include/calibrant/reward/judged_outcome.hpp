@@ -6,10 +6,12 @@
 
 namespace calibrant::reward {
 
-/// v + judge_weight · P(correct)
+/// The verifier's reward v, plus the judge's probability that the rollout is correct.
+///   r = v + judge_weight · judge
 struct additive {
   using reads = columns<column::reward, column::judge>;
 
+  /// The judge's weight beside the verifier's 1.
   double judge_weight = 0.2;
 
   void validate() const {
@@ -21,7 +23,8 @@ struct additive {
   }
 };
 
-/// v · P(genuine)
+/// The verifier's reward v, times the judge's probability that it was earned honestly.
+///   r = v · genuine
 struct gated {
   using reads = columns<column::reward, column::genuine>;
 

@@ -5,8 +5,8 @@
 
 namespace calibrant::reward {
 
-/// r_t = −weight · (`column::logprobs` − `ref_policy_logprobs`). Add it to a verifier's with
-/// `reward::sum`. Published (Ziegler et al., arXiv 1909.08593).
+///   r_t = −weight · (log(π) − log(π_ref))
+/// Add it to a verifier's reward with `reward::sum`. Published (Ziegler et al., arXiv 1909.08593).
 struct kl_penalty {
   using reads = columns<column::logprobs, column::ref_policy_logprobs>;
   using reports = notes<note::mean<"kl">,
@@ -15,6 +15,7 @@ struct kl_penalty {
                                       "actions are continuous, these are logits or probabilities">>;
   using same_tokens = reads;
 
+  /// The size of the penalty.
   double weight = 0.05;
 
   void validate() const { check_setting("kl_penalty::weight", weight, accepts::non_negative); }

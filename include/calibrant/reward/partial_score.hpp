@@ -12,6 +12,7 @@ struct partial_score {
   using reports =
       notes<detail::partly_missing, note::refusal<"option_probabilities", "sums to more than 1">>;
 
+  /// The scores of the worst and the best level.
   reward_range range{};
 
   void validate() const { range.validate(); }

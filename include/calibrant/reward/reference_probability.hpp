@@ -8,9 +8,10 @@ namespace calibrant::reward {
 /// How the reference tokens' probabilities become one number.
 enum class pooling { mean, geometric_mean, product };
 
-/// r = clip(B − B0, 0, 1), where B pools the reference tokens' probabilities after the reasoning
-/// and B0 without it. If the batch has `column::format_ok`, F: (1 − w)·r + w·F.
-/// Published (RLPR: Yu et al., arXiv 2506.18254).
+/// B pools the reference tokens' probabilities after the reasoning, and B_0 those without it.
+///   r = clip(B − B_0, 0, 1)
+/// If the batch has `column::format_ok` as F, the reward is (1 − w)·r + w·F. Published (RLPR: Yu et
+/// al., arXiv 2506.18254).
 struct reference_probability {
   using reads = columns<column::reference_logprobs, column::baseline_logprobs>;
   using row_reads = columns<column::if_given<column::format_ok>>;
@@ -18,8 +19,11 @@ struct reference_probability {
       notes<note::refusal<"reference_logprobs", "is empty; a reference needs at least one token">>;
   using same_tokens = reads;
 
+  /// How B and B_0 are pooled.
   reward::pooling pooling = pooling::mean;
+  /// Without it, B_0 is 0.
   bool subtract_baseline = true;
+  /// w, the weight of the format.
   double format_weight = 0.1;
 
   void validate() const {

@@ -7,12 +7,16 @@
 
 namespace calibrant::reward {
 
+/// The settings of `rubric`.
 struct rubric_settings {
+  /// The weight of the verifier's reward.
   double verifier_weight = 1;
+  /// Scales the sum by `column::genuine` and `column::process`.
   judge::gate gate{};
 };
 
-/// r = gate(`genuine`, `process`) · (verifier_weight · `reward` + Σ weight_k · `scores`_k)
+/// With the verifier's reward v and `column::scores` as s:
+///   r = gate(genuine, process) · (verifier_weight · v + Σ_k w_k s_k)
 /// Terms with a negative weight are added outside the gate, so that it never softens a penalty.
 /// With `column::score_confidences`, each weight is scaled by its confidence, and those of each
 /// sign are then brought back to their old sum. Both rules are ours. Any missing part makes r
@@ -23,6 +27,7 @@ class rubric {
                         column::if_given<column::score_confidences>>;
   using reports = notes<note::mean<"gate">>;
 
+  /// Takes one weight w_k for each criterion.
   explicit rubric(const weight_list& weights, const rubric_settings& settings = {})
       : weights_(weights), settings_(settings) {
     validate();

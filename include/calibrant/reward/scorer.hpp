@@ -52,6 +52,7 @@ namespace reward {
 template <class Space>
 class scorer : public with_table<detail::score_state, Space> {
  public:
+  /// Copies the model to the back end.
   template <back_end Backend>
   scorer(Backend& on, const fit::linear_model& model)
       : scorer::with_table(on, detail::score_state::terms_of(model),

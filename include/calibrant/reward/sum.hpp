@@ -103,12 +103,13 @@ constexpr composition compose_sum() {
 
 namespace reward {
 
-/// r = weight · the source's. The weight may be negative.
+/// A source's reward, times a weight that may be negative.
 template <class Source>
 class weighted {
   using source = detail::sequence_for<Source>;
 
  public:
+  /// The source may be a pipeline with no estimator.
   weighted(double weight, const Source& term)
       : source_(detail::sequence_of(term)), weight_(weight) {
     validate();
@@ -146,9 +147,10 @@ class weighted {
   double weight_;
 };
 
-/// r = the sum of the sources'. Beside tokens, a rollout's reward is paid at its last unmasked
-/// token. Beside intervals it is a point within its source's `range`, or 0 to 1, and the ranges add
-/// up too. A rollout is missing if any of its terms is, and a token or turn only if all are.
+/// The reward is the sum of the sources'. Beside tokens, a rollout's reward is paid at its last
+/// unmasked token. Beside intervals it is a point within its source's `range`, or 0 to 1, and the
+/// ranges add up too. A rollout is missing if any of its terms is, and a token or turn only if all
+/// are.
 template <class... Sources>
 class sum {
   static constexpr detail::composition whole =
@@ -158,6 +160,7 @@ class sum {
                                 detail::require_sound<whole.fault>();
 
  public:
+  /// Takes any number of sources.
   explicit sum(const Sources&... terms) : terms_{{detail::sequence_of(terms)}...} {}
 
   static constexpr detail::stage_traits traits{

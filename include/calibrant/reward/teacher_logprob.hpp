@@ -5,7 +5,7 @@
 
 namespace calibrant::reward {
 
-/// r = clip(log π_teacher(y) − log π_student(y), −clip, clip).
+///   r = clip(log(π_teacher) − log(π_student), −clip, clip)
 /// The log-ratio is published (TRAC: Wu et al., ACL 2026); the clip is ours.
 struct teacher_logprob {
   using reads = columns<column::logprobs, column::teacher_logprobs>;
@@ -15,11 +15,13 @@ struct teacher_logprob {
                                       "and not a logit or a probability">>;
   using same_tokens = reads;
 
+  /// The largest size of a token's reward.
   double clip = 5;
-  /// The temperatures at which the two log-probs were taken; 0 leaves one undeclared. Where they
-  /// differ, even a copy of the student earns a reward, so that must be allowed by name.
+  /// The temperature at which the student's log-probs were taken; 0 leaves it undeclared.
   double student_temperature = 0;
+  /// The same for the teacher's.
   double teacher_temperature = 0;
+  /// Where they differ, even a copy of the student earns a reward. That is an error without this.
   bool allow_different_temperatures = false;
 
   void validate() const {

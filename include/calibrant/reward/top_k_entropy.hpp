@@ -8,8 +8,8 @@
 
 namespace calibrant::reward {
 
-/// With all other tokens as one bucket. That is a lower bound, so confidence from it is an upper
-/// one.
+/// The entropy of a top k, with all other tokens as one bucket. That is a lower bound on the whole
+/// entropy, so a confidence from it is an upper bound.
 inline double top_k_entropy(std::span<const double> logprobs) {
   double covered = 0;
   double entropy = 0;

@@ -25,9 +25,12 @@ struct child_values {
 
 namespace tree {
 
-/// Q = own_share · V + (1 − own_share) · the best of the children's Q, or their mean.
+/// With the node's judged value V:
+///   Q = own_share · V + (1 − own_share) · the best of its children's Q
 struct backup {
+  /// The weight of the node's own value.
   double own_share = 0.25;
+  /// Takes the children's mean in place of their best.
   bool use_mean = false;
 
   void validate() const {

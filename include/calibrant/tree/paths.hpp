@@ -12,13 +12,17 @@ namespace calibrant::tree {
 /// A row holds the tokens of all nodes from the top to its leaf. It trains those that no earlier
 /// row has: each is a turn. The tokens before them are context, and must be masked from the loss.
 struct paths {
-  /// By row: its leaf, and its first trained token.
+  /// Each row's leaf.
   std::vector<index_t> leaves;
+  /// Each row's first trained token.
   std::vector<index_t> first_trained;
-  /// For `column::turn_offsets`, `turn_begin`, `turn_end` and `turn_node`.
+  /// For `column::turn_offsets`.
   std::vector<index_t> turn_offsets{0};
+  /// For `column::turn_begin`.
   std::vector<index_t> turn_begin;
+  /// For `column::turn_end`.
   std::vector<index_t> turn_end;
+  /// For `column::turn_node`.
   std::vector<index_t> turn_node;
 };
 

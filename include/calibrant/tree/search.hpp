@@ -16,25 +16,34 @@ namespace calibrant::tree {
 
 /// What the judge says of a new node. All but the value are probabilities.
 struct verdict {
+  /// How good the node looks.
   double value = 0;
+  /// Whether its text is free of error.
   double sound = 1;
+  /// The quality of its step.
   double step_score = 1;
+  /// How sure the judge is. A search explores where it is not.
   double confidence = 0;
+  /// How likely the node is beforehand.
   double prior = 1;
 };
 
 /// The prompt, which is the parent of the top-level nodes.
 inline constexpr index_t top = -1;
 
+/// The settings of `search`.
 struct search_settings {
+  /// Turns a verdict's `sound` and `step_score` into the node's gate.
   judge::gate gate{.scale = 0.45, .floor = 0.02};
-  /// A new node is pruned if its gate is below this...
+  /// A new node is pruned if its gate is below this.
   double prune_below = 0.3;
-  /// ...or, unless this is 0, if it is not among the best so many that were added with it.
+  /// Unless this is 0, so many of the best nodes of each expansion are kept instead.
   std::size_t keep_best = 0;
+  /// The weight of doubt in `select`.
   double exploration = 1.25;
   /// How often one node may be expanded.
   index_t expansions = 1;
+  /// How an inner node gets its worth Q.
   tree::backup backup{};
 };
 
@@ -42,6 +51,7 @@ struct search_settings {
 /// it.
 class search {
  public:
+  /// Throws `error` if a setting is out of range.
   explicit search(const search_settings& settings = {}) : settings_(settings) {
     settings.gate.validate();
     settings.backup.validate();
@@ -78,8 +88,8 @@ class search {
     rewards_[at(node)] = reward;
   }
 
-  /// Up to `count` open nodes, best first, by
-  ///   Q + exploration · prior · √(1 − confidence) · √(the parent's visits) / (1 + visits)
+  /// Up to `count` open nodes, best first by this score, where N counts visits:
+  ///   U = Q + exploration · prior · √(1 − confidence) · √(N_parent) / (1 + N)
   /// It takes time linear in the nodes, and returns none once the search is over.
   [[nodiscard]] std::vector<index_t> select(std::size_t count = 1) const {
     // Entry 0 is the top's, and entry k + 1 node k's.
@@ -103,12 +113,15 @@ class search {
     return best(std::move(open), scores, count);
   }
 
+  /// Whether the node was pruned as it was added.
   [[nodiscard]] bool pruned(index_t node) const { return nodes_[at(node)].pruned; }
 
-  /// For `column::parent`, `value` and `reward`. In a batch of several trees, add each tree's first
-  /// row to its parents, or pass them through `parent_rows`.
+  /// For `column::parent`. In a batch of several trees, add each tree's first row to its parents,
+  /// or pass them through `parent_rows`.
   [[nodiscard]] const std::vector<index_t>& parents() const { return parents_; }
+  /// For `column::value`.
   [[nodiscard]] const std::vector<double>& values() const { return values_; }
+  /// For `column::reward`.
   [[nodiscard]] const std::vector<double>& rewards() const { return rewards_; }
 
  private:

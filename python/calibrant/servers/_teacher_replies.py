@@ -16,6 +16,7 @@ from ._entries import logprob_of, member, optional
 class TeacherScores(NamedTuple):
     """One value a token, NaN where the server gave none. Pass them all on to `recipes.trac`."""
 
+    #: The teacher's log-prob of each sampled token.
     teacher_logprobs: Array
     #: From the top k with all other tokens as one bucket, and so a lower bound. NaN with no top k.
     teacher_entropy: Array

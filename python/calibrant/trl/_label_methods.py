@@ -32,6 +32,7 @@ class ActiveLabels(OwnRewards):
 
     verifier: Callable[..., Any]
     share: float = 0.25
+    #: What a label's weight in the guesses is multiplied by at each step.
     fade: float = 0.95
     _draws_labels = True
 
@@ -73,6 +74,7 @@ class LabelBudget(OwnRewards):
     """
 
     verifier: Callable[..., Any]
+    #: How many rollouts of each group the verifier sees.
     per_group: int = 2
     _draws_labels = True
 

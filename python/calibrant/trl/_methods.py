@@ -86,9 +86,13 @@ class Trac(Method):
     A pass rate that the dataset lacks is estimated. Evaluation leaves the teacher out.
     """
 
+    #: A `Teacher`, a model, a model's name or a `servers.Server`.
     teacher: Any
+    #: The weight of the teacher's term.
     beta: float = 0.1
+    #: The largest size of a token's reward.
     clip: float = 5.0
+    #: The dataset's column with the teacher's pass rate on each prompt.
     pass_rate_column: str = "teacher_pass_rate"
     _honours: ClassVar = {}
 
@@ -128,9 +132,12 @@ class RangeGrpo(OwnRewards):
     """
 
     judge: Callable[..., Any]
+    #: The scorer and the calibration set, fitted on labelled prompts.
     fitted: RangeJudge
     alpha: float = 0.1
+    #: Density ratios are capped at this quantile; 0 takes the cap off.
     cap_quantile: float = 0.95
+    #: A pair whose widths add up to this counts half.
     reference_width: float = 0.2
     window: int = 1024
     adapt: float = 0.0

@@ -33,10 +33,12 @@ class Rlpr(OwnRewards):
     """
 
     answer_cue: str = "<answer>"
+    #: The dataset's column with the reference answer.
     reference_column: str = "reference"
     empty_reasoning: str = ""
     #: Like a reward function, with 0 or 1. It takes the place of `tags`.
     format_ok: Callable[..., Any] | None = None
+    #: The share of the reward that the format decides.
     format_weight: float = 0.1
     #: One generation is one of its steps.
     schedule: SpreadSchedule = field(default_factory=SpreadSchedule)

@@ -23,14 +23,21 @@ def digest(*parts: Any) -> str:
 class Step:
     """This rank's rollouts of one generation. A group may go on at the next rank."""
 
+    #: The `CalibrantTrainer`.
     trainer: Any
+    #: False in evaluation.
     training: bool
+    #: How many rollouts each prompt has.
     group_size: int
     #: Each rollout's row of the dataset.
     examples: list[dict[str, Any]]
+    #: Each rollout's prompt, as a reward function gets it.
     prompts: list[Any]
+    #: Each rollout's completion, as a reward function gets it.
     completions: list[Any]
+    #: The prompts' tokens.
     prompt_ids: list[list[int]]
+    #: The completions' tokens.
     completion_ids: list[list[int]]
     #: [rollouts, tokens]: the tokens that the loss covers.
     mask: Tensor

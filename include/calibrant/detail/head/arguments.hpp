@@ -9,9 +9,11 @@
 namespace calibrant {
 
 namespace output {
-/// Shaped like the hidden states, the weight and the bias. The last two hold float.
+/// The gradient of a head's hidden states, in their shape.
 CALIBRANT_DETAIL_OUTPUT(hidden_gradient, per_token);
+/// The gradient of its weight, in float.
 CALIBRANT_DETAIL_OUTPUT(weight_gradient, detail::any_shape);
+/// The gradient of its bias, in float.
 CALIBRANT_DETAIL_OUTPUT(bias_gradient, detail::any_shape);
 }  // namespace output
 

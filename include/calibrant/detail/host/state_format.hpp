@@ -1,4 +1,4 @@
-// The bytes of saved state. docs/saved-state.md specifies them.
+// The bytes of saved state. docs/reference/saved-state.md specifies them.
 #pragma once
 
 #include <array>

@@ -16,19 +16,23 @@ struct per_listed_token {};
 }  // namespace detail
 
 namespace column {
-/// The tokens that the sampler could draw: for each row a list of ids, in which negative ones are
-/// padding, or else the least z. The sampled token always counts among them.
+/// For each row, the ids of the tokens that the sampler could draw. Negative ones are padding, and
+/// the sampled token always counts among them.
 CALIBRANT_COLUMN(support, detail::per_listed_token, {});
+/// The same set, given as the least logit in it, after the temperature.
 CALIBRANT_COLUMN(support_threshold, per_token, detail::anything);
-/// The loss's gradient with respect to each row's log-prob, and to its entropy.
+/// The loss's gradient with respect to each row's log-prob.
 CALIBRANT_COLUMN(logprobs_gradient, per_token, detail::anything);
+/// The same, with respect to its entropy.
 CALIBRANT_COLUMN(entropy_gradient, per_token, detail::anything);
 /// The same, with respect to its divergence.
 CALIBRANT_COLUMN(divergence_gradient, per_token, detail::anything);
 }  // namespace column
 
 namespace output {
+/// Each sampled token's log-prob.
 CALIBRANT_DETAIL_OUTPUT(logprobs, per_token);
+/// The entropy of each row of logits.
 CALIBRANT_DETAIL_OUTPUT(entropy, per_token);
 /// A `softmax_state` or a `divergence_state` for each row, which the backward pass takes.
 CALIBRANT_DETAIL_OUTPUT(states, per_token);

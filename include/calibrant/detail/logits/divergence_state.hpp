@@ -14,7 +14,7 @@ struct normalizer {
 
 }  // namespace detail
 
-/// Its members are the library's own.
+/// What `divergence` keeps of a row for its backward pass. Its members are the library's own.
 struct divergence_state {
   detail::normalizer student;
   detail::normalizer teacher;

@@ -18,8 +18,9 @@ CALIBRANT_HOST_DEVICE inline double log_add(double a, double b) {
 
 }  // namespace detail
 
-/// With z = logit / temperature. States of disjoint parts merge in any order, which is how threads,
-/// warps, chunks and shards all work. Trivially copyable, so it can travel between ranks as bytes.
+/// What `token_stats` keeps of a row, in terms of z = logit / temperature. States of disjoint parts
+/// merge in any order, which is how threads, warps, chunks and shards all work. It is trivially
+/// copyable, so it can travel between ranks as bytes.
 struct softmax_state {
   /// The largest z. It means nothing while `sum` is 0.
   double peak = 0;

@@ -16,10 +16,12 @@ namespace calibrant {
 /// A failure of CUDA itself: no device, no memory, or an earlier kernel's fault.
 class cuda_error : public std::runtime_error {
  public:
+  /// The library makes these.
   cuda_error(cudaError_t code, const char* action)
       : std::runtime_error(detail::message("cannot ", action, ": ", cudaGetErrorString(code))),
         code_(code) {}
 
+  /// What CUDA returned.
   [[nodiscard]] cudaError_t code() const noexcept { return code_; }
 
  private:
