@@ -13,7 +13,7 @@ export PATH=$PWD/$work/venv/bin:$PATH
 pip install --quiet --no-compile --disable-pip-version-check --requirement docs/site/requirements.txt
 
 # hooks.py adds everything under $work/extra to the site.
-rm -rf $work/extra
+rm -rf $work/{extra,xml}
 mkdir -p $work/extra/{assets/katex/contrib,cpp}
 cp -RL /usr/share/javascript/katex/{fonts,katex.min.css,katex.min.js} $work/extra/assets/katex
 cp -L /usr/share/javascript/katex/contrib/auto-render.js $work/extra/assets/katex/contrib

@@ -39,6 +39,15 @@ def on_config(config: MkDocsConfig) -> None:
         config.nav.append({title: pages})
 
 
+def on_pre_build(**_: object) -> None:
+    """Doxygen itself does not warn of an undocumented concept, empty struct or namespace."""
+    for kind in ("concept", "struct", "namespace"):
+        for path in (EXTRA.parent / "xml").glob(f"{kind}calibrant*.xml"):
+            found = ElementTree.parse(path)
+            if found.find("compounddef/briefdescription/para") is None:
+                log.warning("%s is public, but has no comment", found.findtext(".//compoundname"))
+
+
 def site_path(path: Path) -> str:
     return path.resolve().relative_to(ROOT).as_posix()
 

@@ -5,8 +5,12 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from tables import cpp_checks
+
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+#: Its C++ snippets are one function, in which each goes on from the last.
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 
 class Snippet(NamedTuple):
@@ -41,18 +45,24 @@ def program(kind):
     if not chosen:
         sys.exit(f"the manual has no snippet of the kind {kind}")
     includes = {"#include <calibrant/calibrant.hpp>", '#include "expect.hpp"'}
-    parts = []
-    for number, snippet in enumerate(chosen):
+    bodies = {}
+    for snippet in chosen:
         includes.update(re.findall(r"^#include.*", snippet.code, re.MULTILINE))
         code = with_checks(re.sub(r"(?m)^#include.*", "", snippet.code), "//", r"expect(\2, \3);")
-        code = f'\n#line {snippet.line} "{snippet.page}"\n{code}'
+        key = TUTORIAL if snippet.page == TUTORIAL else snippet
+        bodies[key] = f'{bodies.get(key, "")}\n#line {snippet.line} "{snippet.page}"\n{code}'
+    if kind == "plain":
+        includes.add('#include "tables.hpp"')
+        bodies["tables"] = cpp_checks()
+    parts = []
+    for number, code in enumerate(bodies.values()):
         whole = (
             code.replace("int main()", "void run()")
             if "int main()" in code
             else f"void run() {{{code}}}"
         )
         parts.append(f"namespace snippet_{number} {{\nusing namespace calibrant;\n{whole}\n}}")
-    calls = "".join(f"  snippet_{number}::run();\n" for number in range(len(chosen)))
+    calls = "".join(f"  snippet_{number}::run();\n" for number in range(len(parts)))
     return "\n".join(
         [*sorted(includes), *parts, f"int main() {{\n{calls}  return verdict();\n}}\n"]
     )

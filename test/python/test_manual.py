@@ -13,6 +13,7 @@ from snippets import PAGES, ROOT, snippets, with_checks
 #: The starts of the commands that are not run here, and why.
 NOT_RUN = {
     "./run test": "it runs this file",
+    "./run docs": "CI runs it as a step of its own",
     "./run bench": "it takes minutes, and needs a quiet machine",
     "./run language": "test_language.py runs its parts on a tiny model",
     "pip install": "./run test has just done it",
@@ -34,7 +35,7 @@ def commands():
 
 
 def test_every_snippet_is_in_a_language_that_is_run():
-    assert {snippet.language for snippet in snippets()} == {"cpp", "python", "sh"}
+    assert {snippet.language for snippet in snippets()} - {"math"} == {"cpp", "python", "sh"}
 
 
 @pytest.mark.parametrize("snippet", list(snippets("python")), ids=str)
@@ -67,11 +68,17 @@ def headings(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in found}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in headings(target), f"{path}#{anchor}"
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text(encoding="utf-8")
+
+
+def test_the_contents_list_every_page():
+    contents = ROOT / "docs" / "README.md"
+    rows = re.findall(r"^\| \[.+?\]\((.+?)\)", contents.read_text(encoding="utf-8"), re.MULTILINE)
+    listed = {(contents.parent / row).resolve() for row in rows}
+    assert listed == {page.resolve() for page in PAGES if page.name != "README.md"}
