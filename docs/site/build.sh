@@ -12,13 +12,15 @@ work=build/docs
 export PATH=$PWD/$work/venv/bin:$PATH
 pip install --quiet --no-compile --disable-pip-version-check --requirement docs/site/requirements.txt
 
-# hooks.py adds everything under $work/extra to the site.
-rm -rf $work/{extra,xml}
-mkdir -p $work/extra/{assets/katex/contrib,cpp}
-cp -RL /usr/share/javascript/katex/{fonts,katex.min.css,katex.min.js} $work/extra/assets/katex
-cp -L /usr/share/javascript/katex/contrib/auto-render.js $work/extra/assets/katex/contrib
+rm -rf $work/{cpp,source,static,xml} build/site
+mkdir -p $work/static/katex/contrib
+cp -RL /usr/share/javascript/katex/{fonts,katex.min.css,katex.min.js} $work/static/katex
+cp -L /usr/share/javascript/katex/contrib/auto-render.js $work/static/katex/contrib
 
 doxygen docs/site/Doxyfile
-mkdocs build --strict --config-file docs/site/mkdocs.yml
-lychee --offline --include-fragments --no-progress --exclude-path 404.html build/site
-echo "Open build/site/index.html. To search it too, serve it: python3 -m http.server -d build/site"
+python -B docs/site/pages.py
+sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site --doctree-dir $work/trees \
+  $work/source build/site
+cp -R $work/cpp build/site
+lychee --offline --include-fragments --no-progress build/site
+echo "Open build/site/index.html"

@@ -1,4 +1,4 @@
-"""Doxygen's input filter: prints a header as its users see it, with its line numbers kept."""
+"""Doxygen's input filter: prints a header as its users see it."""
 
 import re
 import sys
@@ -54,6 +54,7 @@ POLICY_MEMBERS = {
 #: What is public only so that the library can reach it. It may change in any release.
 MACHINERY = [
     r"^namespace ((calibrant::)?detail(::\w+)*) \{$.*?^\}  // namespace \1$",
+    r"^ private:$.*?(?=^ public:|^\};)",
     r"^struct detail::\w+ \{$.*?^\};",
     r"^  static constexpr detail::stage_traits traits.*?;",
     r"^  using (writes|runtime_type|inputs_type|group_space|receipt) = .*?;",
@@ -82,6 +83,7 @@ def with_keywords(text: str) -> str:
         domain = "".join(f", {word}" for word in rest if word.startswith("accepts::"))
         return f"constexpr keyword<{extent}{domain}> {name};" + "\n" * found[0].count("\n")
 
+    text = re.sub(r"detail::keyword<\s*detail::\w+_read<[^{]*>\s", "keyword ", text)
     macro = r"^CALIBRANT_(?:COLUMN|DETAIL_KEYWORD|DETAIL_OUTPUT)\((.*?)\);"
     return re.sub(macro, declare, text, flags=re.M | re.S)
 
@@ -98,13 +100,17 @@ def with_policy_comments(text: str) -> str:
     return re.sub(member, comment, text, flags=re.M)
 
 
-def with_file_comment(text: str, stem: str) -> str:
-    """A header's opening comment documents the file, and introduces the type of the same name."""
+def with_file_comment(text: str) -> str:
     opening, _, rest = text.partition("#pragma once")
-    summary = " ".join(opening.partition("//\n")[0].replace("//", "").split())
-    namesake = rf"^///(?=.*\n(?:///.*\n)*(?:template <.*>\n)?(?:struct|class) {stem}\b)"
-    rest = re.sub(namesake, lambda _: f"/// {summary}", rest, count=1, flags=re.M)
     return re.sub(r"^//", "///", opening, flags=re.M) + "/// @file" + rest
+
+
+def with_introduction(text: str, stem: str) -> str:
+    """A header's opening paragraph also introduces the type that has the header's name."""
+    opening, mark, rest = text.partition("/// @file")
+    summary = " ".join(opening.partition("///\n")[0].replace("///", "").split())
+    namesake = rf"^///(?=.*\n(?:///.*\n)*(?:template <.*>\n)?(?:struct|class) {stem}\b)"
+    return opening + mark + re.sub(namesake, lambda _: f"/// {summary}", rest, count=1, flags=re.M)
 
 
 def as_tex(equation: str) -> str:
@@ -113,24 +119,21 @@ def as_tex(equation: str) -> str:
     def word(found: re.Match[str]) -> str:
         return found[0] if len(found[0]) == 1 else "\\text{" + found[0].replace("_", "\\_") + "}"
 
-    equation = re.sub(r"`(?:column::)?", "", equation)
     equation = re.sub(r"(?<![A-Za-z_]{2})(?<=\w)_([a-z]{3,})", r"_{\1}", equation)
-    equation = re.sub(r"_it\b", "_{i\u200bt}", equation)
+    equation = re.sub(r"_it\b", "_{@}", equation)
     equation = re.sub(r"[A-Za-z]+(?:(?:_|'| )[A-Za-z]{2,}|'s| a\b)*", word, equation)
+    equation = re.sub(r"(?<=[\w}]) (?=\\text)|(?<=\}) (?=\w)", r"\\ ", equation)
     equation = re.sub(r"√\(((?:[^()]|\([^()]*\))*)\)", r"\\sqrt{\1}", equation)
-    symbols = {"√": "\\sqrt ", "Σ": "\\sum ", "‖": "\\|", "½": "\\tfrac12 ", "\u200b": ""}
-    return equation.translate(str.maketrans(symbols))
+    symbols = {"√": "\\sqrt ", "Σ": "\\sum ", "‖": "\\|", "½": "\\tfrac12 ", "·": "\\cdot "}
+    return equation.replace("_{@}", "_{it}").translate(str.maketrans(symbols))
 
 
 def with_displays(text: str) -> str:
     """A comment's indented line is an equation if it starts like one, and else it is code."""
-
-    def display(found: re.Match[str]) -> str:
-        if re.match(r"\S+( . \S+)? [=←] (?!\w+<)", found[2]):
-            return f"{found[1]} \\f[ {as_tex(found[2])} \\f]"
-        return f"{found[1]} <br>`` {found[2].replace('  ', chr(0xA0) * 2)} ``"
-
-    return re.sub(r"^( *///)   +(.*)", display, text, flags=re.M)
+    equation = r"^( *///)   (\S+(?: . \S+)? [=←] .*)"
+    text = re.sub(equation, lambda m: f"{m[1]} \\f[ {as_tex(m[2])} \\f]", text, flags=re.M)
+    code = r"^( *///)(   .*(?:\n\1   .*)*)"
+    return re.sub(code, r"\1 @code{.unparsed}\n\1\2\n\1 @endcode", text, flags=re.M)
 
 
 def with_plain_punctuation(text: str) -> str:
@@ -143,5 +146,5 @@ if __name__ == "__main__":
     header = Path(sys.argv[1])
     view = with_policy_comments(with_keywords(without_machinery(header.read_text("utf-8"))))
     if "/calibrant/detail/" not in header.as_posix():
-        view = with_file_comment(view, header.stem)
-    sys.stdout.buffer.write(with_plain_punctuation(with_displays(view)).encode())
+        view = with_introduction(with_displays(with_file_comment(view)), header.stem)
+    sys.stdout.buffer.write(with_plain_punctuation(view).encode())

@@ -28,20 +28,20 @@ def grpo(
     epsilon: float = 1e-6,
     keep_lone_reward: bool = False,
 ) -> Result:
-    """(r - the group's mean) / (its std + epsilon). Equal rewards get exactly 0."""
+    """GRPO: each reward minus its group's mean, over its std. Equal rewards get exactly 0."""
     columns = {"reward": reward, "groups": groups, "episodes": episodes}
     return call("grpo", _OUT, columns, epsilon=epsilon, keep_lone_reward=keep_lone_reward)
 
 
 @jointly
 def dr_grpo(reward: Array, groups: Groups, *, episodes: Array = None) -> Result:
-    """r - the group's mean."""
+    """Dr. GRPO: each reward minus its group's mean."""
     return call("dr_grpo", _OUT, {"reward": reward, "groups": groups, "episodes": episodes})
 
 
 @jointly
 def rloo(reward: Array, groups: Groups, *, episodes: Array = None) -> Result:
-    """r - the mean of the others in the group."""
+    """RLOO: each reward minus the mean of the others in its group."""
     return call("rloo", _OUT, {"reward": reward, "groups": groups, "episodes": episodes})
 
 
@@ -49,14 +49,14 @@ def rloo(reward: Array, groups: Groups, *, episodes: Array = None) -> Result:
 def batch_scaled(
     reward: Array, groups: Groups, *, episodes: Array = None, epsilon: float = 1e-4
 ) -> Result:
-    """r - the group's mean, over the population std of that across the batch."""
+    """Each reward minus its group's mean, over the std of those differences across the batch."""
     columns = {"reward": reward, "groups": groups, "episodes": episodes}
     return call("batch_scaled", _OUT, columns, epsilon=epsilon)
 
 
 @jointly
 def opo(reward: Array, groups: Groups, *, length: Array, episodes: Array = None) -> Result:
-    """r - the group's mean, weighted by length."""
+    """OPO: each reward minus its group's mean, in which long rollouts count for more."""
     return call(
         "opo", _OUT, {"reward": reward, "groups": groups, "length": length, "episodes": episodes}
     )
@@ -228,10 +228,11 @@ def gae(
     next_values: Array = None,
     time_major: bool = False,
 ) -> Result:
-    """Also gives `returns`. In place of token rewards, `reward` is paid at a row's last token.
+    """GAE, from a critic's `values`. It also gives the critic's targets as `returns`.
 
-    `lam` is one number, or one for each row. `returns_lam` replaces it for the returns alone.
-    With `time_major`, token arrays and results are [steps, environments].
+    In place of token rewards, `reward` is paid at a row's last token. `lam` is one number, or one
+    for each row. `returns_lam` replaces it for the returns alone. With `time_major`, token arrays
+    and results are [steps, environments].
     """
     if truncated is not None and next_values is None:
         raise TypeError("GAE needs next_values beside truncated")
@@ -268,7 +269,7 @@ def discounted_return(
     next_values: Array = None,
     time_major: bool = False,
 ) -> Result:
-    """R_t = r_t + gamma R_next. A masked token uses up no discount step.
+    """Each token's discounted return. A masked token uses up no discount step.
 
     With `time_major`, token arrays and the result are [steps, environments].
     """
@@ -292,7 +293,7 @@ def remax(
     mask: Array = None,
     offsets: Array = None,
 ) -> Result:
-    """The rewards from each token on, less the reward of a greedy rollout."""
+    """ReMax: the sum of the rewards from each token on, minus the reward of a greedy rollout."""
     columns = rewards_of(token_rewards, reward)
     columns |= {"greedy_reward": greedy_reward, "mask": mask, "offsets": offsets}
     shaped = "token_rewards" if reward is None else token_shape(mask, offsets)
@@ -353,7 +354,7 @@ def onto_tokens(
 def whiten(
     advantages: Array, mask: Array = None, *, offsets: Array = None, epsilon: float = 1e-8
 ) -> Result:
-    """(x - mean) / sqrt(variance + epsilon), over the batch's unmasked tokens."""
+    """Gives the batch's unmasked tokens a mean of 0 and a variance of 1."""
     columns = {"token_rewards": advantages, "mask": mask, "offsets": offsets}
     return call("whiten", _OUT, columns, shaped="token_rewards", epsilon=epsilon)
 

@@ -90,7 +90,7 @@ def conformal(
 def length_term(
     reward: Array, length: Array, *, free_length: float, halving_length: float
 ) -> Result:
-    """r / (1 + max(0, length - free_length) / halving_length), for r of 0 and above."""
+    """Shrinks the reward of a rollout beyond `free_length`. It is for rewards of 0 and above."""
     return call(
         "length_term",
         ("reward",),
@@ -132,7 +132,7 @@ def potential_shaping(
     offsets: Array = None,
     gamma: float = 0.99,
 ) -> Result:
-    """Adds gamma (1 - terminated) next_potential - potential."""
+    """Adds gamma (1 - terminated) next_potential - potential, which keeps the best policy."""
     columns = {
         "token_rewards": token_rewards,
         "potential": potential,
@@ -189,12 +189,12 @@ class AdaptiveLevel(Stateful):
 
     @property
     def alpha(self) -> float:
-        """For the next batch."""
+        """The `alpha` to use for the next batch."""
         return self._native.alpha()
 
     @property
     def coverage(self) -> float:
-        """Of all labels so far."""
+        """The share of all labels so far that lay within their intervals."""
         return self._native.coverage()
 
     def record(self, result: Result) -> None:

@@ -47,7 +47,7 @@ class SpreadSchedule(Stateful):
 
     @property
     def threshold(self) -> float:
-        """For every batch of the open step."""
+        """The threshold for every batch of the open step."""
         return _native.SpreadSchedule(*self._settings).threshold(self._native)
 
     @property

@@ -6,8 +6,8 @@
 namespace calibrant::advantage {
 
 /// With c as the reward minus its group's mean:
-///   A = c / (population std of c over the batch + ε)
-/// Published.
+///   A = c / (std(c) + ε)
+/// The std is the population's, over the whole batch. Published.
 struct batch_scaled {
   /// ε, which keeps the divisor above 0.
   double epsilon = 1e-4;

@@ -1,4 +1,4 @@
-// Estimators that look ahead along a row. Masked tokens are skipped, and use up no discount step.
+// GAE and its kin, which look ahead along a row. A masked token uses up no discount step.
 // After a row's last token comes `column::bootstrap_value`, or else that token's `next_values`, or
 // else 0. An episode ends where `column::terminated` is set, and 0 follows, or where `truncated`
 // is, and `next_values` follows.

@@ -1,0 +1,127 @@
+"""The Python reference. Griffe reads the source, since an import needs the compiled extension."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import griffe
+
+#: An entry of native/*_methods.cpp, from which `_publish` makes a class and a function.
+ENTRY = re.compile(r'\b(stage|factor)\("(\w+)\.(\w+)\((.*?)\)",\s+"(.*?)",')
+
+
+def add_stages(package: Any, native: Path) -> None:
+    entries = "".join(path.read_text("utf-8") for path in sorted(native.glob("*_methods.cpp")))
+    for kind, home, name, settings, summary in ENTRY.findall(entries):
+        module, title = package[home], name.title().replace("_", "")
+        if not summary and name in module.members:
+            summary = docstring_of(module[name]).partition("\n\n")[0]
+        # A tuple lists the choices, of which the first is the default.
+        settings = re.sub(r"\(('\w+').*?\)", r"\1", settings).replace("1e999", "math.inf")
+        use = "A stage for `pipeline`." if kind == "stage" else "A factor for `ReliabilityProduct`."
+        code = f"class {title}:\n {summary and f'{summary} {use}'!r}\n"
+        code += f" def __init__(self, {settings}): ...\n"
+        if kind == "stage" and name not in module.members:
+            said = f"Runs `{title}` alone, on its columns and with its settings."
+            code += f"def {name}(*columns, **named):\n {said!r}\n"
+        for made in list(griffe.visit(home, module.filepath, code).members.values()):
+            module.set_member(made.name, made)
+
+
+def docstring_of(member: Any) -> str:
+    """Its own, or that of the member which it overrides."""
+    bases = member.parent.mro() if member.parent and member.parent.is_class else []
+    alike = [member, *(base[member.name] for base in bases if member.name in base.members)]
+    return next((each.docstring.value for each in alike if each.docstring), "")
+
+
+def public_members(owner: Any) -> Iterator[Any]:
+    for name, member in owner.all_members.items():
+        if member.inherited and public_base(owner) and name in public_base(owner).all_members:
+            continue
+        if name.startswith("_"):
+            public = name == "__call__"
+        elif owner.is_class:
+            # What `__init__` stores is left out, since the class's docstring explains that.
+            public = bool(member.labels - {"instance-attribute"}) or not member.is_attribute
+            public |= f"\n    {name}: " in f"\n{home_of(member).parent.source}"
+        elif owner.exports is not None:
+            public = name in owner.exports
+        else:
+            public = not member.is_alias or f"import {name} as {name}\n" in f"{owner.source}\n"
+        if public and not member.is_module:
+            yield home_of(member)
+
+
+def public_base(owner: Any) -> Any:
+    """The nearest base that has an entry of its own, where its members are listed."""
+    return next((base for base in owner.mro() if base.name in ("Method", "Objective")), None)
+
+
+def home_of(member: Any) -> Any:
+    return member.final_target if member.is_alias else member
+
+
+def signature_of(member: Any) -> str:
+    """Without annotations, most of which only say "any array"."""
+    words: list[str] = []
+    for each in member.parameters:
+        kind = each.kind.value
+        if kind == "keyword-only" and not any(word.startswith("*") for word in words):
+            words.append("*")
+        if kind.startswith("variadic"):
+            words.append(("*" if "positional" in kind else "**") + each.name)
+        elif each.name not in ("self", "cls") and not each.name.startswith("_"):
+            words.append(each.name if each.default is None else f"{each.name}={each.default}")
+    returned = f" -> {member.returns}" if member.is_function and member.returns else ""
+    return f"({', '.join(words)}){returned}"
+
+
+class PythonReference:
+    """A page of MyST for each public module, and the names on them that lack a docstring."""
+
+    def __init__(self, source: Path, twin_of: Callable[[str], str]) -> None:
+        self.twin_of = twin_of
+        extensions = griffe.load_extensions("griffe_sphinx")  # reads `#:` comments
+        package: Any = griffe.load(
+            "calibrant", search_paths=[source], extensions=extensions, allow_inspection=False
+        )
+        add_stages(package, source / "native")
+        inner = [each for each in package.members.values() if not each.is_alias and each.is_module]
+        modules = [package, *(each for each in inner if not each.name.startswith("_"))]
+        self.undocumented: set[str] = set()
+        self.pages = {
+            module.path: self.page(module) for module in sorted(modules, key=lambda m: m.path)
+        }
+
+    def said_of(self, member: Any) -> str:
+        """A field needs no comment of its own if its class's docstring names it."""
+        said = docstring_of(member)
+        is_field = member.is_attribute and member.parent.is_class
+        if not said and not (is_field and f"`{member.name}`" in docstring_of(member.parent)):
+            self.undocumented.add(member.path)
+        return said.replace("<", "\\<")
+
+    def page(self, module: Any) -> str:
+        members = sorted(
+            public_members(module), key=lambda each: each.name.lower().replace("_", "")
+        )
+        start = [f"# {module.path}", f"```{{py:module}} {module.path}\n```", self.said_of(module)]
+        return "\n\n".join([*start, *(self.entry(each, module.path) for each in members)])
+
+    def entry(self, member: Any, home: str = "") -> str:
+        inside = member.parent.is_class
+        parts = [self.said_of(member), self.twin_of(f"{home}.{member.name}")]
+        if member.is_attribute:
+            role, rest = "attribute" if inside else "data", ""
+        elif member.is_class:
+            role, rest = "class", signature_of(member)
+            if base := public_base(member):
+                parts.append(f"It also has the members of {{py:class}}`{base.name}`.")
+            parts += [self.entry(each) for each in public_members(member)]
+        else:
+            role, rest = "method" if inside else "function", signature_of(member)
+        fence = "`" * (3 if inside else 4)
+        body = "\n\n".join(filter(None, parts))
+        return f"{fence}{{py:{role}}} {member.name}{rest}\n\n{body}\n{fence}" if body else ""
