@@ -36,9 +36,17 @@ def docstring_of(member: Any) -> str:
     return next((each.docstring.value for each in alike if each.docstring), "")
 
 
+def public_modules(module: Any) -> Iterator[Any]:
+    yield module
+    for name, member in sorted(module.members.items()):
+        if not name.startswith("_") and not member.is_alias and member.is_module:
+            yield from public_modules(member)
+
+
 def public_members(owner: Any) -> Iterator[Any]:
     for name, member in owner.all_members.items():
-        if member.inherited and public_base(owner) and name in public_base(owner).all_members:
+        base = public_base(owner) if owner.is_class else None
+        if base and name in base.all_members and (member.inherited or not member.docstring):
             continue
         if name.startswith("_"):
             public = name == "__call__"
@@ -66,6 +74,9 @@ def home_of(member: Any) -> Any:
 def signature_of(member: Any) -> str:
     """Without annotations, most of which only say "any array"."""
     words: list[str] = []
+    if member.is_class and "NamedTuple" in map(str, member.bases):
+        fields = [each for each in member.members.values() if "property" not in each.labels]
+        words = [each.name + f"={each.value}" * (each.value is not None) for each in fields]
     for each in member.parameters:
         kind = each.kind.value
         if kind == "keyword-only" and not any(word.startswith("*") for word in words):
@@ -88,12 +99,8 @@ class PythonReference:
             "calibrant", search_paths=[source], extensions=extensions, allow_inspection=False
         )
         add_stages(package, source / "native")
-        inner = [each for each in package.members.values() if not each.is_alias and each.is_module]
-        modules = [package, *(each for each in inner if not each.name.startswith("_"))]
         self.undocumented: set[str] = set()
-        self.pages = {
-            module.path: self.page(module) for module in sorted(modules, key=lambda m: m.path)
-        }
+        self.pages = {module.path: self.page(module) for module in public_modules(package)}
 
     def said_of(self, member: Any) -> str:
         """A field needs no comment of its own if its class's docstring names it."""

@@ -45,6 +45,7 @@ def _episodes(keys: Sequence[str]) -> dict[str, Any]:
 class CarriesFields:
     """Put this before a PPOTrainer among the bases of a trainer of your own."""
 
+    #: The trainer's own config.
     config: Any
 
     def __init__(self, config: Any, *given: Any, **named: Any) -> None:
