@@ -40,6 +40,8 @@
 #include <calibrant/calibrate/potential_shaping.hpp>
 #include <calibrant/calibrate/reliability_product.hpp>
 #include <calibrant/calibrate/return_scale.hpp>
+#include <calibrant/calibrate/sharp_confidence.hpp>
+#include <calibrant/calibrate/verifier_veto.hpp>
 #include <calibrant/divergence.hpp>
 #include <calibrant/filter/rewards_differ.hpp>
 #include <calibrant/filter/spread.hpp>

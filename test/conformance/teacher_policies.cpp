@@ -1,5 +1,7 @@
 // The teacher's source and calibrators, against their references.
 #include <calibrant/advantage/rloo.hpp>
+#include <calibrant/calibrate/sharp_confidence.hpp>
+#include <calibrant/calibrate/verifier_veto.hpp>
 #include <calibrant/recipes/trac.hpp>
 
 #include "conforms.hpp"
@@ -21,12 +23,28 @@ double linear(double entropy) {
   return std::max(1 - entropy / std::log(50), 0.0);
 }
 
+/// The teacher's rewards under the veto, times exp(−H / 0.25).
+table vetoed_and_sharp(const rollouts& rows, double passing) {
+  const table given = teacher_rewards(rows, 2);
+  return each_token(rows, [&](const rollout& row, std::size_t t) {
+    const double reward = given[static_cast<std::size_t>(&row - rows.data())][t];
+    const bool vetoed = row.reward >= passing && reward < 0;
+    return (vetoed ? 0 : reward) * std::exp(-4 * row.teacher_entropy[t]);
+  });
+}
+
+auto sharp_trust() {
+  return calibrate::reliability_product(calibrate::sharp_confidence{.entropy_scale = 0.25});
+}
+
 }  // namespace
 
 // clang-format off
 CONFORMS(recipes::trac({.beta = 0.3}), trac(rows, 0.3))
 CONFORMS(pipeline(teacher, linear_trust()), trusted(rows, teacher_rewards(rows, 2), linear))
 CONFORMS(pipeline(teacher, advantage::reshaped(advantage::rloo{})), reshaped(rows, rloo(rows, rewards(rows)), teacher_rewards(rows, 2), 0.1))
+CONFORMS(pipeline(teacher, calibrate::verifier_veto{}, sharp_trust()), vetoed_and_sharp(rows, 1))
+CONFORMS(pipeline(teacher, sharp_trust(), calibrate::verifier_veto{-0.25}), vetoed_and_sharp(rows, -0.25))
 // clang-format on
 
 }  // namespace conformance::teacher_policies_cases
