@@ -1,4 +1,5 @@
-// What the program refuses, so that no file can exhaust memory or time. docs/program.md lists them.
+// What the program refuses, so that no file can exhaust memory or time.
+// docs/reference/files.md lists them.
 #pragma once
 
 #include <cstddef>

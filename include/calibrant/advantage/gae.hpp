@@ -107,8 +107,6 @@ struct gae_by_row {
   /// One λ for `output::returns`. NaN leaves each row's own.
   double returns_lambda = std::numeric_limits<double>::quiet_NaN();
 
-  /// The `gae` that checks the settings and writes the returns.
-  [[nodiscard]] gae with_one_lambda() const { return {gamma, 1, returns_lambda}; }
   void validate() const { with_one_lambda().validate(); }
   [[nodiscard]] std::optional<gae> output_scan() const { return with_one_lambda().output_scan(); }
   static void check_batch(const auto& data) { gae::check_batch(data); }
@@ -125,6 +123,10 @@ struct gae_by_row {
                                                         cut_short, returns);
     return {step.value, step.add, gamma * lambda};
   }
+
+ private:
+  /// The `gae` that checks the settings and writes the returns.
+  [[nodiscard]] gae with_one_lambda() const { return {gamma, 1, returns_lambda}; }
 };
 
 /// GAE whose λ grows with the row's `column::length` n (VAPO, arXiv 2504.05118).

@@ -11,6 +11,7 @@ struct sharp_confidence {
   static constexpr const char* name = "confidence";
   using reads = columns<column::teacher_entropy>;
 
+  /// The entropy at which trust has fallen to 1/e.
   double entropy_scale = 0.1;
 
   void validate() const {

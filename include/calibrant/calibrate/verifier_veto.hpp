@@ -11,6 +11,7 @@ namespace calibrant::calibrate {
 struct verifier_veto {
   using reads = columns<column::reward>;
 
+  /// The least reward that counts as passed.
   double passing_reward = 1;
 
   void validate() const {

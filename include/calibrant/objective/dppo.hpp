@@ -41,6 +41,7 @@ struct dppo {
     return {-gain * ratio.value, -gain * ratio.slope};
   }
 
+ private:
   /// That divergence, from the new and the old log-prob.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double distance(double logprob, double old) const {
     const double rest = -std::expm1(logprob);
