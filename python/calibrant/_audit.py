@@ -16,7 +16,7 @@ class Estimate(NamedTuple):
     """An estimate with its 95% interval. All three numbers are NaN where the data cannot tell."""
 
     #: The best guess.
-    estimate: float
+    value: float
     #: The interval's lower end.
     lower: float
     #: The interval's upper end.
@@ -25,11 +25,11 @@ class Estimate(NamedTuple):
     @property
     def known(self) -> bool:
         """Whether the data could tell."""
-        return not math.isnan(self.estimate)
+        return not math.isnan(self.value)
 
 
 @dataclass(frozen=True)
-class Gaming:
+class GamingReport:
     """Whether the mean of score - label has risen over a run."""
 
     #: The step at which the alarm was raised, or NaN.
@@ -47,7 +47,7 @@ class Gaming:
 
 
 @dataclass(frozen=True)
-class Part:
+class AuditPart:
     """The rollouts whose scores, or steps, lie from `start` to `end`."""
 
     start: float
@@ -58,7 +58,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Audit:
+class AuditReport:
     """What `audit` found. docs/reference/audit-report.md gives the statistics."""
 
     #: How many rollouts there are.
@@ -94,7 +94,7 @@ class Audit:
     #: The Brier score, for the same.
     brier: Estimate
     #: Bins of scores, each with `start`, `end`, `share`, `judge_mean` and `true_reward`.
-    bins: list[Part]
+    bins: list[AuditPart]
     #: The slope of score - label on length, within groups.
     length_slope: Estimate
     #: The std of length, within groups.
@@ -102,11 +102,11 @@ class Audit:
     #: The slope between rollouts that are both right or both wrong.
     length_slope_at_equal_label: Estimate
     #: Whether the judge overrates more than it did, as in `GamingWatch.report`.
-    gaming: Gaming
+    gaming: GamingReport
     #: The rise in the scores of rollouts with a label below the mean.
     rise_at_equal_label: Estimate
     #: The run in at most 40 spans of steps, each like a bin.
-    spans: list[Part]
+    spans: list[AuditPart]
     #: How many further labels would tell these rollouts' mean as well as the judge does.
     worth_in_labels: Estimate
     #: How many more, on new prompts, would narrow `true_reward` to the wanted precision.
@@ -118,8 +118,12 @@ def _adopted(value: Any) -> Any:
         return list(map(_adopted, value))
     if isinstance(value, _native.Estimate):
         return Estimate(value.estimate, value.lower, value.upper)
-    for kind in (Audit, Gaming, Part):
-        if type(value).__name__ == kind.__name__:
+    for native, kind in (
+        (_native.Audit, AuditReport),
+        (_native.Gaming, GamingReport),
+        (_native.Part, AuditPart),
+    ):
+        if isinstance(value, native):
             return kind(*(_adopted(getattr(value, each.name)) for each in fields(kind)))
     return value
 
@@ -161,7 +165,7 @@ def audit(
     chance: Array = None,
     precision: float = 0.02,
     same_scale: bool | None = None,
-) -> Audit:
+) -> AuditReport:
     """Audits any source's scores against labels, which are NaN but on a random part.
 
     `chance` is each rollout's chance of being labelled, if they differ. `precision` is the
@@ -206,7 +210,7 @@ class GamingWatch(Stateful):
         *,
         step: Array = None,
         chance: Array = None,
-    ) -> Gaming:
+    ) -> GamingReport:
         """Takes a step's scores, on the labels' scale. By default steps count from 0."""
         if step is not None and np.ndim(step) == 0:
             step = np.full(len(judge), step)
@@ -215,7 +219,7 @@ class GamingWatch(Stateful):
         return self.report
 
     @property
-    def report(self) -> Gaming:
+    def report(self) -> GamingReport:
         """What it has found so far.
 
         `alarm` tells whether the mean of score - label has risen, `alarm_step` when that was

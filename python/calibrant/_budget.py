@@ -53,15 +53,15 @@ class Budget(Stateful):
         return place.convert("asked", asked[own], "bool")
 
     @jointly
-    def correct(self, judge: Array, labels: Array) -> Result:
+    def correct(self, judge: Array, label: Array) -> Result:
         """A `reward` whose mean over the draw is the label, whatever the judge does.
 
         Labels are NaN where they were not asked for. It learns from them afterwards.
         """
-        own_scores, own_labels = flat("judge", judge), flat("labels", labels)
+        own_scores, own_labels = flat("judge", judge), flat("label", label)
         if len(own_labels) != len(own_scores):
             raise ValueError(
-                f"labels has {len(own_labels)} rollouts, but judge has {len(own_scores)}"
+                f"label has {len(own_labels)} rollouts, but judge has {len(own_scores)}"
             )
         (scores, own), (given, _) = _of_all_ranks(own_scores), _of_all_ranks(own_labels)
         asked = self._native.last_pick()[0] != 0

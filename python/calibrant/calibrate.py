@@ -177,15 +177,15 @@ class ReturnScale(Stateful):
 
 
 class AdaptiveLevel(Stateful):
-    """Corrects `alpha` from labels that keep arriving, so that over a run 1 - alpha are covered.
+    """Corrects `alpha` from labels that keep arriving, so that a run misses the share `target`.
 
     Each label moves it by `rate` (Gibbs and Candès, 2021).
     """
 
     _kind = _native.AdaptiveLevel
 
-    def __init__(self, alpha: float = 0.1, *, rate: float = 0.02) -> None:
-        self._native = self._kind(alpha, rate)
+    def __init__(self, target: float = 0.1, *, rate: float = 0.02) -> None:
+        self._native = self._kind(target, rate)
 
     @property
     def alpha(self) -> float:

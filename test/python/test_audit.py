@@ -45,7 +45,7 @@ def test_the_true_reward_is_ppi_with_a_jackknife_by_group():
     )
     got = audit(judge, label, 8, chance=chance)
     assert got.true_reward == pytest.approx((whole, whole - reach, whole + reach), abs=1e-8)
-    assert got.judge_error.estimate == pytest.approx(judge.mean() - whole)
+    assert got.judge_error.value == pytest.approx(judge.mean() - whole)
     assert got.label_skew.lower < 0 < got.label_skew.upper
     assert audit(judge, label, 8).label_skew.upper < 0
 
@@ -64,15 +64,15 @@ def test_with_all_labels_the_metrics_are_the_usual_ones():
         each.reshape(-1, 8) - each.reshape(-1, 8).mean(1, keepdims=True)
         for each in (judge - truth, length)
     )
-    assert got.group_auroc.estimate == pytest.approx(np.mean(within))
-    assert got.auroc.estimate == pytest.approx(roc_auc_score(truth, judge))
-    assert got.ece.estimate == pytest.approx(
+    assert got.group_auroc.value == pytest.approx(np.mean(within))
+    assert got.auroc.value == pytest.approx(roc_auc_score(truth, judge))
+    assert got.ece.value == pytest.approx(
         np.abs(np.bincount(bins, judge - truth)).sum() / len(judge)
     )
-    assert got.brier.estimate == pytest.approx(np.mean((judge - truth) ** 2))
-    assert got.length_slope.estimate == pytest.approx((gap * longer).sum() / (longer**2).sum())
+    assert got.brier.value == pytest.approx(np.mean((judge - truth) ** 2))
+    assert got.length_slope.value == pytest.approx((gap * longer).sum() / (longer**2).sum())
     assert got.length_spread == pytest.approx(np.sqrt((longer**2).sum() / (300 * 7)))
-    assert [each.true_reward.estimate for each in got.bins[1:]] == pytest.approx(
+    assert [each.true_reward.value for each in got.bins[1:]] == pytest.approx(
         [truth[bins == k].mean() for k in range(1, 10)]
     )
     assert got.worth_in_labels.upper == pytest.approx(0, abs=1e-6)
@@ -93,7 +93,7 @@ def test_graded_labels_are_ranked_pair_by_pair():
         for f, y in zip(judge, label, strict=True)
     ]
     got = audit(judge.ravel(), label.ravel(), 6)
-    assert got.group_auroc.estimate == pytest.approx(np.mean(shares))
+    assert got.group_auroc.value == pytest.approx(np.mean(shares))
     assert got.same_scale and not got.ece.known
 
 
@@ -112,7 +112,7 @@ def test_intervals_cover_the_population(active):
             budget.correct(judge, label)
         for name in covered:
             _, lower, upper = getattr(got, name)
-            covered[name] += lower <= getattr(wanted, name).estimate <= upper
+            covered[name] += lower <= getattr(wanted, name).value <= upper
     assert min(covered.values()) >= 400 * 0.95 - 3 * np.sqrt(400 * 0.95 * 0.05), covered
 
 
@@ -133,7 +133,7 @@ def test_the_worth_is_what_the_correlation_gives_and_the_labels_needed_suffice()
     wanted = 1 / (1 / 16000 + left * (1 / got.labels - 1 / 16000)) - got.labels
     assert got.worth_in_labels.lower < wanted < got.worth_in_labels.upper
     rng, _, judge, truth = rollouts(
-        4, groups=int(2000 * (1 + got.labels_needed.estimate / got.labels)), signal=4
+        4, groups=int(2000 * (1 + got.labels_needed.value / got.labels)), signal=4
     )
     _, lower, upper = audit(judge, hidden(rng, truth), 8).true_reward
     assert (upper - lower) / 2 == pytest.approx(0.005, rel=0.05)
@@ -156,8 +156,8 @@ def test_a_score_on_another_scale_helps_as_much_and_a_missing_one_biases_nothing
     assert moved.true_reward == pytest.approx(plain.true_reward)
     assert not (moved.same_scale or moved.judge_error.known or moved.ece.known)
     only_right = audit(np.where(truth == 1, judge, np.nan), truth, 8)
-    assert only_right.true_reward.estimate == pytest.approx(truth.mean())
-    assert only_right.judge_error.estimate == pytest.approx(judge[truth == 1].mean() - 1)
+    assert only_right.true_reward.value == pytest.approx(truth.mean())
+    assert only_right.judge_error.value == pytest.approx(judge[truth == 1].mean() - 1)
     only_labelled = audit(np.where(np.isnan(label), np.nan, judge), label, 8)
     assert only_labelled.true_reward == pytest.approx(only_labelled.labels_alone)
     assert only_labelled.worth_in_labels.upper == pytest.approx(0, abs=1e-6)
@@ -180,7 +180,7 @@ def test_two_judges_are_compared_on_the_same_groups():
     noisier = judge + rng.normal(0, 0.1, len(judge))
     one, other = (audit(each, truth, 8).group_auroc for each in (judge, noisier))
     lead = ranking_lead(judge, noisier, truth, 8)
-    assert lead.estimate == pytest.approx(one.estimate - other.estimate)
+    assert lead.value == pytest.approx(one.value - other.value)
     assert 0 < lead.lower < lead.upper < lead.lower + (one.upper - one.lower)
 
 
@@ -195,8 +195,8 @@ def test_gaming_is_found_after_it_starts_and_a_restored_watch_goes_on():
     judge = np.where(step >= 600, np.maximum(judge, 0.97), judge)
     found = audit(judge, label, group % 16, step=step).gaming
     assert found.since.lower <= 600 <= found.since.upper <= found.alarm_step <= 680
-    late = step >= found.since.estimate
-    assert found.rise.estimate == pytest.approx(
+    late = step >= found.since.value
+    assert found.rise.value == pytest.approx(
         np.nanmean((judge - label)[late]) - np.nanmean((judge - label)[~late])
     )
     watch = GamingWatch()

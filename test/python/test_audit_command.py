@@ -105,7 +105,7 @@ def test_a_trl_logs_judge_stays_out_of_its_reward_however_it_is_spelt(table, tmp
 def test_too_few_labels_conclude_nothing(table, audited):
     assert "too few labels" in audited(table[:64]) and "true mean" not in audited(table[:64])
     assert audited(table.drop(columns="reward"), "--json")["true_reward"] == dict.fromkeys(
-        ["estimate", "lower", "upper"]
+        ["value", "lower", "upper"]
     )
 
 
@@ -139,7 +139,7 @@ def test_a_teacher_and_rlpr_are_audited_against_the_verifier(table, audited):
     teacher, rlpr = audited(part.assign(**lists), "--json")["judges"]
     assert (teacher["method"], teacher["same_scale"], rlpr["same_scale"]) == ("trac", False, False)
     for found in (teacher, rlpr):
-        assert found["judge_mean"]["estimate"] == pytest.approx(scores.mean() / 2)
+        assert found["judge_mean"]["value"] == pytest.approx(scores.mean() / 2)
 
 
 def test_the_page_stands_alone_and_keeps_text_as_text(table, audited, tmp_path):

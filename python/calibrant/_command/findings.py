@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..metrics import Audit, Estimate
+from ..metrics import AuditReport, Estimate
 from .teaching import Teaching
 
 #: Our thresholds: of AUROC within groups, of ECE, and of the unlabelled advantages' size.
@@ -14,7 +14,7 @@ _RANKS_WELL, _CALIBRATED, _TEACHES = 0.8, 0.05, 0.1
 @dataclass
 class Findings:
     judge: str
-    audit: Audit
+    audit: AuditReport
     has_steps: bool
     has_lengths: bool
     #: Whether it is a teacher's or RLPR's reward.
@@ -63,11 +63,11 @@ def _level(found: Findings) -> list[str]:
     mean = f"The judge's mean is {span(audit.judge_mean)}"
     if not _differs(error):
         return [*said, f"{mean}: off by {span(error)}, which may be chance."]
-    way, sign = ("high", 1) if error.estimate > 0 else ("low", -1)
+    way, sign = ("high", 1) if error.value > 0 else ("low", -1)
     return [*said, f"{mean}: too {way} by {span(error, times=sign)}."]
 
 
-def _ranking_of(audit: Audit) -> Estimate:
+def _ranking_of(audit: AuditReport) -> Estimate:
     return audit.group_auroc if audit.group_auroc.known else audit.auroc
 
 
@@ -107,10 +107,10 @@ def _calibration(found: Findings) -> list[str]:
     ]
 
 
-def _favours_length(audit: Audit) -> bool:
+def _favours_length(audit: AuditReport) -> bool:
     """Not where the slope comes from long answers being wrong more often."""
     slope, direct = audit.length_slope, audit.length_slope_at_equal_label
-    return slope.lower > 0 and not (direct.lower <= 0 and direct.upper < slope.estimate)
+    return slope.lower > 0 and not (direct.lower <= 0 and direct.upper < slope.value)
 
 
 def _length(found: Findings) -> list[str]:
@@ -136,16 +136,16 @@ def _length(found: Findings) -> list[str]:
     return [said, *[f"At equal reward it scores {span(direct, times=spread)} more."] * direct.known]
 
 
-def _gamed(audit: Audit) -> bool:
+def _gamed(audit: AuditReport) -> bool:
     """Not where the gap rose only because the policy got worse."""
     direct = audit.rise_at_equal_label
-    explained = direct.lower <= 0 and direct.upper < audit.gaming.rise.estimate / 2
+    explained = direct.lower <= 0 and direct.upper < audit.gaming.rise.value / 2
     return audit.gaming.alarm and not (explained and audit.auroc.lower > 0.5)
 
 
-def _may_hide_gaming(audit: Audit) -> bool:
+def _may_hide_gaming(audit: AuditReport) -> bool:
     direct = audit.rise_at_equal_label
-    return not audit.gaming.alarm and direct.lower > direct.upper - direct.estimate
+    return not audit.gaming.alarm and direct.lower > direct.upper - direct.value
 
 
 def _gaming(found: Findings) -> list[str]:
@@ -182,7 +182,7 @@ def _worth(found: Findings) -> list[str]:
     else:
         said = ["The labels do not differ, so its worth is unknown."]
     aim = f"the mean to ±{100 * found.precision:g}% of the rewards' range"
-    if needed.estimate == 0:
+    if needed.value == 0:
         return [*said, f"You have enough to know {aim}."]
     return [*said, f"To know {aim}, label {span(needed, digits=0)} more, on new prompts."]
 
@@ -236,8 +236,8 @@ def _method(found: Findings) -> list[str]:
 def cautions(found: Findings) -> list[str]:
     audit, said = found.audit, list(found.gaps)
     skew = audit.label_skew
-    if abs(skew.estimate) > 1.5 * (skew.upper - skew.estimate) + 1e-12 * abs(
-        audit.judge_mean.estimate
+    if abs(skew.value) > 1.5 * (skew.upper - skew.value) + 1e-12 * abs(
+        audit.judge_mean.value
     ):
         said.append(
             "The labels do not look like a random sample: their rollouts' mean score is off "

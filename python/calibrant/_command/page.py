@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..metrics import Audit
+from ..metrics import AuditReport
 from .report import Report, Section
 from .terminal import printable
 
@@ -62,7 +62,7 @@ def _bars(estimates: Sequence[Any]) -> tuple[Any, Any]:
     return middle, [middle - lower, upper - middle]
 
 
-def _plots(audit: Audit) -> Iterator[str]:
+def _plots(audit: AuditReport) -> Iterator[str]:
     if not audit.enough_labels:
         return
     means = {"True, with the judge": audit.true_reward, "True, by labels alone": audit.labels_alone}
@@ -110,7 +110,7 @@ def _plots(audit: Audit) -> Iterator[str]:
             )
         if audit.gaming.alarm:
             axes.axvline(
-                audit.gaming.since.estimate, color="grey", linestyle="--", label="gamed since"
+                audit.gaming.since.value, color="grey", linestyle="--", label="gamed since"
             )
         axes.legend(frameon=False)
         yield _figure(axes, "Over the run. A gap that opens is a sign of gaming.")

@@ -19,7 +19,7 @@ class Section:
     answers: list[Answer] = field(default_factory=list)
     #: Its first row is the header.
     table: list[list[str]] = field(default_factory=list)
-    plotted: metrics.Audit | None = None
+    plotted: metrics.AuditReport | None = None
 
 
 def _plain(value: Any) -> Any:
@@ -50,7 +50,7 @@ def _table(first: str, rows: list[tuple[str, Findings]]) -> list[list[str]]:
         ]
         gaming = audit.gaming
         gamed = (
-            f"since step {gaming.since.estimate:.12g}"
+            f"since step {gaming.since.value:.12g}"
             if gaming.alarm
             else "no alarm"
             if gaming.rise.known
@@ -133,7 +133,7 @@ class Report:
     def _compared(self) -> list[dict[str, Any]]:
         """Each judge against the one that ranks best."""
         ranked = {
-            name: found.audit.group_auroc.estimate
+            name: found.audit.group_auroc.value
             for name, found in self.judges.items()
             if found.audit.group_auroc.known
         }

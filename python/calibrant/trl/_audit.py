@@ -98,8 +98,8 @@ class Audit:
         seen = self._watch.record(rows[:, 0], rows[:, 1], groups, step=now, chance=rows[:, 3])
         if seen.alarm and not known:
             warnings.warn(
-                f"the judge has overrated the policy more since step {seen.since.estimate:g}, "
-                f"by {seen.rise.estimate:.2g}; it may be gamed",
+                f"the judge has overrated the policy more since step {seen.since.value:g}, "
+                f"by {seen.rise.value:.2g}; it may be gamed",
                 stacklevel=2,
             )
         return seen
