@@ -30,6 +30,8 @@ class Weighted(Stage):
     _role = "source"
 
     def __init__(self, weight: float, source: Any) -> None:
+        if isinstance(weight, Stage) or callable(weight):
+            raise TypeError("the weight comes first, as in reward.Weighted(0.5, source)")
         if not math.isfinite(weight):
             raise ValueError(f"the weight is {weight}; expected a finite number")
         self._weight, self._term = float(weight), Pipeline(source)

@@ -5,11 +5,13 @@ import inspect
 import json
 import re
 
-MODULES = "advantage calibrate filter fit judge metrics plot recipes reward servers tree trl verl"
+MODULES = """advantage calibrate filter fit judge metrics objective plot recipes reward servers tree
+    trl verl"""
 
 
 def members(path, owner):
     listed = inspect.isclass(owner) or hasattr(owner, "__all__")
+    exported = [] if listed else re.findall(r"import (\w+) as \1\b", inspect.getsource(owner))
     for name in getattr(owner, "__all__", dir(owner)):
         found = getattr(owner, name, None)
         found = found.fget if isinstance(found, property) else found
@@ -19,7 +21,7 @@ def members(path, owner):
             public
             and not (inspect.isclass(found) and issubclass(found, Warning))
             and callable(found)
-            and (home.startswith("calibrant") if listed else home == path)
+            and (home.startswith("calibrant") if listed or name in exported else home == path)
         ):
             yield f"{path}.{name}", found
             if inspect.isclass(found):
@@ -31,7 +33,8 @@ def signatures():
     table = {}
     for module in ["calibrant", *(f"calibrant.{name}" for name in MODULES.split())]:
         for path, found in members(module, importlib.import_module(module)):
-            declared = inspect.signature(found).parameters.values()
+            parameters = inspect.signature(found).parameters.values()
+            declared = [each for each in parameters if not each.name.startswith("_")]
             bare = inspect.Signature([each.replace(annotation=each.empty) for each in declared])
             table[path] = re.sub(r"^\(|\)$", "", str(bare))
     return table

@@ -236,9 +236,7 @@ def _method(found: Findings) -> list[str]:
 def cautions(found: Findings) -> list[str]:
     audit, said = found.audit, list(found.gaps)
     skew = audit.label_skew
-    if abs(skew.value) > 1.5 * (skew.upper - skew.value) + 1e-12 * abs(
-        audit.judge_mean.value
-    ):
+    if abs(skew.value) > 1.5 * (skew.upper - skew.value) + 1e-12 * abs(audit.judge_mean.value):
         said.append(
             "The labels do not look like a random sample: their rollouts' mean score is off "
             f"that of all by {span(skew)}. Unless each row gives its chance of being "
