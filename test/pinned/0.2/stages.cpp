@@ -17,8 +17,8 @@
 using namespace calibrant;
 
 static_assert(CALIBRANT_VERSION >= 200 && back_end<backend::cpu>);
-static_assert(CALIBRANT_VERSION == CALIBRANT_VERSION_MAJOR * 10000 + CALIBRANT_VERSION_MINOR * 100 +
-                                       CALIBRANT_VERSION_PATCH);
+constexpr int version[]{CALIBRANT_VERSION_MAJOR, CALIBRANT_VERSION_MINOR, CALIBRANT_VERSION_PATCH};
+static_assert(CALIBRANT_VERSION == version[0] * 10000 + version[1] * 100 + version[2]);
 static_assert(token_reducer<calibrate::token_sum> && token_reducer<calibrate::token_mean> &&
               turn_reducer<calibrate::turn_sum>);
 

@@ -34,7 +34,7 @@ const std::vector first{0};
 struct own_loss {
   using reads = columns<column::logprobs, column::old_logprobs, column::token_advantages>;
   static constexpr aggregation usual_aggregation = aggregation::rollout_mean;
-  static constexpr bool scales_with_advantage = true;
+  [[maybe_unused]] static constexpr bool scales_with_advantage = true;
   static constexpr bool stops_gradient = true;
 
   static auto loss_term(auto now, auto old, auto /*a*/) { return ratio_from(now - old).value; }
