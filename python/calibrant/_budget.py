@@ -88,8 +88,13 @@ class Budget(Stateful):
         return self.correct(reward, label)
 
     def load_state_dict(self, state: Mapping[str, bytes]) -> None:
-        """The state brings its own seed, share and fade."""
+        """The state brings its own seed, share and fade.
+
+        If it was saved between `pick` and `correct`, `chance` is that pick's, for all ranks.
+        """
         wanted = self._native.settings()
         super().load_state_dict(state)
+        chance = self._native.last_pick()[1]
+        self.chance = chance if len(chance) else None
         if (saved := self._native.settings()) != wanted:
             warn(f"unused_settings: the saved budget goes on with its own share and fade, {saved}")

@@ -73,6 +73,8 @@ class Aggregated:
     _method: ClassVar[str]
 
     def __post_init__(self) -> None:
+        if not hasattr(self, "_method"):
+            raise TypeError(f"{type(self).__name__} is a base class; use a loss such as Ppo")
         # A constant divisor may come with the call.
         self._traits(has_old_logprobs=True, divisor=1.0 if self.divisor is None else None)
 

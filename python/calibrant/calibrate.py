@@ -1,6 +1,7 @@
 """Calibrators. Each returns a Result with what it was given, corrected, or with intervals."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from . import _native
@@ -12,6 +13,7 @@ from ._publish import publish
 from ._ranks import jointly
 from ._result import Result, chained, note_unused
 from ._state import Stateful, native_of
+from ._warnings import warn
 from .fit import CalibrationSet, MonotoneCurve
 
 _TOKENS = ("token_rewards",)
@@ -200,6 +202,13 @@ class AdaptiveLevel(Stateful):
     def record(self, result: Result) -> None:
         """Takes the result of `conformal` or `recipes.range_grpo`, with labels, at this `alpha`."""
         self._record(result)
+
+    def load_state_dict(self, state: Mapping[str, bytes]) -> None:
+        """The state brings its own target and rate."""
+        wanted = self._native.settings()
+        super().load_state_dict(state)
+        if (saved := self._native.settings()) != wanted:
+            warn(f"unused_settings: the saved level goes on with its own target and rate, {saved}")
 
 
 __getattr__ = publish(globals())

@@ -37,8 +37,8 @@ void bind_reports(nb::module_& module) {
       .def_ro("rise_from", &gaming::rise_from);
   using part = metrics::audit_part;
   nb::class_<part>(module, "Part")
-      .def_ro("start", &part::from)
-      .def_ro("end", &part::to)
+      .def_ro("start", &part::start)
+      .def_ro("end", &part::end)
       .def_ro("share", &part::share)
       .def_ro("judge_mean", &part::judge_mean)
       .def_ro("true_reward", &part::true_reward);
@@ -106,6 +106,7 @@ void bind_learners(nb::module_& module) {
   using level = calibrate::adaptive_level;
   bind_state<level>(module, "AdaptiveLevel")
       .def(nb::init<double, double>())
+      .def("settings", [](const level& own) { return std::pair(own.target(), own.rate()); })
       .def("alpha", &level::alpha)
       .def("coverage", &level::coverage)
       .def("recorded", recorded<level>);

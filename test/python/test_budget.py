@@ -84,10 +84,19 @@ def test_a_restored_budget_goes_on_between_pick_and_correct():
     budget, restored, scores = trained(seed=5), Budget(), SCORES.repeat(4)
     labels = np.where(budget.pick(scores), 1, np.nan)
     restored.load_state_dict(budget.state_dict())
+    np.testing.assert_array_equal(restored.chance, budget.chance)
     assert (restored.correct(scores, labels).reward == budget.correct(scores, labels).reward).all()
     assert (restored.pick(scores) == budget.pick(scores)).all()
     with pytest.warns(InputWarning, match="its own share"):
         Budget(share=0.5).load_state_dict(budget.state_dict())
+
+
+def test_a_saved_level_says_that_it_keeps_its_own_target():
+    saved = calibrate.AdaptiveLevel(0.1).state_dict()
+    level = calibrate.AdaptiveLevel(0.2)
+    with pytest.warns(InputWarning, match="its own target"):
+        level.load_state_dict(saved)
+    assert level.alpha == 0.1
 
 
 def test_misuse_is_refused_and_changes_nothing():

@@ -273,3 +273,8 @@ def test_long_float32_rows_give_the_float64_gradient(kl_weight, library):
     given["advantages"] = library(torch.tensor([1, math.nan, 0, 2]))
     with pytest.raises(ValueError, match="advantages, rollout 1, token 0: is NaN"):
         Ppo(kl_weight=kl_weight)(library(now), **given)
+
+
+def test_the_base_of_the_losses_says_that_it_is_one():
+    with pytest.raises(TypeError, match="Objective is a base class"):
+        calibrant.objective.Objective()

@@ -14,9 +14,9 @@ namespace metrics {
 /// Some rollouts' mean score and true mean reward.
 struct audit_part {
   /// Where their bin of scores starts, or their first step.
-  double from;
+  double start;
   /// Where it ends, or their last step.
-  double to;
+  double end;
   /// Their share of the rollouts.
   double share;
   /// Their mean score.

@@ -46,7 +46,7 @@ void use_audit() {
         found.ece.value, found.brier.value},
        {0.5, 0.5, 0.6, 0.1, 0, 1, 1, 0.35, 0.1325});
   const metrics::audit_part& bin = found.bins.at(0);
-  near({bin.from, bin.to, bin.share, bin.judge_mean, bin.true_reward.value},
+  near({bin.start, bin.end, bin.share, bin.judge_mean, bin.true_reward.value},
        {0.4, 0.5, 0.5, 0.45, 0});
   near(as_numbers(found.length_slope.known(), found.length_spread > 0,
                   found.length_slope_at_equal_label.known(), found.gaming.alarm(),
