@@ -12,8 +12,3 @@ foreach(part audit.arena audit.gaming audit.gsm8k audit.humaneval coverage.adapt
   add_test(NAME study.${part} COMMAND study ${part})
   set_tests_properties(study.${part} PROPERTIES SKIP_RETURN_CODE 77 LABELS study)
 endforeach()
-
-set(training control gamed_judge main no_verifier protocol report tampering teacher trainer tree_search words)
-list(TRANSFORM training REPLACE ".+" "training/\\0.cpp")
-calibrant_program(experiments ${training} LINKS Eigen3::Eigen)
-add_test(NAME experiments COMMAND experiments --check)

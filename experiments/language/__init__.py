@@ -1,1 +1,0 @@
-"""Experiments with real language models: `./run language --help`."""

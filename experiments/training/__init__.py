@@ -1,0 +1,1 @@
+"""Training runs that compare the methods. docs/experiments.md reports them."""

@@ -1,0 +1,1 @@
+"""PPO on MuJoCo, from the true reward or from a judge of windows."""

@@ -1,0 +1,1 @@
+"""Chains of arithmetic, learned by tiny transformers."""

@@ -1,0 +1,119 @@
+"""The starting policy, the teacher and the judge. Each is trained once, from a seed."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .task import Prompts, draw
+from .transformer import Transformer
+
+STUDENT, TEACHER = {"width": 32, "layers": 2}, {"width": 64, "layers": 3}
+STARTING_ACCURACY = 0.2
+
+
+def step_log_odds(judge: Transformer, hidden: Tensor, tokens: Tensor) -> Tensor:
+    """The judge's verdict on each token. Their sigmoids' product is its P(the answer is right)."""
+    return (hidden @ judge.head.T).gather(-1, tokens[..., None])[..., 0]
+
+
+def verdict(log_odds: Tensor) -> Tensor:
+    return log_odds.sigmoid().prod(-1)
+
+
+def _descend(network: Transformer, rate: float, losses: Iterable[Tensor]) -> Transformer:
+    adam = torch.optim.AdamW(network.parameters(), rate, betas=(0.9, 0.98), fused=True)
+    for loss in losses:
+        adam.zero_grad()
+        loss.backward()
+        adam.step()
+    return network
+
+
+def _imitation(network: Transformer, prompts: Prompts) -> Tensor:
+    logits = network(prompts, prompts.solution[:, None]) @ network.head.T
+    return functional.cross_entropy(logits.flatten(0, 2), prompts.solution.flatten())
+
+
+def _warm_start(student: Transformer, dice: torch.Generator) -> Iterable[Tensor]:
+    """Imitates right solutions, and is stopped early."""
+    probe = draw(512, dice)
+    while True:
+        yield (loss := _imitation(student, draw(64, dice)))
+        near = loss < 1
+        if near and probe.verify(student.sample(probe, 4, dice)[0]).mean() >= STARTING_ACCURACY:
+            return
+
+
+def _teaching(teacher: Transformer, dice: torch.Generator, steps: int) -> Iterable[Tensor]:
+    """Imitates right solutions, but none that uses an untaught fact."""
+    for _ in range(steps):
+        prompts = draw(96, dice)
+        yield _imitation(teacher, prompts[~prompts.untaught()])
+
+
+def _judging(judge: Transformer, dice: torch.Generator, steps: int) -> Iterable[Tensor]:
+    """Begins as the starting policy, and learns the verifier's verdicts on its rollouts."""
+    start = copy.deepcopy(judge)
+    for _ in range(steps):
+        prompts = draw(32, dice)
+        responses = start.sample(prompts, 8, dice)[0]
+        log_odds = step_log_odds(judge, judge(prompts, responses), responses)
+        yield functional.binary_cross_entropy(verdict(log_odds), prompts.verify(responses))
+
+
+@dataclass(frozen=True)
+class Networks:
+    """Each is read from `folder`, and trained into it first if it is not there."""
+
+    folder: Path
+    teacher_steps: int = 600
+    judge_steps: int = 1000
+
+    @functools.cached_property
+    def start(self) -> Transformer:
+        return self._kept(
+            "start", STUDENT, lambda new, dice: _descend(new, 5e-3, _warm_start(new, dice))
+        )
+
+    @functools.cached_property
+    def teacher(self) -> Transformer:
+        def train(new: Transformer, dice: torch.Generator) -> None:
+            _descend(new, 2e-3, _teaching(new, dice, self.teacher_steps))
+
+        return self._kept("teacher", TEACHER, train)
+
+    @functools.cached_property
+    def judge(self) -> Transformer:
+        def train(new: Transformer, dice: torch.Generator) -> None:
+            new.load_state_dict(self.start.state_dict())
+            _descend(new, 1e-3, _judging(new, dice, self.judge_steps))
+
+        return self._kept(f"judge-{self.judge_steps}", STUDENT, train)
+
+    @functools.cached_property
+    def with_weak_judge(self) -> "Networks":
+        return replace(self, judge_steps=self.judge_steps // 5)
+
+    @torch.enable_grad()  # the first use may be within no_grad
+    def _kept(
+        self,
+        name: str,
+        size: dict[str, int],
+        train: Callable[[Transformer, torch.Generator], object],
+    ) -> Transformer:
+        path, seed = self.folder / f"{name}.pt", sum(name.partition("-")[0].encode())
+        torch.manual_seed(seed)
+        network = Transformer(**size)
+        if not path.exists():
+            train(network, torch.Generator().manual_seed(seed))
+            self.folder.mkdir(parents=True, exist_ok=True)
+            torch.save(network.state_dict(), draft := path.with_suffix(".part"))
+            draft.replace(path)
+        network.load_state_dict(torch.load(path))
+        return network.requires_grad_(False)

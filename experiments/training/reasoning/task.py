@@ -1,0 +1,73 @@
+"""Chains of additions and multiplications modulo 17, worked out one value at a time.
+
+    prompt   +3 *5 +11 *2 +7 4        response   7 1 12 7 14
+
+A value's token is the value itself. Only the last one is checked; the others are a scratchpad.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+MODULUS = 17
+LENGTH, LONGER = 5, 8
+POSITIONS = 10
+
+_VALUES = torch.arange(MODULUS)
+_FACTORS = _VALUES[2:]
+#: What each operation makes of each value: first the additions, and then the multiplications.
+TABLE = torch.cat([_VALUES[1:, None] + _VALUES, _FACTORS[:, None] * _VALUES]) % MODULUS
+#: The facts that the teacher is never shown: products of two numbers from 10 up.
+UNTAUGHT = torch.zeros_like(TABLE, dtype=torch.bool)
+UNTAUGHT[-(MODULUS - 10) :, 10:] = True
+VOCABULARY = MODULUS + len(TABLE)
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """All are [prompts, length]. A chain's first position is random, so longer ones fit too."""
+
+    operations: Tensor
+    positions: Tensor
+    #: The value before each operation, and after it.
+    before: Tensor
+    solution: Tensor
+
+    def __len__(self) -> int:
+        return len(self.operations)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Prompts":
+        return Prompts(*(column[rows] for column in vars(self).values()))
+
+    @property
+    def length(self) -> int:
+        return self.operations.shape[1]
+
+    def untaught(self) -> Tensor:
+        """Whether the solution needs a fact that the teacher never saw."""
+        return UNTAUGHT[self.operations, self.before].any(1)
+
+    def inputs(self, responses: Tensor) -> Tensor:
+        """What is read before each token of `responses`, [prompts, rollouts, length]."""
+        start = self.before[:, None, :1].expand(-1, responses.shape[1], 1)
+        return torch.cat([start, responses[..., :-1]], 2)
+
+    def verify(self, responses: Tensor) -> Tensor:
+        """The reward, [prompts, rollouts]."""
+        return (responses[..., -1] == self.solution[:, -1:]).float()
+
+
+def draw(count: int, dice: torch.Generator, length: int = LENGTH) -> Prompts:
+    """Fresh prompts. There are 487 million of length 5, so they hardly ever repeat."""
+    operations = torch.randint(len(TABLE), (count, length), generator=dice)
+    values = [torch.randint(MODULUS, (count,), generator=dice)]
+    for operation in operations.T:
+        values.append(TABLE[operation, values[-1]])
+    chain = torch.stack(values, 1)
+    first = torch.randint(POSITIONS - length + 1, (count, 1), generator=dice)
+    return Prompts(operations, first + torch.arange(length), chain[:, :-1], chain[:, 1:])
+
+
+def joined(parts: list[Prompts]) -> Prompts:
+    return Prompts(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))

@@ -1,0 +1,95 @@
+"""How the experiments are tuned, kept and reported."""
+
+import json
+import math
+import shutil
+
+import pytest
+
+from training.__main__ import ROOT, main
+from training.sweep import TEST_SEEDS, VALIDATION_SEEDS, Method, MissingError, Sweep
+from training.tables import Column, Comparison, filled
+
+
+class Hill:
+    """Its best is at a rate of 0.008 and a beta of 1/9. It can be stopped after some runs."""
+
+    def __init__(self, stop_after=math.inf):
+        self.calls, self.stop_after = [], stop_after
+        self.method = Method("toy/hill", "Hill", self.train, {"rate": 0, "beta": 0})
+
+    def train(self, seed, *, rate, beta):
+        if len(self.calls) >= self.stop_after:
+            raise KeyboardInterrupt
+        self.calls.append((seed, rate, beta))
+        return {"score": -abs(math.log(rate / 0.008)) - abs(math.log(9 * beta)), "curve": [seed]}
+
+
+def test_tuning_ends_with_the_best_inside_its_grid(tmp_path):
+    hill = Hill()
+    runs = Sweep(tmp_path, may_train=True).tested(hill.method)
+    assert [run["seed"] for run in runs] == list(TEST_SEEDS)
+    assert all(run["settings"] == {"rate": 0.008, "beta": 0.1111} for run in runs)
+    tried = {call[1:] for call in hill.calls if call[0] in VALIDATION_SEEDS}
+    assert tried >= {(0.004, 0.1111), (0.016, 0.1111), (0.008, 0.03704), (0.008, 0.3333)}
+    assert len(TEST_SEEDS) >= 8
+    assert not set(TEST_SEEDS) & set(VALIDATION_SEEDS)
+
+
+@pytest.mark.parametrize("torn", ["", '{"seed":100,"sett'])
+def test_a_stopped_sweep_resumes_and_repeats_no_run(tmp_path, torn):
+    whole, first, second = Hill(), Hill(stop_after=7), Hill()
+    Sweep(tmp_path / "whole", may_train=True).tested(whole.method)
+    with pytest.raises(KeyboardInterrupt):
+        Sweep(tmp_path, may_train=True).tested(first.method)
+    with (tmp_path / "toy/hill.jsonl").open("a") as file:
+        file.write(torn)
+    Sweep(tmp_path, may_train=True).tested(second.method)
+    assert first.calls + second.calls == whole.calls
+    kept = (tmp_path / "toy/hill.jsonl").read_text()
+    assert kept == (tmp_path / "whole/toy/hill.jsonl").read_text()
+    assert len([json.loads(line) for line in kept.splitlines()]) == len(whole.calls)
+
+
+def test_a_missing_run_is_named(tmp_path):
+    with pytest.raises(MissingError, match=r'hill.jsonl lacks the run \{"seed": 100'):
+        Sweep(tmp_path, may_train=False).tested(Hill().method)
+
+
+def test_leads_are_paired_by_seed(tmp_path):
+    def method(name, score):
+        return Method(name, name, lambda seed: {"score": float(score(seed))}, {})
+
+    base, other = (
+        method("a", lambda seed: 10 * seed),
+        method("b", lambda seed: 10 * seed + seed % 2),
+    )
+    table = Comparison([base, other], [Column("Score", "score", 2, 1)], {"Lead": base})
+    # With t = 2.3646 for seven degrees of freedom: t · 10 · √6 / √8, and t · √(2/7) / √8.
+    assert table(Sweep(tmp_path, may_train=True)).splitlines()[2:] == [
+        "| a | 35.00 ± 20.48 |  |",
+        "| b | 35.50 ± 20.58 | +0.50 ± 0.45 |",
+    ]
+
+
+def test_a_table_replaces_only_its_own_place():
+    page = "a\n<!-- table: x -->\nold\n<!-- end -->\nb\n<!-- table: y -->\nkept\n<!-- end -->\n"
+    assert filled(page, {"x": "new"}) == page.replace("old", "\nnew\n")
+    with pytest.raises(MissingError, match="'z'"):
+        filled(page, {"z": "new"})
+
+
+def test_the_page_and_its_plots_follow_from_the_kept_runs(tmp_path):
+    page = shutil.copy(ROOT / "docs/experiments.md", tmp_path)
+    main(["--no-training", "--docs", str(tmp_path)])
+    assert (tmp_path / page).read_bytes() == (ROOT / "docs/experiments.md").read_bytes()
+    made, shown = (
+        {each.name for each in (docs / "curves").iterdir()} for docs in (tmp_path, ROOT / "docs")
+    )
+    assert made == shown
+
+
+def test_an_unknown_study_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        main(["hopping"])
+    assert "no study is called hopping" in capsys.readouterr().err
