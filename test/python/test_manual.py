@@ -15,7 +15,7 @@ NOT_RUN = {
     "./run test": "it runs this file",
     "./run docs": "CI runs it as a step of its own",
     "./run bench": "it takes minutes, and needs a quiet machine",
-    "./run language": "test_language.py runs its parts on a tiny model",
+    "./run experiments": "test_experiments.py and test_sweep.py run its parts",
     "pip install": "./run test all has just done it",
     "cmake -S . -B build/install": "test/package/check.sh runs it",
     "cmake --install": "test/package/check.sh runs it",
