@@ -27,7 +27,7 @@ class block_recurrence {
 
  public:
   CALIBRANT_INLINE block_recurrence(double decay, int vector_bytes)
-      : has_octets_(vector_bytes == sizeof(octet)),
+      : has_octets_(vector_bytes == 8 * sizeof(double)),
         d1_(decay),
         d2_(d1_ * d1_),
         d3_(d2_ * d1_),
@@ -84,7 +84,9 @@ class block_recurrence {
   template <class Vector>
   __attribute__((always_inline)) static void put_first(double value, Vector& lanes) {
     using words = decltype(lanes == lanes);
-    lanes = (Vector)((words)(value - Vector{}) & words{-1});
+    words first{};
+    first[0] = -1;
+    lanes = (Vector)((words)(value - Vector{}) & first);
   }
 
   /// These two return the carry that comes to the first token.
