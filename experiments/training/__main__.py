@@ -29,7 +29,11 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--docs", type=Path, default=ROOT / "docs", help="the folder that holds experiments.md"
     )
-    parser.add_argument("--no-training", action="store_true", help="fail if a run is missing")
+    parser.add_argument(
+        "--no-training",
+        action="store_true",
+        help="name the methods that lack runs, and leave them out",
+    )
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.studies if name not in known]:
         parser.error(f"no study is called {unknown[0]}; choose from {', '.join(known)}")

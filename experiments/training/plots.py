@@ -35,7 +35,7 @@ def accuracy(methods: Sequence[Method], sweep: Sweep) -> Figure:
     figure = _figure()
     for index, (title, scale) in enumerate(_COSTS.items()):
         panel = figure.add_subplot(1, len(_COSTS), index + 1, xlabel=title)
-        for method in methods:
+        for method in sweep.finished(methods):
             curves = _curves(sweep, method)
             _draw(panel, scale * curves[..., index].mean(0), 100 * curves[..., -1], method.title)
     figure.axes[0].set_ylabel("Held-out accuracy, %")
@@ -45,7 +45,7 @@ def accuracy(methods: Sequence[Method], sweep: Sweep) -> Figure:
 def returns(methods: Sequence[Method], sweep: Sweep) -> Figure:
     figure = _figure()
     panel = figure.add_subplot(xlabel="Steps, thousands", ylabel="True return while exploring")
-    for method in methods:
+    for method in sweep.finished(methods):
         curves = _curves(sweep, method)
         steps = np.linspace(0, UPDATES * STEPS * ENVIRONMENTS / 1000, curves.shape[1] + 1)
         _draw(panel, steps[1:], curves, method.title)

@@ -101,7 +101,7 @@ def _judge(of: _Catalogue) -> Study:
     columns = [_ACCURACY, _JUDGED, *_INTERVALS, _SECONDS]
     tables: Tables = {
         "judge": Comparison(of("judge"), columns, {"Over Range-GRPO": ranged}),
-        "formulas": Validation([ranged, *of("formulas"), *of("judge", "scorer")]),
+        "formulas": Validation([ranged, *of("formulas"), *of("judge", "flat", "scorer")]),
         "weak-judge": Validation(of("weak-judge")),
     }
     return Study(tables)

@@ -1,8 +1,9 @@
 """Tunes each method, runs it on other seeds, and keeps every run so that a sweep can resume."""
 
+import contextlib
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -100,3 +101,12 @@ class Sweep:
     def tested(self, method: Method) -> list[Figures]:
         rungs = self.tuned(method)
         return [self.run(method, rungs, seed) for seed in TEST_SEEDS]
+
+    def finished(self, methods: Iterable[Method]) -> list[Method]:
+        """Those whose runs are all there, which is all of them if the sweep may train."""
+        done = []
+        for method in methods:
+            with contextlib.suppress(MissingError):
+                self.tested(method)
+                done.append(method)
+        return done

@@ -39,7 +39,7 @@ def _settings(sweep: Sweep, methods: Sequence[Method]) -> dict[str, list[str]]:
     tuned = [settings_at(sweep.tuned(method)) for method in methods]
     return {
         title: [
-            np.format_float_positional(each[name], 2, fractional=False, trim="-")
+            np.format_float_positional(each[name], 3, fractional=False, trim="-")
             if name in each
             else ""
             for each in tuned
@@ -64,6 +64,7 @@ class Comparison:
 
     def __call__(self, sweep: Sweep) -> str:
         score, *others = self.columns
+        methods = sweep.finished(self.methods)
 
         def values(method: Method, column: Column) -> list[float]:
             runs = sweep.tested(method)
@@ -82,14 +83,17 @@ class Comparison:
             return f"{np.mean(numbers):.{column.digits}f}" if numbers else ""
 
         cells = {
-            "Method": [method.title for method in self.methods],
-            score.title: [with_interval(values(method, score)) for method in self.methods],
+            "Method": [method.title for method in methods],
+            score.title: [with_interval(values(method, score)) for method in methods],
         }
         for title, rival in self.leads.items():
-            cells[title] = [lead(method, rival) for method in self.methods]
+            if sweep.finished([rival]):
+                cells[title] = [lead(method, rival) for method in methods]
         for column in others:
-            cells[column.title] = [mean(method, column) for method in self.methods]
-        return _of_columns(cells | _settings(sweep, self.methods))
+            cells[column.title] = [mean(method, column) for method in methods]
+        table = _of_columns(cells | _settings(sweep, methods))
+        absent = "; ".join(each.title for each in self.methods if each not in methods)
+        return f"{table}\n\nNot run yet: {absent}." if absent else table
 
 
 @dataclass(frozen=True)

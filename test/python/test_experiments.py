@@ -125,7 +125,7 @@ def test_each_method_moves_the_agent(method):
     assert moved != still
 
 
-@pytest.mark.parametrize(("question", "paid"), [("gained", 8), ("new", 1), ("signed", 0)])
+@pytest.mark.parametrize(("question", "paid"), [("gained", 8), ("signed", 0)])
 def test_only_ground_gained_pays_for_going_to_and_fro(question, paid, monkeypatch):
     monkeypatch.setattr(judges, "_LEAST_NOISE", 1e-9)
     monkeypatch.setattr(judges, "_MOST_NOISE", 1e-9)

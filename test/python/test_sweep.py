@@ -72,6 +72,14 @@ def test_leads_are_paired_by_seed(tmp_path):
     ]
 
 
+def test_a_table_names_the_methods_that_lack_runs(tmp_path):
+    done, absent = (Method(name, name, lambda seed: {"score": seed}, {}) for name in "ab")
+    Sweep(tmp_path, may_train=True).tested(done)
+    table = Comparison([done, absent], [Column("Score", "score", 0, 2)], {"Lead": absent})
+    lines = table(Sweep(tmp_path, may_train=False)).splitlines()
+    assert lines[2:] == ["| a | 7 ± 4 |", "", "Not run yet: b."]
+
+
 def test_a_table_replaces_only_its_own_place():
     page = "a\n<!-- table: x -->\nold\n<!-- end -->\nb\n<!-- table: y -->\nkept\n<!-- end -->\n"
     assert filled(page, {"x": "new"}) == page.replace("old", "\nnew\n")

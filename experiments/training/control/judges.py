@@ -10,9 +10,8 @@ from calibrant import fit, judge, reward
 from .episodes import Buffer
 from .tasks import ENVIRONMENTS, Numbers, Task
 
-#: What the judge calls progress: any ground gained in the window, ground beyond the episode's best
-#: so far, or the change either way, from -1 to 1.
-Question = Literal["gained", "new", "signed"]
+#: What the judge calls progress: ground gained, from 0 to 1, or the change either way, from -1.
+Question = Literal["gained", "signed"]
 
 _LEAST_NOISE, _MOST_NOISE = 0.05, 0.15
 _HEALTH_OF_A_FALL = 0.1
@@ -51,10 +50,8 @@ class Judge:
     """It sees the ground gained and any fall, with normal noise whose size it knows."""
 
     def __init__(self, question: Question, task: Task, seed: int) -> None:
-        self.question, self.task, self.dice = question, task, np.random.default_rng(seed)
+        self.task, self.dice = task, np.random.default_rng(seed)
         self.lowest = -1 if question == "signed" else 0
-        #: How far each environment is behind its episode's best.
-        self.behind = np.zeros(ENVIRONMENTS)
 
     def __call__(self, buffer: Buffer) -> Numbers:
         windows = Windows(buffer, self.task.window)
@@ -64,21 +61,11 @@ class Judge:
     def verdicts(self, buffer: Buffer, windows: Windows) -> tuple[Numbers, Numbers, Numbers]:
         """Each window's progress, P(healthy) and confidence."""
         speed = windows.mean(self.task.gain(buffer.before, buffer.after))
-        if self.question == "new":
-            speed = self._beyond_best(speed * windows.steps, buffer, windows) / windows.steps
         noise = self.dice.uniform(_LEAST_NOISE, _MOST_NOISE, len(speed))
         progress = self.dice.normal((speed / self.task.full_speed).clip(self.lowest, 1), noise)
         fell = windows.last(buffer.terminated)
         healthy = self.dice.normal(np.where(fell, _HEALTH_OF_A_FALL, 1), noise)
         return progress.clip(self.lowest, 1), healthy.clip(0, 1), (_LEAST_NOISE / noise) ** 2
-
-    def _beyond_best(self, gains: Numbers, buffer: Buffer, windows: Windows) -> Numbers:
-        ends, beyond = windows.last(buffer.terminated | buffer.truncated), []
-        for environment, gain, ended in zip(windows.environment, gains, ends, strict=True):
-            lead = gain - self.behind[environment]
-            beyond.append(max(lead, 0))
-            self.behind[environment] = 0 if ended else max(-lead, 0)
-        return np.array(beyond)
 
 
 class Distilled(Judge):

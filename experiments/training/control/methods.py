@@ -33,7 +33,6 @@ ON_HOPPER = [*_on_true_reward(HOPPER), *_judged_and_distilled(HOPPER, "gained", 
 ON_REACHER = [
     *_on_true_reward(REACHER),
     _ours(REACHER, "gained", "Ground gained", partial(Judge, "gained")),
-    _ours(REACHER, "new", "New ground only", partial(Judge, "new")),
     *_judged_and_distilled(REACHER, "signed", "Signed progress"),
     _ours(REACHER, "gained-charged", "Ground gained, less torque", partial(Charged, "gained")),
     _ours(REACHER, "signed-charged", "Signed progress, less torque", partial(Charged, "signed")),

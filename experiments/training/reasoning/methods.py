@@ -103,6 +103,7 @@ def with_judge(networks: Networks) -> list[Method]:
         *methods,
         on.intervals("upper", "Upper bound", _point(calibrate.UpperBound())),
         on.intervals("uarm", "UARM", judged.through(advantage.Uarm()), rate=-1),
+        on.intervals("flat", "Range-GRPO with ψ = 1", _PAIRS, normalizer="none"),
         variant("uncapped", "Range-GRPO, no cap on the ratios", cap_quantile=0),
         variant("adaptive", "Range-GRPO, adaptive level", watched=8),
     ]
@@ -135,7 +136,6 @@ def other_formulas(networks: Networks) -> list[Method]:
     """For Range-GRPO. They are tuned, and go no further."""
     on = Chains(networks, "formulas")
     return [
-        on.intervals("flat", "ψ = 1", _PAIRS, normalizer="none"),
         on.intervals(
             "squared", "ω from squared widths", judged.through(advantage.Pairwise(squared=True))
         ),
