@@ -4,6 +4,8 @@
 #include <calibrant/calibrant.hpp>
 #include <calibrant/calibrate/overlong_penalty.hpp>
 #include <calibrant/calibrate/per_rollout.hpp>
+#include <calibrant/calibrate/sharp_confidence.hpp>
+#include <calibrant/calibrate/verifier_veto.hpp>
 #include <calibrant/config.hpp>
 #include <calibrant/core/executor.hpp>
 #include <calibrant/core/isa.hpp>
@@ -66,6 +68,20 @@ void use_tokens(backend::cpu& on) {
   near(targets, {0.847, 0});
 }
 
+/// The teacher blames one token of each rollout, and is in doubt about the second.
+void use_teacher_trust(backend::cpu& on) {
+  const std::vector offsets{0, 1, 2};
+  const numbers blame{-1, -1}, entropy{0, 0.5 * std::log(4.0)};
+  numbers got(2);
+  const pipeline trusted(
+      reward::given_tokens{}, calibrate::verifier_veto{.passing_reward = 1},
+      calibrate::reliability_product(calibrate::sharp_confidence{.entropy_scale = 0.5}));
+  const batch data(column::offsets = offsets, column::token_rewards = blame, column::reward = won,
+                   column::teacher_entropy = entropy);
+  trusted(on, data, got).get();
+  near(got, {0, -0.25});
+}
+
 /// Two steps of two environments, in 16 bits. The second environment ends after its first step.
 void use_buffers(backend::cpu& on) {
   const std::vector rewards(4, bfloat16(1));
@@ -102,6 +118,7 @@ int main() {
   backend::cpu on;
   use_rollouts(on);
   use_tokens(on);
+  use_teacher_trust(on);
   use_buffers(on);
   use_settings();
   on.release_scratch();
