@@ -1,12 +1,13 @@
 """Runs what experiments/results lacks, and remakes the tables and plots of docs/experiments.md."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from . import plots
-from .reasoning.networks import Networks
+from .reasoning.networks import Networks, OtherNetworkError
 from .studies import studies
 from .sweep import MissingError, Sweep
 from .tables import filled
@@ -15,7 +16,8 @@ ROOT = Path(__file__).parents[2]
 
 
 def main(arguments: list[str] | None = None) -> None:
-    known = studies(Networks(ROOT / "build" / "experiments"))
+    networks = Networks(ROOT / "build" / "experiments")
+    known = studies(networks)
     parser = argparse.ArgumentParser("./run experiments", description=__doc__)
     parser.add_argument(
         "studies", nargs="*", metavar="STUDY", help=f"of {', '.join(known)}; by default all"
@@ -41,12 +43,13 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error(f"{page} does not exist")
 
     torch.set_num_threads(1)
+    known = studies(replace(networks, results=options.results))
     sweep = Sweep(options.results, may_train=not options.no_training)
     for name in options.studies or known:
         try:
             tables = {place: table(sweep) for place, table in known[name].tables.items()}
             page.write_text(filled(page.read_text("utf-8"), tables), "utf-8")
-        except MissingError as fault:
+        except (MissingError, OtherNetworkError) as fault:
             parser.exit(1, f"{fault}\n")
         for place, plot in known[name].plots.items():
             plots.save(plot(sweep), options.docs / "curves" / f"{place}.svg")

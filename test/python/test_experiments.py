@@ -1,6 +1,7 @@
 """The experiments' parts, and a few steps of each method."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from training.control import methods as control
 from training.control.episodes import Buffer
 from training.reasoning import faults, loop, task, trees, verified
 from training.reasoning import methods as chains
-from training.reasoning.networks import Networks
+from training.reasoning.networks import Networks, OtherNetworkError
 from training.sweep import settings_at
 
 pytestmark = pytest.mark.filterwarnings("error::calibrant.InputWarning")
@@ -100,6 +101,14 @@ def test_each_method_moves_the_policy(networks, name, monkeypatch):
     assert moved["judged"] != still["judged"]
     if name.startswith("labels/"):
         assert moved["labels"] == moved["samples"] / 4
+
+
+def test_runs_from_another_teacher_do_not_join_the_kept_ones(networks, tmp_path):
+    first = replace(networks, results=tmp_path / "results")
+    assert torch.equal(first.teacher.head, replace(first).teacher.head)
+    other = replace(first, folder=tmp_path, teacher_steps=4)
+    with pytest.raises(OtherNetworkError, match="another network 'teacher'"):
+        _ = other.teacher
 
 
 def test_the_faults_are_measured_on_both_parts(networks):

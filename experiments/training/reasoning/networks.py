@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,10 @@ from .transformer import Transformer
 
 STUDENT, TEACHER = {"width": 32, "layers": 2}, {"width": 64, "layers": 3}
 STARTING_ACCURACY = 0.2
+
+
+class OtherNetworkError(Exception):
+    """A new run would not start from the networks that the kept ones did."""
 
 
 def step_log_odds(judge: Transformer, hidden: Tensor, tokens: Tensor) -> Tensor:
@@ -67,6 +72,20 @@ def _judging(judge: Transformer, dice: torch.Generator, steps: int) -> Iterable[
         yield functional.binary_cross_entropy(verdict(log_odds), prompts.verify(responses))
 
 
+def _check_same(network: Transformer, record: Path) -> None:
+    """Another processor trains another network, whose runs cannot be paired with the kept ones."""
+    weights = torch.nn.utils.parameters_to_vector(network.parameters()).detach().numpy()
+    checksum = hashlib.sha256(weights).hexdigest()
+    if not record.exists():
+        record.parent.mkdir(parents=True, exist_ok=True)
+        record.write_text(f"{checksum}\n")
+    elif record.read_text().strip() != checksum:
+        raise OtherNetworkError(
+            f"the runs in {record.parents[1]} were trained from another network '{record.stem}' "
+            "than this machine makes; give --results an empty folder"
+        )
+
+
 @dataclass(frozen=True)
 class Networks:
     """Each is read from `folder`, and trained into it first if it is not there."""
@@ -74,6 +93,8 @@ class Networks:
     folder: Path
     teacher_steps: int = 600
     judge_steps: int = 1000
+    #: The folder of runs, which keeps a checksum of each network that they were trained from.
+    results: Path | None = None
 
     @functools.cached_property
     def start(self) -> Transformer:
@@ -116,4 +137,6 @@ class Networks:
             torch.save(network.state_dict(), draft := path.with_suffix(".part"))
             draft.replace(path)
         network.load_state_dict(torch.load(path))
+        if self.results:
+            _check_same(network, self.results / "networks" / f"{name}.sha256")
         return network.requires_grad_(False)
