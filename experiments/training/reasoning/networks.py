@@ -75,7 +75,7 @@ def _judging(judge: Transformer, dice: torch.Generator, steps: int) -> Iterable[
 def _check_same(network: Transformer, record: Path) -> None:
     """Another processor trains another network, whose runs cannot be paired with the kept ones."""
     weights = torch.nn.utils.parameters_to_vector(network.parameters()).detach().numpy()
-    checksum = hashlib.sha256(weights).hexdigest()
+    checksum = hashlib.sha256(weights.tobytes()).hexdigest()
     if not record.exists():
         record.parent.mkdir(parents=True, exist_ok=True)
         record.write_text(f"{checksum}\n")
