@@ -113,6 +113,8 @@ nb::tuple wait_for(const pending& call) {
 NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
   using namespace native;
   using namespace nb::literals;
+  // Python never frees what a daemon thread holds at exit, and trainers have such threads.
+  nb::set_leak_warnings(false);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
       std::rethrow_exception(thrown);

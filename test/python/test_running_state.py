@@ -2,6 +2,8 @@
 
 import io
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -69,3 +71,15 @@ def test_damaged_state_is_refused_and_changes_nothing():
     with pytest.raises(ValueError, match="a return_state, not a spread_state"):
         schedule.load_state_dict(calibrate.ReturnScale().state_dict())
     assert schedule.finished_steps == 1
+
+
+def test_state_that_a_daemon_thread_holds_at_exit_prints_nothing(tmp_path):
+    program = """
+import threading, time, calibrant
+schedule = calibrant.filter.SpreadSchedule()
+threading.Thread(target=lambda held: time.sleep(60), args=[schedule], daemon=True).start()
+"""
+    ended = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert ended.stderr == ""
