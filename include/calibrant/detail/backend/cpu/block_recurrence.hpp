@@ -83,7 +83,7 @@ class block_recurrence {
   /// The other lanes get 0. By a mask, since Valgrind 3.19 cannot run the usual `vmovq`.
   template <class Vector>
   __attribute__((always_inline)) static void put_first(double value, Vector& lanes) {
-    using words = decltype(lanes == lanes);
+    using words = decltype(lanes == value);
     words first{};
     first[0] = -1;
     lanes = (Vector)((words)(value - Vector{}) & first);
