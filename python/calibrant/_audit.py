@@ -38,6 +38,7 @@ class GamingReport:
     since: Estimate
     #: From the step `rise_from` on: `since` or, with no alarm, the middle of the labels.
     rise: Estimate
+    #: The step from which `rise` is measured.
     rise_from: float
 
     @property
@@ -52,8 +53,11 @@ class AuditPart:
 
     start: float
     end: float
+    #: Their share of the rollouts.
     share: float
+    #: Their mean score.
     judge_mean: float
+    #: Their true mean reward.
     true_reward: Estimate
 
 
