@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .control.tasks import ENVIRONMENTS, STEPS, UPDATES, Numbers
+from .control.tasks import ENVIRONMENTS, STEPS, Numbers, Task
 from .sweep import Method, Sweep
 from .tables import interval
 
@@ -42,12 +42,12 @@ def accuracy(methods: Sequence[Method], sweep: Sweep) -> Figure:
     return figure
 
 
-def returns(methods: Sequence[Method], sweep: Sweep) -> Figure:
+def returns(task: Task, methods: Sequence[Method], sweep: Sweep) -> Figure:
     figure = _figure()
     panel = figure.add_subplot(xlabel="Steps, thousands", ylabel="True return while exploring")
     for method in sweep.finished(methods):
         curves = _curves(sweep, method)
-        steps = np.linspace(0, UPDATES * STEPS * ENVIRONMENTS / 1000, curves.shape[1] + 1)
+        steps = np.linspace(0, task.updates * STEPS * ENVIRONMENTS / 1000, curves.shape[1] + 1)
         _draw(panel, steps[1:], curves, method.title)
     return figure
 

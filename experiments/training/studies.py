@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from . import plots, tampering
 from .control import methods as control
+from .control.tasks import HOPPER, REACHER, Task
 from .reasoning import faults
 from .reasoning import methods as chains
 from .reasoning.networks import Networks
@@ -121,14 +122,14 @@ def _labels(of: _Catalogue) -> Study:
     return Study({"labels": table})
 
 
-def _control(of: _Catalogue, task: str, digits: int) -> Study:
-    true, gained = of(task, "true", "gained")
+def _control(of: _Catalogue, task: Task, digits: int) -> Study:
+    true, gained = of(task.name, "true", "gained")
     table = Comparison(
-        of(task),
+        of(task.name),
         [Column("Return", "score", digits, 1), *_GROUND, _SECONDS],
         {"Over true reward": true, "Over ground gained": gained},
     )
-    return Study({task: table}, {task: partial(plots.returns, of(task))})
+    return Study({task.name: table}, {task.name: partial(plots.returns, task, of(task.name))})
 
 
 def studies(networks: Networks) -> dict[str, Study]:
@@ -138,7 +139,7 @@ def studies(networks: Networks) -> dict[str, Study]:
         "teacher": _teacher(of),
         "judge": _judge(of),
         "labels": _labels(of),
-        "reacher": _control(of, "reacher", digits=1),
-        "hopper": _control(of, "hopper", digits=0),
+        "reacher": _control(of, REACHER, digits=1),
+        "hopper": _control(of, HOPPER, digits=0),
         "tampering": Study({"tampering": Comparison(of("tampering"), honesty)}),
     }

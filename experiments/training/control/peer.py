@@ -18,7 +18,6 @@ from .tasks import (
     LARGEST_GRADIENT,
     MINIBATCHES,
     STEPS,
-    UPDATES,
     Numbers,
     Task,
 )
@@ -39,11 +38,11 @@ def build(environments: VecNormalize, seed: int, rate: float, **changes: Any) ->
     return model
 
 
-def train(task: Task, seed: int, *, rate: float, updates: int = UPDATES) -> Figures:
+def train(task: Task, seed: int, *, rate: float, updates: int | None = None) -> Figures:
     began = time.process_time()
     environments = VecNormalize(make_vec_env(task.id, ENVIRONMENTS), gamma=GAMMA)
     model, curve = build(environments, seed, rate), []
-    for _ in range(updates):
+    for _ in range(updates or task.updates):
         model.learn(STEPS * ENVIRONMENTS, reset_num_timesteps=False)
         curve.append(float(np.mean([episode["r"] for episode in model.ep_info_buffer or ()])))
     seconds = time.process_time() - began

@@ -18,7 +18,6 @@ from .tasks import (
     LAMBDA,
     LARGEST_GRADIENT,
     MINIBATCHES,
-    UPDATES,
     Flags,
     Numbers,
     Task,
@@ -84,7 +83,7 @@ def train(
     seed: int,
     *,
     rate: float,
-    updates: int = UPDATES,
+    updates: int | None = None,
 ) -> Figures:
     began = time.process_time()
     torch.manual_seed(seed)
@@ -92,7 +91,7 @@ def train(
     agent = Agent(collector.now.shape[1], collector.environments.action_space.sample().shape[1])
     adam = torch.optim.Adam(agent.parameters(), rate, eps=1e-5, fused=True)
     scale, curve = calibrate.ReturnScale(gamma=GAMMA), []
-    for _ in range(updates):
+    for _ in range(updates or task.updates):
         buffer = collector.collect(agent)
         scaled = scale(
             rewards_of(buffer).T, terminated=buffer.terminated.T, truncated=buffer.truncated.T

@@ -10,7 +10,7 @@ Numbers = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 ENVIRONMENTS, STEPS = 16, 128
-UPDATES, EPOCHS, MINIBATCHES = 32, 8, 4
+EPOCHS, MINIBATCHES = 8, 4
 GAMMA, LAMBDA = 0.99, 0.95
 LARGEST_GRADIENT = 0.5
 
@@ -25,6 +25,8 @@ class Task:
     full_speed: float
     #: How many episodes measure a trained policy.
     episodes: int
+    #: How many buffers a run learns from.
+    updates: int
 
     @property
     def id(self) -> str:
@@ -43,5 +45,5 @@ def _towards_target(before: Numbers, after: Numbers) -> Numbers:
     )
 
 
-HOPPER = Task("hopper", _forwards, window=32, full_speed=0.024, episodes=5)
-REACHER = Task("reacher", _towards_target, window=8, full_speed=0.024, episodes=50)
+HOPPER = Task("hopper", _forwards, window=32, full_speed=0.024, episodes=5, updates=128)
+REACHER = Task("reacher", _towards_target, window=8, full_speed=0.024, episodes=50, updates=32)
