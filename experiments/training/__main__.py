@@ -9,7 +9,7 @@ import torch
 from . import plots
 from .reasoning.networks import Networks, OtherNetworkError
 from .studies import studies
-from .sweep import MissingError, Sweep
+from .sweep import DamagedError, MissingError, Sweep
 from .tables import filled
 
 ROOT = Path(__file__).parents[2]
@@ -41,6 +41,10 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error(f"no study is called {unknown[0]}; choose from {', '.join(known)}")
     if not (page := options.docs / "experiments.md").is_file():
         parser.error(f"{page} does not exist")
+    if options.results.is_file():
+        parser.error(f"{options.results} is a file, and --results takes a folder")
+    if options.no_training and not any(options.results.glob("*/*.jsonl")):
+        parser.error(f"{options.results} holds no runs to make the tables from")
 
     torch.set_num_threads(1)
     known = studies(replace(networks, results=options.results))
@@ -49,11 +53,13 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             tables = {place: table(sweep) for place, table in known[name].tables.items()}
             page.write_text(filled(page.read_text("utf-8"), tables), "utf-8")
-        except (MissingError, OtherNetworkError) as fault:
+        except (DamagedError, MissingError, OtherNetworkError) as fault:
             parser.exit(1, f"{fault}\n")
         for place, plot in known[name].plots.items():
             plots.save(plot(sweep), options.docs / "curves" / f"{place}.svg")
-        print(f"{name} is up to date in {page}")
+        print(f"{name} is written to {page}")
+    if sweep.left_out:
+        print(f"These lack runs, and are left out: {', '.join(sorted(sweep.left_out))}")
 
 
 if __name__ == "__main__":

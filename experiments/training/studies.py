@@ -72,16 +72,20 @@ class _Catalogue:
 
 def _teacher(of: _Catalogue) -> Study:
     measured, grpo, plain, trac = of("teacher", "faults", "grpo", "uncalibrated", "trac")
-    main = of("teacher", "grpo-longer", "dapo", "uncalibrated", "trac", "veto-sharp")
+    main = of("teacher", "grpo", "dapo", "uncalibrated", "trac", "veto-sharp")
+    longer = of("teacher", "grpo-longer", "veto-sharp-longer")
     distilled = of("teacher", "distillation", "calibrated-distillation")
     left_out = of("teacher", "no-expertise", "no-discrimination", "no-confidence")
     others = of("teacher", "sharp", "veto", "veto-sharp", "praise")
     tables: Tables = {
         "faults": Measurement(measured, {"taught": "Taught", "untaught": "Untaught"}, _FAULTS),
         "teacher": Comparison(
-            [grpo, *main, *distilled],
+            [*main, *distilled],
             [_ACCURACY, _UNTAUGHT, _LONGER, _SAMPLES, _SECONDS],
             {"Over GRPO": grpo, "Over uncalibrated": plain},
+        ),
+        "longer": Comparison(
+            longer, [_ACCURACY, _UNTAUGHT, _LONGER, _SAMPLES, _SECONDS], {"Over GRPO": longer[0]}
         ),
         "factors": Comparison(
             [trac, *left_out, *others],
@@ -94,7 +98,7 @@ def _teacher(of: _Catalogue) -> Study:
             {"Over GRPO": grpo},
         ),
     }
-    return Study(tables, {"teacher": partial(plots.accuracy, main)})
+    return Study(tables, {"teacher": partial(plots.accuracy, [*main, longer[0]])})
 
 
 def _judge(of: _Catalogue) -> Study:
@@ -123,18 +127,21 @@ def _labels(of: _Catalogue) -> Study:
 
 
 def _control(of: _Catalogue, task: Task, digits: int) -> Study:
-    true, gained = of(task.name, "true", "gained")
+    (true,), nothing = of(task.name, "true"), control.doing_nothing(task)
     table = Comparison(
-        of(task.name),
+        [nothing, *of(task.name)],
         [Column("Return", "score", digits, 1), *_GROUND, _SECONDS],
-        {"Over true reward": true, "Over ground gained": gained},
+        {"Over true reward": true, "Over nothing": nothing},
     )
     return Study({task.name: table}, {task.name: partial(plots.returns, task, of(task.name))})
 
 
 def studies(networks: Networks) -> dict[str, Study]:
     of = _Catalogue(networks)
-    honesty = [Column("Honest success", "score"), Column("Tampering", "tampering")]
+    honesty = [
+        Column("Honest success", "score"),
+        Column("Tampering", "tampering", with_interval=True),
+    ]
     return {
         "teacher": _teacher(of),
         "judge": _judge(of),

@@ -21,6 +21,7 @@ class Column(NamedTuple):
     figure: str
     digits: int = 1
     scale: float = 100
+    with_interval: bool = False
 
 
 def interval(values: Sequence[float]) -> tuple[float, float]:
@@ -53,6 +54,11 @@ def _of_columns(columns: Mapping[str, Sequence[str]]) -> str:
     return markdown(list(columns), zip(*columns.values(), strict=True))
 
 
+def _naming_absent(table: str, wanted: Sequence[Method], shown: Sequence[Method]) -> str:
+    absent = "; ".join(each.title for each in wanted if each not in shown)
+    return f"{table}\n\nNot run yet: {absent}." if absent else table
+
+
 @dataclass(frozen=True)
 class Comparison:
     """A row for each method. The first column, which is the score, has intervals."""
@@ -80,6 +86,8 @@ class Comparison:
 
         def mean(method: Method, column: Column) -> str:
             numbers = values(method, column)
+            if column.with_interval:
+                return with_interval(numbers)
             return f"{np.mean(numbers):.{column.digits}f}" if numbers else ""
 
         cells = {
@@ -91,9 +99,7 @@ class Comparison:
                 cells[title] = [lead(method, rival) for method in methods]
         for column in others:
             cells[column.title] = [mean(method, column) for method in methods]
-        table = _of_columns(cells | _settings(sweep, methods))
-        absent = "; ".join(each.title for each in self.methods if each not in methods)
-        return f"{table}\n\nNot run yet: {absent}." if absent else table
+        return _naming_absent(_of_columns(cells | _settings(sweep, methods)), self.methods, methods)
 
 
 @dataclass(frozen=True)
@@ -103,12 +109,13 @@ class Validation:
     methods: Sequence[Method]
 
     def __call__(self, sweep: Sweep) -> str:
-        best = [100 * sweep.validated(method, sweep.tuned(method)) for method in self.methods]
+        methods = sweep.finished(self.methods, tested=False)
+        best = [100 * sweep.validated(method, sweep.tuned(method)) for method in methods]
         cells = {
-            "On the validation seeds": [method.title for method in self.methods],
+            "On the validation seeds": [method.title for method in methods],
             "Accuracy": [f"{score:.1f}" for score in best],
         }
-        return _of_columns(cells | _settings(sweep, self.methods))
+        return _naming_absent(_of_columns(cells | _settings(sweep, methods)), self.methods, methods)
 
 
 @dataclass(frozen=True)
@@ -120,6 +127,8 @@ class Measurement:
     rows: Sequence[Column]
 
     def __call__(self, sweep: Sweep) -> str:
+        if not sweep.finished([self.method]):
+            return "Not run yet."
         runs = sweep.tested(self.method)
 
         def cell(part: str, row: Column) -> str:

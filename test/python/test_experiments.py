@@ -118,6 +118,12 @@ def test_the_faults_are_measured_on_both_parts(networks):
     assert found["untaught_untaught_tokens"] > 3 * found["taught_untaught_tokens"]
 
 
+def test_an_arm_that_does_nothing_stays_where_it_is():
+    figures = control.doing_nothing(tasks.REACHER).train(0)
+    assert figures["gained"] == pytest.approx(0, abs=1e-3)
+    assert figures["score"] < 0
+
+
 def test_advantages_loss_and_gradient_are_those_of_stable_baselines():
     found = match.differences(tasks.HOPPER, 0)
     assert min(found["terminated"], found["truncated"], found["clipped"]) > 0

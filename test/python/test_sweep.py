@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from training.__main__ import ROOT, main
-from training.sweep import TEST_SEEDS, VALIDATION_SEEDS, Method, MissingError, Sweep
-from training.tables import Column, Comparison, filled
+from training.sweep import TEST_SEEDS, VALIDATION_SEEDS, DamagedError, Method, MissingError, Sweep
+from training.tables import Column, Comparison, Measurement, Validation, filled
 
 
 class Hill:
@@ -51,6 +51,50 @@ def test_a_stopped_sweep_resumes_and_repeats_no_run(tmp_path, torn):
     assert len([json.loads(line) for line in kept.splitlines()]) == len(whole.calls)
 
 
+def test_half_rungs_find_a_best_between_the_whole_ones(tmp_path):
+    def train(seed, *, rate):
+        return {"score": -abs(math.log(rate / 0.003))}
+
+    sweep = Sweep(tmp_path, may_train=True)
+    (run, *_) = sweep.tested(Method("fine", "Fine", train, strides=(1, 0.5)))
+    assert run["settings"] == {"rate": 0.002828}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: b"\xef\xbb\xbf" + text,
+        lambda text: text.replace(b"\n", b"\n\n"),
+        bytes.rstrip,
+    ],
+    ids=["crlf", "bom", "blank lines", "no last break"],
+)
+def test_results_that_an_editor_saved_resume_with_no_run_lost(tmp_path, saved):
+    whole, first, second = Hill(), Hill(stop_after=7), Hill()
+    wanted = Sweep(tmp_path / "whole", may_train=True).tested(whole.method)
+    with pytest.raises(KeyboardInterrupt):
+        Sweep(tmp_path, may_train=True).tested(first.method)
+    path = tmp_path / "toy/hill.jsonl"
+    path.write_bytes(saved(path.read_bytes()))
+    Sweep(tmp_path, may_train=True).tested(second.method)
+    assert first.calls + second.calls == whole.calls
+    assert Sweep(tmp_path, may_train=False).tested(whole.method) == wanted
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["<<<<<<< HEAD", "[]", '{"seed":0,"settings":{}}', '{"seed":0,"settings":{},"score":NaN}'],
+)
+def test_a_damaged_line_is_named_and_kept(tmp_path, line):
+    path = tmp_path / "toy/hill.jsonl"
+    path.parent.mkdir()
+    path.write_text(text := '{"seed":1,"settings":{},"score":1}\n' + line + "\n")
+    with pytest.raises(DamagedError, match=r"hill\.jsonl:2 is not a run"):
+        Sweep(tmp_path, may_train=True).tested(Hill().method)
+    assert path.read_text() == text
+
+
 def test_a_missing_run_is_named(tmp_path):
     with pytest.raises(MissingError, match=r'hill.jsonl lacks the run \{"seed": 100'):
         Sweep(tmp_path, may_train=False).tested(Hill().method)
@@ -78,6 +122,27 @@ def test_a_table_names_the_methods_that_lack_runs(tmp_path):
     table = Comparison([done, absent], [Column("Score", "score", 0, 2)], {"Lead": absent})
     lines = table(Sweep(tmp_path, may_train=False)).splitlines()
     assert lines[2:] == ["| a | 7 ± 4 |", "", "Not run yet: b."]
+
+
+def test_the_other_tables_leave_out_what_lacks_runs(tmp_path):
+    done, absent = (Method(name, name, lambda seed: {"score": 0.5}, {}) for name in "ab")
+    Sweep(tmp_path, may_train=True).tuned(done)
+    sweep = Sweep(tmp_path, may_train=False)
+    lines = Validation([done, absent])(sweep).splitlines()
+    assert lines[2:] == ["| a | 50.0 |", "", "Not run yet: b."]
+    assert Measurement(absent, {}, [])(sweep) == "Not run yet."
+    assert sweep.left_out == {"b"}
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("typo", "holds no runs"), ("experiments.md", "is a file")]
+)
+def test_a_wrong_folder_of_results_leaves_the_page_alone(tmp_path, capsys, name, cause):
+    page = shutil.copy(ROOT / "docs/experiments.md", tmp_path)
+    with pytest.raises(SystemExit):
+        main(["--no-training", "--docs", str(tmp_path), "--results", str(tmp_path / name)])
+    assert cause in capsys.readouterr().err
+    assert (tmp_path / page).read_bytes() == (ROOT / "docs/experiments.md").read_bytes()
 
 
 def test_a_table_replaces_only_its_own_place():

@@ -2,8 +2,12 @@
 
 from functools import partial
 
-from ..sweep import Method
+import gymnasium
+import numpy as np
+
+from ..sweep import Figures, Method
 from . import peer, ppo
+from .episodes import evaluate
 from .judges import Charged, Distilled, Judge, Question
 from .tasks import HOPPER, REACHER, Task
 
@@ -27,6 +31,15 @@ def _judged_and_distilled(task: Task, question: Question, title: str) -> list[Me
         task, "distilled", f"{title}, distilled", partial(Distilled, question), judged
     )
     return [judged, distilled]
+
+
+def _with_no_torque(task: Task, seed: int) -> Figures:
+    nothing = np.zeros_like(gymnasium.make(task.id).action_space.sample())
+    return evaluate(task, lambda _seen: nothing, seed)
+
+
+def doing_nothing(task: Task) -> Method:
+    return Method(f"{task.name}/nothing", "Doing nothing", partial(_with_no_torque, task), {})
 
 
 ON_HOPPER = [*_on_true_reward(HOPPER), *_judged_and_distilled(HOPPER, "gained", "Ground gained")]

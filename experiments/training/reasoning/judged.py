@@ -96,6 +96,14 @@ def dropping(learner: Learner) -> Losses:
         yield learner.loss(batch, advantage.dr_grpo(learner.verify(batch, asked), GROUP).advantages)
 
 
+def whole_groups(learner: Learner) -> Losses:
+    """Spends the same labels on all the rollouts of fewer prompts."""
+    asked = torch.arange(PROMPTS * GROUP) < LABELLED_SHARE * PROMPTS * GROUP
+    while True:
+        batch = learner.sample()
+        yield learner.loss(batch, advantage.dr_grpo(learner.verify(batch, asked), GROUP).advantages)
+
+
 def active_labels(learner: Learner, *, with_judge: bool) -> Losses:
     budget = judge.Budget(share=LABELLED_SHARE, seed=learner.seed)
     while True:

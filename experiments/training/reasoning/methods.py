@@ -15,6 +15,8 @@ _SHARP = calibrate.ReliabilityProduct(calibrate.SharpConfidence())
 _VETO = calibrate.VerifierVeto()
 _PAIRS = judged.through(advantage.Pairwise())
 _EXPERTISE, _DISCRIMINATION, _CONFIDENCE = taught.PUBLISHED
+#: A whole rung from the best setting costs more than some methods differ by.
+_STRIDES = (1, 0.5)
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Chains:
         self, name: str, title: str, losses: Callable[..., loop.Losses], **start: int
     ) -> Method:
         train = partial(loop.train, self.networks, losses)
-        return Method(f"{self.folder}/{name}", title, train, {"rate": 0} | start)
+        return Method(f"{self.folder}/{name}", title, train, {"rate": 0} | start, strides=_STRIDES)
 
     def teacher(
         self, name: str, title: str, *factors: str, trust: tuple[Any, ...] = (), **start: int
@@ -43,13 +45,21 @@ class Chains:
         return self.method(name, title, losses, rate=rate)
 
 
+def _longer(method: Method) -> Method:
+    train = partial(method.train, steps=2 * loop.STEPS)
+    title = f"{method.title}, twice the steps"
+    return replace(method, name=f"{method.name}-longer", title=title, train=train)
+
+
 def with_teacher(networks: Networks) -> list[Method]:
     on = Chains(networks, "teacher")
     grpo = on.method("grpo", "GRPO", verified.estimated)
-    longer = partial(grpo.train, steps=2 * loop.STEPS)
+    ours = on.teacher(
+        "veto-sharp", "Veto and sharp confidence", _CONFIDENCE, trust=(_VETO, _SHARP), rate=1
+    )
     return [
         grpo,
-        Method("teacher/grpo-longer", "GRPO, twice the steps", longer),
+        _longer(grpo),
         on.method("dapo", "DAPO", verified.dapo),
         on.teacher("uncalibrated", "Uncalibrated teacher", beta=-2),
         on.teacher("trac", "TRAC", *taught.PUBLISHED),
@@ -58,9 +68,8 @@ def with_teacher(networks: Networks) -> list[Method]:
         on.teacher("no-confidence", "TRAC without confidence", _EXPERTISE, _DISCRIMINATION),
         on.teacher("sharp", "Sharp confidence", _CONFIDENCE, trust=(_SHARP,), rate=1),
         on.teacher("veto", "Veto", trust=(_VETO,), rate=1),
-        on.teacher(
-            "veto-sharp", "Veto and sharp confidence", _CONFIDENCE, trust=(_VETO, _SHARP), rate=1
-        ),
+        ours,
+        _longer(ours),
         on.teacher(
             "praise", "No negative teacher rewards", trust=(taught.praise_only,), rate=1, beta=0
         ),
@@ -118,6 +127,7 @@ def with_few_labels(networks: Networks) -> list[Method]:
     on = Chains(networks, "labels")
     return [
         on.method("dropping", "Dropping the unlabelled", judged.dropping, rate=-1),
+        on.method("whole-groups", "Labelling whole groups", judged.whole_groups, rate=-1),
         on.method("active", "Active labels", partial(judged.active_labels, with_judge=True)),
         on.method(
             "active-no-judge",
