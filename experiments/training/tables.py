@@ -88,7 +88,8 @@ class Comparison:
             numbers = values(method, column)
             if column.with_interval:
                 return with_interval(numbers)
-            return f"{np.mean(numbers):.{column.digits}f}" if numbers else ""
+            shown = f"{np.mean(numbers):.{column.digits}f}" if numbers else ""
+            return shown if shown.strip("-0.") else shown.lstrip("-")
 
         cells = {
             "Method": [method.title for method in methods],
