@@ -62,8 +62,19 @@ CASE("spellings of a score add up, and uncovered mass gives an interval") {
       {0.2, 0.7, 0.1});
 }
 
-CASE("a reply with none of the options is missing") {
+CASE("a tokenizer's mark for a space is a space") {
+  expect_near(
+      judge::option_probabilities(
+          {"Yes", "No"}, {{"Yes", std::log(0.3)}, {"▁No", std::log(0.4)}, {"Ġno", std::log(0.2)}}),
+      {0.3, 0.6});
+}
+
+CASE("a reply is missing unless its options hold a quarter of the probability") {
   expect_equal(read_score(rig, {0, 0, 0}), numbers(4, nan));
+  expect_equal(read_score(rig, {0, 0.008}), numbers(4, nan));
+  expect_equal(read_score(rig, {3e-6, 1e-6}), numbers(4, nan));
+  expect_equal(read_score(rig, {0.12, 0.12}), numbers(4, nan));
+  expect_near(read_score(rig, {0.125, 0.125}), {3, 0, 1.5, 4.5});
   expect_equal(read_score(rig, {nan, nan}), numbers(4, nan));
 }
 

@@ -13,6 +13,10 @@ namespace calibrant {
 namespace detail {
 
 inline std::string_view trimmed(std::string_view text) {
+  // Byte-level and SentencePiece vocabularies write a leading space as Ġ and ▁.
+  for (const std::string_view mark : {"\xC4\xA0", "\xE2\x96\x81"}) {
+    if (text.starts_with(mark)) text.remove_prefix(mark.size());
+  }
   constexpr std::string_view space = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
   return text.substr(0, text.find_last_not_of(space) + 1);

@@ -33,6 +33,13 @@ CALIBRANT_HOST_DEVICE inline bool is_unanswered(group<double> options, bool& onl
 
 namespace judge {
 
+/// Whether a reply gives a verdict, from the probability that its options hold together. A judge
+/// that refuses, or starts to reason, leaves them a remnant whose ratios mean nothing. The bound of
+/// a quarter is ours.
+CALIBRANT_HOST_DEVICE constexpr bool has_verdict(double share) {
+  return share >= 0.25;
+}
+
 /// P(yes), where yes is the first option.
 struct yes_no {
   CALIBRANT_HOST_DEVICE static double answer(group<double> options) { return options[0]; }
@@ -64,8 +71,8 @@ struct choice {
 namespace reward {
 
 /// The answer to a question, from `column::option_logits` over the temperature or from
-/// `option_probabilities`, renormalised. With no mass on any option the reward is missing.
-/// `output::confidence` gets 1 − H / log(options).
+/// `option_probabilities`, renormalised. The reward is missing unless `judge::has_verdict`, or if
+/// every logit is −inf. `output::confidence` gets 1 − H / log(options).
 template <class Question>
 struct judge_reply {
   static_assert(
@@ -110,12 +117,13 @@ struct judge_reply {
     const feature_row p = has_logits ? logits : probabilities;
     double peak = p[0];
     for (const double value : p) peak = math::max(peak, value);
-    if (detail::is_unanswered(p, partly_missing) || peak == (has_logits ? -math::infinity() : 0))
+    if (detail::is_unanswered(p, partly_missing) || peak == -math::infinity())
       return math::missing();
 
     double sum = 0;
     for (index_t k = 0; k < p.size(); ++k)
       sum += p[k] = has_logits ? math::exp((p[k] - peak) / temperature) : p[k];
+    if (!has_logits && !judge::has_verdict(sum)) return math::missing();
     double entropy = 0;
     for (index_t k = 0; k < p.size(); ++k) {
       p[k] /= sum;

@@ -24,7 +24,7 @@ struct partial_score {
                                         bool& above_one) const {
     const summands<2> total = detail::weigh_levels(options);
     const double mass = total[1];
-    if (detail::is_unanswered(options, partly_missing) || mass == 0)
+    if (detail::is_unanswered(options, partly_missing) || !judge::has_verdict(mass))
       return {math::missing(), math::missing()};
     above_one = mass > 1 + accepts::rounding_slack;
     const double known = total[0] / math::max(mass, 1.0);
