@@ -57,6 +57,11 @@ COMBINATORS = {
     "calibrate/reliability_product.hpp",
     "reward/sum.hpp",
 }
+#: A module of a Python room may import the extension, its own room, and the rooms before it.
+PYTHON_ROOMS = ["_native", "_engine", "_head"]
+#: Only these may import the command.
+FRONT_DOORS = ("__main__", "_command")
+MOST_LOOSE_MODULES = 8
 
 
 def room_of(header: str) -> int:
@@ -107,11 +112,29 @@ def imports_of(package: Path) -> dict[str, set[str]]:
     return imports
 
 
+def module_faults(package: Path) -> Iterator[str]:
+    imports = imports_of(package)
+    yield from cycles(imports)
+    for name, imported in imports.items():
+        room = name.partition(".")[0]
+        for other in imported:
+            other_room = other.partition(".")[0]
+            if room in PYTHON_ROOMS:
+                allowed = other_room in PYTHON_ROOMS[: PYTHON_ROOMS.index(room) + 1]
+            else:
+                allowed = other_room != "_command" or room in FRONT_DOORS
+            if not allowed:
+                yield f"{name} imports {other}, which comes after it"
+    loose = sorted(path.name for path in package.glob("_[!_]*.py"))
+    if len(loose) > MOST_LOOSE_MODULES:
+        yield f"too many private modules are in no room: {', '.join(loose)}"
+
+
 if __name__ == "__main__":
     tree = ROOT / "include" / "calibrant"
     texts = {
         path.relative_to(tree).as_posix(): path.read_text(encoding="utf-8")
         for path in tree.rglob("*.*")
     }
-    faults = [*header_faults(texts), *cycles(imports_of(ROOT / "python" / "calibrant"))]
+    faults = [*header_faults(texts), *module_faults(ROOT / "python" / "calibrant")]
     sys.exit("\n".join(faults) or None)

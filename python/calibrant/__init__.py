@@ -24,16 +24,17 @@ from . import (
     servers,
     tree,
 )
-from ._call import has_cuda, release_scratch, set_threads
-from ._deferred import deferred
-from ._divergence import divergence
+from ._engine.call import has_cuda, release_scratch, set_threads
+from ._engine.deferred import deferred
+from ._engine.pipeline import Pipeline, pipeline
+from ._engine.ranks import across
+from ._engine.result import Result, TokenStats
+from ._engine.warnings import InputWarning
 from ._head import head_divergence, head_loss, head_stats
-from ._pipeline import Pipeline, pipeline
-from ._ranks import across
-from ._result import Result
-from ._softmax import TopK
-from ._token_stats import TokenStats, token_stats
-from ._warnings import InputWarning
+from ._head.divergence import divergence
+from ._head.softmax import TopK
+from ._head.token_stats import token_stats
+from ._pickles import name_publicly as _name_publicly
 
 __all__ = [
     "InputWarning",
@@ -64,3 +65,5 @@ __all__ = [
     "token_stats",
     "tree",
 ]
+
+_name_publicly(__all__)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
-from ._arrays import Array, Groups, in_numpy, numbered
-from ._ranks import gathered, joined_ranks, jointly
-from ._state import Stateful
+from ._engine.arrays import Array, Groups, in_numpy, numbered
+from ._engine.ranks import gathered, joined_ranks, jointly
+from ._engine.state import Stateful
 
 
 class Estimate(NamedTuple):

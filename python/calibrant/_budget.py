@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._arrays import Array, like, place_of
 from ._audit import flat
-from ._ranks import gathered, joined_ranks, jointly, own_rank
-from ._result import Result
-from ._state import Stateful
-from ._warnings import warn
+from ._engine.arrays import Array, like, place_of
+from ._engine.ranks import gathered, joined_ranks, jointly, own_rank
+from ._engine.result import Result
+from ._engine.state import Stateful
+from ._engine.warnings import warn
 
 
 def _of_all_ranks(values: Any) -> tuple[Any, slice]:

@@ -6,12 +6,12 @@ import numpy as np
 
 from . import calibrate
 from . import reward as sources
-from ._arrays import Array, Groups, where
-from ._deferred import waiting
-from ._loss import Aggregation, Loss
-from ._pipeline import Pipeline
-from ._ranks import jointly
-from ._run import is_missing
+from ._engine.arrays import Array, Groups, where
+from ._engine.deferred import waiting
+from ._engine.loss import Aggregation, Loss
+from ._engine.pipeline import Pipeline
+from ._engine.ranks import jointly
+from ._engine.run import is_missing
 from .objective import Reinforce
 
 

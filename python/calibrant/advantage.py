@@ -7,13 +7,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ._arrays import Array, Groups
-from ._call import call, token_shape
-from ._combinators import Reshaped as Reshaped
-from ._episodes import ends_of, rewards_of
-from ._publish import publish
-from ._ranks import jointly
-from ._result import Result
+from ._engine.arrays import Array, Groups
+from ._engine.call import call, token_shape
+from ._engine.combinators import Reshaped as Reshaped
+from ._engine.episodes import ends_of, rewards_of
+from ._engine.publish import publish
+from ._engine.ranks import jointly
+from ._engine.result import Result
 
 _OUT = ("advantages",)
 _WITH_BOUNDS = ("advantages", "lower", "upper")

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _native
-from ._arrays import Array, Groups
-from ._call import call
-from ._combinators import ReliabilityProduct as ReliabilityProduct
-from ._episodes import zeros_like
-from ._publish import publish
-from ._ranks import jointly
-from ._result import Result, chained, note_unused
-from ._state import Stateful, native_of
-from ._warnings import warn
+from ._engine.arrays import Array, Groups
+from ._engine.call import call
+from ._engine.combinators import ReliabilityProduct as ReliabilityProduct
+from ._engine.episodes import zeros_like
+from ._engine.publish import publish
+from ._engine.ranks import jointly
+from ._engine.result import Result, chained, note_unused
+from ._engine.state import Stateful, native_of
+from ._engine.warnings import warn
 from .fit import CalibrationSet, MonotoneCurve
 
 _TOKENS = ("token_rewards",)

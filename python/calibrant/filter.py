@@ -1,12 +1,12 @@
 """Filters. Each returns a Result with `kept`, and with `reward` missing in the rejected groups."""
 
 from . import _native
-from ._arrays import Array, Groups
-from ._call import call
-from ._publish import publish
-from ._ranks import jointly
-from ._result import Result
-from ._state import Stateful
+from ._engine.arrays import Array, Groups
+from ._engine.call import call
+from ._engine.publish import publish
+from ._engine.ranks import jointly
+from ._engine.result import Result
+from ._engine.state import Stateful
 
 _OUT = ("reward", "kept")
 

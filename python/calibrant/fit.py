@@ -7,9 +7,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from . import _native as _typed
-from ._arrays import Array, choice, in_numpy, like, numbered, place_of
-from ._state import Stateful, native_of
-from ._warnings import warn
+from ._engine.arrays import Array, choice, in_numpy, like, numbered, place_of
+from ._engine.stages import FITTED
+from ._engine.state import Stateful, native_of
+from ._engine.warnings import warn
 
 _native: Any = _typed  # the arrays are passed as lists, whose lengths mypy cannot know
 #: How an error is scaled to a score: by sqrt(v (1 - v)) of the prediction, by 1, or by your own.
@@ -276,3 +277,6 @@ class OnlineProbe(_Learner):
     def model(self) -> LinearModel:
         """A copy of the fit so far."""
         return LinearModel._of(self._native.model())
+
+
+FITTED.update(calibration=CalibrationSet, model=LinearModel, curve=MonotoneCurve)

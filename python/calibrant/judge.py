@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from . import _native
-from ._arrays import Array, Groups, choice, in_numpy
 from ._budget import Budget as Budget
-from ._call import prepare, run
-from ._ranks import jointly
+from ._engine.arrays import Array, Groups, choice, in_numpy
+from ._engine.call import prepare, run
+from ._engine.ranks import jointly
 
 
 class Windows(NamedTuple):

@@ -3,7 +3,6 @@
 import operator
 from typing import Any, NamedTuple
 
-from ._arrays import Array, Groups
 from ._audit import AuditPart as AuditPart
 from ._audit import AuditReport as AuditReport
 from ._audit import Estimate as Estimate
@@ -11,8 +10,9 @@ from ._audit import GamingReport as GamingReport
 from ._audit import GamingWatch as GamingWatch
 from ._audit import audit as audit
 from ._audit import ranking_lead as ranking_lead
-from ._call import prepare, run
-from ._ranks import jointly
+from ._engine.arrays import Array, Groups
+from ._engine.call import prepare, run
+from ._engine.ranks import jointly
 
 
 class Calibration(NamedTuple):

@@ -11,10 +11,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._arrays import Array, is_tensor, place_of, uncompiled
-from ._loss import Aggregated, Aggregation, Batch, BinaryDivergence, Loss, loss_of, loss_precision
-from ._objective import Objective
-from ._ranks import jointly
+from ._engine.arrays import Array, is_tensor, place_of, uncompiled
+from ._engine.loss import (
+    Aggregated,
+    Aggregation,
+    Batch,
+    BinaryDivergence,
+    Loss,
+    loss_of,
+    loss_precision,
+)
+from ._engine.objective import Objective
+from ._engine.ranks import jointly
 
 __all__ = [
     "Cispo",
@@ -146,7 +154,7 @@ class Custom(Objective):
     def _own_columns(self, columns: dict[str, Any]) -> dict[str, Any]:
         if not is_tensor(columns["logprobs"]):
             raise TypeError("a Custom loss needs tensors, for their gradients")
-        from ._autograd import elementwise
+        from ._engine.autograd import elementwise
 
         given = [columns[name] for name in ("logprobs", "old_logprobs", "token_advantages")]
         values, slopes = elementwise(self.function, given, columns["mask"])

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from . import metrics
-from ._arrays import Array, in_numpy
+from ._engine.arrays import Array, in_numpy
 
 
 def _axes(ax: Axes | None, **figure: Any) -> Axes:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from . import advantage
 from . import reward as sources
-from ._arrays import Array, Groups
-from ._call import call
 from ._distillation import calibrated_distillation
-from ._ranks import jointly
-from ._result import Result, chained
-from ._state import native_of
+from ._engine.arrays import Array, Groups
+from ._engine.call import call
+from ._engine.ranks import jointly
+from ._engine.result import Result, chained
+from ._engine.state import native_of
 from .advantage import label_budget
 from .fit import CalibrationSet
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from ._arrays import Array, choice
-from ._call import call, token_shape
-from ._combinators import Sum as Sum
-from ._combinators import Weighted as Weighted
-from ._publish import publish
-from ._ranks import jointly
-from ._result import Result, note_unused
-from ._state import native_of
+from ._engine.arrays import Array, choice
+from ._engine.call import call, token_shape
+from ._engine.combinators import Sum as Sum
+from ._engine.combinators import Weighted as Weighted
+from ._engine.publish import publish
+from ._engine.ranks import jointly
+from ._engine.result import Result, note_unused
+from ._engine.state import native_of
 from .fit import LinearModel
 
 #: How the reference tokens' probabilities become one number.

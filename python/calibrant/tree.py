@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import _native
-from ._arrays import Array, in_numpy, numbered
-from ._deferred import check_so_far
+from ._engine.arrays import Array, in_numpy, numbered
+from ._engine.deferred import check_so_far
 
 #: The prompt, which is the parent of the top-level nodes.
 TOP = -1

@@ -130,11 +130,11 @@ def test_a_transposed_mask_names_its_first_bad_flag(device, dtype, flag):
 
 def test_a_second_thread_that_reads_diagnostics_hides_no_later_error(monkeypatch):
     def read_meanwhile(_):
-        monkeypatch.setattr("calibrant._call.warn", lambda _: None)
+        monkeypatch.setattr("calibrant._engine.call.warn", lambda _: None)
         reader.start()
         reader.join(0.2)
 
-    monkeypatch.setattr("calibrant._call.warn", read_meanwhile)
+    monkeypatch.setattr("calibrant._engine.call.warn", read_meanwhile)
     with pytest.raises(ValueError, match="rollout 2"), deferred():
         result, seen = advantage.grpo([1, 0], 1), []
         reader = threading.Thread(target=lambda: seen.append(result.diagnostics))

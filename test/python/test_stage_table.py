@@ -5,7 +5,7 @@ from tables import SIGNALS, gives, names_in, rows
 
 import calibrant
 from calibrant import advantage, calibrate, fit, reward
-from calibrant._registry import METHODS, SIGNAL_COLUMNS
+from calibrant._engine.registry import METHODS, SIGNAL_COLUMNS
 
 #: The page says that these two have no class in Python.
 NO_CLASS = ("advantage::of_nodes", "calibrate::active_labels")

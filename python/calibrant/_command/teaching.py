@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import advantage, calibrate, fit
-from .._warnings import InputWarning
+from .._engine.warnings import InputWarning
 from .judged_file import Judged
 
 #: Pairs are compared among at most so many rollouts, and so many of a group.

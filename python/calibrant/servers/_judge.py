@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, in_numpy
+from .._engine.arrays import Array, in_numpy
 from ._judge_replies import begun, read, summed, top_of
 from ._server import Server
 

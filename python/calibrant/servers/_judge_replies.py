@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._arrays import Array
+from .._engine.arrays import Array
 from ._entries import logprob_of, member
 
 #: How byte-level and SentencePiece vocabularies write white space.

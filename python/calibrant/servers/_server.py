@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from .._arrays import choice
+from .._engine.arrays import choice
 from ._client import Client
 from ._dialects import DIALECTS, Pair, Sampling, Vllm
 from ._teacher_replies import TeacherScores

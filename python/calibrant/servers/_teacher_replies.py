@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _native
-from .._arrays import Array
-from .._warnings import InputWarning
+from .._engine.arrays import Array
+from .._engine.warnings import InputWarning
 from ._entries import logprob_of, member, optional
 
 

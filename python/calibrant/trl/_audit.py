@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from .. import metrics
-from .._arrays import in_numpy
-from .._ranks import alone, gathered
+from .._engine.arrays import in_numpy
+from .._engine.ranks import alone, gathered
 from ._step import Step
 
 _LOGGED = ("true_reward", "judge_error", "group_auroc", "ece", "length_slope", "worth_in_labels")

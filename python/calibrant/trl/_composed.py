@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from .._pipeline import Pipeline
-from .._result import Result
+from .._engine.pipeline import Pipeline
+from .._engine.result import Result
 from ._methods import USUAL_AGGREGATION, Grpo, Method
 from ._rlpr import Rlpr
 from ._step import Step

@@ -6,9 +6,9 @@ from typing import Any
 from torch import Tensor
 from trl import GRPOTrainer
 
-from .._deferred import deferred
+from .._engine.deferred import deferred
+from .._engine.loss import Loss
 from .._head import head_loss, head_stats
-from .._loss import Loss
 from ..objective import Objective
 from ._heads import through_head
 from ._losses import check_stock_formula, needs_stock_head, objective_for, reads_sampler

@@ -8,7 +8,7 @@ import torch
 from transformers import AutoTokenizer
 from trl.models import prepare_deepspeed, prepare_fsdp, unwrap_model_for_generation
 
-from .._ranks import gathered
+from .._engine.ranks import gathered
 from ..servers import Server, ServerError
 from ._heads import innermost
 from ._sampling import end_tokens, sample, sampling_of

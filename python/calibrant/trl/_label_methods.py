@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .. import advantage, judge, recipes
-from .._arrays import in_numpy
-from .._ranks import alone
-from .._result import Result, chained
+from .._engine.arrays import in_numpy
+from .._engine.ranks import alone
+from .._engine.result import Result, chained
 from ._methods import OwnRewards
 from ._step import Step
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from trl.trainer.utils import nanstd, redact_secrets
 
-from .._ranks import gathered
-from .._result import Result
+from .._engine.ranks import gathered
+from .._engine.result import Result
 from ._step import Step
 
 STAND_IN = "calibrant_has_no_reward_function"

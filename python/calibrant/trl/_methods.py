@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import advantage, calibrate, recipes, reward
-from .._pipeline import Pipeline
-from .._ranks import gathered
-from .._result import Result
+from .._engine.pipeline import Pipeline
+from .._engine.ranks import gathered
+from .._engine.result import Result
 from ..fit import RangeJudge
 from ._step import Step
 from ._teacher import Teacher

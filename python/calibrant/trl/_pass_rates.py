@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from transformers import TrainerState
 
-from .._arrays import in_numpy
-from .._ranks import gathered
+from .._engine.arrays import in_numpy
+from .._engine.ranks import gathered
 from ..servers._dialects import Sampling
 from ._calling import Rollouts
 from ._sampling import end_tokens, render, sample, sampling_of

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._token_stats import token_stats
+from .._head.token_stats import token_stats
 from ._heads import innermost
 from ._scoring import padded
 

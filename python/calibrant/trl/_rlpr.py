@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from .. import advantage, filter, reward
-from .._pipeline import Pipeline
-from .._ranks import gathered
-from .._result import Result
-from .._warnings import InputWarning
+from .._engine.pipeline import Pipeline
+from .._engine.ranks import gathered
+from .._engine.result import Result
+from .._engine.warnings import InputWarning
 from ..filter import SpreadSchedule
 from ._methods import Grpo, OwnRewards
 from ._sampling import render, template_settings_of

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from .._engine.result import TokenStats
 from .._head import head_stats
-from .._token_stats import TokenStats, token_stats
+from .._head.token_stats import token_stats
 from ._heads import innermost, through_head
 
 Rows = Sequence[Sequence[int]]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._ranks import gathered
+from .._engine.ranks import gathered
 from ._calling import Rollouts
 from ._recording import has_dropout
 from ._scoring import score

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoTokenizer
 from trl.trainer.utils import create_model_from_path
 
-from .._ranks import gathered
+from .._engine.ranks import gathered
 from ..servers import Server
 from ._alignment import Retold
 from ._heads import innermost

@@ -9,9 +9,9 @@ import torch
 from transformers import TrainerState
 from trl import GRPOTrainer
 
-from .._pipeline import Pipeline
-from .._ranks import across, gathered
-from .._stages import Stage
+from .._engine.pipeline import Pipeline
+from .._engine.ranks import across, gathered
+from .._engine.stages import Stage
 from .._versions import check_trainer
 from ..objective import Objective
 from ._audit import Audit

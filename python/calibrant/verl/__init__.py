@@ -12,7 +12,7 @@ import torch
 import wrapt
 from verl.trainer.ppo import core_algos
 
-from .._arrays import TorchPlace
+from .._engine.arrays import TorchPlace
 from .._versions import check_trainer
 from ._estimators import ESTIMATORS
 from ._fields import Batch, carried, carrying

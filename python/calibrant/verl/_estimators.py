@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from .. import advantage, calibrate, recipes, reward
-from .._pipeline import Pipeline
-from .._result import Result, chained
+from .._engine.pipeline import Pipeline
+from .._engine.result import Result, chained
 from ._fields import Batch
 from ._teacher import teacher_columns
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from .. import advantage
-from .._arrays import in_numpy
+from .._engine.arrays import in_numpy
 
 carried: ContextVar[tuple[Mapping[str, Any], dict[str, Any] | None]] = ContextVar(
     "carried", default=(MappingProxyType({}), None)

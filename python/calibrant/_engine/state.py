@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from ._deferred import check_so_far
-from ._result import Result
+from .deferred import check_so_far
+from .result import Result
 
 Self = TypeVar("Self", bound="Stateful")
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
-from ._arrays import Array, Groups, Place, as_result, numbered, place_of, precision_of
-from ._deferred import check_later, open_block
-from ._ranks import joined_ranks
-from ._registry import dtype_of
-from ._result import Result, arriving
-from ._warnings import warn
+from .. import _native
+from .arrays import Array, Groups, Place, as_result, numbered, place_of, precision_of
+from .deferred import check_later, open_block
+from .ranks import joined_ranks
+from .registry import dtype_of
+from .result import Result, arriving
+from .warnings import warn
 
 #: Whether this build can work on CUDA tensors.
 has_cuda: bool = _native.has_cuda

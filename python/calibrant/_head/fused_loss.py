@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._arrays import Array, TorchPlace
-from ._autograd import attached, needs_gradient
-from ._head_passes import Pass, Plan, checked, place_in, student, unmasked_rows
-from ._head_products import GradientSums, Handover
-from ._loss import Batch, Loss
-from ._objective import Objective
-from ._ranks import alone
-from ._softmax import Settings
-from ._token_stats import TokenStats
+from .._engine.arrays import Array, TorchPlace
+from .._engine.autograd import attached, needs_gradient
+from .._engine.loss import Batch, Loss
+from .._engine.objective import Objective
+from .._engine.ranks import alone
+from .._engine.result import TokenStats
+from .passes import Pass, Plan, checked, place_in, student, unmasked_rows
+from .products import GradientSums, Handover
+from .softmax import Settings
 
 
 def fused_loss(

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from ._arrays import Array, uncompiled
-from ._divergence import listed
-from ._loss import Loss
-from ._objective import Objective
-from ._ranks import jointly, locally
-from ._softmax import DivergenceKind, TopK, comparison, shaping, shard
-from ._token_stats import TokenStats
+from .._engine.arrays import Array, uncompiled
+from .._engine.loss import Loss
+from .._engine.objective import Objective
+from .._engine.ranks import jointly, locally
+from .._engine.result import TokenStats
+from .divergence import listed
+from .softmax import DivergenceKind, TopK, comparison, shaping, shard
 
 Returned = TypeVar("Returned")
 
@@ -43,7 +43,7 @@ def head_stats(
     """
 
     def compute() -> TokenStats:
-        from ._head_passes import by_token
+        from .passes import by_token
 
         given = {"hidden": hidden, "weight": weight, "bias": bias, "tokens": tokens, "mask": mask}
         given |= {"support": support, "support_threshold": support_threshold}
@@ -85,7 +85,7 @@ def head_loss(
     """
 
     def compute() -> Loss:
-        from ._head_loss import fused_loss
+        from .fused_loss import fused_loss
 
         given = {"hidden": hidden, "weight": weight, "bias": bias, "tokens": tokens, "mask": mask}
         given |= {"support": support, "support_threshold": support_threshold}
@@ -131,7 +131,7 @@ def head_divergence(
     """
 
     def compute() -> Array:
-        from ._head_passes import by_token
+        from .passes import by_token
 
         given = {"hidden": hidden, "weight": weight, "bias": bias, "mask": mask}
         if not isinstance(teacher_hidden, TopK):

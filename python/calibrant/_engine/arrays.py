@@ -1,6 +1,7 @@
 """Takes NumPy arrays, tensors and lists to the dtypes of the extension, with no needless copy."""
 
 import hashlib
+import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ._deferred import Check, check_later, open_block
+from .deferred import Check, check_later, open_block
 
 #: A NumPy array, a PyTorch tensor, or a list.
 Array: TypeAlias = Any
@@ -225,3 +226,11 @@ def choice(name: str, given: str, choices: Sequence[str]) -> int:
     if given not in choices:
         raise ValueError(f"{name} is {given!r}; expected one of {', '.join(choices)}")
     return choices.index(given)
+
+
+def number(name: str, value: Any) -> float:
+    if getattr(value, "requires_grad", False):
+        raise NotImplementedError(f"the {name} gets no gradient; apply it to the logits yourself")
+    if isinstance(value, str | None) or math.prod(getattr(value, "shape", ())) != 1:
+        raise TypeError(f"{name} must be one number")
+    return float(value)

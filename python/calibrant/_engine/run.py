@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ._arrays import Array, place_of, precision_of, where
-from ._call import prepare_groups, run, token_shape
-from ._episodes import zeros_like
-from ._registry import AXES, COLUMNS, LAYOUTS, METHODS, SIGNAL_COLUMNS, WIDE, Kind, dtype_of
-from ._result import Numbers, Result, amend
+from .arrays import Array, place_of, precision_of, where
+from .call import prepare_groups, run, token_shape
+from .episodes import zeros_like
+from .registry import AXES, COLUMNS, LAYOUTS, METHODS, SIGNAL_COLUMNS, WIDE, Kind, dtype_of
+from .result import Numbers, Result, amend
 
 _UNIT = {
     "rollouts": "one value a rollout",

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ._arrays import NUMPY, Array, TorchPlace, is_tensor, place_of, uncompiled
-from ._ranks import jointly, locally
-from ._softmax import (
+from .._engine.arrays import NUMPY, Array, TorchPlace, is_tensor, place_of, uncompiled
+from .._engine.ranks import jointly, locally
+from .softmax import (
     DivergenceKind,
     Settings,
     TopK,
@@ -72,7 +72,7 @@ def _of_arrays(logits: Array, teacher: Array, mask: Array, settings: Settings) -
 
 
 def _of_tensors(logits: Any, teacher: Any, mask: Array, settings: Settings) -> Array:
-    from ._autograd import attached
+    from .._engine.autograd import attached
 
     place = TorchPlace(logits)
     if isinstance(teacher, TopK):

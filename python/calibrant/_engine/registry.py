@@ -5,7 +5,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from . import _native
+from .. import _native
 
 Kind: TypeAlias = Literal["rollouts", "intervals", "tokens", "turns"]
 

@@ -1,16 +1,15 @@
 """The extension's passes over logits, for NumPy and PyTorch alike."""
 
-import math
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from . import _native
-from ._arrays import NUMPY, Array, Place, choice
-from ._call import run
-from ._ranks import ranks_hold
+from .. import _native
+from .._engine.arrays import NUMPY, Array, Place, choice, number
+from .._engine.call import run
+from .._engine.ranks import ranks_hold
 
 DivergenceKind: TypeAlias = Literal["forward_kl", "reverse_kl", "jsd"]
 Settings: TypeAlias = dict[str, float]
@@ -36,14 +35,6 @@ class TopK(NamedTuple):
 
     tokens: Array
     logprobs: Array
-
-
-def number(name: str, value: Any) -> float:
-    if getattr(value, "requires_grad", False):
-        raise NotImplementedError(f"the {name} gets no gradient; apply it to the logits yourself")
-    if isinstance(value, str | None) or math.prod(getattr(value, "shape", ())) != 1:
-        raise TypeError(f"{name} must be one number")
-    return float(value)
 
 
 def shaping(temperature: float, softcap: float | None, scale: float, prefix: str = "") -> Settings:

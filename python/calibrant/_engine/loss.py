@@ -8,13 +8,11 @@ from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from ._arrays import NUMPY, Array, Place, choice, is_tensor, place_of, precision_of
-from ._call import run
-from ._deferred import within
-from ._ranks import alone, joined_ranks, ranks_hold
-from ._result import Result
-from ._softmax import number
-from ._token_stats import TokenStats
+from .arrays import NUMPY, Array, Place, choice, is_tensor, number, place_of, precision_of
+from .call import run
+from .deferred import within
+from .ranks import alone, joined_ranks, ranks_hold
+from .result import Result, TokenStats
 
 Aggregation: TypeAlias = Literal["token_mean", "rollout_mean", "constant"]
 KlEstimator: TypeAlias = Literal["k1", "k2", "k3", "ratio_k3"]
@@ -286,7 +284,7 @@ def loss_of(stats: Result, inputs: Sequence[Array], gradients: Sequence[Any]) ->
     ]
     if not is_tensor(typed[0]):
         return Loss(value, stats.diagnostics, stats.counts, typed[0])
-    from ._autograd import attached, scaled
+    from .autograd import attached, scaled
 
     tensors = [each if is_tensor(each) else None for each in inputs]
     loss = attached([typed[0].new_tensor(value)], tensors, typed, scaled)[0]

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from . import _native
-from ._arrays import Array, TorchPlace
-from ._deferred import open_block, within
-from ._softmax import Settings, backward, converted, forward, shaping, shard
+from .. import _native
+from .._engine.arrays import Array, TorchPlace
+from .._engine.deferred import open_block, within
+from .softmax import Settings, backward, converted, forward, shaping, shard
 
 # Outside a deferred block they wait for the device, which a CUDA graph cannot do.
 _TAGS = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()

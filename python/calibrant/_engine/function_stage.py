@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, is_tensor, where
-from ._deferred import waiting
-from ._registry import AXES, COLUMNS, SIGNAL_COLUMNS, Kind
-from ._result import UNDER_MASK, Result
-from ._run import Run, Signal, is_missing, misfit
-from ._stages import OF_A_SOURCE, Stage
+from .arrays import Array, is_tensor, where
+from .deferred import waiting
+from .registry import AXES, COLUMNS, SIGNAL_COLUMNS, Kind
+from .result import UNDER_MASK, Result
+from .run import Run, Signal, is_missing, misfit
+from .stages import OF_A_SOURCE, Stage
 
 _KIND_OF: dict[str, Kind] = {name: kind for kind, names in SIGNAL_COLUMNS.items() for name in names}
 
@@ -35,6 +35,9 @@ class FunctionStage(Stage):
 
     def __repr__(self) -> str:
         return f"the function {self._name}"
+
+    def _parts(self) -> list[object]:
+        return [self._function]
 
     def _own_columns(self) -> set[str]:
         return {each.name for each in self._parameters}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._arrays import Array, is_tensor
+from .arrays import Array, is_tensor
 
 
 def zeros_like(array: Array) -> Array:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from . import _native
-from ._deferred import waiting
+from .. import _native
+from .deferred import waiting
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")

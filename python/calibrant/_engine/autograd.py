@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from ._deferred import check_so_far, open_block, within
+from .deferred import check_so_far, open_block, within
 
 Tensors: TypeAlias = Sequence[Tensor | None]
 #: Takes the kept tensors, the results' gradients, and which inputs need one. Gives the inputs'.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from ._arrays import Array, place_of, uncompiled
-from ._loss import (
+from .arrays import Array, place_of, uncompiled
+from .loss import (
     Aggregated,
     Batch,
     KlEstimator,
@@ -14,8 +14,8 @@ from ._loss import (
     loss_of,
     loss_precision,
 )
-from ._ranks import jointly
-from ._result import Result, note_unused
+from .ranks import jointly
+from .result import Result, note_unused
 
 #: The column that each diagnostic needs.
 _SHOWN_WITH = {

@@ -3,13 +3,13 @@
 import difflib
 from typing import Any, Literal
 
-from ._arrays import Array, as_result
-from ._function_stage import FunctionStage
-from ._ranks import jointly
-from ._registry import COLUMNS, SIGNAL_COLUMNS, Kind
-from ._result import UNDER_MASK, Result, note_unused
-from ._run import Run, Signal
-from ._stages import Stage, library_stage
+from .arrays import Array, as_result
+from .function_stage import FunctionStage
+from .ranks import jointly
+from .registry import COLUMNS, SIGNAL_COLUMNS, Kind
+from .result import UNDER_MASK, Result, note_unused
+from .run import Run, Signal
+from .stages import Stage, library_stage
 
 Nesting = Literal["outermost", "base", "term"]
 
@@ -30,6 +30,13 @@ class Pipeline:
         for stage in stages:
             both = stage._absorb(self._stages[-1]) if self._stages else None
             self._stages[len(self._stages) - (both is not None) :] = [both or stage]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pipeline, tuple(part for stage in self._stages for part in stage._parts())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.2 stored the attributes."""
+        Pipeline.__init__(self, *(part for stage in state["_stages"] for part in stage._parts()))
 
     def __repr__(self) -> str:
         return f"pipeline({', '.join(map(repr, self._stages))})"

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._arrays import Array
-from ._deferred import deferred
-from ._warnings import warn
+from .arrays import Array
+from .deferred import deferred
+from .warnings import warn
 
 #: The diagnostics of rewards that were given at masked tokens or turns.
 UNDER_MASK = ("masked_rewards", "masked_turn_rewards")
@@ -73,6 +73,20 @@ class Result(_Awaiting):
     kept: Array = None
     #: Each turn's reward.
     turn_rewards: Array = None
+
+    def __setstate__(self, state: Any) -> None:
+        """A pickle of an earlier release may lack fields."""
+        Result.__init__(self, **(state[1] if isinstance(state, tuple) else state))
+
+
+class TokenStats(NamedTuple):
+    """The sampled token's `logprob`, and the `entropy` of its row of logits.
+
+    Both are float32, in the shape of the tokens, and 0 where the mask is.
+    """
+
+    logprob: Array
+    entropy: Array
 
 
 def _awaits(result: Result) -> bool:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, where
-from ._pipeline import Pipeline, stages_of
-from ._ranks import agree_on
-from ._registry import Kind
-from ._run import Run, Signal, is_missing, misfit
-from ._stages import OF_A_SOURCE, NativeStage, Stage
+from .arrays import Array, where
+from .pipeline import Pipeline, stages_of
+from .ranks import agree_on
+from .registry import Kind
+from .run import Run, Signal, is_missing, misfit
+from .stages import OF_A_SOURCE, NativeStage, Stage
 
 
 def _source(owner: Stage, run: Run, term: Pipeline) -> Signal:
@@ -237,6 +237,11 @@ class Reshaped(Stage):
         both = copy.copy(self)
         both._filter = earlier
         return both
+
+    def _parts(self) -> list[object]:
+        if self._filter is None:
+            return [self]
+        return [self._filter, Reshaped(self._base, beta=self._beta)]
 
     def __repr__(self) -> str:
         own = f"advantage.Reshaped({self._base}, beta={self._beta})"

@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ._pipeline import Pipeline
-from ._ranks import jointly
-from ._registry import LAYOUTS, METHODS, SIGNAL_COLUMNS, Method
-from ._result import Result
-from ._stages import CLASS_OF, NativeStage
+from .pipeline import Pipeline
+from .ranks import jointly
+from .registry import LAYOUTS, METHODS, SIGNAL_COLUMNS, Method
+from .result import Result
+from .stages import CLASS_OF, NativeStage
 
 
 def publish(module: dict[str, Any]) -> Callable[[str], Any]:

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._arrays import Array, TorchPlace
-from ._autograd import attached, needs_gradient
-from ._head_products import GradientSums, Handover, Projection, magnifier, take
-from ._ranks import agree_on, joined_group, joined_ranks
-from ._softmax import RESULTS, STATE_WORDS, Settings, backward, converted, forward
+from .._engine.arrays import Array, TorchPlace
+from .._engine.autograd import attached, needs_gradient
+from .._engine.ranks import agree_on, joined_group, joined_ranks
+from .products import GradientSums, Handover, Projection, magnifier, take
+from .softmax import RESULTS, STATE_WORDS, Settings, backward, converted, forward
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _CHUNK_BYTES = {"cpu": 320_000_000, "cuda": 1_280_000_000}

@@ -8,18 +8,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
-from ._arrays import choice, where
-from ._registry import Kind, Method
-from ._result import UNDER_MASK
-from ._run import Run, Signal, is_missing, misfit
-from ._state import Stateful, native_of
-from .fit import CalibrationSet, LinearModel, MonotoneCurve
+from .arrays import choice, where
+from .registry import Kind, Method
+from .result import UNDER_MASK
+from .run import Run, Signal, is_missing, misfit
+from .state import Stateful, native_of
 
-_FITTED: dict[str, type[Stateful]] = {
-    "calibration": CalibrationSet,
-    "model": LinearModel,
-    "curve": MonotoneCurve,
-}
+#: The settings that are fits, which `fit` fills in.
+FITTED: dict[str, type[Stateful]] = {}
 #: What the source in front of a lone stage reports. A pipeline reports these where they belong.
 OF_A_SOURCE = ("missing_rewards", "missing_token_rewards", *UNDER_MASK)
 _OF_INTERVALS = ("missing_intervals", "labelled_rollouts", "interval_width", "coverage")
@@ -41,6 +37,10 @@ class Stage(ABC):
     def _absorb(self, earlier: "Stage") -> "Stage | None":
         """This stage with the one before it taken in, if it takes such a one."""
         return None
+
+    def _parts(self) -> list[object]:
+        """What `pipeline` makes this stage of."""
+        return [self]
 
     def _own_columns(self) -> set[str]:
         """The names of those that it may read, beside the signal."""
@@ -76,8 +76,8 @@ class NativeStage(Stage):
                 arguments[name] = (
                     choice(name, value, parameter.default) if name in self._given else 0
                 )
-            elif name in _FITTED:
-                arguments["fitted"] = native_of(name, value, _FITTED[name])
+            elif name in FITTED:
+                arguments["fitted"] = native_of(name, value, FITTED[name])
             elif name == "weights":
                 arguments["fitted"] = list(map(float, value))
             else:

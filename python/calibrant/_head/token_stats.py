@@ -1,21 +1,11 @@
 """The sampled token's log-prob and the entropy, from logits."""
 
 import sys
-from typing import NamedTuple
 
-from ._arrays import NUMPY, Array, is_tensor
-from ._ranks import jointly, locally
-from ._softmax import forward, numpy_logits, shaping, shard
-
-
-class TokenStats(NamedTuple):
-    """The sampled token's `logprob`, and the `entropy` of its row of logits.
-
-    Both are float32, in the shape of the tokens, and 0 where the mask is.
-    """
-
-    logprob: Array
-    entropy: Array
+from .._engine.arrays import NUMPY, Array, is_tensor
+from .._engine.ranks import jointly, locally
+from .._engine.result import TokenStats
+from .softmax import forward, numpy_logits, shaping, shard
 
 
 def token_stats(
@@ -66,7 +56,7 @@ def _token_stats(
         raise TypeError("tokens is needed, but is None")
     settings = shaping(temperature, softcap, scale)
     if hasattr(logits, "grad_fn"):
-        from ._torch_ops import differentiable
+        from .torch_ops import differentiable
 
         return TokenStats(*differentiable(logits, columns, settings, vocabulary, first_token))
     columns = {"logits": numpy_logits("logits", logits), **columns}

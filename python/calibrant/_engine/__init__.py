@@ -1,0 +1,1 @@
+"""Arrays, calls into the extension, results, stages, pipelines, losses and ranks."""
