@@ -372,9 +372,14 @@ def test_pass_rates_come_from_sampling_the_teacher():
     assert rates == pytest.approx(wanted, abs=0.04)
 
 
-def test_another_version_warns_and_a_missing_hook_is_an_error(monkeypatch):
-    monkeypatch.setattr(_versions, "version", lambda _: "9.9.0")
-    with pytest.warns(UserWarning, match=r"trl 9\.9\.0 is installed, but .* tested with trl 1\.20"):
+def test_an_untested_version_is_refused_unless_the_user_says_to_try(monkeypatch):
+    monkeypatch.delenv("CALIBRANT_TRY_UNTESTED", raising=False)
+    monkeypatch.setattr(_versions, "version", lambda _: "1.21.3")
+    _versions.check_trainer("trl", Grpo, "advantages")
+    monkeypatch.setattr(_versions, "version", lambda _: "1.210.0")
+    with pytest.raises(ImportError, match=r"1\.210\.0 is .* 1\.20 and 1\.21.*TRY_UNTESTED=1"):
         _versions.check_trainer("trl", Grpo, "advantages")
-    with pytest.raises(ImportError, match=r"has no _gone.*tested with trl 1\.20"):
+    monkeypatch.setenv("CALIBRANT_TRY_UNTESTED", "1")
+    _versions.check_trainer("trl", Grpo, "advantages")
+    with pytest.raises(ImportError, match="has no _gone"):
         _versions.check_trainer("trl", Grpo, "_gone")
