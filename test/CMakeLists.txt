@@ -24,7 +24,9 @@ endfunction()
 
 calibrant_test(core unit/arguments.cpp unit/arithmetic.cpp unit/planning.cpp
                unit/saved_state.cpp unit/spread_schedule.cpp LINKS catch_main)
-calibrant_test(fit unit/fit.cpp unit/learning.cpp LINKS catch_main Eigen3::Eigen)
+calibrant_test(fit unit/fit.cpp unit/learning.cpp unit/pinned_state.cpp
+               LINKS catch_main Eigen3::Eigen)
+target_compile_definitions(test_fit PRIVATE PINNED="${CMAKE_CURRENT_SOURCE_DIR}/pinned")
 calibrant_test(threads unit/threads.cpp LINKS catch_main workload)
 calibrant_test(adapters unit/eigen.cpp unit/mdspan.cpp unit/products.cpp unit/xtensor.cpp
                LINKS catch_main Eigen3::Eigen xtensor)

@@ -1,4 +1,4 @@
-# Tests of building itself: each header alone, two linked units, consumers, misuse, and the package.
+# Tests of building itself: each header alone, two linked units, the manual, misuse, and the package.
 set(include ${PROJECT_SOURCE_DIR}/include)
 
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${include} ${include}/*.hpp ${include}/*.cuh)
@@ -18,17 +18,6 @@ calibrant_program(two_units link/first.cpp link/second.cpp)
 set_source_files_properties(link/second.cpp PROPERTIES COMPILE_OPTIONS "-O0;-UNDEBUG")
 set_target_properties(two_units PROPERTIES UNITY_BUILD OFF)
 add_test(NAME build.two_units COMMAND two_units)
-
-file(GLOB consumers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} pinned/*/*.cpp)
-foreach(source IN LISTS consumers)
-  string(REGEX REPLACE "/|.cpp$" "_" name ${source})
-  string(REGEX REPLACE "_$" "" name ${name})
-  cmake_path(GET source PARENT_PATH directory)
-  calibrant_program(${name} ${source} LINKS Eigen3::Eigen)
-  target_compile_options(${name} PRIVATE -O0) # quick to build
-  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/${directory})
-  light_tests(${name} NEEDS ${name})
-endforeach()
 
 include(manual/snippets.cmake)
 manual_program(plain cpp Eigen3::Eigen)

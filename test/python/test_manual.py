@@ -1,5 +1,9 @@
-"""The manual's Python and shell snippets, and its links. The C++ snippets are built by CMake."""
+"""The Python and shell snippets of today's manual and of each release's, and the manual's links.
 
+The C++ snippets are built by CMake.
+"""
+
+import os
 import re
 import subprocess
 import sys
@@ -8,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from snippets import PAGES, ROOT, snippets, with_checks
+from snippets import PAGES, ROOT, examples, snippets, with_checks
 
 #: The starts of the commands that are not run here, and why.
 NOT_RUN = {
@@ -31,41 +35,59 @@ NOT_RUN = {
 }
 
 
-def commands():
-    for snippet in snippets("sh"):
-        for line in snippet.code.replace("\\\n", "").splitlines():
-            reasons = [why for start, why in NOT_RUN.items() if line.startswith(start)]
-            skips = [pytest.mark.skip(reason=f"{snippet}: {why}") for why in reasons]
-            yield pytest.param(line, marks=skips)
+def commands(chosen):
+    """Each distinct command, with the reason not to run it if there is one."""
+    lines = (line for each in chosen for line in each.code.replace("\\\n", "").splitlines())
+    return {
+        line: next((why for start, why in NOT_RUN.items() if line.startswith(start)), None)
+        for line in lines
+    }
 
 
-def test_every_snippet_is_in_a_language_that_is_run():
-    assert {snippet.language for snippet in snippets()} - {"math"} == {"cpp", "python", "sh"}
-
-
-@pytest.mark.parametrize("snippet", list(snippets("python")), ids=str)
-def test_python(snippet, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def run_python(snippet):
     code = with_checks(snippet.code, "#", r"expect(\2, \3, atol=5e-4)")
     assert code != snippet.code, "a snippet must say what it gives"
     padded = "\n" * (snippet.line - 1) + code
     exec(compile(padded, snippet.page, "exec"), {"expect": np.testing.assert_allclose})
 
 
-@pytest.mark.parametrize("command", list(commands()))
-def test_shell(command, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+def run_shell(command):
     for name in ("include", "examples"):
-        (tmp_path / name).symlink_to(ROOT / name)
-    command = command.replace("./run", str(ROOT / "run"))
-    done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, check=False)
-    assert done.returncode == 0, done.stderr
+        if not Path(name).exists():
+            Path(name).symlink_to(ROOT / name)
+    done = subprocess.run(
+        command.replace("./run", str(ROOT / "run")),
+        shell=True,
+        env=os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout
+
+
+def test_every_snippet_is_in_a_language_that_is_run():
+    assert {snippet.language for snippet in snippets()} - {"math"} == {"cpp", "python", "sh"}
+
+
+@pytest.mark.parametrize("snippet", examples("python"), ids=str)
+def test_python(snippet, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_python(snippet)
+
+
+@pytest.mark.parametrize(("command", "why_not"), commands(examples("sh")).items())
+def test_shell(command, why_not, tmp_path, monkeypatch):
+    if why_not:
+        pytest.skip(f"{command[:40]}: {why_not}")
+    monkeypatch.chdir(tmp_path)
+    run_shell(command)
 
 
 def test_the_first_example_is_the_file():
     example = (ROOT / "examples" / "first_pipeline.cpp").read_text()
-    assert next(each for each in snippets("cpp") if "int main()" in each.code).code in example
+    assert next(each for each in examples("cpp") if "int main()" in each.code).code in example
 
 
 def headings(page):
