@@ -16,7 +16,6 @@ ROOMS = [
     "detail/base/",
     "core/",
     "concepts/",
-    "core/concepts.hpp",
     "detail/host/",
     "detail/engine/",
     "detail/logits/",
@@ -25,6 +24,7 @@ ROOMS = [
     "detail/ranks/",
     "ranks/",
     "detail/stages/",
+    "calibrate/log_odds_line.hpp",  # which a fit gives
     "fit/",
     "judge/",
     "tree/",

@@ -1,6 +1,7 @@
 // Token-level pipelines on padded rows.
 #include <calibrant/advantage/gae.hpp>
-#include <calibrant/objective/clipped.hpp>
+#include <calibrant/loss.hpp>
+#include <calibrant/objective/ppo.hpp>
 #include <calibrant/recipes/rlpr.hpp>
 #include <calibrant/recipes/trac.hpp>
 #include <calibrant/recipes/whitened.hpp>
@@ -150,7 +151,7 @@ void run_whitened_gae(token_batch& data, backend::cpu& on) {
 }
 
 void run_objective(token_batch& data, backend::cpu& on) {
-  data.run(objective::clipped{}, on);
+  data.run(objective::aggregated{objective::ppo{}}, on);
 }
 
 void run_rlpr(token_batch& data, backend::cpu& on) {

@@ -40,7 +40,6 @@
 #include <calibrant/calibrate/potential_shaping.hpp>
 #include <calibrant/calibrate/reliability_product.hpp>
 #include <calibrant/calibrate/return_scale.hpp>
-#include <calibrant/calibrate/sharp_confidence.hpp>
 #include <calibrant/calibrate/verifier_veto.hpp>
 #include <calibrant/divergence.hpp>
 #include <calibrant/filter/rewards_differ.hpp>
@@ -66,14 +65,12 @@
 #include <calibrant/metrics/effective_sample_size.hpp>
 #include <calibrant/metrics/gaming.hpp>
 #include <calibrant/objective/cispo.hpp>
-#include <calibrant/objective/clipped.hpp>
 #include <calibrant/objective/dppo.hpp>
 #include <calibrant/objective/gmpo.hpp>
 #include <calibrant/objective/gspo.hpp>
 #include <calibrant/objective/ppo.hpp>
 #include <calibrant/objective/reinforce.hpp>
 #include <calibrant/objective/sapo.hpp>
-#include <calibrant/objective/token_loss.hpp>
 #include <calibrant/objective/value_loss.hpp>
 #include <calibrant/pipeline.hpp>
 #include <calibrant/ranks/across.hpp>

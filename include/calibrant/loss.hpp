@@ -24,15 +24,6 @@ struct aggregated {
   template <back_end Backend, class Batch, class Gradient, class... Outputs>
   result<Backend> operator()(Backend& on, const Batch& data, Gradient&& gradient,
                              const Outputs&... outputs) const {
-    return run(nullptr, on, data, std::forward<Gradient>(gradient), outputs...);
-  }
-
- private:
-  friend struct clipped;
-
-  template <back_end Backend, class Batch, class Gradient, class... Outputs>
-  result<Backend> run(const char* unused_settings, Backend& on, const Batch& data,
-                      Gradient&& gradient, const Outputs&... outputs) const {
     using policy = detail::policy_of<Loss>;
     using reads = detail::loss_reads<policy, Batch>;
     using whole = detail::policy_stage<detail::with_terms<policy, reads>>;
@@ -45,7 +36,6 @@ struct aggregated {
       detail::context work(on, data, detail::of_loss::gradient = std::forward<Gradient>(gradient),
                            outputs...);
       work.template agree_on_method<policy>([this] { validate(); });
-      work.note_unused_settings(unused_settings);
       if constexpr (complete) {
         work.note_unused_columns(detail::unused_columns<Batch, typename whole::reads>());
         detail::run_loss<reads>(work, detail::policy_stage<Loss>{loss}.policy_in(work), settings);

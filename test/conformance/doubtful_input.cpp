@@ -3,7 +3,8 @@
 #include <calibrant/advantage/decoupled.hpp>
 #include <calibrant/advantage/gae.hpp>
 #include <calibrant/advantage/pass_at_k.hpp>
-#include <calibrant/objective/clipped.hpp>
+#include <calibrant/loss.hpp>
+#include <calibrant/objective/ppo.hpp>
 #include <calibrant/pipeline.hpp>
 #include <calibrant/reward/kl_penalty.hpp>
 #include <calibrant/reward/rubric.hpp>
@@ -176,12 +177,10 @@ CASE("the objective takes positive log-densities, and reports a setting that it 
                    column::old_logprobs = one_row(rig, {1.5}),
                    column::advantage = rig.put<float>({2}));
   const auto gradient = rig.blank<float>({1, 1});
-  expect_warning(objective::clipped{}(rig.on, data, gradient).get(), "");
+  expect_warning(objective::aggregated{objective::ppo{}}(rig.on, data, gradient).get(), "");
   expect_equal(rig.get(gradient), {-2});
-  expect_warning(objective::clipped{.sampler_cap = 3}(rig.on, data, gradient).get(),
+  expect_warning(objective::aggregated{objective::ppo{}, {.sampler_cap = 3}}(rig.on, data, gradient).get(),
                  "unused_settings: the settings of sampler weights");
-  expect_warning(objective::clipped{.divisor = 3}(rig.on, data, gradient).get(),
-                 "unused_settings: `divisor`");
 }
 
 CASE("a negative weight is a penalty, which no gate softens") {

@@ -1,5 +1,6 @@
 // The objective against a plain loop, and its gradient against that loop's finite differences.
-#include <calibrant/objective/clipped.hpp>
+#include <calibrant/loss.hpp>
+#include <calibrant/objective/ppo.hpp>
 
 #include "conforms.hpp"
 
@@ -8,6 +9,7 @@ namespace {
 
 using objective::aggregation;
 using objective::kl_estimator;
+using ppo_loss = objective::aggregated<objective::ppo>;
 
 struct outcome {
   double loss;
@@ -16,7 +18,7 @@ struct outcome {
 };
 
 template <class Real>
-outcome run(test_rig& rig, const objective::clipped& settings, const rollouts& rows) {
+outcome run(test_rig& rig, const ppo_loss& settings, const rollouts& rows) {
   arranged<Real> data(rig, rows, arrangement::packed);
   const auto gradient = data.tokens.template blank<Real>(rig);
   const auto of_entropy = data.tokens.template blank<Real>(rig);
@@ -52,13 +54,12 @@ table finite_differences(rollouts rows, rollout::list rollout::*column,
 }
 
 void check(test_rig& rig, kl_estimator kl, aggregation how, const reference::loss_settings& same) {
-  const objective::clipped settings{.clip_low = same.low,
-                                    .clip_high = same.high,
-                                    .entropy_bonus = same.entropy_bonus,
-                                    .kl_weight = same.kl_weight,
-                                    .kl = kl,
-                                    .aggregate = how,
-                                    .divisor = 50};
+  const ppo_loss settings{{.clip_low = same.low, .clip_high = same.high},
+                          {.aggregate = how,
+                           .divisor = how == aggregation::constant ? 50.0 : 0.0,
+                           .kl_weight = same.kl_weight,
+                           .kl = kl,
+                           .entropy_bonus = same.entropy_bonus}};
   for (const rollouts& rows : samples()) {
     const double wanted = reference::loss(rows, same);
     expect_near({run<float>(rig, settings, rows).loss}, {wanted}, rounding_of<float>);
@@ -84,7 +85,7 @@ numbers with_kl(test_rig& rig, const numbers& log_ref_ratio, double advantage, d
                    column::logprobs = rig.put<float>(filled(0), shape),
                    column::old_logprobs = rig.put<float>(filled(old_logprob), shape),
                    column::ref_policy_logprobs = rig.put<float>(log_ref_ratio, shape));
-  const double loss = objective::clipped{.kl_weight = 1}(rig.on, data, gradient).get()["loss"];
+  const double loss = ppo_loss{{}, {.kl_weight = 1}}(rig.on, data, gradient).get()["loss"];
   return flattened({{loss}, rig.get(gradient)});
 }
 

@@ -1,6 +1,6 @@
 // The teacher's source and calibrators, against their references.
 #include <calibrant/advantage/rloo.hpp>
-#include <calibrant/calibrate/sharp_confidence.hpp>
+#include <calibrant/calibrate/confidence.hpp>
 #include <calibrant/calibrate/verifier_veto.hpp>
 #include <calibrant/recipes/trac.hpp>
 

@@ -105,7 +105,7 @@ TEST_CASE("settings out of range are named") {
                     StartsWith("reference_probability::format_weight is 2"));
   CHECK_THROWS_WITH(calibrate::linear_confidence(1),
                     StartsWith("linear_confidence's vocabulary is 1"));
-  CHECK_THROWS_WITH(objective::clipped{.aggregate = objective::aggregation::constant}.validate(),
+  CHECK_THROWS_WITH(objective::loss_settings{.aggregate = objective::aggregation::constant}.validate(),
                     StartsWith("divisor is 0"));
   CHECK_THROWS_WITH(backend::cpu({.threads = -1}), StartsWith("cpu_settings::threads is -1"));
   const auto foreign = available(backend::isa::neon) ? backend::isa::avx2 : backend::isa::neon;
@@ -132,7 +132,8 @@ TEST_CASE("the objective asks for the columns that its settings need") {
                    column::old_logprobs = reshape(one, {1, 1}));
   CHECK_THROWS_WITH(recipes::rlpr_objective()(on, data, reshape(gradient, {1, 1})),
                     "entropy_bonus needs a loss of `logprobs`, and the column entropy");
-  CHECK_THROWS_WITH(objective::clipped{.kl_weight = 1}(on, data, reshape(gradient, {1, 1})),
+  const objective::aggregated with_kl{objective::ppo{}, {.kl_weight = 1}};
+  CHECK_THROWS_WITH(with_kl(on, data, reshape(gradient, {1, 1})),
                     "kl_weight needs a loss of `logprobs`, and the column ref_policy_logprobs");
 }
 

@@ -1,13 +1,34 @@
-// Trust a teacher as far as it is sure of the token. The factor is TRAC's; both formulas are ours.
+// Trust a teacher as far as it is sure of the token. The factor is TRAC's; the formulas are ours.
 #pragma once
 
 #include <cmath>
 
-#include <calibrant/core/columns.hpp>
+#include <calibrant/concepts/token_map.hpp>
 
 namespace calibrant::calibrate {
 
-/// With H as the teacher's entropy, c is one over the number of tokens that it wavers between.
+/// Trusts a teacher only where it is all but certain. With H as the teacher's entropy:
+///   c = exp(−H / entropy_scale)
+/// Choose a scale between the teacher's usual entropy where it is right and where it is wrong.
+struct sharp_confidence {
+  static constexpr const char* name = "confidence";
+  using reads = columns<column::teacher_entropy>;
+
+  /// The entropy at which trust has fallen to 1/e.
+  double entropy_scale = 0.1;
+
+  void validate() const {
+    check_setting("sharp_confidence::entropy_scale", entropy_scale, accepts::positive);
+  }
+
+  template <class Real>
+  CALIBRANT_INLINE Real token_weight(Real entropy) const {
+    return math::exp_of_minus(entropy * math::narrow<Real>(1 / entropy_scale));
+  }
+};
+
+/// `sharp_confidence` at a scale of 1, where c is one over the number of tokens that the teacher
+/// wavers between.
 ///   c = exp(−H)
 struct confidence {
   static constexpr const char* name = "confidence";
@@ -15,7 +36,7 @@ struct confidence {
 
   template <class Real>
   CALIBRANT_INLINE static Real token_weight(Real entropy) {
-    return math::exp_of_minus(entropy);
+    return sharp_confidence{1}.token_weight(entropy);
   }
 };
 

@@ -1,4 +1,46 @@
-// `calibrate::log_odds_line` lies beside the fit that makes it.
+// Corrects a judge's probabilities by a line on their log-odds.
 #pragma once
 
-#include <calibrant/fit/log_odds_line.hpp>
+#include <calibrant/core/domain.hpp>
+
+namespace calibrant {
+namespace detail {
+
+/// Judges do say exactly 0 and 1, whose log-odds would be infinite.
+CALIBRANT_HOST_DEVICE inline double log_odds(double probability, double margin) {
+  const double within = math::clamp(probability, margin, 1 - margin);
+  return math::log(within / (1 - within));
+}
+
+inline constexpr domain margin_domain{
+    .lowest = 1e-15, .highest = 0.49, .description = "a number from 1e-15 to 0.49"};
+
+}  // namespace detail
+
+namespace calibrate {
+
+///   p ← σ(slope · log(p / (1 − p)) + intercept)
+/// `fit::online_recalibration` fits it.
+struct log_odds_line {
+  /// Below 1 it makes the judge less sure.
+  double slope = 1;
+  /// Below 0 it makes the judge stricter.
+  double intercept = 0;
+  /// How far p is first kept from 0 and 1.
+  double margin = 1e-4;
+
+  void validate() const {
+    check_setting("log_odds_line::slope", slope, accepts::finite);
+    check_setting("log_odds_line::intercept", intercept, accepts::finite);
+    check_setting("log_odds_line::margin", margin, detail::margin_domain);
+  }
+
+  /// NaN, which a pipeline reports, for a number that is not a probability.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double calibrate(double probability) const {
+    if (probability < 0 || probability > 1) return math::missing();
+    return math::sigmoid(slope * detail::log_odds(probability, margin) + intercept);
+  }
+};
+
+}  // namespace calibrate
+}  // namespace calibrant

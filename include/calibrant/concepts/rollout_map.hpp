@@ -38,7 +38,7 @@ concept interval_calibrator = detail::gives<Policy, detail::member::calibrate_in
 ///   double reduce(interval reward, columns...)
 template <class Policy>
 concept interval_reducer =
-    detail::gives_somehow<Policy, detail::member::reduce, double, detail::list<interval>>;
+    detail::gives<Policy, detail::member::reduce, double, detail::list<interval>>;
 
 /// A `reliability_factor` with one weight for each rollout. It has
 ///   double rollout_weight(columns...)

@@ -10,7 +10,7 @@
 
 #include <calibrant/detail/host/newton.hpp>
 #include <calibrant/fit/linear_model.hpp>
-#include <calibrant/fit/log_odds_line.hpp>
+#include <calibrant/calibrate/log_odds_line.hpp>
 
 namespace calibrant {
 namespace detail {
@@ -165,7 +165,7 @@ class online_recalibration {
  public:
   /// Probabilities are first kept `margin` from 0 and 1.
   explicit online_recalibration(const online_settings& settings = {},
-                                double margin = log_odds_line{}.margin)
+                                double margin = calibrate::log_odds_line{}.margin)
       : probe_({{1}, {0}, 0, link::logistic}, settings), margin_(margin) {
     check_loaded();
   }
@@ -178,7 +178,7 @@ class online_recalibration {
     std::vector<double> given =
         detail::read_numbers("label", labels, accepts::probability_or_missing);
     detail::check_count("label", given.size(), "judge", scores.size());
-    const log_odds_line before = line();
+    const calibrate::log_odds_line before = line();
     detail::state_table odds{scores.size(), 1, scores};
     for (std::size_t row = 0; row < scores.size(); ++row) {
       if (math::is_missing(scores[row])) given[row] = scores[row];
@@ -190,7 +190,7 @@ class online_recalibration {
   }
 
   /// The fit so far, as a stage.
-  [[nodiscard]] log_odds_line line() const {
+  [[nodiscard]] calibrate::log_odds_line line() const {
     const linear_model& model = probe_.model();
     return {model.coefficients[0], model.intercept - model.coefficients[0] * model.centres[0],
             margin_};

@@ -3,7 +3,8 @@
 
 #include <calibrant/advantage/grpo.hpp>
 #include <calibrant/filter/spread.hpp>
-#include <calibrant/objective/clipped.hpp>
+#include <calibrant/loss.hpp>
+#include <calibrant/objective/ppo.hpp>
 #include <calibrant/pipeline.hpp>
 #include <calibrant/reward/reference_probability.hpp>
 
@@ -25,8 +26,8 @@ inline auto rlpr(const rlpr_settings& settings = {}) {
 }
 
 /// The objective of RLPR's released training settings.
-constexpr objective::clipped rlpr_objective() {
-  return {.clip_low = 0.2, .clip_high = 0.27, .entropy_bonus = 0.001};
+constexpr objective::aggregated<objective::ppo> rlpr_objective() {
+  return {{.clip_low = 0.2, .clip_high = 0.27}, {.entropy_bonus = 0.001}};
 }
 
 }  // namespace calibrant::recipes

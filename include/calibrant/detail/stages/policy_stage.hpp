@@ -1,7 +1,12 @@
 // What the stages that policies become have in common.
 #pragma once
 
-#include <calibrant/core/concepts.hpp>
+#include <calibrant/concepts/comparison.hpp>
+#include <calibrant/concepts/loss.hpp>
+#include <calibrant/concepts/row_reduction.hpp>
+#include <calibrant/concepts/scan.hpp>
+#include <calibrant/concepts/summary.hpp>
+#include <calibrant/concepts/turn_map.hpp>
 #include <calibrant/detail/stages/signals.hpp>
 
 namespace calibrant::detail {

@@ -1,4 +1,0 @@
-// Another path to config.hpp.
-#pragma once
-
-#include <calibrant/config.hpp>
