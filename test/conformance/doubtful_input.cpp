@@ -179,8 +179,9 @@ CASE("the objective takes positive log-densities, and reports a setting that it 
   const auto gradient = rig.blank<float>({1, 1});
   expect_warning(objective::aggregated{objective::ppo{}}(rig.on, data, gradient).get(), "");
   expect_equal(rig.get(gradient), {-2});
-  expect_warning(objective::aggregated{objective::ppo{}, {.sampler_cap = 3}}(rig.on, data, gradient).get(),
-                 "unused_settings: the settings of sampler weights");
+  expect_warning(
+      objective::aggregated{objective::ppo{}, {.sampler_cap = 3}}(rig.on, data, gradient).get(),
+      "unused_settings: the settings of sampler weights");
 }
 
 CASE("a negative weight is a penalty, which no gate softens") {

@@ -105,8 +105,9 @@ TEST_CASE("settings out of range are named") {
                     StartsWith("reference_probability::format_weight is 2"));
   CHECK_THROWS_WITH(calibrate::linear_confidence(1),
                     StartsWith("linear_confidence's vocabulary is 1"));
-  CHECK_THROWS_WITH(objective::loss_settings{.aggregate = objective::aggregation::constant}.validate(),
-                    StartsWith("divisor is 0"));
+  CHECK_THROWS_WITH(
+      objective::loss_settings{.aggregate = objective::aggregation::constant}.validate(),
+      StartsWith("divisor is 0"));
   CHECK_THROWS_WITH(backend::cpu({.threads = -1}), StartsWith("cpu_settings::threads is -1"));
   const auto foreign = available(backend::isa::neon) ? backend::isa::avx2 : backend::isa::neon;
   CHECK_THROWS_WITH(backend::cpu({.isa = foreign}), StartsWith("cpu_settings::isa is"));

@@ -82,7 +82,8 @@ TEST_CASE("the budget of release 0.2 opens") {
   CHECK(budget.settings().seed == 7);
   check_near(budget.last_pick().chance, {0.5, 0.5});
   numbers labels;
-  for (const bool asked : budget.last_pick().asked) labels.push_back(asked ? 0.25 : math::missing());
+  for (const bool asked : budget.last_pick().asked)
+    labels.push_back(asked ? 0.25 : math::missing());
   check_near(budget.correct(numbers{0.25, 0.75}, labels), {0.25, 0.25});
 }
 

@@ -8,9 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include <calibrant/calibrate/log_odds_line.hpp>
 #include <calibrant/detail/host/newton.hpp>
 #include <calibrant/fit/linear_model.hpp>
-#include <calibrant/calibrate/log_odds_line.hpp>
 
 namespace calibrant {
 namespace detail {
