@@ -1,4 +1,4 @@
-"""The examples of a release's manual that test/pinned/breaks.md lists: each is broken, as it says."""
+"""Each example that test/pinned/breaks.md lists is broken as it says, and has its upgrade step."""
 
 import re
 from pathlib import Path
@@ -56,7 +56,8 @@ def test_each_listed_break(tmp_path, monkeypatch):
 )
 def test_a_break_must_be_true_and_have_its_step(language, works, fails, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    log = "\n## 2\n### New\n- A gift.\n### Upgrading\n- Use the\n  other.\n## 1\n### Upgrading\n- Old.\n"
+    log = "\n## 2\n### New\n- A gift.\n### Upgrading\n- Use the\n  other."
+    log += "\n## 1\n### Upgrading\n- Old.\n"
     broken = Snippet("1/README.md:1", tmp_path, 1, language, fails)
     check_break(broken, "gone", "Use the other", log)
     for example, failure, step, complaint in [

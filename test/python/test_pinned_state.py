@@ -69,13 +69,13 @@ def test_the_objects_of_0_1(how):
 def test_the_objects_of_0_2(how):
     blank = {
         "budget": judge.Budget(share=0.5, seed=7, fade=0.9),
-        "adaptive_level": calibrate.AdaptiveLevel(target=0.1),
+        "adaptive_level": calibrate.AdaptiveLevel(target=0.2, rate=0.05),
         "gaming_watch": metrics.GamingWatch(),
     }
     budget, level, watch = opened("0.2", how, blank)
-    # Every label so far was 0.25, and a pick among these scores awaits its labels.
+    # Every label so far was 0.25, and the first of these scores awaits its label.
     near(budget.chance, [0.5, 0.5])
-    near(budget.correct(judge=[0.25, 0.75], label=[None, None]).reward, [0.25, 0.25])
+    near(budget.correct(judge=[0.25, 0.75], label=[0.25, None]).reward, [0.25, 0.25])
     near([budget.pick([0.1, 0.2]).sum(), *budget.chance], [1, 0.5, 0.5])
     # Of two labels one was missed, which moved the level by 0.05 * 2 * (0.2 - 0.5).
     near([level.alpha, level.coverage], [0.17, 0.5])
