@@ -1,5 +1,6 @@
 """Real optimiser steps through TRL, with each method."""
 
+import copy
 import dataclasses
 import functools
 import os
@@ -86,18 +87,32 @@ def test_the_trainers_scaling_gives_the_stock_advantages(tmp_path, method, setti
     def sometimes(completions, **_):
         return [None if "c" in text else len(text) for text in completions]
 
-    def never_with_b(completions, **_):
-        return [None if "b" in text else text.count("a") for text in completions]
+    def not_for_one_prompt(prompts, completions, **_):
+        pairs = zip(prompts, completions, strict=True)
+        return [None if prompt == "a=" else text.count("a") for prompt, text in pairs]
 
-    outputs = [
-        one_generation(
-            kind(
-                reward_funcs=[sometimes, never_with_b],
-                **tiny.arguments(tmp_path, **settings, reward_weights=[0.3, 1]),
-            )
-        )[1]
-        for kind in (GRPOTrainer, functools.partial(CalibrantTrainer, method=method))
+    def failing_too(completions, **given):
+        """Stock TRL leaves a rollout out only if every function gives None."""
+        pairs = zip(completions, not_for_one_prompt(completions=completions, **given), strict=True)
+        return [None if "c" in text else value for text, value in pairs]
+
+    trainers = [
+        kind(
+            reward_funcs=[sometimes, second],
+            **tiny.arguments(tmp_path, **settings, reward_weights=[0.3, -1]),
+        )
+        for kind, second in (
+            (GRPOTrainer, failing_too),
+            (functools.partial(CalibrantTrainer, method=method), not_for_one_prompt),
+        )
     ]
+    outputs = [
+        one_generation(tiny.writing(each, ["aa", "c", "b", "bab", "aaab"]))[1] for each in trainers
+    ]
+    for name in ("reward", "reward_std", "frac_reward_zero_std"):
+        assert trainers[1]._metrics["train"][name] == pytest.approx(
+            trainers[0]._metrics["train"][name]
+        )
     assert outputs[0]["advantages"].abs().max() > 0.5
     got = outputs[1]["advantages"]
     if got.dim() == 1:
@@ -151,6 +166,8 @@ def test_the_verifier_sees_only_its_budget(tmp_path):
 @pytest.mark.parametrize("name", METHODS)
 def test_evaluation_needs_only_the_reward_functions_columns(tmp_path, name):
     given = tiny.arguments(tmp_path, num_generations_eval=1, per_device_eval_batch_size=4)
+    if name == "pipeline":  # whose judge this function is
+        given["args"].reward_weights = [0]
     trainer = CalibrantTrainer(reward_funcs=tiny.share_of_a, method=METHODS[name][0](), **given)
     logged = trainer.evaluate(given["train_dataset"].select_columns("prompt"))
     assert 0 < logged["eval_reward"] < 1
@@ -184,17 +201,20 @@ def test_the_audit_is_logged_and_raises_its_alarm_across_a_resume(tmp_path):
         return labels[-len(completions) :]
 
     unbroken, resumed = trainer(), trainer()
-    with pytest.warns(UserWarning, match="overrated the policy more since step 4"):
-        unbroken.train()
+    unbroken.train()
     logs = unbroken.state.log_history[:9]
     assert "calibrant/audit/true_reward" not in logs[1]
     assert logs[8]["calibrant/audit/true_reward"] == pytest.approx(np.mean(labels))
     assert [each["calibrant/audit/gaming_alarm"] for each in logs[::4]] == [0, 0, 1]
-    with pytest.warns(UserWarning, match="since step 4"):
-        resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-5"))
+    assert logs[8]["calibrant/audit/gaming_since"] == 4
+    resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-5"))
     assert resumed.state.log_history[8]["calibrant/audit/labels"] == 9 * 16
-    with pytest.warns(UserWarning, match="since step 4"):
-        resumed.train()
+    assert resumed.state.log_history[8]["calibrant/audit/gaming_since"] == 4
+    resumed.train()
+    assert [each["calibrant/audit/gaming_alarm"] for each in resumed.state.log_history[:9:8]] == [
+        0,
+        1,
+    ]
 
 
 def test_a_pipeline_gets_its_columns_from_everywhere(tmp_path):
@@ -260,6 +280,38 @@ def test_it_trains_logs_and_resumes_exactly(tmp_path, name):
     assert torch.equal(weights(resumed), weights(unbroken))
 
 
+@pytest.mark.parametrize("name", METHODS)
+def test_a_step_that_fails_changes_no_state(tmp_path, name):
+    method, rewards, _ = METHODS[name]
+    down = []
+
+    def verifier(completions, **_):
+        return [1 / (not down)] * len(completions)
+
+    trainer = CalibrantTrainer(
+        reward_funcs=rewards,
+        method=method(),
+        audit=Audit(verifier=verifier),
+        **tiny.arguments(tmp_path),
+    )
+    for _ in ("at the first step", "at a later one"):
+        before = copy.deepcopy(trainer.method.state_dict())
+        down.append(True)
+        with pytest.raises(ZeroDivisionError):
+            one_generation(trainer)
+        assert trainer.method.state_dict() == before
+        down.clear()
+        one_generation(trainer)
+
+
+def test_a_checkpoint_without_the_methods_state_is_refused(tmp_path):
+    settings = {"max_steps": 1, "save_strategy": "steps", "save_steps": 1}
+    CalibrantTrainer(reward_funcs=half_wrong, **tiny.arguments(tmp_path, **settings)).train()
+    trainer = CalibrantTrainer(method=range_grpo(), **tiny.arguments(tmp_path))
+    with pytest.raises(ValueError, match="holds no state of RangeGrpo"):
+        trainer.train(resume_from_checkpoint=True)
+
+
 @pytest.mark.parametrize("name", ["trac", "range", "budget"])
 def test_the_policy_learns(tmp_path, name):
     method, rewards, _ = METHODS[name]
@@ -312,6 +364,14 @@ def on_one_of_two_ranks(rank, folder):
         ]
 
     torch.testing.assert_close(advantages(CalibrantTrainer), advantages(GRPOTrainer))
+
+    def fails_on_the_first_rank(prompts, **_):
+        return [0, 0, 0, 0, None, None] if rank == 0 else [1, 0, 0, 0, 0, 0]
+
+    made = trainer(CalibrantTrainer, reward_funcs=[lambda **_: [1] * 6, fails_on_the_first_rank])
+    made.model.train()
+    got = made._generate_and_score_completions([{"prompt": "a="} for _ in range(6)])["advantages"]
+    assert got.tolist() == pytest.approx([0.707 * rank, -0.707 * rank, 0, 0, 0, 0], abs=1e-3)
     for name, loss in tiny.LOSSES.items():
         torch.save(tiny.update_on_fixed_rollouts(folder, loss, 4, 2), folder / f"{name}-{rank}.pt")
     with pytest.raises(ValueError, match="teachers have different weights"):

@@ -2,23 +2,26 @@
 
 import dataclasses
 import functools
+import types
 
 import plain
 import pytest
 import tiny
+import torch
 from peft import LoraConfig
+from transformers import TrainingArguments
 from trl import GRPOConfig, GRPOTrainer
 from trl.trainer import utils
 
 from calibrant import advantage, objective, pipeline
-from calibrant.trl import CalibrantTrainer, LabelBudget, Rlpr, Trac, _settings
+from calibrant.trl import CalibrantTrainer, LabelBudget, Rlpr, Trac, _settings, _trainer
 
 #: With two passes over each generation, the second has ratios that are not 1.
 MOVING = {"num_iterations": 2, "max_steps": 2, "optim": "sgd", "learning_rate": 0.3}
 SEQUENCE = {"importance_sampling_level": "sequence"}
 
 
-def trained(kind, folder, settings, model=tiny.model, sampler=None, **more):
+def trained(kind, folder, settings, model=tiny.rotary_model, sampler=None, **more):
     model().save_pretrained(folder / "model")
     given = tiny.arguments(folder, **MOVING | settings) | {"model": str(folder / "model")}
     trainer = kind(reward_funcs=tiny.share_of_a, **given, **more)
@@ -115,8 +118,29 @@ def test_an_objective_takes_the_place_of_the_loss_type(tmp_path):
 
 def test_every_setting_is_classed_once():
     assert sorted(_settings.CLASSED) == sorted(
-        each.name for each in dataclasses.fields(GRPOConfig) if each.init
+        each.name
+        for each in dataclasses.fields(GRPOConfig)
+        if each.init and each.name not in TrainingArguments.__dataclass_fields__
     )
+
+
+def test_a_setting_that_is_newer_than_the_adapter_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(_settings, "CLASSED", set(_settings.CLASSED) - {"top_k"})
+    with pytest.raises(ValueError, match="top_k is set, but is newer"):
+        CalibrantTrainer(reward_funcs=tiny.share_of_a, **tiny.arguments(tmp_path, top_k=3))
+
+
+def test_a_gpu_needs_a_build_for_it(tmp_path, monkeypatch):
+    stock = GRPOTrainer.__init__
+
+    def on_a_gpu(trainer, *given, **named):
+        stock(trainer, *given, **named)
+        trainer.accelerator = types.SimpleNamespace(device=torch.device("cuda"))
+
+    monkeypatch.setattr(GRPOTrainer, "__init__", on_a_gpu)
+    monkeypatch.setattr(_trainer, "has_cuda", False)
+    with pytest.raises(RuntimeError, match=r"built for the CPU.*CUDAARCHS=native pip install"):
+        CalibrantTrainer(reward_funcs=tiny.share_of_a, **tiny.arguments(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -141,6 +165,11 @@ def test_every_setting_is_classed_once():
             {"objective": objective.Dppo()},
         ),
         ("must be a Method", {}, {"method": Trac}),
+        (
+            "divides by max_completion_length",
+            {"loss_type": "dr_grpo", "max_completion_length": None},
+            {},
+        ),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(tmp_path, words, settings, more):

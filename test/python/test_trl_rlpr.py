@@ -7,7 +7,7 @@ from tiny import logprobs_after, one_generation
 from transformers import AutoTokenizer
 
 from calibrant import reward
-from calibrant.trl import CalibrantTrainer, Composed, Rlpr, _splice
+from calibrant.trl import CalibrantTrainer, Composed, Rlpr, _rlpr, _splice
 
 TAGS = ("<think>", "</think>", "<answer>", "</answer>")
 
@@ -67,9 +67,17 @@ def test_a_pipeline_refuses_the_settings_that_it_would_ignore():
         Composed(reward.ReferenceProbability(), reference=Rlpr("=", format_weight=0.9))
 
 
-def test_a_cue_that_never_comes_is_not_silent(tmp_path):
-    with pytest.warns(UserWarning, match="no rollout has '<answer>' once"):
+def test_a_cue_that_never_comes_is_refused(tmp_path, monkeypatch):
+    with pytest.raises(ValueError, match="first 16 rollouts has the answer_cue '<answer>'"):
         one_generation(CalibrantTrainer(method=Rlpr(), **tiny.arguments(tmp_path)))
+    # These prompts hold the cue, so the policy gets some time.
+    monkeypatch.setattr(_rlpr, "_PATIENCE", 32)
+    trainer = tiny.writing(CalibrantTrainer(method=Rlpr("="), **tiny.arguments(tmp_path)), ["a"])
+    one_generation(trainer)
+    with pytest.raises(ValueError, match="first 32 rollouts"):
+        one_generation(trainer)
+    one_generation(tiny.writing(trainer, ["a="]))
+    assert not one_generation(tiny.writing(trainer, ["a"]))[1]["advantages"].any()
 
 
 @pytest.mark.parametrize(

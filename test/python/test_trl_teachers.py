@@ -11,7 +11,7 @@ from tiny import logprobs_after, one_generation, unpadded
 from tokenizers import Tokenizer, decoders, models
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from calibrant.trl import CalibrantTrainer, Teacher, Trac, _alignment
+from calibrant.trl import CalibrantTrainer, Teacher, Trac, _alignment, _sampling, teacher_pass_rates
 
 
 class Seeing(Trac):
@@ -148,9 +148,7 @@ def test_trac_adds_only_the_teachers_pass_unless_dropout_spoils_the_sampling(tmp
 @pytest.mark.parametrize("source", ["old_per_token_logps", "sampling_per_token_logps"])
 def test_logprobs_that_the_trainer_has_are_not_scored_again(tmp_path, source):
     given, method = tiny.arguments(tmp_path, temperature=1.0), Seeing(tiny.model(1))
-    trainer = CalibrantTrainer(
-        reward_funcs=tiny.share_of_a, method=method, **given | {"model": tiny.rotary_model()}
-    )
+    trainer = CalibrantTrainer(reward_funcs=tiny.share_of_a, method=method, **given)
     one_generation(trainer)
     trainer.use_vllm, known = True, -torch.rand(method.step.mask.shape)
     step = dataclasses.replace(method.step, _stock={source: known}, _recorded={})
@@ -227,7 +225,47 @@ def test_the_students_own_object_is_no_teacher(tmp_path):
         one_generation(trainer)
 
 
-def test_images_are_refused(tmp_path):
+@pytest.mark.parametrize(
+    "batch",
+    [{"pixel_values": torch.zeros(1)}, {"images": [[], ["a picture"]]}],
+    ids=["1.20", "1.21"],
+)
+def test_images_are_refused(tmp_path, batch):
     method = taught(tmp_path, tiny.model(1))[0].method
+    method.observe(dataclasses.replace(method.step, _stock={"images": [None, []]}))
     with pytest.raises(ValueError, match="the prompts hold images"):
-        method.observe(dataclasses.replace(method.step, _stock={"pixel_values": torch.zeros(1)}))
+        method.observe(dataclasses.replace(method.step, _stock=batch))
+
+
+def test_samples_need_a_limit(tmp_path):
+    with pytest.raises(ValueError, match="max_completion_length is None"):
+        taught(tmp_path, tiny.model(1), ["a"], pass_rates=None, max_completion_length=None)
+
+
+def test_a_rendered_prompt_gets_no_second_start_token():
+    tokenizer = tiny.starting_tokenizer()
+    assert [_sampling.render(tokenizer, text, {}) for text in ("a=", "ca=")] == [[4, 2, 5]] * 2
+
+
+def test_a_multimodal_teachers_limit_is_that_of_its_text(tmp_path):
+    teacher = tiny.vision_model(tiny.rotary_model(max_position_embeddings=6).config)
+    scores = taught(tmp_path, teacher, ["a", "aaaaa"])[3]["teacher_logprobs"]
+    assert scores[:, 0].isnan().tolist() == [False, True] * 8
+
+
+def test_a_sample_whose_verifier_failed_is_left_out_of_the_pass_rate(tmp_path):
+    def passes(completions, **_):
+        return [1.0] * len(completions)
+
+    def every_other(completions, **_):
+        return [None, 0.5] * (len(completions) // 2)
+
+    seen = taught(tmp_path, tiny.model(1), rewards=[passes, every_other], pass_rates=None)[3]
+    assert seen["teacher_pass_rate"] == [0.75] * 16
+    rates = [
+        teacher_pass_rates(
+            [{"prompt": "a="}], tiny.model(1), tiny.tokenizer(), verifier, max_new_tokens=1
+        )
+        for verifier in (every_other, lambda **_: [None] * 8)
+    ]
+    assert rates == [[0.5], [None]]

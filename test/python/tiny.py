@@ -3,7 +3,7 @@
 import torch
 import transformers
 from datasets import Dataset
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 from trl import GRPOConfig
 
@@ -23,6 +23,16 @@ def tokenizer():
     return PreTrainedTokenizerFast(
         tokenizer_object=core, pad_token="_", eos_token=".", padding_side="left"
     )
+
+
+def starting_tokenizer():
+    """It starts each text with c."""
+    made = tokenizer()
+    made.bos_token = "c"
+    made.backend_tokenizer.post_processor = processors.TemplateProcessing(
+        "c $A", special_tokens=[("c", 4)]
+    )
+    return made
 
 
 def model(seed=0, vocabulary=6):
@@ -45,7 +55,7 @@ def model(seed=0, vocabulary=6):
 
 
 def rotary_model(family="Llama", **own):
-    """TRL gives a model no positions, so GPT-2's gradient depends on the batch's padding."""
+    """For comparisons with stock TRL, whose log-probs of GPT-2 depend on the batch's padding."""
     torch.manual_seed(0)
     sizes = {
         "vocab_size": 6,
@@ -56,9 +66,23 @@ def rotary_model(family="Llama", **own):
         "num_key_value_heads": 2,
     }
     config = getattr(transformers, f"{family}Config")(
-        **sizes, **own, initializer_range=0.2, eos_token_id=1, bos_token_id=1, pad_token_id=0
+        **sizes | own, initializer_range=0.2, eos_token_id=1, bos_token_id=1, pad_token_id=0
     )
     return transformers.AutoModelForCausalLM.from_config(config)
+
+
+def vision_model(text_config):
+    torch.manual_seed(0)
+    vision = transformers.CLIPVisionConfig(
+        hidden_size=4,
+        intermediate_size=4,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        image_size=4,
+        patch_size=2,
+    )
+    config = transformers.LlavaNextConfig(vision_config=vision, text_config=text_config)
+    return transformers.LlavaNextForConditionalGeneration(config)
 
 
 def share_of_a(completions, **_):
@@ -163,7 +187,7 @@ def update_on_fixed_rollouts(folder, loss, rollouts, accumulated):
         reward_funcs=share_of_a,
         method=Trac(model(1), beta=1),
         objective=loss[1],
-        **given | {"model": rotary_model()},
+        **given,
     )
     start = weights(trainer)
     writing(trainer, ["a", "bcaab", "", "cab", "aaaa"]).train()

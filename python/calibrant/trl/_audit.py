@@ -1,6 +1,5 @@
 """Audits a judge against a verifier while training, and logs what it finds."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -81,7 +80,9 @@ class Audit:
             found = metrics.audit(judge, labels, ids.astype(int), length=lengths, chance=chances)
             logged = {name: getattr(found, name) for name in _LOGGED}
             if found.same_scale:
-                logged["gaming_rise"] = self._watched(step, groups, rows).rise
+                seen = self._watched(step, groups, rows)
+                logged["gaming_rise"] = seen.rise
+                logged |= {"gaming_since": seen.since} if seen.alarm else {}
         log = step.trainer._metrics["train"]
         log["calibrant/audit/labels"].append(found.labels)
         log["calibrant/audit/gaming_alarm"].append(float(self._watch.report.alarm))
@@ -94,15 +95,8 @@ class Audit:
         now = step.trainer.state.global_step
         if now < self._step:  # `train` was called again
             self._watch = metrics.GamingWatch()
-        known, self._step = self._watch.report.alarm, now
-        seen = self._watch.record(rows[:, 0], rows[:, 1], groups, step=now, chance=rows[:, 3])
-        if seen.alarm and not known:
-            warnings.warn(
-                f"the judge has overrated the policy more since step {seen.since.value:g}, "
-                f"by {seen.rise.value:.2g}; it may be gamed",
-                stacklevel=2,
-            )
-        return seen
+        self._step = now
+        return self._watch.record(rows[:, 0], rows[:, 1], groups, step=now, chance=rows[:, 3])
 
     def _state(self) -> dict[str, Any]:
         recent = torch.from_numpy(self._recent.copy())

@@ -11,6 +11,7 @@ from ._step import Step
 from ._teacher import Teacher
 
 _TAUGHT = {"teacher_logprobs", "teacher_entropy", "teacher_pass_rate"}
+_NOT_FROM_FUNCTIONS = {"reward", "length", "logprobs", "ref_policy_logprobs"}
 _REFERENCE = {"reference_logprobs", "baseline_logprobs"}
 
 
@@ -53,6 +54,25 @@ class Composed(Method):
             Rlpr() if self._reads & _REFERENCE - self._functions.keys() else None
         )
 
+    def _start(self, trainer: Any) -> None:
+        """A reward function that is a column too would count twice, or else be dropped."""
+        functions = dict(zip(trainer.reward_func_names, trainer.reward_funcs, strict=True))
+        for name in functions.keys() & self._functions.keys():
+            if functions[name] != self._functions[name]:
+                raise ValueError(
+                    f"{name} is the name of a reward function, and of another function in "
+                    "`columns`; rename one"
+                )
+        for name in trainer._summed:
+            if (
+                name in self._reads - _NOT_FROM_FUNCTIONS
+                or functions[name] in self._functions.values()
+            ):
+                raise ValueError(
+                    f"the reward function {name} is a column of the pipeline, and would count a "
+                    "second time in `reward`; give it a weight of 0 in reward_weights"
+                )
+
     def observe(self, step: Step) -> dict[str, Any]:
         of_training = (
             self._teacher is not None
@@ -81,7 +101,7 @@ class Composed(Method):
         given: dict[str, Any] = {
             "groups": step.group_size,
             "mask": step.mask,
-            "reward": step.reward if step._rewards else None,
+            "reward": step.reward if step.trainer._summed else None,
         }
         if self._reference is not None:
             offered |= self._reference.observe(step)
@@ -105,7 +125,7 @@ class Composed(Method):
         )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if self._reference is not None and "baselines" in state:
+        if self._reference is not None:
             self._reference.load_state_dict(state)
         if self._teacher is not None:
             self._teacher._pass_rates.known = dict(state.get("pass_rates", {}))

@@ -3,63 +3,113 @@
 import functools
 from typing import Any
 
+import torch
 from torch import Tensor
 from trl import GRPOTrainer
+from trl.trainer.utils import FusedCausalLMOutput
 
 from .._engine.deferred import deferred
 from .._engine.loss import Loss
-from .._head import head_loss, head_stats
+from .._head import head_loss
 from ..objective import Objective
-from ._heads import through_head
+from ._heads import at, through_head, with_columns
 from ._losses import check_stock_formula, needs_stock_head, objective_for, reads_sampler
+from ._scoring import stats_at
+from ._trial import Findings, tried
+
+#: The model's inputs that have a value for each token.
+_BY_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
 
 
 class FusedTrainer(GRPOTrainer):
     """TRL's own loss still runs, on the head's log-probs and with no gradient, for its metrics."""
 
     objective: Objective | None = None
-    #: Within `_compute_loss`, the arguments of `head_loss`, and then its result.
-    _head_arguments: dict[str, Any] | None = None
-    _head_result: tuple[Tensor, Loss]
+    #: Within `_compute_loss`, the objective with its columns, and then the loss.
+    _loss_wanted: tuple[Objective, dict[str, Any]] | None = None
+    _loss_found: tuple[Tensor, Loss]
 
-    def _get_per_token_logps_and_entropies(self, model: Any, *given: Any, **named: Any) -> Any:
-        stock = functools.partial(
-            super()._get_per_token_logps_and_entropies, model, *given, **named
-        )
-        if needs_stock_head(self):
-            return stock()
-        exact, arguments = self.args.cast_lm_head_to_fp32, self._head_arguments
-        if arguments is None:
-            with (
-                deferred(),
-                through_head(
-                    model,
-                    functools.partial(head_stats, temperature=self.temperature),
-                    in_float32=exact,
-                ),
-            ):
-                return stock()
+    def _tried(self, model: Any) -> Findings:
+        with self.accelerator.autocast():
+            return tried(model)
+
+    def _get_per_token_logps_and_entropies(
+        self,
+        model: Any,
+        input_ids: Any,
+        attention_mask: Any,
+        logits_to_keep: int,
+        *given: Any,
+        **named: Any,
+    ) -> Any:
+        """TRL splits the batch and prepares its images, and calls `_score` for the model."""
+        score = functools.partial(self._score, model, self._tried(model).fused, logits_to_keep)
+        with deferred():
+            return super()._get_per_token_logps_and_entropies(
+                score, input_ids, attention_mask, logits_to_keep, *given, **named
+            )
+
+    def _score(
+        self,
+        model: Any,
+        fused: bool,
+        width: int,
+        *,
+        labels: Tensor,
+        fused_lm_head: bool,
+        support_ids: Tensor | None = None,
+        **inputs: Any,
+    ) -> Any:
+        """Of the last `width` tokens, with each row's padding moved from its left to its right.
+
+        No causal model can tell that it is there, whatever it makes of masks and positions.
+        """
+        padding = inputs["attention_mask"].argmax(1, keepdim=True)
+        columns = torch.arange(-labels.shape[1], 0, device=labels.device)
+        order, places = columns + padding, columns[-width - 1 : -1] - padding
+        inputs |= {name: at(inputs[name], order) for name in _BY_TOKEN if name in inputs}
+        if fused and needs_stock_head(self):
+            supports = {} if support_ids is None else {"support_ids": at(support_ids, order)}
+            output = model(**inputs, **supports, labels=at(labels, order), fused_lm_head=True)
+            logprobs, entropy = (
+                None if each is None else at(each, places + 1)
+                for each in (output.log_probs, output.entropy)
+            )
+            aux_loss = output.aux_loss
+        else:
+            head = {
+                "tokens": labels[:, -width:],
+                "support": None if support_ids is None else support_ids[:, -width:],
+                "temperature": self.temperature,
+            }
+            logprobs, entropy, aux_loss = self._by_own_head(model, fused, inputs, places, head)
+        return FusedCausalLMOutput(log_probs=logprobs, entropy=entropy, aux_loss=aux_loss)
+
+    def _by_own_head(
+        self, model: Any, fused: bool, inputs: Any, places: Tensor, head: dict[str, Any]
+    ) -> tuple[Tensor, Tensor, Any]:
+        """As `stats_at`. If a loss is wanted it is kept, and it alone has the gradient."""
+        exact = self.args.cast_lm_head_to_fp32
+        if self._loss_wanted is None:
+            return stats_at(model, inputs, places, in_float32=exact, **head)
+        how, columns = self._loss_wanted
+        if not fused:
+            logprobs, entropy, _ = stats_at(model, inputs, places, **head)
+            result = how(logprobs, entropy=entropy, **columns)
+            self._loss_found = result.loss, result
+            return logprobs.detach(), entropy.detach(), None
         results: list[Loss] = []
 
-        def loss_job(*, mask: Tensor, **head: Any) -> tuple[Tensor, Tensor]:
-            width = arguments["mask"].shape[1]
-            head |= {
-                name: head[name][:, -width:]
-                for name in ("hidden", "tokens", "support")
-                if head[name] is not None
-            }
-            columns: dict[str, Any] = {
-                name: each.to(mask.device) if isinstance(each, Tensor) else each
-                for name, each in arguments.items()
-            }
-            results.append(head_loss(**head, **columns, temperature=self.temperature, skip=False))
-            # DDP and FSDP must find the loss among the model's outputs.
-            return results[0].loss.expand(mask.shape), results[0].loss.expand(mask.shape)
+        def job(**given: Any) -> tuple[Tensor, Tensor]:
+            results.append(
+                with_columns(head_loss, objective=how, skip=False, **head, **columns)(**given)
+            )
+            return results[0].loss, results[0].loss  # DDP and FSDP must find it among the outputs
 
-        with deferred(), through_head(model, loss_job, in_float32=exact):
-            self._head_result = stock()[0][0, 0], results[0]
+        self._loss_found = through_head(model, inputs, places, job, in_float32=exact)[0], results[0]
         assert results[0].stats is not None
-        return *(each.to(arguments["mask"].device) for each in results[0].stats), None
+        logprobs, entropy = (each.to(places.device) for each in results[0].stats)
+        return logprobs, entropy, None
 
     def _compute_loss(self, model: Any, inputs: Any) -> Tensor:
         mask = inputs["completion_mask"] * inputs.get("tool_mask", 1)
@@ -67,25 +117,25 @@ class FusedTrainer(GRPOTrainer):
         if isinstance(how, str):
             check_stock_formula(self, inputs, how)
             return super()._compute_loss(model, inputs)
-        self._head_arguments = {
-            "objective": how,
+        columns = {
             "mask": mask,
             "advantages": inputs["advantages"],
             "old_logprobs": inputs.get("old_per_token_logps"),
-            "sampler_logprobs": inputs.get("sampling_per_token_logps")
-            if reads_sampler(how)
-            else None,
             "ref_policy_logprobs": inputs.get("ref_per_token_logps"),
         }
+        if reads_sampler(how):
+            columns["sampler_logprobs"] = inputs.get("sampling_per_token_logps")
+        self._loss_wanted = how, columns
         try:
             super()._compute_loss(model, inputs)
         finally:
-            self._head_arguments = None
-        loss, result = self._head_result
-        del self._head_result
+            self._loss_wanted = None
+        loss, result = self._loss_found
+        del self._loss_found
         if self.objective is not None:
-            share = loss.new_tensor(result.diagnostics.get("clipped_tokens", 0))
-            self._metrics["train" if self.model.training else "eval"][
-                "calibrant/clipped_ratios"
-            ].append(self.accelerator.gather(share).nanmean().item())
+            # Each rank's share counts by its tokens, as in TRL's own figures.
+            clipped = mask.sum() * result.diagnostics.get("clipped_tokens", 0)
+            totals = self.accelerator.reduce(torch.stack([clipped.nan_to_num(), mask.sum()]), "sum")
+            metrics = self._metrics["train" if self.model.training else "eval"]
+            metrics["calibrant/clipped_ratios"].append(float(totals[0] / totals[1].clamp(min=1)))
         return loss.to(mask.device)

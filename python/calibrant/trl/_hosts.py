@@ -1,5 +1,6 @@
 """Where a teacher runs: in this process, or behind a server."""
 
+import functools
 import os
 from typing import Any
 
@@ -11,7 +12,7 @@ from trl.models import prepare_deepspeed, prepare_fsdp, unwrap_model_for_generat
 from .._engine.ranks import gathered
 from ..servers import Server, ServerError
 from ._heads import innermost
-from ._sampling import end_tokens, sample, sampling_of
+from ._sampling import end_tokens, sample, sampling_of, unpadded
 from ._step import Step
 
 _REMEDY = "give the teacher its own `tokenizer`, and the two are aligned on their text"
@@ -30,18 +31,15 @@ class InProcess:
             _check_vocabulary(trainer, innermost(model), tokenizer)
             model = _prepared(trainer, model)
         self._model = trainer.model if model is None else model
-        self._rows = _rows_of(innermost(self._model))
+        self._rows, self._limit = (
+            _rows_of(innermost(self._model)),
+            _limit_of(innermost(self._model)),
+        )
 
     def score(self, step: Step, contexts: list[list[int]], targets: list[list[int]]) -> list[Any]:
         """Each target's log-probs and entropies, or None where it cannot be scored."""
-        limit = (
-            getattr(
-                getattr(innermost(self._model), "config", None), "max_position_embeddings", None
-            )
-            or np.inf
-        )
         fits = [
-            max(context + target) < self._rows and len(context + target) <= limit
+            max(context + target) < self._rows and len(context + target) <= self._limit
             for context, target in zip(contexts, targets, strict=True)
         ]
         stats, _ = step.score(
@@ -61,7 +59,7 @@ class InProcess:
         size = len(step.prompts)
         batches = [contexts[first : first + size] for first in range(0, len(contexts), size)]
         batches += [[[0]]] * (step._calls(len(contexts), size) - len(batches))
-        device = next(model.parameters()).device
+        device, apart = next(model.parameters()).device, trainer._samples_apart(self._model)
         with (
             # The student's own samples stay what they would be without this.
             torch.random.fork_rng([] if device.type == "cpu" else None, device_type=device.type),
@@ -74,12 +72,13 @@ class InProcess:
             trainer._dist.summon_full_params(model, recurse=False),
         ):
             torch.manual_seed(seed)
+            generate = functools.partial(
+                sample, unwrapped, how=sampling_of(args), ends=ends, **args.generation_kwargs or {}
+            )
             ids = [
                 row
                 for batch in batches
-                for row in sample(
-                    unwrapped, batch, sampling_of(args), ends, **args.generation_kwargs or {}
-                )
+                for row in (unpadded(generate, batch) if apart else generate(batch))
             ]
         return [
             self._tokenizer.decode(row, skip_special_tokens=True) for row in ids[: len(contexts)]
@@ -88,6 +87,13 @@ class InProcess:
 
 def _rows_of(model: Any) -> float:
     return model.config.get_text_config().vocab_size if hasattr(model, "config") else np.inf
+
+
+def _limit_of(model: Any) -> float:
+    """The most tokens that it can read."""
+    config = model.config.get_text_config() if hasattr(model, "config") else None
+    names = ("max_position_embeddings", "max_seq_len", "max_target_positions")
+    return next((limit for name in names if (limit := getattr(config, name, None))), np.inf)
 
 
 def _check_vocabulary(trainer: Any, model: Any, tokenizer: Any) -> None:

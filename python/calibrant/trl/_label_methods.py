@@ -11,7 +11,7 @@ from .._engine.arrays import in_numpy
 from .._engine.ranks import alone
 from .._engine.result import Result, chained
 from ._methods import OwnRewards
-from ._step import Step
+from ._step import Step, of_all_ranks
 
 
 def _ask(step: Step, verifier: Callable[..., Any], asked: Any) -> Any:
@@ -40,12 +40,14 @@ class ActiveLabels(OwnRewards):
         self._budget = judge.Budget(share=self.share, fade=self.fade)
         self._seeded = False
 
+    def _start(self, trainer: Any) -> None:
+        if not self._seeded:
+            seed, self._seeded = trainer.args.seed, True
+            self._budget = judge.Budget(share=self.share, seed=seed, fade=self.fade)
+
     def observe(self, step: Step) -> dict[str, Any]:
         if not step.training:
             return {}
-        if not self._seeded:
-            seed, self._seeded = step.trainer.args.seed, True
-            self._budget = judge.Budget(share=self.share, seed=seed, fade=self.fade)
         asked = self._budget.pick(in_numpy("reward", step.reward, "float64"))
         step._audited["chance"] = self._budget.chance
         return {"label": _ask(step, self.verifier, asked)}
@@ -79,19 +81,28 @@ class LabelBudget(OwnRewards):
     _draws_labels = True
 
     def __post_init__(self) -> None:
+        if self.per_group < 2:
+            raise ValueError(
+                f"per_group is {self.per_group}, but it takes two labels in a group to correct the "
+                "judge; for fewer, use ActiveLabels"
+            )
         self._draws = 0
 
     def observe(self, step: Step) -> dict[str, Any]:
         if not step.training:
             return {}
-        ranks, own = step.trainer.accelerator, len(step.prompts)
         # Every rank makes the same draw for all rollouts, outside `across`, and takes its part.
-        groups = np.arange(own * ranks.num_processes) // step.group_size
+        # A rollout that the judge failed on is missing, and a label would be lost on it.
+        picked = ~of_all_ranks(step.reward).isnan().numpy()
+        judged = np.flatnonzero(picked)
         seed = (step.trainer.args.seed << 24) % 2**52 + self._draws
         with alone():
-            picked = judge.pick_labels(groups, per_group=self.per_group, seed=seed)
+            picked[judged] = judge.pick_labels(
+                judged // step.group_size, per_group=self.per_group, seed=seed
+            )
         self._draws += 1
-        return {"label": _ask(step, self.verifier, picked.reshape(-1, own)[ranks.process_index])}
+        own = picked.reshape(-1, len(step.prompts))[step.trainer.accelerator.process_index]
+        return {"label": _ask(step, self.verifier, own)}
 
     def advantages(self, step: Step, **observed: Any) -> Result:
         if not observed:

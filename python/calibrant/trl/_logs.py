@@ -2,19 +2,14 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from trl.trainer.utils import nanstd, redact_secrets
 
 from .._engine.ranks import gathered
 from .._engine.result import Result
-from ._step import Step
-
-STAND_IN = "calibrant_has_no_reward_function"
-
-
-def _everyones(values: Any) -> Tensor:
-    return torch.cat(gathered(torch.as_tensor(values).float().cpu()))
+from ._methods import scales_by_group
+from ._rewards import STAND_IN
+from ._step import Step, of_all_ranks
 
 
 def _replace_last(column: Any, values: Tensor) -> None:
@@ -29,30 +24,36 @@ def log_step(step: Step, result: Result, advantages: Tensor) -> None:
         metrics[f"calibrant/{name}"].append(value)
     if advantages.dim() == 2:
         advantages = (advantages * step.mask).sum(dim=1) / step.mask.sum(dim=1).clamp(min=1)
-    _replace_last(trainer._logs["advantages"], _everyones(advantages))
+    _replace_last(trainer._logs["advantages"], of_all_ranks(advantages))
     _log_reward(step, result, metrics)
     _flush(step, metrics)
 
 
 def _log_reward(step: Step, result: Result, metrics: dict[str, list[float]]) -> None:
-    """With no reward function, the method's own reward is the one that TRL reports."""
-    own = step.reward if result.reward is None else torch.as_tensor(result.reward)
+    """TRL's `reward` leaves out failed rollouts. With no reward function, it is the method's."""
+    trainer, rewards = step.trainer, of_all_ranks(step.reward)
+    own = rewards if result.reward is None else of_all_ranks(result.reward)
     if result.reward is None and result.lower is not None:
-        own = torch.as_tensor(result.lower + result.upper) / 2
-    if not step._rewards or any(
-        gathered(not own.to(step.reward).allclose(step.reward, equal_nan=True))
-    ):
-        rewards, name = _everyones(own), type(step.trainer.method).__name__
-        summary = {"mean": rewards.nanmean().item(), "std": nanstd(rewards).item()}
-        for statistic, value in summary.items():
-            metrics[f"rewards/{name}/{statistic}"].append(value)
-        step.trainer._logs["rewards"][name].extend(rewards.tolist())
-    if not step._rewards:
-        flat = nanstd(rewards.view(-1, step.group_size), dim=1).nan_to_num() < 1e-8
-        metrics["reward"][-1], metrics["reward_std"][-1] = summary.values()
-        metrics["frac_reward_zero_std"][-1] = flat.float().mean().item()
+        own = of_all_ranks((result.lower + result.upper) / 2)
+    if not own.allclose(rewards, equal_nan=True):
+        name = type(trainer.method).__name__
+        metrics[f"rewards/{name}/mean"].append(own.nanmean().item())
+        metrics[f"rewards/{name}/std"].append(nanstd(own).item())
+        trainer._logs["rewards"][name].extend(own.tolist())
+    if trainer._summed:
+        metrics["calibrant/rollouts_without_reward"].append(rewards.isnan().float().mean().item())
+    if rewards.isnan().any():
+        shown = rewards if trainer._summed else own
+        metrics["reward"][-1], metrics["reward_std"][-1] = (
+            shown.nanmean().item(),
+            nanstd(shown).item(),
+        )
+        if scales_by_group(trainer):
+            flat = nanstd(shown.view(-1, step.group_size), dim=1).nan_to_num() < 1e-8
+            metrics["frac_reward_zero_std"][-1] = flat.float().mean().item()
+    if STAND_IN in trainer.reward_func_names:
         del metrics[f"rewards/{STAND_IN}/mean"], metrics[f"rewards/{STAND_IN}/std"]
-        del step.trainer._logs["rewards"][STAND_IN]
+        del trainer._logs["rewards"][STAND_IN]
 
 
 def _flush(step: Step, metrics: dict[str, list[float]]) -> None:

@@ -1,17 +1,18 @@
 """The methods that a CalibrantTrainer can train with."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
+from trl.trainer.utils import nanstd
 
-from .. import advantage, calibrate, recipes, reward
-from .._engine.pipeline import Pipeline
+from .. import advantage, calibrate, recipes
 from .._engine.ranks import gathered
 from .._engine.result import Result
 from ..fit import RangeJudge
-from ._step import Step
+from ._step import Step, of_all_ranks
 from ._teacher import Teacher
 
 USUAL_AGGREGATION = ("sum_then_normalize",)
@@ -20,7 +21,8 @@ USUAL_AGGREGATION = ("sum_then_normalize",)
 class Method:
     """Derive from this for a method of your own. With several ranks, it runs within `across`."""
 
-    #: Whether it can do without reward functions.
+    #: Whether it can do without reward functions. If not, the trainer gives the advantage 0 to
+    #: each rollout whose reward is missing.
     rewards_optional = False
     #: The values that it can honour, for those of the trainer's settings where some it cannot.
     _honours: ClassVar[Mapping[str, Sequence[Any]]] = {
@@ -29,6 +31,11 @@ class Method:
     _reads_logprobs = True
     #: Whether it draws labels at random, so that its judge can be audited.
     _draws_labels = False
+    #: The names by which it looks for reward functions.
+    _reads: Collection[str] = ()
+
+    def _start(self, trainer: Any) -> None:
+        """Refuses, when the trainer is made, what would fail later."""
 
     def observe(self, step: Step) -> dict[str, Any]:
         """Runs models and judges, and returns further arguments for `advantages`."""
@@ -43,7 +50,7 @@ class Method:
         return {}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Takes what `state_dict` gave."""
+        """Takes what `state_dict` gave: from a checkpoint, or from before a step that failed."""
 
 
 class OwnRewards(Method):
@@ -56,27 +63,41 @@ class OwnRewards(Method):
     _reads_logprobs = False
 
 
-def _estimator(step: Step, epsilon: float) -> Any:
-    """The stage for the trainer's `scale_rewards` and `multi_objective_aggregation`."""
-    trainer = step.trainer
-    if (
-        trainer.scale_rewards == "batch"
-        or trainer.multi_objective_aggregation not in USUAL_AGGREGATION
-    ):
-        return lambda reward: Result(advantages=step._stock["advantages"])
+def scales_by_group(trainer: Any) -> bool:
+    """Whether a group's advantages depend on no other group."""
     return (
-        advantage.DrGrpo() if trainer.scale_rewards == "none" else advantage.Grpo(epsilon=epsilon)
+        trainer.scale_rewards != "batch"
+        and trainer.multi_objective_aggregation in USUAL_AGGREGATION
     )
 
 
+def _stock_estimator(step: Step, epsilon: float) -> Result:
+    """For the trainer's `scale_rewards` and `multi_objective_aggregation`."""
+    trainer, missing = step.trainer, step.reward.isnan()
+    if trainer.multi_objective_aggregation not in USUAL_AGGREGATION:
+        # A function that does not apply to a group is flat there, and so adds nothing.
+        parts = torch.stack(list(step._rewards.values()), 1)
+        parts = parts.where(~parts.isnan(), 0).masked_fill(missing[:, None], torch.nan)
+        weights = trainer.reward_weights.tolist()
+        result = advantage.decoupled(parts, step.group_size, weights=weights, epsilon=1e-4)
+        spread = result.advantages.masked_fill(missing, torch.nan)
+    elif trainer.scale_rewards == "group":
+        return advantage.grpo(step.reward, step.group_size, epsilon=epsilon)
+    else:
+        result, spread = advantage.dr_grpo(step.reward, step.group_size), step.reward
+    if not scales_by_group(trainer):
+        result.advantages = result.advantages / (nanstd(of_all_ranks(spread)).nan_to_num() + 1e-4)
+    return result
+
+
 class Grpo(Method):
-    """The stock trainer's advantages."""
+    """The stock trainer's advantages, except that a rollout whose reward failed is left out."""
 
     _honours: ClassVar = {}
     _reads_logprobs = False
 
     def advantages(self, step: Step, **observed: Any) -> Result:
-        return Pipeline(_estimator(step, 1e-4))(reward=step.reward, groups=step.group_size)
+        return _stock_estimator(step, 1e-4)
 
 
 @dataclass
@@ -105,15 +126,15 @@ class Trac(Method):
     def advantages(self, step: Step, **observed: Any) -> Result:
         if not observed:
             return Grpo().advantages(step)
-        trust = calibrate.ReliabilityProduct(
-            calibrate.Expertise(), calibrate.Discrimination(), calibrate.Confidence()
+        result = recipes.trac(
+            step.reward, step.group_size, mask=step.mask, beta=self.beta, clip=self.clip, **observed
         )
-        stages = Pipeline(
-            reward.TeacherLogprob(clip=self.clip),
-            trust,
-            advantage.Reshaped(_estimator(step, 1e-6), beta=self.beta),
-        )
-        return stages(reward=step.reward, groups=step.group_size, mask=step.mask, **observed)
+        if step.trainer.scale_rewards == "none" or not scales_by_group(step.trainer):
+            # The teacher's term is only added to GRPO, so another estimator can take its place.
+            usual = advantage.grpo(step.reward, step.group_size).advantages
+            change = _stock_estimator(step, 1e-6).advantages - usual
+            result.advantages = result.advantages + change[:, None] * step.mask
+        return result
 
     def state_dict(self) -> dict[str, Any]:
         known = self._teacher._pass_rates.known
@@ -135,8 +156,8 @@ class RangeGrpo(OwnRewards):
     #: The scorer and the calibration set, fitted on labelled prompts.
     fitted: RangeJudge
     alpha: float = 0.1
-    #: Density ratios are capped at this quantile; 0 takes the cap off.
-    cap_quantile: float = 0.95
+    #: Caps the density ratios at this quantile, at a cost in coverage. The paper's is 0.95.
+    cap_quantile: float = 0.0
     #: A pair whose widths add up to this counts half.
     reference_width: float = 0.2
     window: int = 1024

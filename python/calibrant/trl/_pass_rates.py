@@ -11,17 +11,23 @@ from .._engine.arrays import in_numpy
 from .._engine.ranks import gathered
 from ..servers._dialects import Sampling
 from ._calling import Rollouts
+from ._rewards import weighted_sum
 from ._sampling import end_tokens, render, sample, sampling_of
 from ._step import Step, digest
 
 
 def _successes(rewards: Any) -> Any:
-    values = np.nan_to_num(in_numpy("the verifier's reward", rewards, "float64"), posinf=np.inf)
-    if not ((values >= 0) & (values <= 1)).all():
+    """NaN where the verifier failed, which says nothing of the teacher."""
+    values = in_numpy("the verifier's reward", rewards, "float64")
+    if ((values < 0) | (values > 1)).any():
         raise ValueError(
             "a pass rate needs rewards from 0 to 1; give the teacher a `verifier` that has them"
         )
     return values
+
+
+def _rate(successes: Any) -> float | None:
+    return None if np.isnan(successes).all() else float(np.nanmean(successes))
 
 
 def teacher_pass_rates(
@@ -35,11 +41,12 @@ def teacher_pass_rates(
     temperature: float = 1.0,
     chat_template_kwargs: Mapping[str, Any] | None = None,
     args: Any = None,
-) -> list[float]:
+) -> list[float | None]:
     """The verifier's mean over the teacher's samples for each row: `dataset.add_column` takes it.
 
-    `verifier` is called like a TRL reward function, and None counts as a failure. `args`, a
-    GRPOConfig, takes the place of the three settings before it, and adds its others for sampling.
+    `verifier` is called like a TRL reward function. A sample for which it gives None is left out,
+    and a row with no other gets None. `args`, a GRPOConfig, takes the place of the three settings
+    before it, and adds its others for sampling.
     """
     if not isinstance(teacher, torch.nn.Module):
         raise TypeError(
@@ -68,7 +75,7 @@ def teacher_pass_rates(
         rollouts = Rollouts.of_texts(
             [example] * samples, tokenizer.batch_decode(ids, skip_special_tokens=True), ids
         )
-        rates.append(float(_successes(rollouts.ask(verifier, TrainerState())).mean()))
+        rates.append(_rate(_successes(rollouts.ask(verifier, TrainerState()))))
     return rates
 
 
@@ -132,15 +139,13 @@ class PassRates:
         rollouts = Rollouts.of_texts(
             [step.examples[rows[key]] for key, _ in sampled], [text for _, text in sampled], ids
         )
-        passed, owners = self._passed(trainer, rollouts), np.array([key for key, _ in sampled])
-        return {
-            key: float(np.nan_to_num(own).mean())
-            for key in rows
-            if not np.isnan(own := passed[owners == key]).all()
-        }
+        names, groups = np.unique([key for key, _ in sampled], return_inverse=True)
+        passed = self._passed(trainer, rollouts, groups)
+        rates = {str(key): _rate(passed[groups == group]) for group, key in enumerate(names)}
+        return {key: rate for key, rate in rates.items() if rate is not None}
 
-    def _passed(self, trainer: Any, rollouts: Rollouts) -> Any:
-        """By default the mean of the reward functions that answer, by their weights; else NaN."""
+    def _passed(self, trainer: Any, rollouts: Rollouts, groups: Any) -> Any:
+        """By default the mean of the reward functions that apply, by their weights; else NaN."""
         functions, weights = trainer.reward_funcs, trainer.reward_weights.double().numpy()
         if self._verifier is not None:
             functions, weights = [self._verifier], np.ones(1)
@@ -151,12 +156,14 @@ class PassRates:
             raise ValueError(
                 "a reward model or a penalty gives no pass rate; give the teacher a `verifier`"
             )
-        total, answered = np.zeros((2, len(rollouts.examples)))
-        for function, weight in zip(functions, weights, strict=True):
-            if weight > 0:
-                rewards = rollouts.ask(
-                    function, trainer.state, getattr(trainer, "async_loop", None)
-                )
-                total += weight * _successes(rewards)
-                answered += weight * np.array([reward is not None for reward in rewards])
-        return (total / np.where(answered > 0, answered, np.nan)).clip(max=1)
+        parts = torch.full((len(groups), len(functions)), torch.nan, dtype=torch.float64)
+        for part in np.flatnonzero(weights):
+            rewards = rollouts.ask(
+                functions[part], trainer.state, getattr(trainer, "async_loop", None)
+            )
+            parts[:, part] = torch.tensor(_successes(rewards))
+        total, most = (
+            weighted_sum(each, torch.tensor(weights), torch.tensor(groups))
+            for each in (parts, parts.where(parts.isnan(), 1))
+        )
+        return (total / most).clamp(max=1).numpy()

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,14 +12,14 @@ from .. import advantage, filter, reward
 from .._engine.pipeline import Pipeline
 from .._engine.ranks import gathered
 from .._engine.result import Result
-from .._engine.warnings import InputWarning
 from ..filter import SpreadSchedule
 from ._methods import Grpo, OwnRewards
-from ._sampling import render, template_settings_of
 from ._splice import Splice, in_format, repeats, spliced, text_of, through_cue
 from ._step import Step, digest
 
 _TAGS = ("<think>", "</think>", "<answer>", "</answer>")
+#: How many rollouts may go by without the cue, at the start, though their prompts ask for it.
+_PATIENCE = 256
 
 
 @dataclass
@@ -63,6 +62,8 @@ class Rlpr(OwnRewards):
         #: Each prompt's mean probability of its reference.
         self._baselines: dict[str, float] = {}
         self._has_trained = False
+        #: How many rollouts have gone by before the first cue, and None after it.
+        self._uncued: int | None = 0
 
     def observe(self, step: Step) -> dict[str, Any]:
         if not step.training and self.reference_column not in step.examples[0] and step._rewards:
@@ -73,13 +74,8 @@ class Rlpr(OwnRewards):
         texts = [text_of(tokenizer, ids) for ids in step.completion_ids]
         cued = [through_cue(text, self.answer_cue) for text in texts]
         step._log("answer_cue", [text is not None for text in cued])
-        if not any(gathered(any(text is not None for text in cued))):
-            warnings.warn(
-                f"answer_cue: no rollout has {self.answer_cue!r} once, so all score 0; let the "
-                "prompt ask for it",
-                InputWarning,
-                stacklevel=2,
-            )
+        if step.training:
+            self._check_cue(prompts, cued)
         splices = [
             (ids, []) if text is None else spliced(tokenizer, prompt + text, reference)
             for ids, prompt, text, reference in zip(
@@ -102,6 +98,20 @@ class Rlpr(OwnRewards):
             if self.format_ok
             else [float(in_format(*both, tags)) for both in zip(prompts, texts, strict=True)],
         }
+
+    def _check_cue(self, prompts: list[str], cued: list[str | None]) -> None:
+        """Until a rollout has the cue, all score 0 and nothing is learned."""
+        if self._uncued is None or any(gathered(any(text is not None for text in cued))):
+            self._uncued = None
+            return
+        uncued = self._uncued + sum(gathered(len(cued)))
+        asked = any(gathered(any(self.answer_cue.strip() in prompt for prompt in prompts)))
+        if not asked or uncued >= _PATIENCE:
+            raise ValueError(
+                f"none of the first {uncued} rollouts has the answer_cue {self.answer_cue!r} once, "
+                "so all score 0; let the prompt ask for it, and leave room in max_completion_length"
+            )
+        self._uncued = uncued
 
     def _sets_its_own_stages(self) -> bool:
         def settings(method: Rlpr) -> Any:
@@ -164,7 +174,7 @@ class Rlpr(OwnRewards):
         ) * args.generation_batch_size
         for row in dict.fromkeys(itertools.islice(trainer._get_train_sampler(), draws)):
             example = dataset[row]
-            ids = render(tokenizer, example["prompt"], template_settings_of(trainer, tokenizer))
+            ids = trainer._tokenize_prompts([example["prompt"]])[0][0]
             yield text_of(tokenizer, ids), self._reference(example[self.reference_column])
 
     def advantages(self, step: Step, **observed: Any) -> Result:
@@ -193,4 +203,6 @@ class Rlpr(OwnRewards):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.schedule.load_state_dict(state)
-        self._baselines = dict(state.get("baselines", {}))
+        self._baselines, self._has_trained = dict(state.get("baselines", {})), False
+        if self._baselines:  # it has trained, so a batch without the cue is chance
+            self._uncued = None

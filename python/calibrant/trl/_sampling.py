@@ -1,18 +1,20 @@
 """Renders prompts, and samples a model, as the trainer does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from transformers import GenerationConfig
 
 from ..servers._dialects import Sampling
-from ._scoring import evaluating, padded
+from ._heads import evaluating
+from ._scoring import padded
 
 
 def render(tokenizer: Any, prompt: Any, template_settings: Mapping[str, Any]) -> list[int]:
     if isinstance(prompt, str):
-        return tokenizer(prompt)["input_ids"]
+        rendered = tokenizer.bos_token is not None and prompt.startswith(tokenizer.bos_token)
+        return tokenizer(prompt, add_special_tokens=not rendered)["input_ids"]
     return tokenizer.apply_chat_template(
         prompt, add_generation_prompt=True, return_dict=True, **template_settings
     )["input_ids"]
@@ -36,6 +38,11 @@ def sampling_of(args: Any) -> Sampling:
     settings |= {
         name: value for name, value in (args.generation_kwargs or {}).items() if name in settings
     }
+    if settings["max_new_tokens"] is None:
+        raise ValueError(
+            "max_completion_length is None, but the teacher's samples need a limit; set it, or "
+            "give the dataset its pass rates"
+        )
     return Sampling(**{name: value for name, value in settings.items() if value is not None})
 
 
@@ -43,6 +50,17 @@ def end_tokens(model: Any, tokenizer: Any) -> list[int]:
     own = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
     listed = [tokenizer.eos_token_id, *(own if isinstance(own, list) else [own])]
     return [token for token in dict.fromkeys(listed) if token is not None]
+
+
+def unpadded(
+    generate: Callable[[list[list[int]]], list[list[int]]], contexts: Sequence[list[int]]
+) -> list[list[int]]:
+    """Samples after the contexts of each length apart, for a model that minds padding."""
+    completions = {
+        length: iter(generate([each for each in contexts if len(each) == length]))
+        for length in sorted(set(map(len, contexts)))
+    }
+    return [next(completions[len(each)]) for each in contexts]
 
 
 def sample(

@@ -14,6 +14,10 @@ from ._recording import has_dropout
 from ._scoring import score
 
 
+def of_all_ranks(values: Any) -> Tensor:
+    return torch.cat(gathered(torch.as_tensor(values).float().cpu()))
+
+
 def digest(*parts: Any) -> str:
     """A short name for a prompt, which is the same on every rank and in every run."""
     return hashlib.blake2b(repr(parts).encode(), digest_size=12).hexdigest()
@@ -41,7 +45,7 @@ class Step:
     completion_ids: list[list[int]]
     #: [rollouts, tokens]: the tokens that the loss covers.
     mask: Tensor
-    #: The weighted sum of the reward functions, and NaN where all gave None.
+    #: The weighted sum of the reward functions, and NaN where one failed or none applies.
     reward: Tensor
     #: The stock trainer's batch, each reward function's column, and the sampling's log-probs.
     _stock: Mapping[str, Any] = field(default_factory=dict, repr=False)
@@ -104,13 +108,13 @@ class Step:
             )
 
     def _refuse_images(self) -> None:
-        if "num_images" in self._stock or "pixel_values" in self._stock:
+        stock = self._stock  # TRL 1.20 keeps the pixels, and 1.21 the images
+        if "pixel_values" in stock or any(stock.get("num_images", stock.get("images", ()))):
             raise ValueError("this method scores text alone, but the prompts hold images")
 
     def _calls(self, rows: int, batch_size: int) -> int:
         """How often every rank must call a model for its rows, if models are sharded."""
-        sharded = self.trainer.is_fsdp_enabled or self.trainer.is_deepspeed_enabled
-        return max(gathered(-(-rows // batch_size))) if sharded else 0
+        return max(gathered(-(-rows // batch_size))) if self.trainer._is_sharded else 0
 
     def _like_mask(self, values: Tensor) -> Tensor:
         return torch.nn.functional.pad(values, (0, self.mask.shape[1] - values.shape[1])).to(
@@ -121,7 +125,8 @@ class Step:
         """The policy's, of its completions. It makes a pass only if none has given them."""
         trainer, stock = self.trainer, self._stock
         known = self._recorded.get(temperature)
-        if known is None and temperature == trainer.temperature and self._old_logprobs_are_plain():
+        plain = "sampling_mask" not in stock and not has_dropout(trainer.model)
+        if known is None and temperature == trainer.temperature and plain:
             known = stock.get("old_per_token_logps")
         if known is None and temperature == 1 and trainer._samples_plainly_by_vllm():
             known = stock.get("sampling_per_token_logps")
@@ -131,12 +136,6 @@ class Step:
             )[0].logprob
         assert known is not None
         return self._like_mask(known)
-
-    def _old_logprobs_are_plain(self) -> bool:
-        """TRL pads on the left and gives no positions, which only rotary embeddings do not mind."""
-        model = self.trainer.model
-        rotary = getattr(model.config.get_text_config(), "rope_parameters", None) is not None
-        return rotary and "sampling_mask" not in self._stock and not has_dropout(model)
 
     def _log(self, name: str, values: Any) -> None:
         """Their mean over all ranks, without NaN."""

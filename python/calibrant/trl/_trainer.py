@@ -1,7 +1,8 @@
 """The subclass of GRPOTrainer, which only carries data to a method and its advantages back."""
 
-import warnings
-from contextlib import nullcontext
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from transformers import TrainerState
 from trl import GRPOTrainer
 
+from .._engine.call import has_cuda
 from .._engine.pipeline import Pipeline
 from .._engine.ranks import across, gathered
 from .._engine.stages import Stage
@@ -17,9 +19,12 @@ from ..objective import Objective
 from ._audit import Audit
 from ._composed import Composed
 from ._fused import FusedTrainer
-from ._logs import STAND_IN, log_step
+from ._heads import innermost
+from ._logs import log_step
 from ._methods import Grpo, Method
 from ._recording import Recording, has_dropout
+from ._rewards import STAND_IN, distinct, stand_in, weighted_sum
+from ._sampling import unpadded
 from ._settings import check_settings
 from ._step import Step
 
@@ -32,19 +37,12 @@ check_trainer(
     "_generate_single_turn",
     "_get_per_token_logps_and_entropies",
     "_prepare_inputs",
+    "_tokenize_prompts",
     "_save_checkpoint",
     "_load_optimizer_and_scheduler",
 )
 
 _STATE_FILE = "calibrant.pt"
-
-
-def _stand_in(completions: list[Any], **_: Any) -> list[float]:
-    """TRL needs a reward function."""
-    return [0.0] * len(completions)
-
-
-_stand_in.__name__ = STAND_IN
 
 
 def _advantages_in(result: Any, step: Step) -> torch.Tensor:
@@ -56,7 +54,10 @@ def _advantages_in(result: Any, step: Step) -> torch.Tensor:
             f"the advantages have shape {list(advantages.shape)}; expected the mask's, "
             f"{list(step.mask.shape)}, or one a rollout"
         )
-    return advantages
+    if step.trainer.method.rewards_optional:
+        return advantages
+    # A missing rollout gets no term at all: not a teacher's, nor that of a method of the user's.
+    return advantages.masked_fill(step.reward.isnan().view(-1, *[1] * (advantages.dim() - 1)), 0)
 
 
 class CalibrantTrainer(FusedTrainer):
@@ -77,22 +78,39 @@ class CalibrantTrainer(FusedTrainer):
         **kwargs: Any,
     ) -> None:
         self.method = Composed(method) if isinstance(method, Pipeline | Stage) else method or Grpo()
-        if isinstance(self.method, type) or not hasattr(self.method, "advantages"):
+        if not isinstance(self.method, Method):
             raise TypeError(
                 f"the method must be a Method, such as Grpo(), or a pipeline, not {method!r}"
             )
         if not isinstance(audit, Audit | None):
             raise TypeError(f"audit must be an Audit, not {audit!r}")
         self.objective = objective
-        self.audit = audit or (Audit() if getattr(self.method, "_draws_labels", False) else None)
+        self.audit = audit or (Audit() if self.method._draws_labels else None)
         if (
             not reward_funcs
             and self.method.rewards_optional
             and not kwargs.get("environment_factory")
         ):
-            reward_funcs = _stand_in
+            reward_funcs = stand_in
         super().__init__(model, reward_funcs, *args, **kwargs)
+        if self.accelerator.device.type == "cuda" and not has_cuda:
+            raise RuntimeError(
+                "the trainer is on a GPU, but calibrant was built for the CPU alone; with nvcc on "
+                "the path, reinstall it by `CUDAARCHS=native pip install --force-reinstall "
+                "--no-cache-dir --no-deps` and its folder or URL"
+            )
         check_settings(self.args, self.method, objective)
+        audited = () if self.audit is None else (self.audit.judge, self.audit.verifier)
+        names = [*self.method._reads, *(each for each in audited if isinstance(each, str))]
+        self.reward_func_names: list[str] = distinct(self.reward_func_names, names)
+        #: The names of the reward functions that count in the reward.
+        self._summed = [
+            name
+            for name, weight in zip(self.reward_func_names, self.reward_weights, strict=True)
+            if weight != 0 and name != STAND_IN
+        ]
+        self._is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
+        self.method._start(self)
         self._sampler: Any = ()
         self._recorded: dict[float, torch.Tensor] = {}
 
@@ -107,43 +125,81 @@ class CalibrantTrainer(FusedTrainer):
         other = args.generation_kwargs or args.vllm_structured_outputs_regex or self.rollout_func
         return self.use_vllm and not shaped and not other
 
-    def _generate_single_turn(self, *given: Any, **named: Any) -> Any:
-        one_turn = not (
-            self.tools
-            or self.rollout_func
-            or self.use_vllm
-            or self.use_transformers_continuous_batching
-            # Guidance calls the model twice for each token.
-            or getattr(self.generation_config, "guidance_scale", None) not in (None, 1)
-        )
-        if not (one_turn and self.method._reads_logprobs and self.model.training) or has_dropout(
-            self.model
-        ):
-            return super()._generate_single_turn(*given, **named)
+    def _samples_apart(self, model: Any, images: Any = None) -> bool:
+        """Whether prompts of different lengths cannot share a call of `generate`."""
+        apart = self._tried(model).minds_padding
+        if apart and (self._is_sharded or images is not None):
+            raise ValueError(
+                f"padding on the left changes the logits of {type(innermost(model)).__name__}, and "
+                "with images, FSDP or DeepSpeed it cannot be sampled without"
+            )
+        return apart
+
+    def _generate_single_turn(self, prompt_ids: Any, images: Any, *given: Any, **named: Any) -> Any:
+        stock = super()._generate_single_turn
+        pads = not (self.use_vllm or self.use_transformers_continuous_batching)
+        if pads and self._samples_apart(self.model, images):
+            multiple: int | None = self.pad_to_multiple_of
+            self.pad_to_multiple_of: int | None = None
+            try:
+                return (
+                    unpadded(lambda some: stock(some, None, *given, **named)[0], prompt_ids),
+                    None,
+                    None,
+                )
+            finally:
+                self.pad_to_multiple_of = multiple
+        # Guidance calls the model twice for each token.
+        guided = getattr(self.generation_config, "guidance_scale", None) not in (None, 1)
+        one_turn = pads and not (self.tools or self.rollout_func or guided)
+        wanted = self.method._reads_logprobs and self.model.training
+        if not (one_turn and wanted) or has_dropout(self.model):
+            return stock(prompt_ids, images, *given, **named)
         recording = Recording({self.temperature, 1.0})  # servers score at 1
         with recording.of(self.model):
-            generated = super()._generate_single_turn(*given, **named)
+            generated = stock(prompt_ids, images, *given, **named)
         self._recorded = recording.finish(generated[0])
         return generated
 
     def _calculate_rewards(
         self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any
     ) -> Any:
-        of_all_ranks = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
-        own = of_all_ranks.split(len(prompts))[self.accelerator.process_index]
+        parts = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
+        # These are all ranks', since a group may lie on two.
+        groups = torch.arange(len(parts), device=parts.device) // self._group_size()
+        weights = self.reward_weights.to(parts.device) * bool(self._summed)
+        own, reward = (
+            each.split(len(prompts))[self.accelerator.process_index]
+            for each in (parts, weighted_sum(parts, weights, groups))
+        )
         named = dict(zip(self.reward_func_names, own.T, strict=True))
-        missing = own.isnan().all(dim=1) | (named.pop(STAND_IN, None) is not None)
+        named.pop(STAND_IN, None)
         self._rollouts = {
             "examples": inputs,
             "prompts": prompts,
             "completions": completions,
             "completion_ids": completion_ids_list,
-            "reward": (own * self.reward_weights.to(own.device))
-            .nansum(dim=1)
-            .masked_fill(missing, torch.nan),
+            "reward": reward,
             "_rewards": named,
         }
-        return of_all_ranks
+        return parts
+
+    def _group_size(self) -> int:
+        return self.num_generations if self.model.training else self.num_generations_eval
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """If the block fails, the method and the audit are as they were before it."""
+        method = copy.deepcopy(self.method.state_dict())
+        audit = None if self.audit is None else self.audit._state()
+        try:
+            yield
+        except BaseException:
+            if method or self.method.state_dict():
+                self.method.load_state_dict(method)
+            if self.audit is not None and audit is not None:
+                self.audit._load(audit)
+            raise
 
     def _generate_and_score_completions(self, inputs: Any) -> Any:
         self._recorded = {}
@@ -153,18 +209,18 @@ class CalibrantTrainer(FusedTrainer):
         step = Step(
             trainer=self,
             training=training,
-            group_size=self.num_generations if training else self.num_generations_eval,
+            group_size=self._group_size(),
             prompt_ids=[ids[kept].tolist() for ids, kept in prompts],
             mask=output["completion_mask"] * output.get("tool_mask", 1),
             _stock=dict(output),
             _recorded=self._recorded,
             **self._rollouts,
         )
-        with across() if self.accelerator.num_processes > 1 else nullcontext():
-            with warnings.catch_warnings() if step.group_size == 1 else nullcontext():
-                if step.group_size == 1:  # as TRL allows in evaluation
-                    warnings.filterwarnings("ignore", "lone_groups")
-                result = self.method.advantages(step, **self.method.observe(step))
+        with (
+            self._all_or_nothing(),
+            across() if self.accelerator.num_processes > 1 else nullcontext(),
+        ):
+            result = self.method.advantages(step, **self.method.observe(step))
             output["advantages"] = _advantages_in(result, step)
             output["num_rollouts_in_batch"] = torch.tensor(
                 sum(gathered(int(step.mask.any(1).sum())))
@@ -211,6 +267,7 @@ class CalibrantTrainer(FusedTrainer):
             if saved["state"]:
                 self.method.load_state_dict(saved["state"])
         elif self.method.state_dict():
-            warnings.warn(
-                f"{checkpoint} holds no state of {name}, which starts afresh", stacklevel=2
+            raise ValueError(
+                f"{checkpoint} holds no state of {name}, so it cannot go on from there; to start "
+                "afresh from those weights, give the checkpoint as the model"
             )

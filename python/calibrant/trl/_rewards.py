@@ -1,0 +1,41 @@
+"""Sums the reward functions, by the rule for one that fails."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+#: TRL needs a reward function. This one's name is in no log.
+STAND_IN = "calibrant_has_no_reward_function"
+
+
+def stand_in(completions: list[Any], **_: Any) -> list[float]:
+    return [0.0] * len(completions)
+
+
+stand_in.__name__ = STAND_IN
+
+
+def weighted_sum(parts: Tensor, weights: Tensor, groups: Tensor) -> Tensor:
+    """Of [rollouts, functions], with NaN for None. `groups` are each rollout's, from 0.
+
+    A function that gives None for a whole group does not apply to it. One that gives None for part
+    of a group has failed there, and those rollouts' sums are missing. So is a sum of nothing.
+    """
+    parts, weights = parts[:, weights != 0], weights[weights != 0]
+    answers = torch.zeros_like(parts).index_add_(0, groups, (~parts.isnan()).to(parts))
+    applies = answers[groups] > 0
+    return (parts.where(applies, 0) * weights).sum(1).where(applies.any(1), torch.nan)
+
+
+def distinct(names: Sequence[str], looked_up: Collection[str]) -> list[str]:
+    """The reward functions' names, numbered where TRL would log two as one."""
+    for name in looked_up:
+        if names.count(name) > 1:
+            raise ValueError(
+                f"{names.count(name)} reward functions are named {name}, so it is unclear which is "
+                "meant; give each its own name"
+            )
+    repeats = [names[:place].count(name) for place, name in enumerate(names)]
+    return [f"{name}_{n + 1}" if n else name for name, n in zip(names, repeats, strict=True)]
