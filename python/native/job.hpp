@@ -59,14 +59,19 @@ class job {
   job(backend_type& backend, group_index<backend_type>& groups, const request& given)
       : on(backend), asked(given), groups_(groups) {}
 
-  double operator[](const char* setting) const { return asked.settings.at(setting); }
+  // The look-ups are out of line, since every method makes dozens and each is slow to compile.
+  __attribute__((noinline)) double operator[](const char* setting) const {
+    return asked.settings.at(setting);
+  }
   [[nodiscard]] bool flag(const char* setting) const { return (*this)[setting] != 0; }
   [[nodiscard]] index_t whole(const char* setting) const {
     check_setting(setting, (*this)[setting], {-0x1p53, 0x1p53, false, "a size below 2^53"});
     return static_cast<index_t>((*this)[setting]);
   }
   [[nodiscard]] reward_range range() const { return {(*this)["lowest"], (*this)["highest"]}; }
-  [[nodiscard]] bool has(const char* name) const { return asked.inputs.contains(name); }
+  [[nodiscard]] __attribute__((noinline)) bool has(const char* name) const {
+    return asked.inputs.contains(name);
+  }
 
   template <class T>
   [[nodiscard]] view<const T, space> input(const char* name) const {
@@ -138,7 +143,8 @@ class job {
 
  private:
   template <class T>
-  static view<T, space> find(const decltype(request::inputs)& arrays, const char* name) {
+  __attribute__((noinline)) static view<T, space> find(const decltype(request::inputs)& arrays,
+                                                       const char* name) {
     const auto found = arrays.find(name);
     return found == arrays.end() ? view<T, space>(detail::absent{})
                                  : found->second.template as<T, space>(name);

@@ -44,10 +44,11 @@ struct turn_words {
 };
 
 /// Holds a set of arrays to one number of rollouts and, for each axis, one number of tokens.
-/// The first array that shows a size fixes it. Inputs is the batch's named_arguments.
-template <class Inputs>
+/// The first array that shows a size fixes it.
 class shape_agreement {
  public:
+  /// Takes the batch's named_arguments.
+  template <class Inputs>
   explicit shape_agreement(const Inputs& inputs) {
     inputs.each([this]<class Name>(Name, [[maybe_unused]] const auto& array) {
       if constexpr (Name::kind == keyword_kind::offsets) {
@@ -71,8 +72,9 @@ class shape_agreement {
 
   void add_groups(index_t rollouts) { agree(rollouts_, rollouts, "the group index", "rollouts"); }
 
+  /// Out of line, so that it is compiled once for each column and not for each batch too.
   template <class Name>
-  void add(const dimensions& shape) {
+  __attribute__((noinline)) void add(const dimensions& shape) {
     using axis = typename Name::extent;
     using units [[maybe_unused]] =
         std::conditional_t<std::is_same_v<axis, per_turn>, turn_words, token_words>;
@@ -163,8 +165,8 @@ class batch {
  private:
   friend detail::access;
 
-  [[nodiscard]] detail::shape_agreement<inputs_type> shapes() const {
-    detail::shape_agreement<inputs_type> sizes(inputs_);
+  [[nodiscard]] detail::shape_agreement shapes() const {
+    detail::shape_agreement sizes(inputs_);
     if (groups_ != nullptr) sizes.add_groups(groups_->own_rollouts);
     sizes.add_all(inputs_);
     return sizes;

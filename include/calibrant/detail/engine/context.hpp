@@ -228,7 +228,7 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
   const inputs_type& inputs_;
   outputs_type outputs_;
   const group_table* groups_;
-  shape_agreement<inputs_type> shapes_;
+  shape_agreement shapes_;
   token_layout layouts_[axes::size];
   bool is_laid_out_[axes::size]{};
   array<token_stream<real>, sizeof...(Columns)> converted_{};

@@ -14,7 +14,7 @@ namespace calibrant::detail {
 class footprint {
  public:
   template <class T, class Space>
-  footprint(const char* name, const view<T, Space>& array)
+  __attribute__((noinline)) footprint(const char* name, const view<T, Space>& array)
       : name_(name),
         lowest_(static_cast<index_t>(reinterpret_cast<std::intptr_t>(array.data()))),
         element_(sizeof(T)),

@@ -120,7 +120,12 @@ struct cpu_team {
     if (isa == backend::isa::avx512) return run_avx512<Loop>(arguments...);
     if (isa == backend::isa::avx2) return run_avx2<Loop>(arguments...);
 #endif
+// The Python extension defines this if it refuses older processors, to compile a third fewer loops.
+#ifdef CALIBRANT_DETAIL_NEEDS_AVX2
+    fail("this build needs AVX2");
+#else
     return run_baseline<Loop>(arguments...);
+#endif
 #endif
   }
 };
