@@ -5,23 +5,55 @@ find_path(json_headers nlohmann/json.hpp HINTS ${from_pip} REQUIRED)
 list(TRANSFORM CMAKE_PREFIX_PATH APPEND /cmeel.prefix OUTPUT_VARIABLE from_pip)
 find_package(Eigen3 REQUIRED NO_MODULE PATHS ${from_pip})
 
-option(CALIBRANT_PYTHON_CUDA "Build CUDA into the extension, if its toolkit is found" ON)
+# CUDA takes longer to build than all the rest, so nvcc alone is no reason to build it.
+option(CALIBRANT_PYTHON_CUDA "Build CUDA into the extension, for a card that is named or present" ON)
+set(cards "")
+set(built "the CPU alone, since CALIBRANT_PYTHON_CUDA is off")
 if(CALIBRANT_PYTHON_CUDA)
   include(CheckLanguage)
-  check_language(CUDA)
-  if(CMAKE_CUDA_COMPILER)
-    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-      set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  include(${PROJECT_SOURCE_DIR}/cmake/cuda-cards.cmake)
+  calibrant_cuda_cards(cards present)
+  if(present AND NOT cards)
+    check_language(CUDA)
+    if(CMAKE_CUDA_COMPILER)
+      set(cards ${present})
     endif()
-    enable_language(CUDA)
+    set(built "the CPU alone, since this machine has a card but nvcc was not found")
+  else()
+    set(built "the CPU alone, since no card is present or named in CUDAARCHS")
   endif()
+endif()
+if(cards)
+  set(built "the CPU, and for the CUDA architectures ${cards}")
+  set(CMAKE_CUDA_ARCHITECTURES ${cards})
+  enable_language(CUDA)
+endif()
+message(STATUS "Calibrant is built for ${built}")
+
+# A processor with AVX2 never runs the loops for older ones, which are an eighth of the build.
+include(CheckCXXSourceRuns)
+if(NOT CMAKE_CROSSCOMPILING)
+  check_cxx_source_runs(
+    [[int main() { return !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")); }]]
+    CALIBRANT_PYTHON_NEEDS_AVX2)
+endif()
+if(CALIBRANT_PYTHON_NEEDS_AVX2)
+  add_compile_definitions(CALIBRANT_DETAIL_NEEDS_AVX2)
 endif()
 
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG") # the level that the loops are tuned and tested at
-set(methods dispatch.cpp logit_methods.cpp loss_methods.cpp rollout_methods.cpp scan_methods.cpp
-            token_methods.cpp)
+# The slowest come first, so that no core waits at the end.
+set(methods scan_methods.cpp loss_methods.cpp token_methods.cpp rollout_methods.cpp
+            logit_methods.cpp dispatch.cpp)
 list(TRANSFORM methods PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/native/)
+# Each of those is a unit. The other files, and nanobind's, are small beside their headers, so they
+# are joined.
+if(NOT CMAKE_UNITY_BUILD)
+  set_source_files_properties(${methods} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 function(calibrant_module name)
   nanobind_add_module(${name} NOMINSIZE ${ARGN})
@@ -41,6 +73,6 @@ target_include_directories(_program PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_include_directories(_program SYSTEM PRIVATE ${json_headers})
 set_target_properties(_program PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-if(CALIBRANT_PYTHON_CUDA AND CMAKE_CUDA_COMPILER)
+if(cards)
   add_subdirectory(native/cuda)
 endif()

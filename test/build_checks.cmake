@@ -57,6 +57,7 @@ foreach(flag fast-math finite-math-only unsafe-math-optimizations)
                    "-fsyntax-only;-f${flag}" ${refusal})
 endforeach()
 
+add_test(NAME package.cards COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/cards.sh ${PROJECT_SOURCE_DIR})
 foreach(how find_package add_subdirectory FetchContent pkg-config)
   add_test(NAME package.${how}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${how} ${PROJECT_SOURCE_DIR})

@@ -1,4 +1,5 @@
 // The extension module, and its one entry for all that runs on a back end.
+#include <calibrant/core/isa.hpp>
 #include <calibrant/detail/logits/divergence_state.hpp>
 #include <calibrant/detail/logits/softmax_state.hpp>
 #include <calibrant/detail/ranks/exchanges.hpp>
@@ -11,11 +12,12 @@
 namespace native {
 namespace {
 
-#ifdef CALIBRANT_HAS_CUDA
-constexpr bool has_cuda = true;
+#ifdef CALIBRANT_CUDA_ARCHITECTURES
+constexpr const char* cuda_architectures = CALIBRANT_CUDA_ARCHITECTURES;
 #else
-constexpr bool has_cuda = false;
+constexpr const char* cuda_architectures = "";
 #endif
+constexpr bool has_cuda = *cuda_architectures != 0;
 
 /// A collective that calls back into Python.
 class python_ranks {
@@ -90,7 +92,8 @@ pending run(const std::string& method, const nb::dict& inputs, const nb::dict& o
     if (device < 0) return on_cpu::run(method, asked);
     if constexpr (has_cuda) return on_gpu::run(method, asked);
     throw std::runtime_error(
-        "calibrant was built without CUDA; install it again with nvcc on the PATH");
+        "calibrant was built without CUDA; install it again with nvcc on the PATH, and with "
+        "CUDAARCHS=native");
   });
 }
 
@@ -113,6 +116,12 @@ nb::tuple wait_for(const pending& call) {
 NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
   using namespace native;
   using namespace nb::literals;
+#ifdef CALIBRANT_DETAIL_NEEDS_AVX2
+  if (!backend::available(backend::isa::avx2)) {
+    throw std::runtime_error(
+        "calibrant was built on a processor with AVX2, which this one lacks; build it again here");
+  }
+#endif
   // Python never frees what a daemon thread holds at exit, and trainers have such threads.
   nb::set_leak_warnings(false);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
@@ -123,6 +132,7 @@ NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
     }
   });
   module.attr("has_cuda") = has_cuda;
+  module.attr("cuda_architectures") = cuda_architectures;
   module.attr("state_words") = sizeof(softmax_state) / sizeof(index_t);
   module.attr("divergence_state_words") = sizeof(divergence_state) / sizeof(index_t);
   nb::class_<python_ranks>(module, "Ranks")

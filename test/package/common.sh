@@ -8,8 +8,9 @@ cd "$scratch" || exit
 # work.
 copy_library() {
   mkdir library
-  cp -R "$1"/{CMakeLists.txt,LICENSE,README.md,conanfile.py,pyproject.toml} \
-    "$1"/{benchmark,cmake,examples,experiments,include,python,test} library
+  # Tests that run meanwhile make and rename files in __pycache__.
+  tar -cf - -C "$1" --exclude __pycache__ CMakeLists.txt LICENSE README.md conanfile.py \
+    pyproject.toml benchmark cmake examples experiments include python test | tar -xf - -C library
   git -C library init --quiet --initial-branch main
   git -C library add .
   git -C library -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false \
