@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import _native
 from ._engine.arrays import Array, in_numpy, numbered
@@ -43,7 +43,10 @@ class Paths(NamedTuple):
 
 
 class Search:
-    """Says which nodes of one prompt's tree to expand. You generate the text."""
+    """Says which nodes of one prompt's tree to expand. You generate the text.
+
+    A copy or a pickle goes on from the same tree, by itself.
+    """
 
     def __init__(
         self,
@@ -58,20 +61,37 @@ class Search:
         scale: float = 0.45,
         floor: float = 0.02,
     ) -> None:
-        self._native = _native.Search.start(
-            base, scale, floor, prune_below, keep_best, exploration, expansions, own_share, use_mean
+        gate = (base, scale, floor)
+        self.__setstate__(
+            ((*gate, prune_below, keep_best, exploration, expansions, own_share, use_mean), [])
         )
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._settings, self._history
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        """The tree follows from its settings and the calls that have changed it."""
+        self._settings, history = state
+        self._native = _native.Search.start(*self._settings)
+        self._history: list[tuple[Any, ...]] = []
+        for change in history:
+            self._change(*change)
+
+    def _change(self, method: str, *arguments: Any) -> Any:
+        returned = getattr(self._native, method)(*arguments)
+        self._history.append((method, *arguments))
+        return returned
 
     def expand(self, parent: int, children: Sequence[Verdict]) -> range:
         """Adds children to a node, prunes them, and returns their numbers."""
         check_so_far()
-        first = self._native.expand(parent, list(children))
+        first = self._change("expand", parent, [tuple(map(float, child)) for child in children])
         return range(first, first + len(children))
 
     def finish(self, node: int, reward: float | None) -> None:
         """Ends a rollout at this leaf."""
         check_so_far()
-        self._native.finish(node, math.nan if reward is None else reward)
+        self._change("finish", node, math.nan if reward is None else float(reward))
 
     def select(self, count: int = 1) -> list[int]:
         """Up to `count` open nodes, best first; none once the search is over."""

@@ -1,17 +1,24 @@
 """The HTTP client, on a simulated vLLM and SGLang whose model is the tiny one."""
 
+import copy
 import json
 import math
+import multiprocessing
+import pickle
 import threading
 import time
+import traceback
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 import tiny
 import torch
 from tiny import logprobs_after, one_generation, unpadded
 
-from calibrant.servers import Judge, Server, ServerError
+from calibrant.servers import Judge, Server, ServerError, _http
+from calibrant.servers._dialects import Sampling
 from calibrant.trl import CalibrantTrainer, Trac
 
 
@@ -26,6 +33,7 @@ class Simulated(ThreadingHTTPServer):
         self.bodies, self.lock, self.busy, self.most_busy = [], threading.Lock(), 0, 0
         #: From a request's body to a status, or None to answer it.
         self.fault = lambda body: None
+        self.fault_headers, self.fault_text, self.seen = {}, "<html>", []
 
     def table(self, ids):
         with torch.no_grad():
@@ -90,15 +98,18 @@ class Handler(BaseHTTPRequestHandler):
         )
         with server.lock:
             server.bodies.append(body | {"key": self.headers["Authorization"]})
+            server.seen.append((self.path, self.headers, self.client_address))
             server.busy += 1
             server.most_busy = max(server.most_busy, server.busy)
         status = server.fault(body)
-        reply = b"<html>" if status else json.dumps(server.answer(self.path, body)).encode()
+        reply = server.fault_text if status else json.dumps(server.answer(self.path, body))
         with server.lock:
             server.busy -= 1
         self.send_response(status or 200)
+        for header in {"Content-Length": len(reply), **server.fault_headers}.items():
+            self.send_header(*header)
         self.end_headers()
-        self.wfile.write(reply)
+        self.wfile.write(reply.encode())
 
     do_GET = do_POST
 
@@ -209,17 +220,155 @@ def test_a_reply_with_no_logprob_is_a_failure(served, entries):
         Server(served.url, "vllm", model="tiny").score([[2]], [[3]])
 
 
-def test_a_judge_sees_a_whole_conversation_and_must_answer_at_once(served):
-    top = [{"token": "<think>", "logprob": 0.0}, {"token": "No", "logprob": -20.0}]
-    served.answer = lambda *_: {"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]}
-    judge = Judge(Server(served.url, "openai", model="tiny"), ["Yes", "No"], "{prompt}")
-    prompt = [
+#: What the simulated judge says of each completion.
+REPLIES = {
+    "sure": {"Yes": 0.95, "No": 0.05},
+    "sorry": {"Sorry": 0.9, "As": 0.09, "No": 0.008},
+    "thinks": {"<think>": 0.99, "Yes": 3e-6, "No": 1e-6},
+    "correct": {"Correct": 0.9, "The": 0.1},
+    "mixed": {"Correct": 0.2, "Incorrect": 0.6},
+    "I": {"I": 0.9, "Correct": 0.05},
+    "In": {"In": 0.6, "Correct": 0.4},
+}
+
+
+def judge_at(served, options=("Yes", "No"), kind="openai", replies=REPLIES, url=None, **settings):
+    def answer(path, body):
+        top = replies[body["messages"][0]["content"]]
+        listed = [{"token": token, "logprob": math.log(p)} for token, p in top.items()]
+        return {"choices": [{"logprobs": {"content": [{**listed[0], "top_logprobs": listed}]}}]}
+
+    served.answer = answer
+    return Judge(Server(url or served.url, kind, model="tiny", **settings), options, "{completion}")
+
+
+def graded(judge, *completions):
+    return judge([""] * len(completions), completions)
+
+
+def test_a_judge_sees_a_whole_conversation(served):
+    conversation = [
         {"role": "system", "content": "2+2?"},
         {"role": "user", "content": [{"type": "text", "text": "Be brief."}]},
     ]
-    with pytest.warns(RuntimeWarning, match="hardly begin with an option"):
-        assert judge([prompt], ["4"]) == [None]
-    assert served.bodies[0]["messages"][0]["content"] == "system: 2+2?\nuser: Be brief."
+    judge = judge_at(served, replies={"system: 2+2?\nuser: Be brief.": REPLIES["sure"]})
+    assert graded(judge, conversation) == pytest.approx([0.95])
+    assert graded(judge) == []
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"), [("Yes", "No"), ("TRUE", " false"), ("Correct", "Wrong"), ("Pass", "Fail")]
+)
+def test_the_usual_words_count_in_either_order(served, good, bad):
+    for options in ([good, bad], [bad, good]):
+        judge = judge_at(served, options, replies={"": {good: 0.95, bad: 0.05}})
+        assert graded(judge, "") == pytest.approx([0.95])
+
+
+def test_a_reply_with_no_verdict_is_missing(served):
+    judge = judge_at(served)
+    assert graded(judge, "sorry") == [None]
+    assert graded(judge, "sorry", "sure", "thinks") == [None, pytest.approx(0.95), None]
+    assert [graded(judge, "sorry") for _ in range(5)] == [[None]] * 5
+
+
+@pytest.mark.parametrize("kind", ["openai", "vllm"])
+def test_a_judge_that_gives_no_verdict_stops_the_run(served, kind):
+    with pytest.raises(ServerError, match=r"begins with '<think>'.*enable_thinking"):
+        judge_at(served, kind=kind).probabilities(["thinks"])
+    with pytest.raises(ServerError, match="begins with 'Sorry'"):
+        graded(judge_at(served, kind=kind), "sorry", "sorry")
+    judge = judge_at(served, kind=kind, patience=2)
+    assert graded(judge, "sure") + graded(judge, "thinks") == [pytest.approx(0.95), None]
+    with pytest.raises(ServerError, match="no reply gives a verdict"):
+        graded(judge, "thinks")
+
+
+def test_a_stray_start_of_an_option_is_missing_and_a_steady_one_is_refused(served):
+    judge = judge_at(served, ["Correct", "Incorrect"])
+    assert graded(judge, "correct", "I", "In") == [1, None, None]
+    with pytest.raises(ValueError, match="'In' may be the start of the option 'Incorrect'"):
+        graded(judge, "correct", "In")
+    # Once the option has come as one token, nothing else is taken for its start.
+    assert graded(judge, "mixed", "I", "I", "I") == [pytest.approx(0.25), None, None, None]
+
+
+@pytest.mark.parametrize("kind", ["vllm", "sglang"])
+def test_the_users_fields_join_a_request_that_leaves_no_sampler_on(served, kind):
+    own = {"chat_template_kwargs": {"enable_thinking": False}}
+    graded(judge_at(served, kind=kind, extra_body=own), "sure")
+    neutral = {"temperature": 1, "top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1}
+    assert served.bodies[0] == served.bodies[0] | own | neutral
+
+
+def test_sglang_gets_a_seed_for_each_sample(served):
+    Server(served.url, "sglang", concurrency=1)._sample([[2], [2]], Sampling(4, 1.0), 7)
+    assert [body["sampling_params"]["sampling_seed"] for body in served.bodies] == [7, 8]
+
+
+@pytest.mark.parametrize(
+    ("headers", "waits"),
+    [
+        ({"Retry-After": "0.5"}, [0.5, 0.5]),
+        ({"Retry-After": "7", "retry-after-ms": "6500"}, [6.5, 6.5]),
+        ({"Retry-After": formatdate(1020, usegmt=True)}, [20, 20]),
+        ({"Retry-After": "3600"}, [30, 30]),
+        ({"Retry-After": "soon", "retry-after-ms": "nan"}, [0.5, 1]),
+    ],
+)
+def test_a_retry_waits_as_asked_within_the_timeout(served, monkeypatch, headers, waits):
+    slept, statuses = [], [429, 503]
+    monkeypatch.setattr(_http, "time", SimpleNamespace(sleep=slept.append, time=lambda: 1000))
+    served.fault, served.fault_headers = lambda _: statuses.pop() if statuses else None, headers
+    assert graded(judge_at(served, timeout=30), "sure") == pytest.approx([0.95])
+    assert slept == pytest.approx(waits)
+
+
+@pytest.mark.parametrize("end", ["\u200b", "\nsecond line", "\u00e9", "/sound"])
+def test_no_traceback_shows_the_key(served, end):
+    served.fault = lambda _: 401
+    served.fault_text = "x" * 290 + json.dumps(f"sk-secret{end}").replace("/", "\\/")
+    with pytest.raises((ValueError, ServerError), match=r"api_key holds|answered 401") as caught:
+        Server(served.url, "vllm", api_key=f"sk-secret{end}").score([[2]], [[3]])
+    told = traceback.TracebackException(
+        caught.type, caught.value, caught.tb.tb_next, capture_locals=True
+    )
+    assert "secret" not in "".join(told.format())
+    assert len(served.bodies) == (end == "/sound")
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_copy_of_a_judge_keeps_its_key_and_its_fields(served, copied):
+    judge = judge_at(served, api_key="sk-secret", extra_body={"user": "me"})
+    assert graded(judge, "sure") == graded(copied(judge), "sure") == pytest.approx([0.95])
+    assert [(body["key"], body["user"]) for body in served.bodies] == [
+        ("Bearer sk-secret", "me")
+    ] * 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_opens_a_connection_of_its_own(served, monkeypatch):
+    monkeypatch.setattr(Handler, "protocol_version", "HTTP/1.1")
+    judge = judge_at(served)
+    graded(judge, "sure")
+    worker = multiprocessing.get_context("fork").Process(target=graded, args=(judge, "sure"))
+    worker.start()
+    worker.join()
+    graded(judge, "sure")
+    parent, child, parent_again = (address for _, _, address in served.seen)
+    assert parent == parent_again != child
+
+
+def test_the_environments_proxy_is_used_but_not_for_this_machine(served, monkeypatch):
+    monkeypatch.setenv("http_proxy", served.url.replace("//", "//me:p%40ss@"))
+    monkeypatch.setenv("https_proxy", served.url)
+    monkeypatch.setenv("no_proxy", "near.invalid")
+    assert graded(judge_at(served, url="http://far.invalid"), "sure") == pytest.approx([0.95])
+    ((path, headers, _),) = served.seen
+    assert path == "http://far.invalid/v1/chat/completions"
+    assert headers["Proxy-Authorization"] == "Basic bWU6cEBzcw=="  # me:p@ss
+    hosts = ["far.invalid", "near.invalid:8", "localhost:8", "127.0.0.1", "[::1]:8"]
+    assert [_http.proxy_for(f"https://{host}") for host in hosts] == [served.url, *[None] * 4]
 
 
 def test_a_judge_reads_on_or_refuses(served):
@@ -247,6 +396,10 @@ def test_a_judge_reads_on_or_refuses(served):
             lambda: Server("http://localhost", "openai").score([[1]], [[1]]),
         ),
         ("need values", lambda: Judge(Server("http://localhost", "vllm"), ["a", "b", "c"], "")),
+        ("need values", lambda: Judge(Server("http://localhost", "vllm"), ["A", "B"], "")),
+        ("pass a key as api_key", lambda: Server("me:secret@localhost", "vllm")),
+        ("has 'top_p'", lambda: Server("http://localhost", "vllm", extra_body={"top_p": 0.8})),
+        ("has 'stream'", lambda: Server("http://localhost", "openai", extra_body={"stream": 1})),
         (r"is servers\.Server", lambda: Trac("http://localhost")),
     ],
 )

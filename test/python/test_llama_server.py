@@ -17,6 +17,7 @@ from tiny import logprobs_after
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from calibrant.servers import Judge, Server
+from calibrant.servers._dialects import Sampling
 from snippets import ROOT
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -91,6 +92,13 @@ def test_a_judge_with_an_option_of_two_tokens(url, local):
     (got,) = Judge(Server(url, "llama.cpp"), range(1, 11), "").probabilities([question])
     one, two, ten = (np.exp(local(question, reply)[2].sum()) for reply in ("1", "2", "10"))
     np.testing.assert_allclose(got[[0, 1, 9]], [one - ten, two, ten], rtol=0.05)
+
+
+def test_samples_follow_their_seeds(url, local):
+    contexts, server = [local("Name a fruit.", "A")[0]] * 3, Server(url, "llama.cpp", concurrency=1)
+    texts = server._sample(contexts, Sampling(8, 1.0, repetition_penalty=1.1), 5)
+    assert len(set(texts) - {None}) == 3
+    assert server._sample(contexts[:1], Sampling(8, 1.0, repetition_penalty=1.1), 6) == texts[1:2]
 
 
 @pytest.mark.parametrize("method", ["trac", "rlpr"])

@@ -1,5 +1,7 @@
 """Every method, on values worked by hand."""
 
+import copy
+import pickle
 from math import exp, inf, log, nan, sqrt
 
 import numpy as np
@@ -232,6 +234,21 @@ def test_a_tree_from_search_to_tokens():
     np.testing.assert_allclose(
         by_token, [[-0.707105] * 2, [0.707105, 0.848527], [0, -0.565685]], atol=1e-6
     )
+
+
+@pytest.mark.parametrize(
+    "copied", [copy.copy, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))]
+)
+def test_a_copy_of_a_search_goes_on_by_itself(copied):
+    search = tree.Search(keep_best=3)
+    search.expand(tree.TOP, [tree.Verdict(value, sound=value) for value in (0.6, 0.1, 0.9, 0.7)])
+    search.finish(3, 1)
+    with pytest.raises(ValueError, match="cannot be expanded"):
+        search.expand(1, [tree.Verdict(0.5)])
+    other = copied(search)
+    np.testing.assert_equal(other.columns(), search.columns())
+    assert other.expand(2, [tree.Verdict(0.1, sound=0)]) == range(4, 5)
+    assert (search.select(9), sorted(other.select(9))) == ([2, 0], [0, 4])
 
 
 def test_fits(array):

@@ -57,18 +57,18 @@ def test_outside_openais_top_20_is_missing():
 
 
 def test_a_server_teacher_and_a_cooler_student_are_refused():
-    scores = servers.vllm_teacher([1], [{1: -1.0}])._asdict()
+    scores = servers.vllm_teacher([1, 1], [{1: -1.0}] * 2)._asdict()
     given = {
-        "logprobs": [-1.0],
-        "offsets": [0, 1],
-        "teacher_pass_rate": [1],
+        "logprobs": [-1.0, -1.0],
+        "offsets": [0, 1, 2],
+        "teacher_pass_rate": [1, 1],
         "student_temperature": 0.5,
         **scores,
     }
     with pytest.raises(ValueError, match=r"temperature 0\.5 and the teacher at 1"):
-        recipes.trac([1], 1, **given)
-    with pytest.warns(UserWarning, match="lone_groups"):
-        assert recipes.trac([1], 1, allow_different_temperatures=True, **given).advantages == [0]
+        recipes.trac([1, 1], 2, **given)
+    allowed = recipes.trac([1, 1], 2, allow_different_temperatures=True, **given)
+    assert_allclose(allowed.advantages, [0, 0])
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_server_teacher_and_a_cooler_student_are_refused():
     ],
 )
 def test_spellings_add_up_and_no_score_is_missing(read):
-    rows = [read(TOP), read([("Sorry", -0.1)])]
+    rows = [read(TOP), read([("Sorry", log(0.9)), ("1", log(0.008))])]
     assert_allclose(
         reward.judge_reply("score", option_probabilities=rows, lowest=1, highest=5).reward,
         [14 / 3, nan],
@@ -123,8 +123,8 @@ def test_llama_cpp_has_one_entry_for_a_character():
         servers.openai_teacher(content, [5, 6, 7])[:2],
         [[nan, nan, log(0.5)], [nan, nan, 1.5 * log(2)]],
     )
-    with pytest.warns(UserWarning, match="lost_positions"):
-        assert_allclose(servers.openai_teacher(content).teacher_entropy, [1.5 * log(2)])
+    with pytest.raises(ValueError, match="each stand for several tokens; pass `tokens`"):
+        servers.openai_teacher(content)
 
 
 def test_a_marker_is_a_space_and_ten_is_not_one():
@@ -134,3 +134,19 @@ def test_a_marker_is_a_space_and_ten_is_not_one():
     with pytest.raises(ValueError, match="'1' may be the start of the option '10'"):
         servers.sglang_judge(scale, top)
     assert servers.sglang_judge(scale, top, single_tokens=True)[0] == pytest.approx(0.6)
+
+
+def test_a_word_that_opens_a_sentence_is_no_verdict():
+    options = ["Correct", "Incorrect"]
+    assert_allclose(servers.sglang_judge(options, [(log(0.6), 1, "I"), (-1, 2, "Correct")]), [0, 0])
+    with pytest.raises(ValueError, match="may be the start of the option 'Incorrect'"):
+        servers.sglang_judge(options, [(log(0.6), 1, "Inc"), (-1, 2, "Correct")])
+
+
+@pytest.mark.parametrize(
+    ("token", "p", "wanted"), [("Yes", 0.1, [0.1, 0.5]), ("No", 0.5, [0, 0.5])]
+)
+def test_a_judges_sampled_token_counts_once(token, p, wanted):
+    top = [{"token": "No", "logprob": log(0.5)}, {"token": "The", "logprob": log(0.3)}]
+    position = {"token": token, "logprob": log(p), "top_logprobs": top}
+    assert_allclose(servers.openai_judge(["Yes", "No"], position), wanted)

@@ -3,7 +3,7 @@
 `Server` and `Judge` make the requests, and need urllib3. The functions only read replies.
 """
 
-from ._client import ServerError
+from ._http import ServerError
 from ._judge import Judge
 from ._judge_replies import openai_judge, sglang_judge, vllm_judge
 from ._server import Server

@@ -8,11 +8,40 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ._client import Client, ServerError
+from ._http import Endpoint, ServerError
 from ._teacher_replies import TeacherScores, openai_teacher, sglang_teacher, vllm_teacher
 
 #: A context, and the target to score after it.
 Pair = tuple[list[int], list[int]]
+
+#: A server fills in a setting that a request leaves out, often from the model's own files, and may
+#: report its log-probs after it.
+_NO_PENALTIES = {"presence_penalty": 0, "frequency_penalty": 0}
+_NEUTRAL = {
+    "temperature": 1,
+    "top_p": 1,
+    "top_k": -1,
+    "min_p": 0,
+    "repetition_penalty": 1,
+    **_NO_PENALTIES,
+}
+#: They say what is asked, or what shape the reply has.
+_OWN_FIELDS = frozenset(
+    {
+        "model",
+        "messages",
+        "prompt",
+        "input_ids",
+        "sampling_params",
+        "n",
+        "stream",
+        "logprobs",
+        "top_logprobs",
+        "prompt_logprobs",
+        "n_probs",
+        "post_sampling_probs",
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -33,17 +62,23 @@ class OpenAi:
 
     batches: ClassVar = False
     #: What a judge's request adds, and what makes the server continue the last message, if it can.
-    judging: ClassVar[dict[str, Any]] = {"max_completion_tokens": 1, "temperature": 1}
+    judging: ClassVar[dict[str, Any]] = {"max_completion_tokens": 1, "temperature": 1, "top_p": 1}
     continuing: ClassVar[dict[str, Any] | None] = None
 
-    def __init__(self, client: Client, api: str, model: str | None, top_k: int) -> None:
-        self.client, self.api, self._model, self.top_k = client, api, model, top_k
+    def __init__(self, endpoint: Endpoint, api: str, model: str | None, top_k: int) -> None:
+        self.endpoint, self.api, self._model, self.top_k = endpoint, api, model, top_k
+        for name, value in endpoint.extra_body.items():
+            if name in _OWN_FIELDS or self.judging.get(name, value) != value:
+                raise ValueError(
+                    f"extra_body has {name!r}, which Server must set itself to read the model's "
+                    "own probabilities"
+                )
 
     @functools.cached_property
     def model(self) -> str:
         if self._model is not None:
             return self._model
-        names = [entry["id"] for entry in self.client.request(f"{self.api}/models")["data"]]
+        names = [entry["id"] for entry in self.endpoint.request(f"{self.api}/models")["data"]]
         if len(names) != 1:
             raise ServerError(f"the server has the models {names[:9]}; name one with model=", 404)
         return names[0]
@@ -62,14 +97,13 @@ class OpenAi:
                 "messages": [*messages, {"role": "assistant", "content": start}],
                 **(self.continuing or {}),
             }
-        return self.client.request(f"{self.api}/chat/completions", body)["choices"][0]["logprobs"][
-            "content"
-        ][0]
+        reply = self.endpoint.request(f"{self.api}/chat/completions", body)
+        return reply["choices"][0]["logprobs"]["content"][0]
 
 
 class Vllm(OpenAi):
     batches = True
-    judging: ClassVar = {"max_tokens": 1, "temperature": 1}
+    judging: ClassVar = {"max_tokens": 1, **_NEUTRAL}
     continuing: ClassVar = {"continue_final_message": True, "add_generation_prompt": False}
 
     def score(self, pairs: Sequence[Pair]) -> list[TeacherScores]:
@@ -78,9 +112,10 @@ class Vllm(OpenAi):
             "prompt": [context + target for context, target in pairs],
             "max_tokens": 1,
             "prompt_logprobs": self.top_k,
+            **_NEUTRAL,
         }
         choices = sorted(
-            self.client.request("/v1/completions", body)["choices"],
+            self.endpoint.request("/v1/completions", body)["choices"],
             key=lambda choice: choice["index"],
         )
         return [
@@ -94,11 +129,13 @@ class Vllm(OpenAi):
             "prompt": context,
             "top_k": how.top_k or -1,
             "seed": seed,
+            **_NO_PENALTIES,
         }
-        return self.client.request("/v1/completions", body)["choices"][0]["text"]
+        return self.endpoint.request("/v1/completions", body)["choices"][0]["text"]
 
     def text_of(self, tokens: list[int]) -> str:
-        return self.client.request("/detokenize", {"model": self.model, "tokens": tokens})["prompt"]
+        body = {"model": self.model, "tokens": tokens}
+        return self.endpoint.request("/detokenize", body)["prompt"]
 
 
 class Sglang(Vllm):
@@ -112,7 +149,7 @@ class Sglang(Vllm):
             "logprob_start_len": [len(context) - 1 for context, _ in pairs],  # whose entry is null
             "top_logprobs_num": self.top_k,
         }
-        replies = [reply["meta_info"] for reply in self.client.request("/generate", body)]
+        replies = [reply["meta_info"] for reply in self.endpoint.request("/generate", body)]
         return [
             sglang_teacher(
                 target, reply["input_token_logprobs"][1:], reply["input_top_logprobs"][1:]
@@ -121,13 +158,13 @@ class Sglang(Vllm):
         ]
 
     def sample(self, context: list[int], how: Sampling, seed: int) -> str:
-        settings = how.named() | {"top_k": how.top_k or -1}
-        return self.client.request(
+        settings = how.named() | {"top_k": how.top_k or -1, "sampling_seed": seed, **_NO_PENALTIES}
+        return self.endpoint.request(
             "/generate", {"input_ids": context, "sampling_params": settings}
         )["text"]
 
     def text_of(self, tokens: list[int]) -> str:
-        return self.client.request("/detokenize", {"model": self.model, "tokens": tokens})["text"]
+        return self.endpoint.request("/detokenize", {"model": self.model, "tokens": tokens})["text"]
 
 
 class LlamaCpp(Vllm):
@@ -145,8 +182,6 @@ class LlamaCpp(Vllm):
             for place, token in enumerate(target)
         ]
         logprobs, entropy = np.array(scores).reshape(-1, 2).T
-        if np.isnan(logprobs).all():
-            raise ValueError("it has no log-prob for any token")
         return [TeacherScores(logprobs, entropy, 1.0)]
 
     def _forced(self, prompt: list[int], token: int, *, cached: bool) -> tuple[float, float]:
@@ -160,7 +195,7 @@ class LlamaCpp(Vllm):
             "cache_prompt": cached,
         }
         try:
-            entries = self.client.request("/completion", body, final=frozenset({500})).get(
+            entries = self.endpoint.request("/completion", body, final=frozenset({500})).get(
                 "completion_probabilities", []
             )
         except ServerError as fault:
@@ -172,18 +207,21 @@ class LlamaCpp(Vllm):
 
     def sample(self, context: list[int], how: Sampling, seed: int) -> str:
         body = how.named(max_new_tokens="n_predict", repetition_penalty="repeat_penalty")
-        body |= {"prompt": context, "seed": seed, "repeat_last_n": -1, "cache_prompt": False}
-        body["samplers"] = [
-            "penalties",
-            "temperature",
-            "top_k",
-            "top_p",
-            "min_p",
-        ]  # as in transformers
-        return self.client.request("/completion", body)["content"]
+        body |= {
+            "prompt": context,
+            "seed": seed,
+            "cache_prompt": False,
+            # As in transformers, the penalty sees every token, and the samplers run in this order.
+            "repeat_last_n": len(context) + how.max_new_tokens,
+            "samplers": ["penalties", "temperature", "top_k", "top_p", "min_p"],
+            "dynatemp_range": 0,
+            "mirostat": 0,
+            **_NO_PENALTIES,
+        }
+        return self.endpoint.request("/completion", body)["content"]
 
     def text_of(self, tokens: list[int]) -> str:
-        return self.client.request("/detokenize", {"tokens": tokens})["content"]
+        return self.endpoint.request("/detokenize", {"tokens": tokens})["content"]
 
 
 DIALECTS = {"vllm": Vllm, "sglang": Sglang, "llama.cpp": LlamaCpp, "openai": OpenAi}

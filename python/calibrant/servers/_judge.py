@@ -1,18 +1,37 @@
 """A served model that picks among options, as a reward function."""
 
 import math
-import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextvars import Context
 from typing import Any
 
 import numpy as np
 
 from .._engine.arrays import Array, in_numpy
-from ._judge_replies import begun, read, summed, top_of
+from ..reward import judge_reply
+from ._http import ServerError
+from ._judge_replies import begun, cut_short, is_option, spans_tokens, summed, top_of
 from ._server import Server
 
 #: A less likely start of an option is not worth a further request.
 _FAINT = math.log(1e-3)
+#: The usual options, as the word that is worth 1 and those that are worth 0 against it.
+_OPPOSITES = {
+    "yes": ("no",),
+    "y": ("n",),
+    "true": ("false",),
+    "correct": ("incorrect", "wrong"),
+    "right": ("wrong",),
+    "good": ("bad",),
+    "pass": ("fail",),
+    "valid": ("invalid",),
+    "accept": ("reject",),
+    "safe": ("unsafe",),
+}
+
+#: A reply's likely beginnings, and their log-probs.
+Top = list[tuple[str, float]]
 
 
 class Judge:
@@ -20,7 +39,10 @@ class Judge:
 
     `question` is a format string, or a function that gives a string or messages. Either gets
     `prompt`, `completion` and the dataset's columns by name. By default numbers have values from 0
-    to 1, and of two other options the first has 1.
+    to 1, and of a usual pair such as Yes and No, in either order, Yes has 1. Others need `values`.
+
+    A reply with no verdict is missing, by the rule of `reward.judge_reply`. If none gives one,
+    `ServerError` is raised, as for a server that is down.
 
     An option may span tokens, as 10 often does. An OpenAI-style API cannot read on, and so refuses
     what seems to be one, unless `single_tokens` says that there is none.
@@ -53,17 +75,18 @@ class Judge:
         )
         if self._values.shape != (len(self._options),) or not np.isfinite(self._values).all():
             raise ValueError("values must be one finite number for each option")
-        self._dialect, self._question, self._single_tokens = (
-            server._dialect,
-            question,
-            single_tokens,
-        )
+        self._server, self._question, self._single_tokens = server, question, single_tokens
+        #: Which options have come as one token, and how often each of the others seemed to begin.
+        self._whole = np.full(len(self._options), single_tokens)
+        self._cuts: Counter[str] = Counter()
+        #: How many calls in a row may lack a verdict, and how many calls and replies now have.
+        self._patience, self._silent_calls, self._silent_replies = 1, 0, 0
         self.__name__ = name
 
     def __call__(
         self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any
     ) -> list[float | None]:
-        """None where the request failed, or the options have under 0.1% of the probability."""
+        """None where the request failed, or the reply gives no verdict."""
         by_row = {
             name: values
             for name, values in columns.items()
@@ -74,17 +97,9 @@ class Judge:
             for row, (prompt, completion) in enumerate(zip(prompts, completions, strict=True))
         ]
         rows = self.probabilities(questions)
-        totals = rows.sum(1)
-        if faint := int(((totals > 0) & (totals < math.exp(_FAINT))).sum()):
-            warnings.warn(
-                f"{faint} of {len(rows)} replies hardly begin with an option, and are missing; "
-                "ask the judge to answer at once, with no reasoning",
-                RuntimeWarning,
-                stacklevel=2,
-            )
         return [
-            float(row @ self._values / total) if total >= math.exp(_FAINT) else None
-            for row, total in zip(rows, totals, strict=True)
+            float(row @ self._values / row.sum()) if given else None
+            for row, given in zip(rows, _have_verdicts(rows), strict=True)
         ]
 
     def probabilities(self, questions: Sequence[Any]) -> Array:
@@ -93,11 +108,46 @@ class Judge:
             [{"role": "user", "content": each}] if isinstance(each, str) else list(each)
             for each in questions
         ]
-        tops = self._dialect.client.each(lambda batch: [self._spellings(batch[0])], conversations)
-        settled = self._single_tokens or self._dialect.continuing is not None
-        return np.array([read(self._options, top or [], settled) for top in tops]).reshape(
-            -1, len(self._options)
-        )
+        tops = self._server._client.each(lambda batch: [self._spellings(batch[0])], conversations)
+        rows = np.zeros((len(tops), len(self._options)))
+        for row, top in zip(rows, tops, strict=True):
+            row[:] = summed(self._options, top or [])
+        if self._server._dialect.continuing is None:
+            self._drop_cut_short(rows, tops)
+        self._check_verdicts(rows, [top for top in tops if top is not None])
+        return rows
+
+    def _drop_cut_short(self, rows: Array, tops: Sequence[Top | None]) -> None:
+        """A stray word may look like the start of an option, and so its reply is missing.
+
+        If that recurs, and the option never comes whole, it does span tokens. Dropping those
+        replies would then drop one verdict only.
+        """
+        whole, cuts = self._whole | rows.any(axis=0), self._cuts.copy()
+        for row, top in zip(rows, tops, strict=True):
+            if (cut := cut_short(self._options, top or [], whole)) is not None:
+                row[:] = 0
+                cuts[cut[1]] += 1
+                if cuts[cut[1]] >= 3 or is_option(self._options, cut[0]):
+                    raise spans_tokens(*cut)
+        self._whole, self._cuts = whole, cuts
+
+    def _check_verdicts(self, rows: Array, replies: Sequence[Top]) -> None:
+        if _have_verdicts(rows).any():
+            self._patience = self._server._client.patience
+            self._silent_calls = self._silent_replies = 0
+        elif replies:
+            self._silent_calls += 1
+            self._silent_replies += len(replies)
+            start = max(replies[-1], key=lambda each: each[1], default=("", 0))[0]
+            # A sound judge may refuse a rollout that comes alone, but does not open with a tag.
+            sure = self._silent_replies >= 2 * self._patience or start.startswith(("<", "["))
+            if sure and self._silent_calls >= self._patience:
+                raise ServerError(
+                    f"no reply gives a verdict: the last begins with {start!r}, and not with one "
+                    f"of {self._options}. Ask for one of them alone, and turn reasoning off, as by "
+                    "extra_body={'chat_template_kwargs': {'enable_thinking': False}}"
+                )
 
     def _asked(self, prompt: Any, completion: Any, columns: dict[str, Any]) -> Any:
         if callable(self._question):
@@ -111,16 +161,14 @@ class Judge:
                 "is text"
             ) from None
 
-    def _spellings(
-        self, messages: list[Any], start: str = "", reached: float = 0.0
-    ) -> list[tuple[str, float]]:
+    def _spellings(self, messages: list[Any], start: str = "", reached: float = 0.0) -> Top:
         """The likely replies that begin with `start`, whose log-prob is `reached`."""
-        found, ending = [], 1.0
-        reads_on = self._dialect.continuing is not None and not self._single_tokens
-        for text, logprob in top_of(self._options, self._dialect.next_token(messages, start)):
+        dialect, found, ending = self._server._dialect, [], 1.0
+        reads_on = dialect.continuing is not None and not self._single_tokens
+        for text, logprob in top_of(self._options, dialect.next_token(messages, start)):
             spelled, total = start + text, reached + logprob
             goes_on = bool(text) and bool(begun(self._options, spelled))
-            completes = bool(text.strip()) and summed(self._options, [(spelled, 0.0)]).any()
+            completes = bool(text.strip()) and is_option(self._options, spelled)
             if start and not (goes_on or completes or text[:1].isalnum()):
                 continue  # the reply so far is a whole word
             ending -= math.exp(logprob)
@@ -145,11 +193,24 @@ def _as_text(given: Any) -> str:
     return "\n".join(f"{each['role']}: {text}" for each, text in zip(given, texts, strict=True))
 
 
+def _have_verdicts(rows: Array) -> Array:
+    if len(rows) == 0:
+        return np.zeros(0, bool)
+    # A new context joins no ranks, which may each ask their judge a different number of times.
+    return ~np.isnan(Context().run(judge_reply, "choice", option_probabilities=rows).reward)
+
+
 def _usual_values(options: Sequence[str]) -> Array:
+    words = [option.strip().casefold() for option in options]
+    if len(words) == 2:
+        for good, bad in (words, words[::-1]):
+            if bad in _OPPOSITES.get(good, ()):
+                return np.array([float(word == good) for word in words])
     try:
-        numbers = np.array([float(option) for option in options])
+        numbers = np.array([float(word) for word in words])
     except ValueError:
-        if len(options) > 2:
-            raise ValueError("more than two options that are not numbers need values") from None
-        return np.array([1.0, 0.0])
+        raise ValueError(
+            f"the options {options} need values, since they are neither numbers nor a usual pair "
+            "such as Yes and No"
+        ) from None
     return (numbers - numbers.min()) / np.ptp(numbers)

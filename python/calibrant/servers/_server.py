@@ -1,8 +1,10 @@
 """A model at a URL."""
 
+import json
 import operator
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from .._engine.arrays import choice
 from ._client import Client
 from ._dialects import DIALECTS, Pair, Sampling, Vllm
+from ._http import Endpoint, Key
 from ._teacher_replies import TeacherScores
 
 
@@ -18,6 +21,9 @@ class Server:
 
     A rollout that still fails is missing, with a warning. `ServerError` is raised if all fail in
     the first call, or in `patience` calls in a row. `model` is needed if the server has several.
+    The fields of `extra_body` join each request.
+
+    No message or repr shows `api_key`. A copy or a pickle holds it, so that a worker can use it.
     """
 
     def __init__(
@@ -27,6 +33,7 @@ class Server:
         *,
         model: str | None = None,
         api_key: str | None = None,
+        extra_body: Mapping[str, Any] | None = None,
         top_k: int = 20,
         batch_size: int = 8,
         concurrency: int = 4,
@@ -34,6 +41,10 @@ class Server:
         retries: int = 3,
         patience: int = 3,
     ) -> None:
+        key = Key(api_key.strip()) if isinstance(api_key, str) else None if api_key else Key("")
+        del api_key  # or a traceback that prints arguments would show it
+        if key is None:
+            raise TypeError("api_key must be a str")
         choice("kind", kind, tuple(DIALECTS))
         least = {
             "top_k": (top_k, 2),
@@ -48,15 +59,10 @@ class Server:
         if not timeout > 0:
             raise ValueError(f"timeout is {timeout}; expected seconds above 0")
         root, api = _root_and_api(url, kind)
-        client = Client(
-            root,
-            api_key,
-            concurrency=concurrency,
-            timeout=timeout,
-            retries=retries,
-            patience=patience,
-        )
-        self._dialect = DIALECTS[kind](client, api, model, top_k)
+        fields = json.loads(json.dumps(dict(extra_body or {})))  # a copy that is sure to be JSON
+        endpoint = Endpoint(root, key, fields, concurrency, timeout, retries)
+        self._client = Client(endpoint, patience)
+        self._dialect = DIALECTS[kind](endpoint, api, model, top_k)
         self._batch_size = batch_size if self._dialect.batches else 1
         self._shown = f"Server({root!r}, {kind!r})"
 
@@ -82,28 +88,31 @@ class Server:
             (list(map(int, context)), list(map(int, target)))
             for context, target in zip(contexts, targets, strict=True)
         ]
-        return self._teacher.client.each(self._scored, pairs, self._batch_size)
-
-    def _scored(self, pairs: Sequence[Pair]) -> list[TeacherScores]:
-        scores = self._teacher.score(pairs)
-        if any(np.isnan(each.teacher_logprobs).all() for each in scores):
-            raise ValueError("it has no log-prob for any token")
-        return scores
+        return self._client.each(partial(_scored, self._teacher), pairs, self._batch_size)
 
     def _sample(self, contexts: Sequence[list[int]], how: Sampling, seed: int) -> list[str | None]:
         dialect = self._teacher
-        return dialect.client.each(
+        return self._client.each(
             lambda rows: [dialect.sample(contexts[rows[0]], how, seed + rows[0])],
             range(len(contexts)),
         )
+
+
+def _scored(teacher: Vllm, pairs: Sequence[Pair]) -> list[TeacherScores]:
+    scores = teacher.score(pairs)
+    if any(np.isnan(each.teacher_logprobs).all() for each in scores):
+        raise ValueError("it has no log-prob for any token")
+    return scores
 
 
 def _root_and_api(url: str, kind: str) -> tuple[str, str]:
     """The address may end in /v1 or not. An OpenAI-style API may lie under any path."""
     root = url.strip().rstrip("/")
     parts = urlsplit(root)
-    if parts.username is not None or parts.query:
+    if "@" in (parts.netloc or root) or parts.query or parts.fragment:
         raise ValueError("the url holds a user or a query; pass a key as api_key")
     if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError(f"the url is {url!r}; expected one like http://localhost:8000")
+        raise ValueError(
+            "the url has no scheme or no host; expected one like http://localhost:8000"
+        )
     return (root, "") if kind == "openai" and parts.path else (root.removesuffix("/v1"), "/v1")

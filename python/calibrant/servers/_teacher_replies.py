@@ -1,7 +1,6 @@
 """Reads a teacher's log-probs in a reply: parsed JSON, or a client library's own objects."""
 
 import math
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from .. import _native
 from .._engine.arrays import Array
-from .._engine.warnings import InputWarning
 from ._entries import logprob_of, member, optional
 
 
@@ -107,14 +105,8 @@ def openai_teacher(content: Sequence[Any], tokens: Sequence[int] | None = None) 
     matched to them by id, and the lost positions are missing.
     """
     if tokens is None:
-        merged = [place for place, entry in enumerate(content) if _is_merged(entry)]
-        if merged:
-            warnings.warn(
-                f"lost_positions: the entries {merged} each stand for several tokens; pass "
-                "`tokens`",
-                InputWarning,
-                stacklevel=2,
-            )
+        if merged := [place for place, entry in enumerate(content) if _is_merged(entry)]:
+            raise ValueError(f"the entries {merged} each stand for several tokens; pass `tokens`")
         return _scores(map(_position, content), 0.0)
     waiting = list(reversed(content))
     positions = [
