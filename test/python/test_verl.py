@@ -13,7 +13,9 @@ from verl.trainer.ppo import core_algos
 from verl.trainer.ppo.ray_trainer import compute_advantage
 from verl.workers.config import ActorConfig
 
+from calibrant import _versions
 from calibrant.verl import _settings, carrying
+from calibrant.verl._losses import POLICIES
 
 SHARED = {
     "grpo": ["grpo", "grpo_vectorized"],
@@ -26,6 +28,7 @@ SHARED = {
     "reinforce_plus_plus_baseline": ["reinforce_plus_plus_baseline"],
     "gdpo": ["gdpo"],
 }
+RENAMED = {"ppo": "vanilla", "reinforce": "gpg", "gmpo": "geo_mean"}
 
 
 def random_batch(seed):
@@ -96,15 +99,16 @@ def test_shared_estimators_agree(ours, theirs):
         torch.testing.assert_close(got[:kept], wanted[:kept], atol=2e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("name", "ours", "theirs"), [("grpo", 3, 3), ("rloo", 0, 3), ("opo", 0, 3)]
-)
-@pytest.mark.filterwarnings("ignore:lone_groups")
-def test_a_group_of_one(name, ours, theirs):
-    assert through_verl(f"calibrant_{name}", small_batch([3]))[0][0, 0] == pytest.approx(
-        ours, abs=1e-5
-    )
-    assert through_verl(name, small_batch([3]))[0][0, 0] == pytest.approx(theirs, abs=1e-5)
+@pytest.mark.parametrize("name", ["grpo", "rloo", "opo"])
+def test_a_rollout_with_no_partner_gets_zero(name):
+    def batch():
+        return small_batch([3, 3, np.nan, 1, 0], ["lone", "left", "left", "pair", "pair"])
+
+    assert through_verl(name, batch())[0][0, 0] == pytest.approx(3, abs=1e-5)
+    got = through_verl(f"calibrant_{name}", batch())[0][:, 0]
+    assert got.sign().tolist() == [0, 0, 0, 1, -1]
+    with pytest.raises(ValueError, match=r"every group has one rollout.*rollout\.n"):
+        through_verl(f"calibrant_{name}", small_batch([1, 0], ["p", "q"]))
 
 
 def test_equal_rewards_get_zero_only_here():
@@ -145,16 +149,55 @@ def test_judge_fields_reach_their_estimators(name, fields, wanted):
         through_verl(f"calibrant_{name}", small_batch(rewards))
 
 
-def test_a_missing_reward_stays_out_of_the_whitening():
-    for name in ("gae", "reinforce_plus_plus", "reinforce_plus_plus_baseline"):
-        batches = [small_batch(rewards) for rewards in ([1, 0, np.nan], [1, 0])]
-        for batch in batches:
-            batch.batch["values"] = torch.zeros(len(batch), 2)
-        got, wanted = (
-            through_verl(estimator, batch)[0]
-            for estimator, batch in zip((f"calibrant_{name}", name), batches, strict=True)
-        )
-        torch.testing.assert_close(got, torch.cat([wanted, torch.zeros(1, 2)]))
+def with_every_field(rewards, **fields):
+    rows, rng = len(rewards), np.random.default_rng(0)
+    usual = {
+        "values": rng.random((4, 2)),
+        "reward_baselines": rng.random(4),
+        "old_log_probs": -rng.random((4, 2)),
+        "teacher_logprobs": -rng.random((4, 2)),
+        "teacher_entropy": rng.random((4, 2)),
+        "teacher_pass_rate": [1] * 4,
+        "judge": rng.random(4),
+        "format": [1, 0, 1, 1],
+        "accuracy": rewards,
+    }
+    lists = {name: list(values[:rows]) for name, values in usual.items()}
+    return small_batch(rewards, **lists | fields)
+
+
+@pytest.mark.parametrize("name", [*SHARED, "trac", "judge"])
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_missing_reward_gets_zero_and_changes_no_other_rollout(name, masked):
+    batch = with_every_field([1, 0, 0.25, np.nan])
+    batch.batch["token_level_rewards"][3, 0] = -0.1  # as a KL penalty would leave
+    batch.batch["response_mask"][3, 1] = not masked
+    got = through_verl(f"calibrant_{name}", batch)[0]
+    wanted = through_verl(f"calibrant_{name}", with_every_field([1, 0, 0.25]))[0]
+    assert wanted.any()
+    torch.testing.assert_close(got, torch.cat([wanted, torch.zeros(1, 2)]))
+
+
+@pytest.mark.parametrize(("name", "field"), [("gdpo", "format"), ("judge", "judge")])
+def test_a_term_that_a_whole_group_lacks_does_not_apply(name, field):
+    def advantages(values):
+        return through_verl(f"calibrant_{name}", with_every_field([1, 0, 1], **{field: values}))[0]
+
+    torch.testing.assert_close(advantages([None] * 3), advantages([0] * 3))
+    assert advantages([1, 1, None])[:, 0].sign().tolist() == [1, -1, 0]
+
+
+@pytest.mark.parametrize("name", ["gae", "remax", "reinforce_plus_plus"])
+def test_a_score_on_a_tools_token_goes_to_the_last_trained_one(name):
+    batches = [with_every_field([1, 0, 0.25, 1]) for _ in range(2)]
+    for batch in batches:
+        batch.batch["response_mask"][[0, 3, 3], [1, 0, 1]] = 0
+        for field in ("values", "reward_baselines"):
+            batch.batch[field] = torch.tensor(np.stack(batch.non_tensor_batch[field])).float()
+    batches[1].batch["token_level_rewards"][0] = torch.tensor([1, 0])
+    torch.testing.assert_close(
+        through_verl(f"calibrant_{name}", batches[0])[0], through_verl(name, batches[1])[0]
+    )
 
 
 def test_a_teachers_list_must_fit_its_response():
@@ -181,30 +224,59 @@ def test_a_teachers_list_must_fit_its_response():
 )
 @pytest.mark.parametrize(
     ("ours", "theirs"),
-    [("ppo", "vanilla"), ("gspo", "gspo"), ("reinforce", "gpg"), ("dppo_tv", "dppo_tv")],
+    [(name, RENAMED.get(name, name)) for name in POLICIES],
 )
 def test_the_registered_losses_give_verls_gradients(ours, theirs, mode):
     now, weights, columns = test_objective.batch()
     config = ActorConfig(
-        strategy="fsdp", rollout_n=1, ppo_micro_batch_size_per_gpu=1, clip_ratio_c=50
+        strategy="fsdp", rollout_n=1, ppo_micro_batch_size_per_gpu=1, clip_ratio_c=1.1
     )
     config.global_batch_info.update(
         dp_size=4, batch_num_tokens=999, global_batch_size=31, loss_scale_factor=None
     )
+    advantages = columns["advantages"][:, None] + now * (ours != "gmpo")
+    # verl's GMPO takes no account of the global batch.
+    scale = len(now) * 4 / 31 if ours == "gmpo" else 1
     given = (
         columns["old_logprobs"],
         now.requires_grad_(),
-        columns["advantages"][:, None] + now.detach(),
+        advantages,
         columns["mask"],
         mode,
         config,
         weights,
     )
     got, wanted = (
-        torch.autograd.grad(core_algos.get_policy_loss_fn(name)(*given)[0], now)
+        torch.autograd.grad(core_algos.get_policy_loss_fn(name)(*given)[0], now)[0]
         for name in (f"calibrant_{ours}", theirs)
     )
-    torch.testing.assert_close(got, wanted)
+    torch.testing.assert_close(got, wanted * scale)
+
+
+def gradient_at_ratio_one(name):
+    now, mask = torch.full((2, 3), -1.0, requires_grad=True), torch.tensor([[1, 0, 0], [1, 1, 1]])
+    config = ActorConfig(strategy="fsdp", rollout_n=1, ppo_micro_batch_size_per_gpu=1)
+    loss, _ = core_algos.get_policy_loss_fn(name)(
+        now.detach(), now, torch.ones(2, 3), mask, "token-mean", config
+    )
+    return torch.autograd.grad(loss, now)[0]
+
+
+@pytest.mark.parametrize("name", ["calibrant_sapo", "calibrant_gmpo"])
+def test_sapo_and_gmpo_average_by_rollout(name):
+    np.testing.assert_allclose(gradient_at_ratio_one(name), [[-0.5, 0, 0], [-1 / 6] * 3], rtol=1e-6)
+
+
+def test_an_untested_verl_runs_only_its_own_methods_unless_told_to_try(monkeypatch):
+    monkeypatch.setattr(_versions, "version", lambda _: "0.99.0")
+    _settings.check_verl.cache_clear()
+    assert through_verl("grpo", small_batch([1, 0]))[0].any()
+    with pytest.raises(ImportError, match=r"verl 0\.99\.0 is installed"):
+        through_verl("calibrant_grpo", small_batch([1, 0]))
+    with pytest.raises(ImportError, match="CALIBRANT_TRY_UNTESTED"):
+        gradient_at_ratio_one("calibrant_ppo")
+    monkeypatch.setenv("CALIBRANT_TRY_UNTESTED", "1")
+    assert through_verl("calibrant_grpo", small_batch([1, 0]))[0].any()
 
 
 def test_every_algorithm_setting_is_classed():

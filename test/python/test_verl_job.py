@@ -67,7 +67,8 @@ def step():
             [{"seq_len": 4}] * len(rows),
             f"step{next(partitions)}",
         )
-        transfer_queue.kv_batch_put(keys, partition, list_of_dict_to_tensordict(made), tags)
+        for key, row, tag in zip(keys, made, tags, strict=True):  # each loop stores its own
+            transfer_queue.kv_batch_put([key], partition, list_of_dict_to_tensordict([row]), [tag])
         batch = upsample_batch_to_divisible_size(
             transfer_queue.KVBatchMeta(keys=keys, tags=tags, partition_id=partition), 8, 0
         )
@@ -122,7 +123,15 @@ def test_trac_gets_verls_own_teacher(step):
     np.testing.assert_allclose(
         step(trainer_for("trac"), rows(2))[0], [gap * 2**-1.5, 0] * 2, atol=1e-6
     )
-    with pytest.raises(ValueError, match="confidence=False"):
+    # With the second token's rivals at -3 and -4, the teacher gives it -4 at most.
+    doubted = rows(2)
+    doubted[0][3]["teacher_logprobs"][2] = torch.tensor([-3.0, -4.0])
+    np.testing.assert_allclose(
+        step(trainer_for("trac", "+algorithm.calibrant.confidence=False"), doubted)[0],
+        [gap, 0.1 * (-4 + 2)] * 2,
+        atol=1e-6,
+    )
+    with pytest.raises(ValueError, match=r"confidence=False.*loss_mode=forward_kl_topk"):
         step(trainer_for("trac"), rows(1))
     np.testing.assert_allclose(
         step(trainer_for("trac", "+algorithm.calibrant.confidence=False"), rows(1))[0],
@@ -131,6 +140,25 @@ def test_trac_gets_verls_own_teacher(step):
     )
     with pytest.raises(ValueError, match=r"temperature 0\.7"):
         step(trainer_for("trac", "actor_rollout_ref.rollout.temperature=0.7"), rows(2))
+
+
+def test_verls_distillation_loss_may_not_undo_the_estimator():
+    on, loss = "distillation.enabled=True", "distillation.distillation_loss"
+    silent, alone = f"{loss}.distillation_loss_coef=0", f"{loss}.use_task_rewards=False"
+    for overrides in ([on], [on, silent, alone]):
+        with pytest.raises(ValueError, match="distillation_loss_coef=0 and use_task_rewards=True"):
+            trainer_for("trac", *overrides)
+    with pytest.raises(ValueError, match="would ignore the advantages of calibrant_grpo"):
+        trainer_for("grpo", on, alone)
+    assert trainer_for("trac", on, silent).use_teacher_policy
+    assert trainer_for("grpo", on).use_teacher_policy
+
+
+def test_a_score_of_none_is_missing(step):
+    rows = [(f"p_{i}_0", x, [-1.0] * (1 + i), {}, {}) for i, x in enumerate([1, None, 0, None])]
+    np.testing.assert_allclose(
+        step(trainer_for("rloo"), rows)[0], [1, 0, 0, -1, -1, -1, 0, 0, 0, 0]
+    )
 
 
 def test_a_judge_in_a_column_and_padding_that_does_not_count(step):

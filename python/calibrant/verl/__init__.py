@@ -13,14 +13,12 @@ import wrapt
 from verl.trainer.ppo import core_algos
 
 from .._engine.arrays import TorchPlace
-from .._versions import check_trainer
 from ._estimators import ESTIMATORS
 from ._fields import Batch, carried, carrying
 from ._losses import POLICIES, adapted
+from ._settings import check_verl
 
 __all__ = ["carrying"]
-
-check_trainer("verl", core_algos, "register_adv_est", "register_policy_loss")
 
 
 def _adapted(estimate: Callable[..., Any]) -> Callable[..., tuple[torch.Tensor, torch.Tensor]]:
@@ -31,6 +29,7 @@ def _adapted(estimate: Callable[..., Any]) -> Callable[..., tuple[torch.Tensor, 
         index: Any = None,
         **given: Any,
     ) -> tuple[torch.Tensor, torch.Tensor]:
+        check_verl()
         fields, metrics = carried.get()
         config = config or {}
         mask = TorchPlace(response_mask).convert("response_mask", response_mask, "bool")

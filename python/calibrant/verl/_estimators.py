@@ -12,19 +12,13 @@ from ._teacher import teacher_columns
 
 
 def _grpo(batch: Batch, **settings: Any) -> Result:
-    if not _scaled(batch):
-        return advantage.dr_grpo(batch.reward, **batch.grouping, **settings)
-    return advantage.grpo(batch.reward, **batch.grouping, **({"keep_lone_reward": True} | settings))
+    estimate = advantage.grpo if _scaled(batch) else advantage.dr_grpo
+    return estimate(batch.reward, **batch.grouping, **settings)
 
 
 def _pass_at_k(batch: Batch, **settings: Any) -> Result:
     scaling = {"divide_by_std": _scaled(batch)}
     return advantage.pass_at_k(batch.reward, **batch.grouping, **(scaling | settings))
-
-
-def _scored(batch: Batch) -> Any:
-    """The mask, less the rows whose reward is missing."""
-    return batch.without((batch.token_rewards.isnan() & batch.mask).any(dim=-1))
 
 
 def _scaled(batch: Batch) -> bool:
@@ -33,8 +27,9 @@ def _scaled(batch: Batch) -> bool:
 
 def _gae(batch: Batch, **settings: Any) -> Result:
     discounts = {name: batch.config.get(name, 1.0) for name in ("gamma", "lam")}
-    values, mask = batch.tokens("values"), _scored(batch)
-    estimate = advantage.gae(batch.token_rewards, values, mask=mask, **(discounts | settings))
+    values, steps = batch.tokens("values"), batch.by_step()
+    mask = steps["mask"]
+    estimate = advantage.gae(values=values, **steps, **(discounts | settings))
     result = chained(estimate, advantage.whiten(estimate.advantages, mask))
     # A row with no reward teaches the critic nothing.
     result.returns = estimate.returns.where(mask == batch.mask, values)
@@ -46,13 +41,13 @@ def _gdpo(batch: Batch, **settings: Any) -> Result:
     if not keys:
         raise ValueError("calibrant_gdpo needs algorithm.gdpo_reward_keys")
     weights = batch.config.get("gdpo_reward_weights") or [1.0] * len(keys)
-    parts = np.array([batch[key] for key in keys], np.float32).T
+    parts = np.stack([batch.term(key) for key in keys], axis=1)
+    # A sum is missing where any of its terms is, and where none applies.
+    absent = np.isnan([np.array(batch[key], np.float32) for key in keys]).all(axis=0)
+    missing = np.isnan(parts).any(axis=1) | absent
+    parts[missing] = np.nan
     return recipes.gdpo(
-        parts,
-        **batch.grouping,
-        weights=weights,
-        mask=batch.without(np.isnan(parts).all(axis=1)),
-        **settings,
+        parts, **batch.grouping, weights=weights, mask=batch.without(missing), **settings
     )
 
 
@@ -80,7 +75,6 @@ def _trac(
         reward=batch.reward,
         **batch.grouping,
         mask=batch.mask,
-        logprobs=batch.tokens("old_log_probs"),
         teacher_pass_rate=batch["teacher_pass_rate"],
         **columns,
     )
@@ -113,10 +107,10 @@ ESTIMATORS: dict[str, Any] = {
     "pass_at_k": _pass_at_k,
     "gae": _gae,
     "remax": lambda b, **s: advantage.remax(
-        b.token_rewards, greedy_reward=b["reward_baselines"], mask=_scored(b), **s
+        greedy_reward=b["reward_baselines"], **b.by_step(), **s
     ),
     "reinforce_plus_plus": lambda b, **s: recipes.reinforce_plus_plus(
-        b.token_rewards, mask=_scored(b), **({"gamma": b.config.get("gamma", 1.0)} | s)
+        **b.by_step(), **({"gamma": b.config.get("gamma", 1.0)} | s)
     ),
     "reinforce_plus_plus_baseline": lambda b, **s: recipes.reinforce_plus_plus_baseline(
         b.reward, **b.grouping, mask=b.without(b.reward.isnan()), **s
@@ -127,7 +121,9 @@ ESTIMATORS: dict[str, Any] = {
     "range": lambda b, **s: advantage.pairwise(
         b["lower"], b["upper"], **b.grouping, label=b.get("label"), **s
     ),
-    "judge": lambda b, **s: recipes.additive_judge(b.reward, **b.grouping, judge=b["judge"], **s),
+    "judge": lambda b, **s: recipes.additive_judge(
+        b.reward, **b.grouping, judge=b.term("judge"), **s
+    ),
     "label_budget": lambda b, **s: recipes.label_budget(
         b["judge"], **b.grouping, label=b["label"], **s
     ),

@@ -53,12 +53,20 @@ class Batch:
         )
         self._rows = [row for row, filler in enumerate(fillers) if not filler]
         self.token_rewards, self.mask = token_rewards[self._rows], mask[self._rows]
-        self.grouping = {
-            "groups": None if groups is None else self._kept(groups),
-            "episodes": self.get("episode"),
-        }
+        self._groups = np.asarray(self._kept(ids)).tolist()
         # An episode's rows all take the sum of its last, as in verl's GRPO.
         self.reward = token_rewards.sum(dim=-1)[self.get("final_row") or self._rows]
+
+    @property
+    def grouping(self) -> dict[str, Any]:
+        episodes = self.get("episode")
+        rollouts = set(zip(self._groups, self._rows if episodes is None else episodes, strict=True))
+        if len(set(self._groups)) == len(rollouts):
+            raise ValueError(
+                "every group has one rollout, so there is nothing to compare; set "
+                "actor_rollout_ref.rollout.n to 2 or more"
+            )
+        return {"groups": self._groups, "episodes": episodes}
 
     def _kept(self, values: Any) -> Any:
         if isinstance(values, torch.Tensor) and values.is_nested:
@@ -83,9 +91,27 @@ class Batch:
             )
         return values
 
+    def term(self, name: str) -> Any:
+        """A field that is part of a reward. None for a whole group means that it does not apply."""
+        values = np.array(self[name], np.float32)
+        applies = {group for group, x in zip(self._groups, values, strict=True) if not np.isnan(x)}
+        return np.where([group in applies for group in self._groups], values, np.float32(0))
+
     def without(self, missing: Any) -> torch.Tensor:
         """The mask, less these rows, which so stay out of any statistic."""
         return self.mask & ~torch.as_tensor(missing, device=self.mask.device)[:, None]
+
+    def by_step(self) -> dict[str, torch.Tensor]:
+        """The `token_rewards` and the `mask` for a scan, less the rows whose reward is missing.
+
+        verl puts a score on a response's last token, even if a tool wrote that or rollout
+        correction masked it. The last trained token before it has earned it.
+        """
+        mask = self.without(self.token_rewards.isnan().any(dim=-1))
+        earner = torch.where(mask, torch.arange(mask.shape[-1], device=mask.device), 0).cummax(-1)
+        rewards = self.token_rewards.where(mask.any(dim=-1, keepdim=True), 0)
+        paid = torch.zeros_like(rewards).scatter_add(-1, earner.values, rewards)
+        return {"token_rewards": paid, "mask": mask}
 
     def packed(self, name: str) -> tuple[Any, Any]:
         """A field of lists, and its offsets."""
@@ -131,6 +157,6 @@ _REMEDIES = {
     "old "
     "trainer, and only for adv_estimator=remax; return that reply's reward from the reward "
     "function",
-    "teacher_entropy": "give it as a field, ask verl's teacher for a top k, or set "
-    "+algorithm.calibrant.confidence=False",
+    "teacher_entropy": "give it as a field, set +algorithm.calibrant.confidence=False, or have "
+    "verl's teacher return a top k with distillation.distillation_loss.loss_mode=forward_kl_topk",
 }

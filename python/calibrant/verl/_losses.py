@@ -1,13 +1,16 @@
 """Calibrant's losses, with the settings of verl's actor and its arguments."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from verl.trainer.ppo import core_algos
 
 from ..objective import Cispo, Dppo, Gmpo, Gspo, Objective, Ppo, Reinforce, Sapo
+from ._settings import check_verl
 
 
 def _low(actor: Any) -> float:
@@ -38,22 +41,14 @@ POLICIES: dict[str, Callable[[Any], Objective]] = {
 }
 
 
-def _aggregation(mode: str, mask: Tensor, whole: Any) -> dict[str, Any]:
-    """verl averages the gradients of its `dp_size` ranks."""
-    rollouts = whole.get("global_batch_size") or mask.any(dim=-1).sum()
-    divisors = {
-        "token-mean": whole.get("batch_num_tokens") or mask.sum(),
-        "token-sum": 1,
-        "seq-mean-token-mean": rollouts,
-        "seq-mean-token-sum": rollouts,
-        "seq-mean-token-sum-norm": rollouts * (whole.get("loss_scale_factor") or mask.shape[-1]),
-    }
-    if mode not in divisors:
-        raise ValueError(f"loss_agg_mode is {mode!r}; expected one of {list(divisors)}")
-    return {
-        "aggregate": "rollout_mean" if mode == "seq-mean-token-mean" else "constant",
-        "divisor": max(float(divisors[mode]), 1) / whole.get("dp_size", 1),
-    }
+def _shares(policy: Objective, mode: str, mask: Tensor, actor: Any) -> Tensor:
+    """Each token's share of the loss, as verl's own aggregation gives it."""
+    if isinstance(policy, Sapo | Gmpo):  # verl averages these by rollout, whatever the mode
+        mode = "seq-mean-token-mean"
+    with torch.enable_grad():
+        losses = torch.zeros(mask.shape, device=mask.device, requires_grad=True)
+        total = core_algos.agg_loss(losses, mask, mode, **actor.global_batch_info)
+        return torch.autograd.grad(total, losses)[0]
 
 
 def adapted(policy: Callable[[Any], Objective]) -> Callable[..., tuple[Tensor, dict[str, float]]]:
@@ -66,20 +61,30 @@ def adapted(policy: Callable[[Any], Objective]) -> Callable[..., tuple[Tensor, d
         config: Any = None,
         rollout_is_weights: Tensor | None = None,
     ) -> tuple[Tensor, dict[str, float]]:
-        mask = response_mask.bool()
-        how = replace(policy(config), **_aggregation(loss_agg_mode, mask, config.global_batch_info))
-        if rollout_is_weights is not None:  # every policy's loss is in proportion to its advantage
-            weights = torch.where(mask, rollout_is_weights, torch.nan)
-            advantages = advantages * (
-                weights.nanmean(dim=-1, keepdim=True) if isinstance(how, Gmpo) else weights
-            )
-        result = how(log_prob, old_logprobs=old_log_prob, advantages=advantages, mask=mask)
+        check_verl()
+        how, mask, now = policy(config), response_mask.bool(), log_prob.detach()
+        # Every policy's loss is in proportion to its advantage, which so carries each weight.
+        weights = _shares(how, loss_agg_mode, mask, config)
+        if rollout_is_weights is not None and isinstance(how, Gmpo):
+            logs = torch.where(mask, rollout_is_weights.log(), torch.nan)
+            weights = weights * logs.nanmean(dim=-1, keepdim=True).exp()
+        elif rollout_is_weights is not None:
+            weights = weights * rollout_is_weights
+        # verl caps DPPO's ratio, and bounds CISPO's from below, which their papers' losses do not.
+        old = old_log_prob
+        if isinstance(how, Dppo):
+            weights = weights * (config.clip_ratio_c * (old - now).exp()).clamp(max=1)
+        if isinstance(how, Cispo) and _low(config) < 1:
+            old = old.minimum(now - math.log1p(-_low(config)))
+        result = replace(how, aggregate="constant", divisor=1)(
+            log_prob, old_logprobs=old, advantages=advantages * weights, mask=mask
+        )
         counted = max(int(mask.sum()), 1)
         return result.loss, {
             "actor/pg_clipfrac": result.diagnostics.get("clipped_tokens", 0.0)
             if mask.any()
             else 0.0,
-            "actor/ppo_kl": float((old_log_prob - log_prob.detach())[mask].sum()) / counted,
+            "actor/ppo_kl": float((old_log_prob - now)[mask].sum()) / counted,
         }
 
     return loss

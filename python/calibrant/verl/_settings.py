@@ -1,6 +1,11 @@
-"""What becomes of each of verl's algorithm settings."""
+"""Which versions and settings of verl the plugin can honour."""
 
+import functools
 from typing import Any
+
+from verl.trainer.ppo import core_algos
+
+from .._versions import check_trainer
 
 #: verl acts on these before or after the estimator, or they tune one of those below.
 STOCK = {"adv_estimator", "kl_penalty", "kl_ctrl", "pf_ppo", "filter_groups", "rollout_correction"}
@@ -38,6 +43,30 @@ HONOURED: dict[str, tuple[Any, set[str]]] = {
     "gdpo_reward_keys": (None, {"gdpo"}),
     "gdpo_reward_weights": (None, {"gdpo"}),
 }
+
+
+@functools.cache
+def check_verl() -> None:
+    """It waits for the first use: verl hides a plugin's errors, and a job may use none of it."""
+    check_trainer("verl", core_algos, "agg_loss")
+
+
+def check_distillation(distillation: Any, estimator: str) -> None:
+    """Turning verl's teacher on also adds its distillation loss, or trains on that alone."""
+    if not distillation or not distillation.get("enabled"):
+        return
+    loss = distillation.distillation_loss
+    if estimator == "trac" and (loss.distillation_loss_coef != 0 or not loss.use_task_rewards):
+        raise ValueError(
+            "verl's own distillation loss would train on the teacher where calibrant_trac does not "
+            "trust it; in distillation.distillation_loss, set distillation_loss_coef=0 and "
+            "use_task_rewards=True"
+        )
+    if not loss.use_task_rewards:
+        raise ValueError(
+            f"verl would ignore the advantages of calibrant_{estimator}; set "
+            "distillation.distillation_loss.use_task_rewards=True"
+        )
 
 
 def check_algorithm(algorithm: Any, estimator: str) -> None:

@@ -8,8 +8,11 @@ from torch import Tensor
 from ._fields import Batch
 
 
-def _of_response(logprobs: Tensor, ids: Tensor, response: Tensor) -> tuple[Tensor, Tensor]:
-    """verl's rows cover the prompt too, and each is a top k for the token after it."""
+def _of_response(logprobs: Tensor, ids: Tensor, response: Tensor) -> tuple[Tensor, ...]:
+    """The sampled token's log-prob or NaN, the entropy, and the least log-prob that is listed.
+
+    verl's rows cover the prompt too, and each is a top k for the token after it.
+    """
     if logprobs.shape != ids.shape or len(ids) <= len(response):
         raise ValueError(
             f"teacher_logprobs has shape {list(logprobs.shape)} and teacher_ids "
@@ -23,7 +26,8 @@ def _of_response(logprobs: Tensor, ids: Tensor, response: Tensor) -> tuple[Tenso
         .masked_fill(~sampled.any(dim=1), torch.nan)
     )
     rest = (1 - listed.exp().sum(dim=1)).clamp(min=0)
-    return own, torch.special.entr(listed.exp()).sum(dim=1) + torch.special.entr(rest)
+    entropy = torch.special.entr(listed.exp()).sum(dim=1) + torch.special.entr(rest)
+    return own, entropy, listed.amin(dim=1)
 
 
 def teacher_columns(
@@ -31,16 +35,21 @@ def teacher_columns(
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """Also the temperatures, where they are known."""
     logprobs, entropy, temperatures = batch["teacher_logprobs"], batch.get("teacher_entropy"), {}
+    student = batch.tokens("old_log_probs")
     if (ids := batch.get("teacher_ids")) is not None:
         responses = batch["responses"]
-        logprobs, bounds = zip(*map(_of_response, logprobs, ids, responses), strict=True)
+        own, bounds, least = zip(*map(_of_response, logprobs, ids, responses), strict=True)
+        own, least = (batch.tokens("teacher_logprobs", each) for each in (own, least))
+        # The tokens that the top k lacks are those that the teacher most objects to. Their bound
+        # says so, unless the student gave them even less.
+        logprobs = least.where(own.isnan() & (least < student), own)
         if entropy is None and ids[0].shape[1] > 1:
             entropy = bounds
         temperatures = {
             "teacher_temperature": 1.0,
             "student_temperature": float(batch["temperature"][0]),
         }
-    columns = {"teacher_logprobs": batch.tokens("teacher_logprobs", logprobs)}
+    columns = {"logprobs": student, "teacher_logprobs": batch.tokens("teacher_logprobs", logprobs)}
     if needs_entropy:
         columns["teacher_entropy"] = batch.tokens("teacher_entropy", entropy)
     return columns, temperatures

@@ -11,14 +11,12 @@ import numpy as np
 import torch
 import transfer_queue
 from verl.trainer.ppo.v1 import trainer_base
+from verl.utils.tensordict_utils import list_of_dict_to_tensordict
 
 from .._versions import check_trainer
 from ._estimators import FIELDS
 from ._fields import carrying
-from ._settings import check_algorithm
-
-check_trainer("verl", trainer_base, "PPOTrainer", "TRAINER_REGISTRY")
-check_trainer("verl", trainer_base.PPOTrainer, "_compute_advantage", "_val_metrics_update")
+from ._settings import check_algorithm, check_distillation
 
 
 def _named(rows: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
@@ -42,6 +40,24 @@ def _episodes(keys: Sequence[str]) -> dict[str, Any]:
     return {"episode": [part[0] for part in parts], "final_row": [last[part[0]] for part in parts]}
 
 
+def _mark_unscored(batch: Any) -> None:
+    """verl stores no scores for a reward of None, and then finds none for the whole batch."""
+
+    def stored(keys: list[str]) -> Any:
+        return transfer_queue.kv_batch_get(keys, batch.partition_id, ["response_mask", "rm_scores"])
+
+    if "rm_scores" in stored(batch.keys):
+        return
+    rows = {key: stored([key]) for key in batch.keys}
+    failed = {
+        key: {"rm_scores": torch.full(row["response_mask"][0].shape, torch.nan)}
+        for key, row in rows.items()
+        if "rm_scores" not in row
+    }
+    fields = list_of_dict_to_tensordict(list(failed.values()))
+    transfer_queue.kv_batch_put(list(failed), batch.partition_id, fields)
+
+
 class CarriesFields:
     """Put this before a PPOTrainer among the bases of a trainer of your own."""
 
@@ -51,7 +67,10 @@ class CarriesFields:
     def __init__(self, config: Any, *given: Any, **named: Any) -> None:
         self.config = config
         if self._estimator is not None:
+            hooks = ("_compute_advantage", "_val_metrics_update")
+            check_trainer("verl", trainer_base.PPOTrainer, *hooks)
             check_algorithm(config.algorithm, self._estimator)
+            check_distillation(config.get("distillation"), self._estimator)
         if self._estimator == "gae":
             if config.critic.enable is False:
                 raise ValueError("calibrant_gae needs a critic, but critic.enable is False")
@@ -67,6 +86,7 @@ class CarriesFields:
         stock = super()._compute_advantage  # type: ignore[misc]
         if self._estimator is None:
             return stock(batch, metrics)
+        _mark_unscored(batch)
         with carrying(self._fields_of(batch), metrics):
             return stock(batch, metrics)
 
@@ -119,5 +139,6 @@ class CarriesFields:
         return super()._val_metrics_update(data_sources, sample_uids, numbers, *given, **named)  # type: ignore[misc]
 
 
-for _name, _trainer in trainer_base.TRAINER_REGISTRY.items():
+# A version that lacks the registry must still run verl's own methods.
+for _name, _trainer in getattr(trainer_base, "TRAINER_REGISTRY", {}).items():
     trainer_base.TRAINER_REGISTRY[_name] = type(_trainer.__name__, (CarriesFields, _trainer), {})
