@@ -26,6 +26,9 @@ class Server:
     No message or repr shows `api_key`. A copy or a pickle holds it, so that a worker can use it.
     """
 
+    #: Until its settings are known to be sound.
+    _shown = "Server()"
+
     def __init__(
         self,
         url: str,

@@ -74,7 +74,7 @@ def _trac(
     return stages(
         reward=batch.reward,
         **batch.grouping,
-        mask=batch.mask,
+        mask=batch.without(batch.reward.isnan()),
         teacher_pass_rate=batch["teacher_pass_rate"],
         **columns,
     )

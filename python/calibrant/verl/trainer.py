@@ -54,6 +54,8 @@ def _mark_unscored(batch: Any) -> None:
         for key, row in rows.items()
         if "rm_scores" not in row
     }
+    if len(failed) == len(rows):
+        raise ValueError("no rollout has a score: the reward function gave None for every one")
     fields = list_of_dict_to_tensordict(list(failed.values()))
     transfer_queue.kv_batch_put(list(failed), batch.partition_id, fields)
 
