@@ -55,6 +55,7 @@ endfunction()
 function(add_misuse_tests name compiler source flags)
   add_library(no_misuse_${name} OBJECT ${source})
   target_link_libraries(no_misuse_${name} PRIVATE calibrant_development)
+  target_compile_options(no_misuse_${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>) # it never runs
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
   file(STRINGS ${source} misuses REGEX "MISUSE == ")
   foreach(line IN LISTS misuses)

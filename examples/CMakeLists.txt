@@ -17,6 +17,7 @@ calibrant_program(demo demo.cpp LINKS rollout_files)
 function(calibrant_example source)
   cmake_path(GET source STEM name)
   calibrant_program(${name} ${source} LINKS ${ARGN})
+  target_compile_options(${name} PRIVATE -O0) # quick to build
   add_test(NAME example.${name}
            COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:${name}>
                    -DSOURCE=${CMAKE_CURRENT_SOURCE_DIR}/${source}

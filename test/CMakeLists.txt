@@ -63,6 +63,7 @@ set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI COMPONENTS CXX)
 if(MPI_FOUND AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize") # MPI's own leaks would be reported
   calibrant_program(test_mpi ranks/mpi.cpp LINKS MPI::MPI_CXX)
+  target_compile_options(test_mpi PRIVATE -O0) # quick to build
   mpi_test(mpi.2 test_mpi 2)
   mpi_test(mpi.3 test_mpi 3)
 else()

@@ -14,7 +14,12 @@ if(unlisted)
   message(FATAL_ERROR "Add ${unlisted} to the conformance suite's cases, or it never runs")
 endif()
 list(TRANSFORM cases PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
-set(conformance_cases ${cases} PARENT_SCOPE)
+
+set(CALIBRANT_GPU_CASES_LEFT_OUT "none" CACHE STRING
+    "A regular expression for the names of the files not to build for CUDA or the emulated warp")
+set(gpu_cases ${cases})
+list(FILTER gpu_cases EXCLUDE REGEX "/(${CALIBRANT_GPU_CASES_LEFT_OUT})[.]cpp$")
+set(gpu_cases ${gpu_cases} PARENT_SCOPE)
 
 option(CALIBRANT_EMULATED_WARP "Run the suite on the GPU's algorithms, on an emulated warp" OFF)
 set(CALIBRANT_CASES_PER_UNIT 1 CACHE STRING
@@ -55,5 +60,5 @@ if(NOT CALIBRANT_CUDA)
               NEEDS conformance_cpu)
 endif()
 if(CALIBRANT_EMULATED_WARP)
-  conformance_suite(warp emulated.hpp cpp SOURCES ${cases} VARIANTS warp-forwards warp-backwards)
+  conformance_suite(warp emulated.hpp cpp SOURCES ${gpu_cases} VARIANTS warp-forwards warp-backwards)
 endif()

@@ -36,6 +36,8 @@ step_build() {
   local targets=${ARCHITECTURE:+$ARCHITECTURE-real}
   targets=${targets:-${CUDAARCHS:-}}
   [[ -z $targets ]] || options+=(-DCMAKE_CUDA_ARCHITECTURES="$targets")
+  # Without a card nothing runs, and optimising the host's code is a third of nvcc's time.
+  [[ -n $ARCHITECTURE ]] || options+=(-DCMAKE_CUDA_FLAGS_RELEASE=-O0)
   command -v ninja >/dev/null || options+=(-G "Unix Makefiles")
   cmake --preset gpu -B "$BUILD" --log-level=WARNING "${options[@]}" \
     -DCALIBRANT_CASES_PER_UNIT=$(((${#files[@]} + cores - 1) / cores))
