@@ -101,7 +101,7 @@ class Batch:
         """The mask, less these rows, which so stay out of any statistic."""
         return self.mask & ~torch.as_tensor(missing, device=self.mask.device)[:, None]
 
-    def by_step(self) -> dict[str, torch.Tensor]:
+    def by_step(self) -> dict[str, Any]:
         """The `token_rewards` and the `mask` for a scan, less the rows whose reward is missing.
 
         verl puts a score on a response's last token, even if a tool wrote that or rollout

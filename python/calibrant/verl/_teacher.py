@@ -38,8 +38,8 @@ def teacher_columns(
     student = batch.tokens("old_log_probs")
     if (ids := batch.get("teacher_ids")) is not None:
         responses = batch["responses"]
-        own, bounds, least = zip(*map(_of_response, logprobs, ids, responses), strict=True)
-        own, least = (batch.tokens("teacher_logprobs", each) for each in (own, least))
+        listed, bounds, floors = zip(*map(_of_response, logprobs, ids, responses), strict=True)
+        own, least = (batch.tokens("teacher_logprobs", each) for each in (listed, floors))
         # The tokens that the top k lacks are those that the teacher most objects to. Their bound
         # says so, unless the student gave them even less.
         logprobs = least.where(own.isnan() & (least < student), own)
