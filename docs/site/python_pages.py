@@ -1,32 +1,19 @@
 """The Python reference. Griffe reads the source, since an import needs the compiled extension."""
 
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import griffe
 
-#: An entry of native/*_methods.cpp, from which `_publish` makes a class and a function.
-ENTRY = re.compile(r'\b(stage|factor)\("(\w+)\.(\w+)\((.*?)\)",\s+"(.*?)",')
 
-
-def add_stages(package: Any, native: Path) -> None:
-    entries = "".join(path.read_text("utf-8") for path in sorted(native.glob("*_methods.cpp")))
-    for kind, home, name, settings, summary in ENTRY.findall(entries):
-        module, title = package[home], name.title().replace("_", "")
-        if not summary and name in module.members:
-            summary = docstring_of(module[name]).partition("\n\n")[0]
-        # A tuple lists the choices, of which the first is the default.
-        settings = re.sub(r"\(('\w+').*?\)", r"\1", settings).replace("1e999", "math.inf")
-        use = "A stage for `pipeline`." if kind == "stage" else "A factor for `ReliabilityProduct`."
-        code = f"class {title}:\n {summary and f'{summary} {use}'!r}\n"
-        code += f" def __init__(self, {settings}): ...\n"
-        if kind == "stage" and name not in module.members:
-            said = f"Runs `{title}` alone, on its columns and with its settings."
-            code += f"def {name}(*columns, **named):\n {said!r}\n"
-        for made in list(griffe.visit(home, module.filepath, code).members.values()):
-            module.set_member(made.name, made)
+def add_stage_functions(package: Any, stubs: Path) -> None:
+    """They are made at import, so only their stubs have their signatures."""
+    for path in sorted(stubs.glob("*.pyi")):
+        module = package[path.stem]
+        for made in list(griffe.visit(path.stem, path, path.read_text("utf-8")).members.values()):
+            if not made.is_alias:
+                module.set_member(made.name, made)
 
 
 def docstring_of(member: Any) -> str:
@@ -98,7 +85,7 @@ class PythonReference:
         package: Any = griffe.load(
             "calibrant", search_paths=[source], extensions=extensions, allow_inspection=False
         )
-        add_stages(package, source / "native")
+        add_stage_functions(package, source / "calibrant" / "_signatures")
         self.undocumented: set[str] = set()
         self.pages = {module.path: self.page(module) for module in public_modules(package)}
 

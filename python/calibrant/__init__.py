@@ -2,7 +2,7 @@
 
 The modules mirror the C++ namespaces, and run the same code. Arrays are NumPy's, PyTorch's or
 lists; results are tensors if any argument is one, and NumPy arrays otherwise. None or NaN marks a
-missing value. Bad input raises ValueError or TypeError, and doubtful input an InputWarning.
+missing value. A bad value raises DataError, and other bad input ValueError or TypeError.
 
 A function such as `advantage.grpo` runs one stage. The class beside it, `advantage.Grpo`, is that
 stage for `pipeline`.
@@ -12,6 +12,7 @@ arrays are [rollouts, tokens], or flat with `offsets`; `mask` is 0 at tokens to 
 """
 
 from . import (
+    _native,
     advantage,
     calibrate,
     filter,
@@ -26,6 +27,7 @@ from . import (
 )
 from ._engine.call import has_cuda, release_scratch, set_threads
 from ._engine.deferred import deferred
+from ._engine.errors import DataError
 from ._engine.pipeline import Pipeline, pipeline
 from ._engine.ranks import across
 from ._engine.result import Result, TokenStats
@@ -36,7 +38,11 @@ from ._head.softmax import TopK
 from ._head.token_stats import token_stats
 from ._pickles import name_publicly as _name_publicly
 
+#: The release, such as "0.2.0".
+__version__: str = _native.version
+
 __all__ = [
+    "DataError",
     "InputWarning",
     "Pipeline",
     "Result",

@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from . import calibrate
 from . import reward as sources
-from ._engine.arrays import Array, Groups, where
+from ._engine.arrays import Array, Groups, place_of, where
 from ._engine.deferred import waiting
+from ._engine.errors import DataError
 from ._engine.loss import Aggregation, Loss
 from ._engine.pipeline import Pipeline
 from ._engine.ranks import jointly
@@ -27,7 +26,7 @@ def calibrated_distillation(
     teacher_pass_rate: Array,
     mask: Array = None,
     offsets: Array = None,
-    clip: float = 5.0,
+    clip: float = sources.TeacherLogprob.clip,
     aggregate: Aggregation = "token_mean",
     divisor: float | None = None,
 ) -> Loss:
@@ -50,18 +49,18 @@ def calibrated_distillation(
         offsets=offsets,
     )
     trust = where(~is_missing(trusted.token_rewards), trusted.token_rewards, 0.0)
-    if np.shape(divergence) != trust.shape:
+    shape = place_of([trust, divergence]).convert("divergence", divergence, "float32").shape
+    if shape != trust.shape:
         raise ValueError(
-            f"divergence has shape {list(np.shape(divergence))}; expected {list(trust.shape)}, "
-            "like logprobs"
+            f"divergence has shape {list(shape)}; expected {list(trust.shape)}, like logprobs"
         )
-    with waiting():  # so that the loss's errors are reworded, and no others
+    with waiting():  # so that the loss's errors are renamed, and no others
         try:  # -A * logprob is the weighted sum that is wanted
             total = Reinforce(aggregate=aggregate, divisor=divisor)(
                 divergence, advantages=-trust, mask=mask, offsets=offsets
             )
-        except (TypeError, ValueError) as fault:
-            raise type(fault)(str(fault).replace("logprobs", "divergence")) from None
+        except DataError as fault:
+            raise fault._of_column("divergence") if fault.column == "logprobs" else fault from None
     return replace(
         total,
         diagnostics=trusted.diagnostics | total.diagnostics,

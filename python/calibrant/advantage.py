@@ -1,303 +1,235 @@
-"""Advantage estimators. Each returns a Result with `advantages`.
+"""Advantage estimators, and the stages that may follow one.
 
-Where a function takes `episodes`, rows of a group with the same episode id count once.
+A class such as `Grpo` is a stage for `pipeline`. The function `grpo` runs it alone, and returns a
+Result with `advantages`.
 """
 
-import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
 
-from ._engine.arrays import Array, Groups
-from ._engine.call import call, token_shape
+from ._engine.alone import call
+from ._engine.arrays import Array
+from ._engine.combinators import BETA
 from ._engine.combinators import Reshaped as Reshaped
-from ._engine.episodes import ends_of, rewards_of
 from ._engine.publish import publish
 from ._engine.ranks import jointly
 from ._engine.result import Result
+from ._engine.stages import NativeStage
 
-_OUT = ("advantages",)
-_WITH_BOUNDS = ("advantages", "lower", "upper")
-
-
-@jointly
-def grpo(
-    reward: Array,
-    groups: Groups,
-    *,
-    episodes: Array = None,
-    epsilon: float = 1e-6,
-    keep_lone_reward: bool = False,
-) -> Result:
-    """GRPO: each reward minus its group's mean, over its std. Equal rewards get exactly 0."""
-    columns = {"reward": reward, "groups": groups, "episodes": episodes}
-    return call("grpo", _OUT, columns, epsilon=epsilon, keep_lone_reward=keep_lone_reward)
+if TYPE_CHECKING:
+    from ._signatures.advantage import *  # noqa: F403
 
 
-@jointly
-def dr_grpo(reward: Array, groups: Groups, *, episodes: Array = None) -> Result:
+@dataclass(frozen=True, kw_only=True)
+class Grpo(NativeStage):
+    """GRPO: each reward minus its group's mean, over its std plus `epsilon`.
+
+    Equal rewards get exactly 0. With `keep_lone_reward`, a group of one keeps its reward instead.
+    """
+
+    epsilon: float = 1e-6
+    keep_lone_reward: bool = False
+
+
+class DrGrpo(NativeStage):
     """Dr. GRPO: each reward minus its group's mean."""
-    return call("dr_grpo", _OUT, {"reward": reward, "groups": groups, "episodes": episodes})
 
 
-@jointly
-def rloo(reward: Array, groups: Groups, *, episodes: Array = None) -> Result:
+class Rloo(NativeStage):
     """RLOO: each reward minus the mean of the others in its group."""
-    return call("rloo", _OUT, {"reward": reward, "groups": groups, "episodes": episodes})
 
 
-@jointly
-def batch_scaled(
-    reward: Array, groups: Groups, *, episodes: Array = None, epsilon: float = 1e-4
-) -> Result:
-    """Each reward minus its group's mean, over the std of those differences across the batch."""
-    columns = {"reward": reward, "groups": groups, "episodes": episodes}
-    return call("batch_scaled", _OUT, columns, epsilon=epsilon)
+@dataclass(frozen=True, kw_only=True)
+class BatchScaled(NativeStage):
+    """Each reward minus its group's mean, over the batch's std of those plus `epsilon`."""
+
+    epsilon: float = 1e-4
 
 
-@jointly
-def opo(reward: Array, groups: Groups, *, length: Array, episodes: Array = None) -> Result:
-    """OPO: each reward minus its group's mean, in which long rollouts count for more."""
-    return call(
-        "opo", _OUT, {"reward": reward, "groups": groups, "length": length, "episodes": episodes}
-    )
+@dataclass(frozen=True, kw_only=True)
+class MaxRl(NativeStage):
+    """MaxRL: (reward - mean) / (mean + `epsilon`) in each group, for rewards of 0 or 1."""
+
+    epsilon: float = 1e-6
 
 
-@jointly
-def pass_at_k(
-    reward: Array,
-    groups: Groups,
-    *,
-    episodes: Array = None,
-    epsilon: float = 1e-6,
-    divide_by_std: bool = True,
-) -> Result:
-    """The best rollout's lead over the second best, and 0 for all others."""
-    columns = {"reward": reward, "groups": groups, "episodes": episodes}
-    return call("pass_at_k", _OUT, columns, epsilon=epsilon, divide_by_std=divide_by_std)
+class Opo(NativeStage):
+    """OPO: each reward minus its group's mean, in which each rollout weighs as its `length`."""
 
 
-@jointly
-def decoupled(
-    reward_parts: Array,
-    groups: Groups,
-    *,
-    weights: Sequence[float],
-    episodes: Array = None,
-    epsilon: float = 1e-6,
-) -> Result:
-    """The weighted sum of GRPO on each column of `reward_parts`, [rollouts, parts]."""
-    columns = {"reward_parts": reward_parts, "groups": groups, "episodes": episodes}
-    return call("decoupled", _OUT, columns, fitted=list(map(float, weights)), epsilon=epsilon)
+@dataclass(frozen=True, kw_only=True)
+class PassAtK(NativeStage):
+    """The best rollout's lead over the second best, and 0 for all others.
 
-
-@jointly
-def label_budget(judge: Array, groups: Groups, *, label: Array, episodes: Array = None) -> Result:
-    """A judge's advantages, with its bias cancelled by two or more random labels a group. Ours."""
-    return call(
-        "judged_budget",
-        _OUT,
-        {"judge": judge, "groups": groups, "label": label, "episodes": episodes},
-    )
-
-
-@jointly
-def pairwise(
-    lower: Array,
-    upper: Array,
-    groups: Groups,
-    *,
-    label: Array = None,
-    episodes: Array = None,
-    reference_width: float = 0.2,
-    squared: bool = False,
-    lowest: float = 0.0,
-    highest: float = 1.0,
-) -> Result:
-    """Compares intervals in pairs, where wide pairs count less. A label replaces its interval."""
-    columns = {
-        "lower": lower,
-        "upper": upper,
-        "groups": groups,
-        "label": label,
-        "episodes": episodes,
-    }
-    return call(
-        "pairwise",
-        _WITH_BOUNDS,
-        columns,
-        reference_width=reference_width,
-        squared=squared,
-        lowest=lowest,
-        highest=highest,
-    )
-
-
-@jointly
-def uarm(
-    lower: Array,
-    upper: Array,
-    groups: Groups,
-    *,
-    label: Array = None,
-    episodes: Array = None,
-    alpha: float = 0.1,
-    zeta: float = 1e-6,
-    lowest: float = 0.0,
-    highest: float = 1.0,
-) -> Result:
-    """GRPO on midpoints, shrunk by the share of their variance that the widths explain."""
-    columns = {
-        "lower": lower,
-        "upper": upper,
-        "groups": groups,
-        "label": label,
-        "episodes": episodes,
-    }
-    return call(
-        "uarm", _WITH_BOUNDS, columns, alpha=alpha, zeta=zeta, lowest=lowest, highest=highest
-    )
-
-
-@jointly
-def turns(
-    reward: Array,
-    groups: Groups,
-    *,
-    progress: Array,
-    safe: Array,
-    turn_mask: Array = None,
-    turn_offsets: Array = None,
-    episodes: Array = None,
-    gate_losses: bool = False,
-) -> Result:
-    """One advantage a turn, from judged progress under a cumulative safety gate."""
-    columns = {
-        "reward": reward,
-        "groups": groups,
-        "episodes": episodes,
-        "progress": progress,
-        "safe": safe,
-    }
-    layout = {"turn_mask": turn_mask, "turn_offsets": turn_offsets}
-    return call("turns", _OUT, columns | layout, shaped="progress", gate_losses=gate_losses)
-
-
-@jointly
-def siblings(
-    reward: Array,
-    groups: Groups,
-    *,
-    parent: Array,
-    value: Array,
-    own_share: float = 0.25,
-    use_mean: bool = False,
-    ancestor_weight: float = 0.2,
-    epsilon: float = 1e-6,
-    lowest: float = 0.0,
-    highest: float = 1.0,
-) -> Result:
-    """GRPO among the siblings of a tree. Each row is a node, and `parent` a row's number or -1."""
-    columns = {"reward": reward, "groups": groups, "parent": parent, "value": value}
-    return call(
-        "siblings",
-        _OUT,
-        columns,
-        own_share=own_share,
-        use_mean=use_mean,
-        ancestor_weight=ancestor_weight,
-        epsilon=epsilon,
-        lowest=lowest,
-        highest=highest,
-    )
-
-
-@jointly
-def gae(
-    token_rewards: Array = None,
-    values: Array = None,
-    *,
-    reward: Array = None,
-    mask: Array = None,
-    offsets: Array = None,
-    gamma: float = 1.0,
-    lam: float | Array = 1.0,
-    returns_lam: float | None = None,
-    bootstrap_value: Array = None,
-    terminated: Array = None,
-    truncated: Array = None,
-    next_values: Array = None,
-    time_major: bool = False,
-) -> Result:
-    """GAE, from a critic's `values`. It also gives the critic's targets as `returns`.
-
-    In place of token rewards, `reward` is paid at a row's last token. `lam` is one number, or one
-    for each row. `returns_lam` replaces it for the returns alone. With `time_major`, token arrays
-    and results are [steps, environments].
+    With `divide_by_std`, the lead is over the group's std plus `epsilon`.
     """
-    if truncated is not None and next_values is None:
-        raise TypeError("GAE needs next_values beside truncated")
-    columns = {
-        "values": values,
-        "mask": mask,
-        "offsets": offsets,
-        "bootstrap_value": bootstrap_value,
-    }
-    columns |= rewards_of(token_rewards, reward)
-    columns |= ends_of(
-        token_rewards, terminated=terminated, truncated=truncated, next_values=next_values
-    )
-    settings: dict[str, Any] = {"gamma": gamma}
-    settings["returns_lam"] = math.nan if returns_lam is None else returns_lam
-    by_row = isinstance(lam, Sequence) or getattr(lam, "ndim", 0) > 0
-    (columns if by_row else settings)["row_lambda" if by_row else "lam"] = lam
-    method = "gae_by_row" if by_row else "gae"
-    outputs = ("advantages", "returns")
-    return call(method, outputs, columns, shaped="values", time_major=time_major, **settings)
+
+    epsilon: float = 1e-6
+    divide_by_std: bool = True
 
 
-@jointly
-def discounted_return(
-    token_rewards: Array = None,
-    *,
-    reward: Array = None,
-    mask: Array = None,
-    offsets: Array = None,
-    gamma: float = 1.0,
-    bootstrap_value: Array = None,
-    terminated: Array = None,
-    truncated: Array = None,
-    next_values: Array = None,
-    time_major: bool = False,
-) -> Result:
-    """Each token's discounted return. A masked token uses up no discount step.
+@dataclass(frozen=True)
+class Decoupled(NativeStage):
+    """GRPO with `epsilon` on each column of `reward_parts`, summed with these `weights`."""
 
-    With `time_major`, token arrays and the result are [steps, environments].
+    weights: Sequence[float]
+    _: KW_ONLY
+    epsilon: float = Grpo.epsilon
+    _leading = ("reward_parts", "groups")
+
+
+class LabelBudget(NativeStage):
+    """The advantages of a `judge`, with its bias cancelled by two or more random labels a group.
+
+    The estimator is ours.
     """
-    columns = rewards_of(token_rewards, reward)
-    columns |= {"mask": mask, "offsets": offsets, "bootstrap_value": bootstrap_value}
-    columns |= ends_of(
-        token_rewards, terminated=terminated, truncated=truncated, next_values=next_values
-    )
-    shaped = "token_rewards" if reward is None else token_shape(mask, offsets)
-    return call(
-        "discounted_return", _OUT, columns, shaped=shaped, time_major=time_major, gamma=gamma
-    )
+
+    _leading = ("judge", "groups")
+    _runs_alone_as = "judged_budget"
 
 
-@jointly
-def remax(
-    token_rewards: Array = None,
-    *,
-    greedy_reward: Array,
-    reward: Array = None,
-    mask: Array = None,
-    offsets: Array = None,
-) -> Result:
-    """ReMax: the sum of the rewards from each token on, minus the reward of a greedy rollout."""
-    columns = rewards_of(token_rewards, reward)
-    columns |= {"greedy_reward": greedy_reward, "mask": mask, "offsets": offsets}
-    shaped = "token_rewards" if reward is None else token_shape(mask, offsets)
-    return call("remax", _OUT, columns, shaped=shaped)
+@dataclass(frozen=True, kw_only=True)
+class Pairwise(NativeStage):
+    """Compares intervals in pairs, where wide pairs count less. A label replaces its interval.
+
+    A pair counts half if its widths add up to `reference_width`. With `squared`, their squares do.
+    """
+
+    reference_width: float = 0.2
+    squared: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Uarm(NativeStage):
+    """GRPO on midpoints, shrunk by the share of their variance that the widths explain.
+
+    `alpha` is the intervals' miscoverage, and `zeta` keeps the variance above 0.
+    """
+
+    alpha: float = 0.1
+    zeta: float = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Turns(NativeStage):
+    """One advantage a turn, from judged `progress`, scaled by the product of `safe` so far.
+
+    That product scales gains only, unless `gate_losses` is set.
+    """
+
+    gate_losses: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Siblings(NativeStage):
+    """GRPO with `epsilon` among the siblings of a tree, whose nodes are the rows.
+
+    `parent` is a row's number or -1, and the judged `value` lies from `lowest` to `highest`. An
+    inner node is worth `own_share` of its value, and for the rest its best child or, with
+    `use_mean`, their mean. Each node adds `ancestor_weight` of its top ancestor's advantage.
+    """
+
+    own_share: float = 0.25
+    use_mean: bool = False
+    ancestor_weight: float = 0.2
+    epsilon: float = Grpo.epsilon
+    lowest: float = 0.0
+    highest: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gae(NativeStage):
+    """GAE, with the discount `gamma`. A rollout's `reward` is paid at its row's last token.
+
+    The function takes one `lam`, or one for each row. `returns_lam` replaces it for the returns.
+    """
+
+    gamma: float = 1.0
+    lam: float | Array = 1.0
+    returns_lam: float | None = None
+
+    @classmethod
+    def _alone(cls, arguments: dict[str, Any]) -> Result:
+        lam = arguments["lam"]
+        if isinstance(lam, Sequence) or getattr(lam, "ndim", 0) > 0:
+            arguments["row_lambda"] = arguments.pop("lam")
+            return GaeByRow._alone(arguments)
+        return super()._alone(arguments)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaeByRow(NativeStage):
+    """GAE with each row's own lambda, `row_lambda`. `gamma` and `returns_lam` are as for `Gae`."""
+
+    gamma: float = Gae.gamma
+    returns_lam: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LengthAdaptiveGae(NativeStage):
+    """VAPO's GAE, with the discount `gamma`, and lambda = max(1 - 1 / (`alpha` `length`), 0).
+
+    The returns are at a lambda of 1.
+    """
+
+    gamma: float = Gae.gamma
+    alpha: float = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vtrace(NativeStage):
+    """V-trace, with the discount `gamma`. `old_logprobs` are of the policy that acted.
+
+    The advantages hold the ratio of `logprobs` to those, up to `rho_cap`. `c_cap` caps the ratio
+    that carries later errors back.
+    """
+
+    gamma: float = Gae.gamma
+    rho_cap: float = 1.0
+    c_cap: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiscountedReturn(NativeStage):
+    """Each token's return, discounted by `gamma`. A masked token uses up no discount step.
+
+    A rollout's `reward` is paid at its row's last token.
+    """
+
+    gamma: float = Gae.gamma
+
+
+class Remax(NativeStage):
+    """ReMax: the sum of the rewards from each token on, minus a greedy rollout's `greedy_reward`.
+
+    It needs one episode a row, and so refuses `terminated` and `truncated`.
+    """
+
+    _leading = ("token_rewards",)
+
+
+class Broadcast(NativeStage):
+    """Gives each unmasked token its rollout's advantage."""
+
+    _leading = ("advantages", "mask")
+
+
+class OntoTokens(NativeStage):
+    """Gives each turn's advantage to its unmasked tokens, and 0 to those between turns."""
+
+    _leading = ("advantages", "mask")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Whiten(NativeStage):
+    """Gives the batch's unmasked tokens a mean of 0 and a variance of 1.
+
+    `epsilon` is added to the variance that it divides by.
+    """
+
+    epsilon: float = 1e-8
+    _leading = ("advantages", "mask")
 
 
 @jointly
@@ -307,56 +239,15 @@ def reshaped(
     *,
     mask: Array = None,
     offsets: Array = None,
-    beta: float = 0.1,
+    beta: float = BETA,
 ) -> Result:
-    """Each rollout's advantage, plus beta times each token's reward."""
-    columns = {
-        "token_rewards": token_rewards,
-        "reward": advantages,
-        "mask": mask,
-        "offsets": offsets,
-    }
-    return call("reshaped", _OUT, columns, shaped="token_rewards", beta=beta)
+    """Each rollout's `advantages`, plus `beta` times its `token_rewards`.
+
+    Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless its `mask`
+    is 0.
+    """
+    columns = {"token_rewards": token_rewards, "reward": advantages}
+    return call("reshaped", columns | {"mask": mask, "offsets": offsets, "beta": beta})
 
 
-@jointly
-def broadcast(advantages: Array, mask: Array = None, *, offsets: Array = None) -> Result:
-    """Gives each unmasked token its rollout's advantage."""
-    columns = {"reward": advantages, "mask": mask, "offsets": offsets}
-    return Result(
-        advantages=call("broadcast", _OUT, columns, shaped=token_shape(mask, offsets)).advantages
-    )
-
-
-@jointly
-def onto_tokens(
-    advantages: Array,
-    mask: Array = None,
-    *,
-    turn_begin: Array,
-    turn_end: Array,
-    offsets: Array = None,
-    turn_mask: Array = None,
-    turn_offsets: Array = None,
-) -> Result:
-    """Gives each turn's advantage to its unmasked tokens, and 0 to those between turns."""
-    columns = {"turn_rewards": advantages, "turn_begin": turn_begin, "turn_end": turn_end}
-    layout = {
-        "mask": mask,
-        "offsets": offsets,
-        "turn_mask": turn_mask,
-        "turn_offsets": turn_offsets,
-    }
-    return call("onto_tokens", _OUT, columns | layout, shaped=token_shape(mask, offsets))
-
-
-@jointly
-def whiten(
-    advantages: Array, mask: Array = None, *, offsets: Array = None, epsilon: float = 1e-8
-) -> Result:
-    """Gives the batch's unmasked tokens a mean of 0 and a variance of 1."""
-    columns = {"token_rewards": advantages, "mask": mask, "offsets": offsets}
-    return call("whiten", _OUT, columns, shaped="token_rewards", epsilon=epsilon)
-
-
-__getattr__ = publish(globals())
+publish(globals())

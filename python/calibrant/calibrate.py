@@ -1,22 +1,150 @@
-"""Calibrators. Each returns a Result with what it was given, corrected, or with intervals."""
+"""Calibrators, and the factors of `ReliabilityProduct`.
+
+A class such as `Conformal` is a stage for `pipeline`. The function `conformal` runs it alone, and
+returns a Result with what it was given, corrected, or with intervals.
+"""
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
 
 from . import _native
+from ._engine.alone import call
 from ._engine.arrays import Array, Groups
-from ._engine.call import call
 from ._engine.combinators import ReliabilityProduct as ReliabilityProduct
-from ._engine.episodes import zeros_like
 from ._engine.publish import publish
 from ._engine.ranks import jointly
-from ._engine.result import Result, chained, note_unused
-from ._engine.state import Stateful, native_of
+from ._engine.result import Result, chained
+from ._engine.stages import NativeStage
+from ._engine.state import Stateful
 from ._engine.warnings import warn
 from .fit import CalibrationSet, MonotoneCurve
 
-_TOKENS = ("token_rewards",)
+if TYPE_CHECKING:
+    from ._signatures.calibrate import *  # noqa: F403
+
+
+@dataclass(frozen=True)
+class Conformal(NativeStage):
+    """Weighted conformal intervals around a `prediction`, from a `calibration` set.
+
+    They miss the share `alpha`. `weight` is each rollout's density ratio, and `normalizer` its own
+    size of error. Weights are capped at `cap` and, unless it is 0, at the `cap_quantile` of the
+    set's. The function also gives the midpoints as `reward`.
+    """
+
+    calibration: CalibrationSet
+    _: KW_ONLY
+    alpha: float = 0.1
+    cap: float = math.inf
+    cap_quantile: float = 0.0
+    _runs_alone_as = "conformal_prediction"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LengthTerm(NativeStage):
+    """Shrinks a reward whose `length` is past `free_length`. `halving_length` more halves it."""
+
+    free_length: float
+    halving_length: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class OverlongPenalty(NativeStage):
+    """DAPO's penalty on `length`: up to `factor`, over the `buffer` tokens before the `limit`."""
+
+    limit: float
+    buffer: float
+    factor: float = 1.0
+
+
+@dataclass(frozen=True)
+class LogOddsLine(NativeStage):
+    """A line with this `slope` and `intercept` on the log-odds that a `judge` gives.
+
+    A probability is first kept `margin` away from 0 and 1. `fit.OnlineRecalibration` fits a line.
+    """
+
+    slope: float
+    intercept: float
+    margin: float = 1e-4
+    _runs_alone_as = "judged_line"
+
+
+@dataclass(frozen=True)
+class Monotone(NativeStage):
+    """The `curve` of `fit.isotonic`, computed on the rewards' device."""
+
+    curve: MonotoneCurve
+
+
+class Midpoint(NativeStage):
+    """Each interval's midpoint."""
+
+
+class LowerBound(NativeStage):
+    """Each interval's lower bound."""
+
+
+class UpperBound(NativeStage):
+    """Each interval's upper bound."""
+
+
+class TokenMean(NativeStage):
+    """The mean of a row's token rewards."""
+
+
+class TokenSum(NativeStage):
+    """The sum of a row's token rewards."""
+
+
+class TurnMean(NativeStage):
+    """The mean of a row's turn rewards."""
+
+
+class TurnSum(NativeStage):
+    """The sum of a row's turn rewards."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PotentialShaping(NativeStage):
+    """Adds `gamma` (1 - `terminated`) `next_potential` - `potential`. The best policy stays."""
+
+    gamma: float = 0.99
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifierVeto(NativeStage):
+    """Raises negative token rewards to 0 where the `reward` reaches `passing_reward`. Ours."""
+
+    passing_reward: float = 1.0
+
+
+class Expertise(NativeStage):
+    """A factor: `teacher_pass_rate`, the teacher's pass rate on the prompt. Ours."""
+
+
+class Discrimination(NativeStage):
+    """A factor: how far the signal ranks a group as `reward` does. Ours."""
+
+
+class Confidence(NativeStage):
+    """A factor: exp(-`teacher_entropy`). Ours."""
+
+
+@dataclass(frozen=True)
+class LinearConfidence(NativeStage):
+    """A factor: 1 - `teacher_entropy` / log(`vocabulary`). Ours."""
+
+    vocabulary: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharpConfidence(NativeStage):
+    """A factor: exp(-`teacher_entropy` / `entropy_scale`). Ours."""
+
+    entropy_scale: float = 0.1
 
 
 @jointly
@@ -32,11 +160,14 @@ def reliability_product(
     teacher_entropy: Array = None,
     vocabulary: int = 0,
 ) -> Result:
-    """Scales token rewards by each factor whose columns are given. The formulas are ours.
+    """Scales `token_rewards` by each factor whose columns are given. The formulas are ours.
 
-    `reward` and `groups` give discrimination, `teacher_pass_rate` expertise, and `teacher_entropy`
-    confidence: exp(-H), or 1 - H / log(vocabulary) if that is set.
+    `reward`, `groups` and any `episodes` give discrimination, `teacher_pass_rate` expertise, and
+    `teacher_entropy` confidence: exp(-H), or 1 - H / log(`vocabulary`) if that is set. `mask` and
+    `offsets` lay out the tokens.
     """
+    if vocabulary and teacher_entropy is None:
+        raise TypeError("`vocabulary` needs `teacher_entropy`")
     # Discrimination is first, because it judges the rewards as they arrive.
     factors = {
         "discrimination": {"reward": reward, "groups": groups, "episodes": episodes},
@@ -46,114 +177,28 @@ def reliability_product(
     result = given = Result(token_rewards=token_rewards)
     for name, own in factors.items():
         if any(column is not None for column in own.values()):
-            columns = {
-                "token_rewards": result.token_rewards,
-                "mask": mask,
-                "offsets": offsets,
-                **own,
-            }
-            result = chained(
-                result, call(name, _TOKENS, columns, shaped="token_rewards", vocabulary=vocabulary)
-            )
+            tokens = {"token_rewards": result.token_rewards, "mask": mask, "offsets": offsets}
+            result = chained(result, call(name, tokens | own | {"vocabulary": vocabulary}))
     if result is given:
         raise TypeError("give the columns of at least one factor")
-    if vocabulary and teacher_entropy is None:
-        note_unused(result, "unused_settings", "`vocabulary` needs `teacher_entropy`")
     return result
 
 
-@jointly
-def conformal(
-    prediction: Array,
-    calibration: CalibrationSet,
-    *,
-    weight: Array = None,
-    label: Array = None,
-    normalizer: Array = None,
-    alpha: float = 0.1,
-    cap: float = math.inf,
-    cap_quantile: float = 0.0,
-) -> Result:
-    """Weighted conformal intervals: `lower`, `upper`, and their midpoint as `reward`."""
-    columns = {"prediction": prediction, "weight": weight, "label": label, "normalizer": normalizer}
-    fitted = native_of("calibration", calibration, CalibrationSet)
-    return call(
-        "conformal_prediction",
-        ("reward", "lower", "upper"),
-        columns,
-        fitted=fitted,
-        alpha=alpha,
-        cap=cap,
-        cap_quantile=cap_quantile,
-    )
-
-
-@jointly
-def length_term(
-    reward: Array, length: Array, *, free_length: float, halving_length: float
-) -> Result:
-    """Shrinks the reward of a rollout beyond `free_length`. It is for rewards of 0 and above."""
-    return call(
-        "length_term",
-        ("reward",),
-        {"reward": reward, "length": length},
-        free_length=free_length,
-        halving_length=halving_length,
-    )
-
-
-@jointly
-def log_odds_line(judge: Array, slope: float, intercept: float, margin: float = 1e-4) -> Result:
-    """A line on the log-odds of a probability. `fit.OnlineRecalibration` fits one."""
-    return call(
-        "judged_line",
-        ("reward",),
-        {"judge": judge},
-        slope=slope,
-        intercept=intercept,
-        margin=margin,
-    )
-
-
-@jointly
-def monotone(reward: Array, curve: MonotoneCurve) -> Result:
-    """The curve of `fit.isotonic`, computed on the rewards' device."""
-    return call(
-        "monotone", ("reward",), {"reward": reward}, fitted=native_of("curve", curve, MonotoneCurve)
-    )
-
-
-@jointly
-def potential_shaping(
-    token_rewards: Array,
-    *,
-    potential: Array,
-    next_potential: Array,
-    terminated: Array,
-    mask: Array = None,
-    offsets: Array = None,
-    gamma: float = 0.99,
-) -> Result:
-    """Adds gamma (1 - terminated) next_potential - potential, which keeps the best policy."""
-    columns = {
-        "token_rewards": token_rewards,
-        "potential": potential,
-        "next_potential": next_potential,
-        "terminated": terminated,
-        "mask": mask,
-        "offsets": offsets,
-    }
-    return call("potential_shaping", _TOKENS, columns, shaped="token_rewards", gamma=gamma)
-
-
 class ReturnScale(Stateful):
-    """Divides token rewards by the std of all the discounted returns so far, and clips."""
+    """Divides token rewards by the std of all the returns so far, and clips them at `clip`.
+
+    The returns are discounted by `gamma`, and `epsilon` is added to their variance.
+    """
 
     _kind = _native.ReturnState
 
     def __init__(self, *, gamma: float = 0.99, clip: float = 10.0, epsilon: float = 1e-8) -> None:
         self._settings = {"gamma": gamma, "clip": clip, "epsilon": epsilon}
         self._native = self._kind()
+        _native.check("return_scale", self._settings | self._moments(), None)
+
+    def _moments(self) -> dict[str, float]:
+        return dict(zip(("count", "mean", "squares"), self._native.moments(), strict=True))
 
     @jointly
     def __call__(
@@ -166,14 +211,9 @@ class ReturnScale(Stateful):
         offsets: Array = None,
     ) -> Result:
         """Scales a batch, whose own returns count too, and records it."""
-        ends = {"terminated": terminated, "truncated": truncated}
         columns = {"token_rewards": token_rewards, "mask": mask, "offsets": offsets}
-        columns |= {
-            name: zeros_like(token_rewards) if end is None else end for name, end in ends.items()
-        }
-        earlier = zip(("count", "mean", "squares"), self._native.moments(), strict=True)
-        settings: dict[str, Any] = {**dict(earlier), **self._settings}
-        result = call("return_scale", _TOKENS, columns, shaped="token_rewards", **settings)
+        columns |= {"terminated": terminated, "truncated": truncated}
+        result = call("return_scale", columns | self._moments() | self._settings)
         self._record(result)
         return result
 
@@ -211,4 +251,4 @@ class AdaptiveLevel(Stateful):
             warn(f"unused_settings: the saved level goes on with its own target and rate, {saved}")
 
 
-__getattr__ = publish(globals())
+publish(globals())

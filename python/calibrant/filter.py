@@ -1,31 +1,31 @@
-"""Filters. Each returns a Result with `kept`, and with `reward` missing in the rejected groups."""
+"""Filters.
+
+A class such as `Spread` is a stage for `pipeline`. The function `spread` runs it alone, and returns
+a Result with `kept`, and with `reward` missing in the rejected groups.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from . import _native
-from ._engine.arrays import Array, Groups
-from ._engine.call import call
 from ._engine.publish import publish
-from ._engine.ranks import jointly
 from ._engine.result import Result
+from ._engine.stages import NativeStage
 from ._engine.state import Stateful
 
-_OUT = ("reward", "kept")
+if TYPE_CHECKING:
+    from ._signatures.filter import *  # noqa: F403
 
 
-@jointly
-def rewards_differ(reward: Array, groups: Groups, *, episodes: Array = None) -> Result:
+class RewardsDiffer(NativeStage):
     """Keeps a group if two of its rewards differ, as DAPO does."""
-    return call("rewards_differ", _OUT, {"reward": reward, "groups": groups, "episodes": episodes})
 
 
-@jointly
-def spread(reward: Array, groups: Groups, *, threshold: float, episodes: Array = None) -> Result:
-    """Keeps a group if the std of its rewards reaches the threshold."""
-    return call(
-        "spread",
-        _OUT,
-        {"reward": reward, "groups": groups, "episodes": episodes},
-        threshold=threshold,
-    )
+@dataclass(frozen=True, kw_only=True)
+class Spread(NativeStage):
+    """Keeps a group if the std of its rewards reaches the `threshold`."""
+
+    threshold: float
 
 
 class SpreadSchedule(Stateful):
@@ -64,4 +64,4 @@ class SpreadSchedule(Stateful):
         self._native = _native.SpreadSchedule(*self._settings).finished(self._native)
 
 
-__getattr__ = publish(globals())
+publish(globals())

@@ -8,7 +8,6 @@ import numpy as np
 
 from . import _native as _typed
 from ._engine.arrays import Array, choice, in_numpy, like, numbered, place_of
-from ._engine.stages import FITTED
 from ._engine.state import Stateful, native_of
 from ._engine.warnings import warn
 
@@ -277,6 +276,3 @@ class OnlineProbe(_Learner):
     def model(self) -> LinearModel:
         """A copy of the fit so far."""
         return LinearModel._of(self._native.model())
-
-
-FITTED.update(calibration=CalibrationSet, model=LinearModel, curve=MonotoneCurve)

@@ -1,13 +1,14 @@
 """What surrounds a judge: which rollouts to label, which windows to ask about, and schedules."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from . import _native
 from ._budget import Budget as Budget
 from ._engine.arrays import Array, Groups, choice, in_numpy
-from ._engine.call import prepare, run
+from ._engine.call import run
 from ._engine.ranks import jointly
+from ._engine.run import Run
 
 
 class Windows(NamedTuple):
@@ -26,10 +27,10 @@ def pick_labels(groups: Groups, *, seed: int, per_group: int = 2, episodes: Arra
     """
     if not hasattr(groups, "__len__"):
         raise TypeError("groups must be one id for each rollout")
-    settings: dict[str, Any] = {"per_group": per_group, "seed": seed}
-    place, _, inputs = prepare({"groups": groups, "episodes": episodes}, settings)
-    picked = place.empty((len(groups),), "float64")
-    run(place, "pick_labels", inputs, {"": picked}, settings)
+    batch = Run({"groups": groups, "episodes": episodes})
+    picked = batch.place.empty((len(groups),), "float64")
+    settings = {"per_group": per_group, "seed": seed}
+    run(batch.place, "pick_labels", batch.columns, {"": picked}, settings)
     return picked != 0
 
 

@@ -1,7 +1,7 @@
 """Metrics of a judge. A rollout that lacks a number is left out, and a value over none is NaN."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ._audit import AuditPart as AuditPart
 from ._audit import AuditReport as AuditReport
@@ -11,8 +11,9 @@ from ._audit import GamingWatch as GamingWatch
 from ._audit import audit as audit
 from ._audit import ranking_lead as ranking_lead
 from ._engine.arrays import Array, Groups
-from ._engine.call import prepare, run
+from ._engine.call import run
 from ._engine.ranks import jointly
+from ._engine.run import Run
 
 
 class Calibration(NamedTuple):
@@ -34,21 +35,24 @@ class Coverage(NamedTuple):
 
 
 def _measure(method: str, **columns: Array) -> dict[str, float]:
+    batch = _batch(**columns)
+    settings = batch.grouping() if "groups" in columns else {}
+    return run(batch.place, method, batch.columns, {}, settings).diagnostics
+
+
+def _batch(**columns: Array) -> Run:
     for name, column in columns.items():
         if column is None:
             raise TypeError(f"{name} is needed, but is None")
-    settings: dict[str, Any] = {}
-    place, _, inputs = prepare(columns, settings)
-    return run(place, method, inputs, {}, settings).diagnostics
+    return Run(columns)
 
 
 @jointly
 def calibration(prediction: Array, label: Array, *, bins: int = 10) -> Calibration:
     """The Brier score, and the expected calibration error over equal bins weighted by count."""
-    place, _, inputs = prepare({"prediction": prediction}, {})
-    inputs["label"] = place.convert("label", label, "float64")
-    table = place.empty((min(max(operator.index(bins), 0), 1001), 3), "float64")
-    stats = run(place, "calibration", inputs, {"": table}, {"bins": bins}).diagnostics
+    batch = _batch(prediction=prediction, label=label)
+    table = batch.place.empty((min(max(operator.index(bins), 0), 1001), 3), "float64")
+    stats = run(batch.place, "calibration", batch.columns, {"": table}, {"bins": bins}).diagnostics
     return Calibration(stats["brier"], stats["ece"], table)
 
 

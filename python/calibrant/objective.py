@@ -192,6 +192,6 @@ class ValueLoss(Aggregated):
         place = place_of([*columns.values(), *layout.values()])
         real = loss_precision(place, columns)
         values = place.convert("values", columns["values"], real)
-        batch = Batch(self, place, values.shape, columns | layout | {"values": values}, real)
+        batch = self._batch(place, values.shape, columns | layout | {"values": values}, real)
         stats, gradient, _ = self._run(batch, {}, divisor)
         return loss_of(stats, [columns["values"]], [gradient])

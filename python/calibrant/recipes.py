@@ -1,17 +1,22 @@
-"""Whole methods, from their columns to a Result with `advantages`."""
+"""Whole methods, from their columns to a Result with `advantages`.
+
+Their columns and settings are those of the stages that they are made of.
+"""
 
 from collections.abc import Sequence
 
 from . import advantage
 from . import reward as sources
 from ._distillation import calibrated_distillation
-from ._engine.arrays import Array, Groups
-from ._engine.call import call
+from ._engine.alone import call
+from ._engine.arrays import Array, Groups, zeros_like
+from ._engine.combinators import BETA
 from ._engine.ranks import jointly
 from ._engine.result import Result, chained
-from ._engine.state import native_of
-from .advantage import label_budget
+from .advantage import Grpo, Pairwise, label_budget
+from .calibrate import Conformal
 from .fit import CalibrationSet
+from .reward import ReferenceProbability, TeacherLogprob
 
 __all__ = [
     "additive_judge",
@@ -34,42 +39,34 @@ def trac(
     *,
     logprobs: Array,
     teacher_logprobs: Array,
-    teacher_entropy: Array,
+    teacher_entropy: Array = None,
     teacher_pass_rate: Array,
     mask: Array = None,
     offsets: Array = None,
     episodes: Array = None,
-    beta: float = 0.1,
-    clip: float = 5.0,
-    epsilon: float = 1e-6,
-    student_temperature: float = 0.0,
-    teacher_temperature: float = 0.0,
-    allow_different_temperatures: bool = False,
+    base_advantages: Array = None,
+    beta: float = BETA,
+    confidence: bool = True,
+    divide_by_std: bool = True,
+    epsilon: float = Grpo.epsilon,
+    clip: float = TeacherLogprob.clip,
+    student_temperature: float = TeacherLogprob.student_temperature,
+    teacher_temperature: float = TeacherLogprob.teacher_temperature,
+    allow_different_temperatures: bool = TeacherLogprob.allow_different_temperatures,
 ) -> Result:
-    """GRPO plus a teacher's token reward, as far as it is trusted. The factors are ours."""
-    columns = {
-        "reward": reward,
-        "groups": groups,
-        "episodes": episodes,
-        "logprobs": logprobs,
-        "teacher_logprobs": teacher_logprobs,
-        "teacher_entropy": teacher_entropy,
-        "teacher_pass_rate": teacher_pass_rate,
-        "mask": mask,
-        "offsets": offsets,
-    }
-    return call(
-        "trac",
-        ("advantages",),
-        columns,
-        shaped="logprobs",
-        beta=beta,
-        clip=clip,
-        epsilon=epsilon,
-        student_temperature=student_temperature,
-        teacher_temperature=teacher_temperature,
-        allow_different_temperatures=allow_different_temperatures,
-    )
+    """GRPO plus `beta` times `reward.teacher_logprob`, as far as the teacher is trusted.
+
+    The trust is the product of `calibrate.Expertise`, `Discrimination` and `Confidence`, whose
+    formulas are ours. With `confidence=False` the last is left out, and so is `teacher_entropy`.
+    With `divide_by_std=False` the base is Dr. GRPO. Any `base_advantages`, one a rollout, replace
+    the base's.
+    """
+    arguments = locals().copy()
+    if confidence == (teacher_entropy is None):
+        raise TypeError("give either teacher_entropy or confidence=False")
+    if not confidence:  # an entropy of 0 is full confidence
+        arguments["teacher_entropy"] = zeros_like(logprobs)
+    return call("trac", arguments)
 
 
 @jointly
@@ -83,34 +80,16 @@ def rlpr(
     format_ok: Array = None,
     episodes: Array = None,
     threshold: float = 0.0,
-    pooling: sources.Pooling = "mean",
-    subtract_baseline: bool = True,
-    format_weight: float = 0.1,
-    epsilon: float = 1e-6,
+    pooling: sources.Pooling = ReferenceProbability.pooling,
+    subtract_baseline: bool = ReferenceProbability.subtract_baseline,
+    format_weight: float = ReferenceProbability.format_weight,
+    epsilon: float = Grpo.epsilon,
 ) -> Result:
-    """GRPO on the reference answer's probability. Also gives `reward` and `kept`.
+    """`reward.reference_probability`, `filter.spread` and GRPO. Also gives `reward` and `kept`.
 
     Take `threshold` from a `filter.SpreadSchedule`.
     """
-    columns = {
-        "reference_logprobs": reference_logprobs,
-        "baseline_logprobs": baseline_logprobs,
-        "groups": groups,
-        "episodes": episodes,
-        "reference_mask": reference_mask,
-        "reference_offsets": reference_offsets,
-        "format_ok": format_ok,
-    }
-    return call(
-        "rlpr",
-        ("advantages", "reward", "kept"),
-        columns,
-        threshold=threshold,
-        pooling=sources._pooling(pooling),
-        subtract_baseline=subtract_baseline,
-        format_weight=format_weight,
-        epsilon=epsilon,
-    )
+    return call("rlpr", ReferenceProbability._converted(locals().copy()), ["reward"])
 
 
 @jointly
@@ -123,31 +102,15 @@ def range_grpo(
     label: Array = None,
     normalizer: Array = None,
     episodes: Array = None,
-    alpha: float = 0.1,
+    alpha: float = Conformal.alpha,
     cap_quantile: float = 0.95,
-    reference_width: float = 0.2,
+    reference_width: float = Pairwise.reference_width,
 ) -> Result:
-    """Conformal intervals, compared in pairs. Also gives `lower` and `upper`.
+    """`calibrate.conformal`, and then `advantage.pairwise`. Also gives `lower` and `upper`.
 
     A `fit.RangeJudge` makes the predictions, the weights and the calibration set.
     """
-    columns = {
-        "prediction": prediction,
-        "groups": groups,
-        "episodes": episodes,
-        "weight": weight,
-        "label": label,
-        "normalizer": normalizer,
-    }
-    return call(
-        "range_grpo",
-        ("advantages", "lower", "upper"),
-        columns,
-        fitted=native_of("calibration", calibration, CalibrationSet),
-        alpha=alpha,
-        cap_quantile=cap_quantile,
-        reference_width=reference_width,
-    )
+    return call("range_grpo", Conformal._converted(locals().copy()), ["lower", "upper"])
 
 
 @jointly
@@ -157,7 +120,7 @@ def additive_judge(
     *,
     judge: Array,
     episodes: Array = None,
-    judge_weight: float = 0.2,
+    judge_weight: float = sources.Additive.judge_weight,
 ) -> Result:
     """`reward.additive`, and then `advantage.batch_scaled`."""
     joined = sources.additive(reward, judge, judge_weight=judge_weight)
@@ -173,7 +136,11 @@ def gated_judge(reward: Array, groups: Groups, *, genuine: Array, episodes: Arra
 
 @jointly
 def reinforce_plus_plus(
-    token_rewards: Array, *, mask: Array = None, offsets: Array = None, gamma: float = 1.0
+    token_rewards: Array,
+    *,
+    mask: Array = None,
+    offsets: Array = None,
+    gamma: float = advantage.DiscountedReturn.gamma,
 ) -> Result:
     """Whitened discounted returns. Also gives the `returns` themselves."""
     returns = advantage.discounted_return(token_rewards, mask=mask, offsets=offsets, gamma=gamma)

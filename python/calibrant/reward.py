@@ -1,231 +1,157 @@
-"""Reward sources. Each returns a Result with `reward`, `token_rewards`, or `lower` and `upper`."""
+"""Reward sources.
+
+A class such as `Additive` is a stage for `pipeline`. The function `additive` runs it alone, and
+returns a Result with `reward`, `token_rewards` or `turn_rewards`, and with any bounds.
+"""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from ._engine.arrays import Array, choice
-from ._engine.call import call, token_shape
 from ._engine.combinators import Sum as Sum
 from ._engine.combinators import Weighted as Weighted
 from ._engine.publish import publish
-from ._engine.ranks import jointly
-from ._engine.result import Result, note_unused
-from ._engine.state import native_of
+from ._engine.stages import NativeStage
 from .fit import LinearModel
+
+if TYPE_CHECKING:
+    from ._signatures.reward import *  # noqa: F403
 
 #: How the reference tokens' probabilities become one number.
 Pooling: TypeAlias = Literal["mean", "geometric_mean", "product"]
-_BOUNDS = ("reward", "lower", "upper")
 
 
-@jointly
-def teacher_logprob(
-    logprobs: Array,
-    teacher_logprobs: Array,
-    *,
-    mask: Array = None,
-    offsets: Array = None,
-    clip: float = 5.0,
-    student_temperature: float = 0.0,
-    teacher_temperature: float = 0.0,
-    allow_different_temperatures: bool = False,
-) -> Result:
-    """The clipped log-ratio of teacher to student. Temperatures that are declared must agree."""
-    columns = {
-        "logprobs": logprobs,
-        "teacher_logprobs": teacher_logprobs,
-        "mask": mask,
-        "offsets": offsets,
-    }
-    return call(
-        "teacher_logprob",
-        ("token_rewards",),
-        columns,
-        shaped="logprobs",
-        clip=clip,
-        student_temperature=student_temperature,
-        teacher_temperature=teacher_temperature,
-        allow_different_temperatures=allow_different_temperatures,
-    )
+@dataclass(frozen=True, kw_only=True)
+class Outcome(NativeStage):
+    """The verifier's `reward`. Only a sum with intervals needs its range, `lowest` to `highest`."""
+
+    lowest: float = 0.0
+    highest: float = 1.0
 
 
-@jointly
-def reference_probability(
-    reference_logprobs: Array,
-    baseline_logprobs: Array,
-    *,
-    reference_mask: Array = None,
-    reference_offsets: Array = None,
-    format_ok: Array = None,
-    pooling: Pooling = "mean",
-    subtract_baseline: bool = True,
-    format_weight: float = 0.1,
-) -> Result:
-    """How much a rollout's reasoning raises the probability of the reference answer."""
-    columns = {
-        "reference_logprobs": reference_logprobs,
-        "baseline_logprobs": baseline_logprobs,
-        "reference_mask": reference_mask,
-        "reference_offsets": reference_offsets,
-        "format_ok": format_ok,
-    }
-    return call(
-        "reference_probability",
-        ("reward",),
-        columns,
-        pooling=_pooling(pooling),
-        subtract_baseline=subtract_baseline,
-        format_weight=format_weight,
-    )
+class Judged(NativeStage):
+    """The probability that a `judge` gives."""
 
 
-def _pooling(name: str) -> int:
-    return choice("pooling", name, ("mean", "geometric_mean", "product"))
+class Prediction(NativeStage):
+    """A scorer's `prediction`."""
 
 
-@jointly
-def judge_interval(
-    lower: Array, upper: Array, *, label: Array = None, lowest: float = 0.0, highest: float = 1.0
-) -> Result:
-    """Checks given bounds, and replaces them by any label. `reward` is their midpoint."""
-    return call(
-        "judge_interval",
-        _BOUNDS,
-        {"lower": lower, "upper": upper, "label": label},
-        lowest=lowest,
-        highest=highest,
-    )
+class GivenTokens(NativeStage):
+    """The batch's `token_rewards`."""
 
 
-@jointly
-def judge_reply(
-    question: Literal["yes_no", "score", "choice"],
-    *,
-    option_logits: Array = None,
-    option_probabilities: Array = None,
-    temperature: float = 1.0,
-    lowest: float = 0.0,
-    highest: float = 1.0,
-) -> Result:
-    """A judge's answer and `confidence`, from [rollouts, options]. For yes_no, yes is the first."""
-    asked = choice("question", question, ("yes_no", "score", "choice"))
-    if (option_logits is None) == (option_probabilities is None):
-        raise TypeError("give either option_logits or option_probabilities")
-    columns: dict[str, Any] = {"option_logits": option_logits}
-    if option_logits is None:
-        columns = {"option_probabilities": option_probabilities}
-    result = call(
-        "judge_reply",
-        ("reward", "confidence"),
-        columns,
-        question=asked,
-        temperature=temperature,
-        lowest=lowest,
-        highest=highest,
-    )
-    if question != "score" and (lowest, highest) != (0, 1):
-        note_unused(result, "unused_settings", "`lowest` and `highest` spread only a score")
-    return result
+class GivenTurns(NativeStage):
+    """The batch's `turn_rewards`."""
 
 
-@jointly
-def partial_score(
-    option_probabilities: Array, *, lowest: float = 0.0, highest: float = 1.0
-) -> Result:
-    """Bounds on a score, where the mass that the options leave uncovered may lie anywhere. Ours."""
-    return call(
-        "partial_score",
-        _BOUNDS,
-        {"option_probabilities": option_probabilities},
-        lowest=lowest,
-        highest=highest,
-    )
+@dataclass(frozen=True, kw_only=True)
+class TeacherLogprob(NativeStage):
+    """`teacher_logprobs` minus the student's `logprobs`, up to a size of `clip`.
+
+    `student_temperature` and `teacher_temperature` are 0 if undeclared. Declared ones must agree,
+    unless `allow_different_temperatures` is set.
+    """
+
+    clip: float = 5.0
+    student_temperature: float = 0.0
+    teacher_temperature: float = 0.0
+    allow_different_temperatures: bool = False
 
 
-@jointly
-def additive(reward: Array, judge: Array, *, judge_weight: float = 0.2) -> Result:
-    """The verifier's reward, plus judge_weight times the judge's probability."""
-    return call(
-        "additive", ("reward",), {"reward": reward, "judge": judge}, judge_weight=judge_weight
-    )
+@dataclass(frozen=True, kw_only=True)
+class KlPenalty(NativeStage):
+    """-`weight` (`logprobs` - `ref_policy_logprobs`) on each token."""
+
+    weight: float = 0.05
 
 
-@jointly
-def gated(reward: Array, genuine: Array) -> Result:
-    """The verifier's reward, times the probability that it was earned honestly."""
-    return call("gated", ("reward",), {"reward": reward, "genuine": genuine})
+@dataclass(frozen=True, kw_only=True)
+class ReferenceProbability(NativeStage):
+    """How much a rollout's reasoning raises the probability of the reference answer.
+
+    `pooling` makes one probability of `reference_logprobs`. With `subtract_baseline`, that of
+    `baseline_logprobs` is taken off. Any `format_ok` makes up `format_weight` of the reward.
+    """
+
+    pooling: Pooling = "mean"
+    subtract_baseline: bool = True
+    format_weight: float = 0.1
 
 
-@jointly
-def rubric(
-    reward: Array,
-    scores: Array,
-    *,
-    weights: Sequence[float],
-    genuine: Array,
-    process: Array,
-    score_confidences: Array = None,
-    verifier_weight: float = 1.0,
-    base: float = 0.2,
-    scale: float = 0.5,
-    floor: float = 0.05,
-) -> Result:
-    """A weighted sum of the reward and `scores`, [rollouts, criteria], under the judge's gate."""
-    columns = {
-        "reward": reward,
-        "scores": scores,
-        "genuine": genuine,
-        "process": process,
-        "score_confidences": score_confidences,
-    }
-    return call(
-        "rubric",
-        ("reward",),
-        columns,
-        fitted=list(map(float, weights)),
-        verifier_weight=verifier_weight,
-        base=base,
-        scale=scale,
-        floor=floor,
-    )
+@dataclass(frozen=True, kw_only=True)
+class JudgeInterval(NativeStage):
+    """A judge's own bounds, on the range from `lowest` to `highest`. A label replaces them."""
+
+    lowest: float = 0.0
+    highest: float = 1.0
 
 
-@jointly
-def scorer(state: Array, model: LinearModel) -> Result:
-    """A fitted model's value of each row of `state`, computed on its device."""
-    return call(
-        "scorer", ("reward",), {"state": state}, fitted=native_of("model", model, LinearModel)
-    )
+@dataclass(frozen=True)
+class JudgeReply(NativeStage):
+    """A judge's answer to a `question`, with its `confidence`.
+
+    Give either `option_logits`, which are divided by `temperature`, or `option_probabilities`, as
+    [rollouts, options]. For yes_no, yes is the first. A score runs from `lowest` to `highest`.
+    """
+
+    question: Literal["yes_no", "score", "choice"] = "yes_no"
+    _: KW_ONLY
+    temperature: float = 1.0
+    lowest: float = 0.0
+    highest: float = 1.0
 
 
-@jointly
-def window_progress(
-    progress: Array,
-    healthy: Array,
-    mask: Array = None,
-    *,
-    turn_begin: Array,
-    turn_end: Array,
-    offsets: Array = None,
-    turn_mask: Array = None,
-    turn_offsets: Array = None,
-) -> Result:
-    """Gives each step its window's progress times P(healthy). See `judge.cut_windows`."""
-    columns = {
-        "progress": progress,
-        "healthy": healthy,
-        "turn_begin": turn_begin,
-        "turn_end": turn_end,
-    }
-    layout = {
-        "mask": mask,
-        "offsets": offsets,
-        "turn_mask": turn_mask,
-        "turn_offsets": turn_offsets,
-    }
-    return call(
-        "window_progress", ("token_rewards",), columns | layout, shaped=token_shape(mask, offsets)
-    )
+@dataclass(frozen=True, kw_only=True)
+class PartialScore(NativeStage):
+    """Bounds on a score from `lowest` to `highest`. The formula is ours.
+
+    The mass that the `option_probabilities` leave uncovered may lie at any level.
+    """
+
+    lowest: float = 0.0
+    highest: float = 1.0
 
 
-__getattr__ = publish(globals())
+@dataclass(frozen=True, kw_only=True)
+class Additive(NativeStage):
+    """The verifier's reward, plus `judge_weight` times the probability that a `judge` gives."""
+
+    judge_weight: float = 0.2
+
+
+class Gated(NativeStage):
+    """The verifier's reward, gated by `genuine`, the probability that it was earned honestly."""
+
+
+@dataclass(frozen=True)
+class Rubric(NativeStage):
+    """`verifier_weight` times the reward, plus `weights` times `scores`, under the judge's gate.
+
+    Scores are [rollouts, criteria], and any `score_confidences` scale their weights. The gate is
+    `genuine` (`base` + (1 - `base`) `process`) / `scale`, within `floor` and 1.
+    """
+
+    weights: Sequence[float]
+    _: KW_ONLY
+    verifier_weight: float = 1.0
+    base: float = 0.2
+    scale: float = 0.5
+    floor: float = 0.05
+    _leading = ("reward", "scores")
+
+
+@dataclass(frozen=True)
+class Scorer(NativeStage):
+    """The value that a fitted `model` gives each row of `state`, computed on its device."""
+
+    model: LinearModel
+
+
+class WindowProgress(NativeStage):
+    """Gives each step its window's `progress` times P(`healthy`). See `judge.cut_windows`."""
+
+    _leading = ("progress", "healthy", "mask")
+
+
+publish(globals())

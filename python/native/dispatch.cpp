@@ -1,5 +1,4 @@
 // Finds a method, and the calling thread's back end for it.
-#include <cstring>
 #include <memory>
 
 #include "cuda/torch_memory.hpp"
@@ -8,8 +7,8 @@
 namespace NATIVE_PLACE {
 namespace {
 
-std::map<std::string, method>& registry() {
-  static std::map<std::string, method> all;
+std::map<std::string, methods::entry>& registry() {
+  static std::map<std::string, methods::entry> all;
   return all;
 }
 
@@ -87,27 +86,28 @@ pending enqueue(const std::string& name, const request& asked) {
   workspace& kept = workspace_for(asked);
   kept.captured |= is_capturing(kept.on);
   const lease held(kept, asked.joined);
-  return registry().at(name)(job(kept.on, kept.groups, asked));
+  return registry().at(name).run(job(kept.on, kept.groups, asked));
 }
 
 }  // namespace
 
 #ifndef __CUDACC__
-std::vector<description>& descriptions() {
-  static std::vector<description> all;
+std::map<std::string, description> descriptions() {
+  std::map<std::string, description> all;
+  for (const auto& [name, entry] : registry()) {
+    if (!entry.about.role.empty()) all.emplace(name, entry.about);
+  }
   return all;
+}
+
+facts check(const std::string& name, const request& asked) {
+  workspace& kept = workspace_for(asked);
+  return registry().at(name).check(job(kept.on, kept.groups, asked));
 }
 #endif
 
 methods::methods(std::initializer_list<entry> added) noexcept {
-  for (const entry& each : added) {
-    const std::string_view name =
-        std::string_view(each.signature).substr(0, std::strcspn(each.signature, "("));
-    registry().emplace(name.substr(name.find('.') + 1), each.run);
-#ifndef __CUDACC__
-    if (!each.about.role.empty()) descriptions().push_back(each.about);
-#endif
-  }
+  for (const entry& each : added) registry().emplace(each.name, each);
 }
 
 pending run(const std::string& name, const request& asked) {

@@ -25,7 +25,7 @@ using backend_type = backend::cpu;
 #endif
 using space = backend_type::space;
 
-/// The one element type that Python gives each column. `_registry.py` must agree.
+/// The one element type that Python gives each column. `registry.py` must agree.
 template <class Name, class Real>
 using element_for = std::conditional_t<
     Name::kind == detail::keyword_kind::mask, std::uint8_t,
@@ -155,11 +155,13 @@ class job {
 
 using method = pending (*)(const job&);
 
-/// Makes methods callable by name: what stands between any module and any settings.
+/// Makes methods callable by name.
 struct methods {
   struct entry {
-    const char* signature;
+    const char* name;
     method run;
+    /// Throws if a setting is bad. It needs no arrays.
+    facts (*check)(const job&) = nullptr;
     description about{};
   };
 
@@ -167,3 +169,6 @@ struct methods {
 };
 
 }  // namespace NATIVE_PLACE
+
+/// An expression of the job `w`, as the functions that make an entry take it.
+#define MADE(...) []([[maybe_unused]] const job& w) { return __VA_ARGS__; }

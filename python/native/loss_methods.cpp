@@ -1,5 +1,4 @@
-// The losses. calibrant/_objective.py gives each the columns of all its terms or, in float32, of
-// none.
+// The losses. Python gives each the columns of all its terms or, in float32, of none.
 #include <calibrant/calibrant.hpp>
 
 #include "job.hpp"
@@ -55,20 +54,8 @@ pending run_in(const job& w, const objective::aggregated<Loss>& whole, Terms /*c
   }
 }
 
-/// With no arrays, it checks the settings and tells what a head needs to know of the loss.
 template <class Loss>
-pending run_loss(const job& w, const Loss& loss) {
-  const objective::aggregated<Loss> whole{loss, settings_of(w)};
-  if (w.asked.outputs.empty()) {
-    whole.validate();
-    diagnostics traits;
-    traits.push_back(
-        {"couples_tokens",
-         detail::couples_tokens<Loss>(whole.settings, w.flag("has_old_logprobs")) ? 1.0 : 0.0, 1});
-    traits.push_back({"idle_without_advantage",
-                      detail::idle_without_advantage<Loss>(whole.settings) ? 1.0 : 0.0, 1});
-    return pending([traits] { return traits; });
-  }
+pending run_loss(const job& w, const objective::aggregated<Loss>& whole) {
 #ifndef __CUDACC__  // float32 as well would triple the GPU's build
   if (w.asked.outputs.at("").type == element::float32) {
     if constexpr (detail::is_policy_loss<Loss>) {
@@ -80,19 +67,38 @@ pending run_loss(const job& w, const Loss& loss) {
   return run_in<double>(w, whole, term_columns{});
 }
 
-#define LOSS(...) [](const job& w) { return run_loss(w, __VA_ARGS__); }
+/// Tells what a head needs to know of the loss.
+template <class Loss>
+facts check_loss(const objective::aggregated<Loss>& whole) {
+  whole.validate();
+  return {{"couples_tokens", detail::couples_tokens<Loss>(whole.settings, true)},
+          {"couples_tokens_without_old", detail::couples_tokens<Loss>(whole.settings, false)},
+          {"idle_without_advantage", detail::idle_without_advantage<Loss>(whole.settings)}};
+}
+
+template <class Make>
+methods::entry loss(const char* name, Make /*make*/) {
+  using whole = objective::aggregated<std::invoke_result_t<Make, const job&>>;
+  return {name,
+          [](const job& w) {
+            return run_loss(w, whole{Make{}(w), settings_of(w)});
+          },
+          [](const job& w) {
+            return check_loss(whole{Make{}(w), settings_of(w)});
+          }};
+}
 
 // clang-format off
 const methods losses{
-    {"reinforce", LOSS(objective::reinforce{})},
-    {"ppo", LOSS(objective::ppo{w["clip_low"], w["clip_high"], w["dual_clip"]})},
-    {"gspo", LOSS(objective::gspo{w["clip_low"], w["clip_high"]})},
-    {"cispo", LOSS(objective::cispo{w["clip_high"]})},
-    {"sapo", LOSS(objective::sapo{w["tau_positive"], w["tau_negative"]})},
-    {"gmpo", LOSS(gmpo{{w["clip"]}})},
-    {"dppo", LOSS(objective::dppo{static_cast<objective::binary_divergence>(w.whole("divergence")), w["delta"]})},
-    {"value_loss", LOSS(objective::value_loss{w["clip"]})},
-    {"custom", LOSS(custom{})},
+    loss("reinforce", MADE(objective::reinforce{})),
+    loss("ppo", MADE(objective::ppo{w["clip_low"], w["clip_high"], w["dual_clip"]})),
+    loss("gspo", MADE(objective::gspo{w["clip_low"], w["clip_high"]})),
+    loss("cispo", MADE(objective::cispo{w["clip_high"]})),
+    loss("sapo", MADE(objective::sapo{w["tau_positive"], w["tau_negative"]})),
+    loss("gmpo", MADE(gmpo{{w["clip"]}})),
+    loss("dppo", MADE(objective::dppo{static_cast<objective::binary_divergence>(w.whole("divergence")), w["delta"]})),
+    loss("value_loss", MADE(objective::value_loss{w["clip"]})),
+    loss("custom", MADE(custom{})),
 };
 // clang-format on
 

@@ -6,6 +6,9 @@
 #include <calibrant/fit/calibration_set.hpp>
 #include <calibrant/fit/isotonic.hpp>
 #include <calibrant/fit/linear_model.hpp>
+#include <calibrant/version.hpp>
+
+#include <nanobind/stl/map.h>
 
 #include "python.hpp"
 
@@ -58,7 +61,11 @@ void add_arrays(const nb::dict& given, int device, decltype(request::inputs)& ar
   }
 }
 
-void add_fitted(nb::handle fitted, request& asked) {
+void add_settings(const nb::dict& settings, nb::handle fitted, request& asked) {
+  for (const auto [key, value] : settings) {
+    const auto name = nb::cast<std::string>(key);
+    if (!nb::try_cast(value, asked.settings[name])) throw type_error(name + " must be a number");
+  }
   if (fitted.is_none()) return;
   if (nb::try_cast(fitted, asked.set) || nb::try_cast(fitted, asked.model) ||
       nb::try_cast(fitted, asked.curve)) {
@@ -82,11 +89,7 @@ pending run(const std::string& method, const nb::dict& inputs, const nb::dict& o
   held.reserve(inputs.size() + outputs.size());
   add_arrays(inputs, device, asked.inputs, held);
   add_arrays(outputs, device, asked.outputs, held);
-  add_fitted(fitted, asked);
-  for (const auto [key, value] : settings) {
-    const auto name = nb::cast<std::string>(key);
-    if (!nb::try_cast(value, asked.settings[name])) throw type_error(name + " must be a number");
-  }
+  add_settings(settings, fitted, asked);
 
   return unlocked([&] {
     if (device < 0) return on_cpu::run(method, asked);
@@ -95,6 +98,22 @@ pending run(const std::string& method, const nb::dict& inputs, const nb::dict& o
         "calibrant was built without CUDA; install it again with nvcc on the PATH, and with "
         "CUDAARCHS=native");
   });
+}
+
+facts check(const std::string& method, const nb::dict& settings, nb::handle fitted) {
+  request asked;
+  asked.threads = 1;
+  add_settings(settings, fitted, asked);
+  return unlocked([&] { return on_cpu::check(method, asked); });
+}
+
+void raise_in_python(const data_error& fault) {
+  const auto if_any = [](index_t place) { return place < 0 ? std::nullopt : std::optional(place); };
+  const nb::object kind = nb::module_::import_("calibrant").attr("DataError");
+  const nb::object raised =
+      kind(fault.what(), std::string(fault.argument()), if_any(fault.row()),
+           if_any(fault.position()), std::string(fault.cause()), fault.position_unit());
+  PyErr_SetObject(kind.ptr(), raised.ptr());
 }
 
 /// The diagnostics' values, their counts, and the warnings.
@@ -127,10 +146,14 @@ NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
       std::rethrow_exception(thrown);
+    } catch (const data_error& fault) {
+      raise_in_python(fault);
     } catch (const type_error& fault) {
       PyErr_SetString(PyExc_TypeError, fault.what());
     }
   });
+  module.attr("version") = detail::message(CALIBRANT_VERSION_MAJOR, ".", CALIBRANT_VERSION_MINOR,
+                                           ".", CALIBRANT_VERSION_PATCH);
   module.attr("has_cuda") = has_cuda;
   module.attr("cuda_architectures") = cuda_architectures;
   module.attr("state_words") = sizeof(softmax_state) / sizeof(index_t);
@@ -163,15 +186,15 @@ NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
   });
   module.def("run", run, "method"_a, "inputs"_a, "outputs"_a, "settings"_a, "fitted"_a.none(),
              "threads"_a, "device"_a, "stream"_a, "ranks"_a.none());
-  module.def("methods", [] {
-    std::vector<nb::tuple> all;
-    for (const description& about : on_cpu::descriptions()) {
-      all.push_back(nb::make_tuple(about.signature, about.summary, about.role, about.takes,
-                                   about.gives, about.also_takes_intervals, about.needs_groups,
-                                   about.columns, about.outputs));
-    }
-    return all;
-  });
+  module.def("check", check, "method"_a, "settings"_a, "fitted"_a.none());
+  nb::class_<description>(module, "Description")
+      .def_ro("role", &description::role)
+      .def_ro("takes", &description::takes)
+      .def_ro("gives", &description::gives)
+      .def_ro("traits", &description::traits)
+      .def_ro("columns", &description::columns)
+      .def_ro("outputs", &description::outputs);
+  module.def("methods", on_cpu::descriptions);
   bind_audits(module);
   bind_fits(module);
   bind_planning(module);

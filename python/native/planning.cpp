@@ -1,5 +1,7 @@
-// What runs on the host between calls: running statistics, schedules, windows and trees.
+// What runs on the host between calls: running statistics, schedules, windows, trees and the
+// chunks of a head.
 #include <calibrant/calibrate/return_scale.hpp>
+#include <calibrant/detail/head/chunks.hpp>
 #include <calibrant/filter/spread.hpp>
 #include <calibrant/judge/curriculum.hpp>
 #include <calibrant/judge/options.hpp>
@@ -102,12 +104,43 @@ void bind_trees(nb::module_& module) {
       .def("rewards", &tree::search::rewards);
 }
 
+template <class T>
+using flat = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+template <class T>
+std::span<const T> span_of(const flat<T>& array) {
+  return {array.data(), array.size()};
+}
+
+void bind_head(nb::module_& module) {
+  using offset_list = std::vector<index_t>;
+  module.def("rows_per_chunk", detail::rows_per_chunk);
+  module.def("chunk_sizes",
+             [](const flat<index_t>& rows, const offset_list& offsets, index_t most) {
+               std::vector<std::vector<std::size_t>> runs;
+               for (const auto& chunks : detail::plan_runs(span_of(rows), offsets, most)) {
+                 auto& sizes = runs.emplace_back();
+                 for (const detail::row_list chunk : chunks) sizes.push_back(chunk.size());
+               }
+               return runs;
+             });
+  module.def("with_advantage", [](const flat<index_t>& rows, const offset_list& offsets,
+                                  const flat<double>& advantages) {
+    return to_numpy(detail::with_advantage(span_of(rows), offsets, span_of(advantages), true));
+  });
+  module.def("plan_backward", [](const flat<double>& sizes, double gain, bool in_float16) {
+    const detail::backward_plan plan = detail::plan_backward(span_of(sizes), gain, in_float16);
+    return std::tuple(plan.live, plan.holes, plan.fillers, plan.loss_scale);
+  });
+}
+
 }  // namespace
 
 void bind_planning(nb::module_& module) {
   bind_running_state(module);
   bind_judges(module);
   bind_trees(module);
+  bind_head(module);
 }
 
 }  // namespace native

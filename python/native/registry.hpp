@@ -1,5 +1,5 @@
 // Makes a stage callable from Python in one entry. Its columns, outputs and signals are read off
-// its type, and calibrant/_registry.py makes a class and a function of it.
+// its type. Its settings and their defaults are the fields of the Python class of that name.
 #pragma once
 
 #include <calibrant/calibrate/reliability_product.hpp>
@@ -30,22 +30,28 @@ inline const char* name_of(detail::signal_kind kind) {
 
 /// Sequence is a stage or a pipeline.
 template <class Sequence>
-description describe(const char* signature, const char* summary) {
+description describe() {
   constexpr const char* roles[] = {"source", "calibrator", "filter", "estimator", "finisher"};
   constexpr detail::stage_traits first = Sequence::each[0];
-  description about{signature,
-                    summary,
-                    roles[static_cast<int>(first.part)],
-                    name_of(first.takes),
-                    name_of(first.gives),
-                    first.also == detail::also_takes::intervals,
-                    Sequence::whole.needs_groups,
-                    {},
-                    texts_of(typename Sequence::writes{})};
+  description about{
+      .role = roles[static_cast<int>(Sequence::each[Sequence::size - 1].part)],
+      .takes = name_of(first.takes),
+      .gives = name_of(Sequence::size == 1 ? first.gives : Sequence::whole.gives),
+      // Python finds those that hold in its `Method.traits`.
+      .traits = {{"needs_groups", Sequence::whole.needs_groups},
+                 {"takes_intervals", first.takes == detail::signal_kind::intervals ||
+                                         first.also == detail::also_takes::intervals}},
+      .outputs = texts_of(typename Sequence::writes{})};
   detail::each_type(typename Sequence::own_reads{}, [&]<class Name, int>() {
     about.columns.emplace_back(Name::text, axis_of<typename Name::stored>(), Name::optional);
   });
   return about;
+}
+
+template <class Make>
+facts check_settings(const job& work) {
+  detail::validate(Make{}(work));
+  return {};
 }
 
 /// The signal arrives in the columns of the source that its kind implies.
@@ -60,10 +66,6 @@ pending run_stage(const job& work, const Stage& stage) {
   } else if constexpr (traits.part == detail::role::filter) {
     return work.has("token_rewards") ? work.run(pipeline(reward::given_tokens{}, stage))
                                      : work.run(pipeline(stage));
-  } else if constexpr (traits.part == detail::role::estimator &&
-                       traits.gives == detail::signal_kind::tokens) {
-    return work.has("token_rewards") ? work.run(pipeline(stage))
-                                     : work.run<false>(pipeline(reward::outcome{}, stage));
   } else if constexpr (traits.gives == detail::signal_kind::rollouts &&
                        (traits.takes == detail::signal_kind::tokens ||
                         traits.takes == detail::signal_kind::turns)) {
@@ -73,21 +75,17 @@ pending run_stage(const job& work, const Stage& stage) {
   }
 }
 
-/// `signature` is "module.name(settings)", in Python's syntax. A tuple lists an enumeration's
-/// names, the default first. An empty `summary` takes that of the function written for it.
 template <class Make>
-methods::entry stage(const char* signature, const char* summary, Make /*make*/) {
-  using sequence = detail::sequence_for<std::invoke_result_t<Make, const job&>>;
-  return {signature, [](const job& work) { return run_stage(work, Make{}(work)); },
-          describe<sequence>(signature, summary)};
+methods::entry stage(const char* name, Make /*make*/) {
+  return {name, [](const job& work) { return run_stage(work, Make{}(work)); }, check_settings<Make>,
+          describe<detail::sequence_for<std::invoke_result_t<Make, const job&>>>()};
 }
 
 /// A whole pipeline, which a function calls by this name.
 template <class Make>
 methods::entry whole(const char* name, Make /*make*/) {
-  using sequence = detail::sequence_for<std::invoke_result_t<Make, const job&>>;
-  return {name, [](const job& work) { return work.run(Make{}(work)); },
-          describe<sequence>(name, "")};
+  return {name, [](const job& work) { return work.run(Make{}(work)); }, check_settings<Make>,
+          describe<detail::sequence_for<std::invoke_result_t<Make, const job&>>>()};
 }
 
 /// A rollout or group factor's weights, for a signal that comes as tokens.
@@ -106,10 +104,9 @@ struct weights_of : detail::product_stage<detail::verifier_column, Factor> {
 
 /// With the setting `weights_only`, a factor that is not by token gives its weights.
 template <class Make>
-methods::entry factor(const char* signature, const char* summary, Make /*make*/) {
+methods::entry factor(const char* name, Make /*make*/) {
   using policy = std::invoke_result_t<Make, const job&>;
-  description about =
-      describe<detail::sequence_for<calibrate::reliability_product<policy>>>(signature, summary);
+  description about = describe<detail::sequence_for<calibrate::reliability_product<policy>>>();
   about.role = token_factor<policy>   ? "token factor"
                : group_factor<policy> ? "group factor"
                                       : "rollout factor";
@@ -121,10 +118,7 @@ methods::entry factor(const char* signature, const char* summary, Make /*make*/)
     }
     return work.run(pipeline(product));
   };
-  return {signature, run, about};
+  return {name, run, check_settings<Make>, about};
 }
 
 }  // namespace NATIVE_PLACE
-
-/// An expression of the job `w`, as `stage`, `whole` and `factor` take it.
-#define MADE(...) []([[maybe_unused]] const job& w) { return __VA_ARGS__; }

@@ -86,18 +86,21 @@ struct pending {
   explicit pending(std::function<diagnostics()> read) : get(std::move(read)) {}
 };
 
-/// What Python needs to know of a stage: the fields of `_registry.Method`.
+using facts = std::map<std::string, bool>;
+
+/// What Python needs to know of a stage: the fields of its `Method`.
 struct description {
-  std::string signature, summary, role, takes, gives;
-  bool also_takes_intervals = false;
-  bool needs_groups = false;
+  std::string role{}, takes{}, gives{};
+  facts traits{};
   /// Each with its axis, and whether it is optional.
-  std::vector<std::tuple<std::string, std::string, bool>> columns;
-  std::vector<std::string> outputs;
+  std::vector<std::tuple<std::string, std::string, bool>> columns{};
+  std::vector<std::string> outputs{};
 };
 
 namespace on_cpu {
-std::vector<description>& descriptions();
+std::map<std::string, description> descriptions();
+/// Checks a method's settings, and returns what follows from them.
+facts check(const std::string& name, const request& asked);
 pending run(const std::string& name, const request& asked);
 /// The calling thread's.
 void release_scratch();

@@ -14,6 +14,8 @@ struct any_question {
   void validate() const {
     levels.validate();
     check_setting("question", static_cast<double>(chosen), {0, 2, false, "one of its choices"});
+    if (chosen != 1 && (levels.range.lowest != 0 || levels.range.highest != 1))
+      throw_error("`lowest` and `highest` spread only a score");
   }
   [[nodiscard]] CALIBRANT_HOST_DEVICE double answer(group<double> p) const {
     return chosen == 0   ? judge::yes_no::answer(p)
@@ -69,50 +71,50 @@ auto monotone_of(const job& w) {
 
 // clang-format off
 const methods sources{
-    stage("reward.outcome(*, lowest=0.0, highest=1.0)", "The verifier's `reward`. Only a sum with intervals needs its range.", MADE(reward::outcome{w.range()})),
-    stage("reward.judged()", "The `judge`'s probability.", MADE(reward::judged{})),
-    stage("reward.prediction()", "A scorer's `prediction`.", MADE(reward::prediction{})),
-    stage("reward.given_turns()", "The batch's `turn_rewards`.", MADE(reward::given_turns{})),
-    stage("reward.judge_interval(*, lowest=0.0, highest=1.0)", "", MADE(reward::judge_interval{w.range()})),
-    stage("reward.partial_score(*, lowest=0.0, highest=1.0)", "", MADE(reward::partial_score{w.range()})),
-    stage("reward.judge_reply(question=('yes_no', 'score', 'choice'), *, temperature=1.0, lowest=0.0, highest=1.0)", "", MADE(reward::judge_reply{any_question{w.whole("question"), {w.range()}}, w["temperature"]})),
-    stage("reward.additive(*, judge_weight=0.2)", "", MADE(reward::additive{w["judge_weight"]})),
-    stage("reward.gated()", "", MADE(reward::gated{})),
-    stage("reward.rubric(weights, *, verifier_weight=1.0, base=0.2, scale=0.5, floor=0.05)", "", MADE(reward::rubric(w.asked.weights, {w["verifier_weight"], {w["base"], w["scale"], w["floor"]}}))),
-    stage("reward.scorer(model)", "", MADE(scorer_of(w))),
+    stage("outcome", MADE(reward::outcome{w.range()})),
+    stage("judged", MADE(reward::judged{})),
+    stage("prediction", MADE(reward::prediction{})),
+    stage("given_turns", MADE(reward::given_turns{})),
+    stage("judge_interval", MADE(reward::judge_interval{w.range()})),
+    stage("partial_score", MADE(reward::partial_score{w.range()})),
+    stage("judge_reply", MADE(reward::judge_reply{any_question{w.whole("question"), {w.range()}}, w["temperature"]})),
+    stage("additive", MADE(reward::additive{w["judge_weight"]})),
+    stage("gated", MADE(reward::gated{})),
+    stage("rubric", MADE(reward::rubric(w.asked.weights, {w["verifier_weight"], {w["base"], w["scale"], w["floor"]}}))),
+    stage("scorer", MADE(scorer_of(w))),
 };
 
 const methods calibrators{
-    stage("calibrate.conformal(calibration, *, alpha=0.1, cap=1e999, cap_quantile=0.0)", "", MADE(conformal_of(w))),
-    stage("calibrate.length_term(*, free_length, halving_length)", "", MADE(calibrate::length_term{w["free_length"], w["halving_length"]})),
-    stage("calibrate.overlong_penalty(*, limit, buffer, factor=1.0)", "Takes up to `factor` from the reward, over the last `buffer` tokens before the `limit` (DAPO).", MADE(calibrate::overlong_penalty{w["limit"], w["buffer"], w["factor"]})),
-    stage("calibrate.log_odds_line(slope, intercept, margin=1e-4)", "", MADE(calibrate::log_odds_line{w["slope"], w["intercept"], w["margin"]})),
-    stage("calibrate.monotone(curve)", "", MADE(monotone_of(w))),
-    stage("calibrate.midpoint()", "Each interval's midpoint.", MADE(calibrate::midpoint{})),
-    stage("calibrate.lower_bound()", "Each interval's lower bound.", MADE(calibrate::lower_bound{})),
-    stage("calibrate.upper_bound()", "Each interval's upper bound.", MADE(calibrate::upper_bound{})),
-    stage("calibrate.turn_mean()", "The mean of a row's turn rewards.", MADE(calibrate::turn_mean{})),
-    stage("calibrate.turn_sum()", "The sum of a row's turn rewards.", MADE(calibrate::turn_sum{})),
-    stage("filter.rewards_differ()", "", MADE(filter::rewards_differ{})),
-    stage("filter.spread(*, threshold)", "", MADE(filter::spread{w["threshold"]})),
+    stage("conformal", MADE(conformal_of(w))),
+    stage("length_term", MADE(calibrate::length_term{w["free_length"], w["halving_length"]})),
+    stage("overlong_penalty", MADE(calibrate::overlong_penalty{w["limit"], w["buffer"], w["factor"]})),
+    stage("log_odds_line", MADE(calibrate::log_odds_line{w["slope"], w["intercept"], w["margin"]})),
+    stage("monotone", MADE(monotone_of(w))),
+    stage("midpoint", MADE(calibrate::midpoint{})),
+    stage("lower_bound", MADE(calibrate::lower_bound{})),
+    stage("upper_bound", MADE(calibrate::upper_bound{})),
+    stage("turn_mean", MADE(calibrate::turn_mean{})),
+    stage("turn_sum", MADE(calibrate::turn_sum{})),
+    stage("rewards_differ", MADE(filter::rewards_differ{})),
+    stage("spread", MADE(filter::spread{w["threshold"]})),
     whole("conformal_prediction", MADE(pipeline(reward::prediction{}, conformal_of(w)))),
     whole("judged_line", MADE(pipeline(reward::judged{}, calibrate::log_odds_line{w["slope"], w["intercept"], w["margin"]}))),
 };
 
 const methods estimators{
-    stage("advantage.grpo(*, epsilon=1e-6, keep_lone_reward=False)", "", MADE(advantage::grpo{w["epsilon"], w.flag("keep_lone_reward")})),
-    stage("advantage.dr_grpo()", "", MADE(advantage::dr_grpo{})),
-    stage("advantage.rloo()", "", MADE(advantage::rloo{})),
-    stage("advantage.batch_scaled(*, epsilon=1e-4)", "", MADE(advantage::batch_scaled{w["epsilon"]})),
-    stage("advantage.max_rl(*, epsilon=1e-6)", "(reward - mean) / (mean + epsilon) in each group, for rewards of 0 or 1 (MaxRL).", MADE(advantage::max_rl{w["epsilon"]})),
-    stage("advantage.opo()", "", MADE(advantage::opo{})),
-    stage("advantage.pass_at_k(*, epsilon=1e-6, divide_by_std=True)", "", MADE(advantage::pass_at_k{w["epsilon"], w.flag("divide_by_std")})),
-    stage("advantage.decoupled(weights, *, epsilon=1e-6)", "", MADE(advantage::decoupled(w.asked.weights, {w["epsilon"]}))),
-    stage("advantage.label_budget()", "", MADE(advantage::label_budget{})),
-    stage("advantage.uarm(*, alpha=0.1, zeta=1e-6)", "", MADE(advantage::uarm({w["alpha"], w["zeta"]}))),
-    stage("advantage.pairwise(*, reference_width=0.2, squared=False)", "", MADE(advantage::pairwise{any_width{w["reference_width"], w.flag("squared")}})),
-    stage("advantage.turns(*, gate_losses=False)", "", MADE(advantage::turns{any_gate{w.flag("gate_losses")}})),
-    stage("advantage.siblings(*, own_share=0.25, use_mean=False, ancestor_weight=0.2, epsilon=1e-6, lowest=0.0, highest=1.0)", "", MADE(advantage::siblings{advantage::grpo{w["epsilon"]}, {{w["own_share"], w.flag("use_mean")}, w["ancestor_weight"], w.range()}})),
+    stage("grpo", MADE(advantage::grpo{w["epsilon"], w.flag("keep_lone_reward")})),
+    stage("dr_grpo", MADE(advantage::dr_grpo{})),
+    stage("rloo", MADE(advantage::rloo{})),
+    stage("batch_scaled", MADE(advantage::batch_scaled{w["epsilon"]})),
+    stage("max_rl", MADE(advantage::max_rl{w["epsilon"]})),
+    stage("opo", MADE(advantage::opo{})),
+    stage("pass_at_k", MADE(advantage::pass_at_k{w["epsilon"], w.flag("divide_by_std")})),
+    stage("decoupled", MADE(advantage::decoupled(w.asked.weights, {w["epsilon"]}))),
+    stage("label_budget", MADE(advantage::label_budget{})),
+    stage("uarm", MADE(advantage::uarm({w["alpha"], w["zeta"]}))),
+    stage("pairwise", MADE(advantage::pairwise{any_width{w["reference_width"], w.flag("squared")}})),
+    stage("turns", MADE(advantage::turns{any_gate{w.flag("gate_losses")}})),
+    stage("siblings", MADE(advantage::siblings{advantage::grpo{w["epsilon"]}, {{w["own_share"], w.flag("use_mean")}, w["ancestor_weight"], w.range()}})),
     whole("judged_budget", MADE(recipes::label_budget())),
     whole("range_grpo", MADE(range_grpo_of(w))),
 };

@@ -8,12 +8,21 @@
 namespace NATIVE_PLACE {
 namespace {
 
-/// Refuses several episodes a row when it runs, since both kinds of batch are compiled.
-struct remax : advantage::remax {
-  static void check_batch(const auto& data) {
-    if (data.shape(column::terminated).rank() > 0) throw_error("ReMax needs one episode a row");
-  }
-};
+/// A scan is slow to compile, so each has only the forms that Python calls. With TakesOutcome it
+/// can also pay a rollout's `reward` at the last token, in the same pass.
+template <bool TakesOutcome, bool EndsEpisodes = true, class Make>
+methods::entry scan(const char* name, Make /*make*/) {
+  description about = describe<detail::sequence_for<std::invoke_result_t<Make, const job&>>>();
+  about.traits["takes_outcome"] = TakesOutcome;
+  const method run = [](const job& w) {
+    if (!EndsEpisodes && w.has("terminated")) throw_error("ReMax needs one episode a row");
+    if constexpr (TakesOutcome) {
+      if (!w.has("token_rewards")) return w.run<false>(pipeline(reward::outcome{}, Make{}(w)));
+    }
+    return w.run<EndsEpisodes>(pipeline(Make{}(w)));
+  };
+  return {name, run, check_settings<Make>, about};
+}
 
 /// Names the column in which `next` ends, so that the stage is given it.
 struct vtrace : advantage::vtrace {
@@ -24,12 +33,12 @@ struct vtrace : advantage::vtrace {
 
 // clang-format off
 const methods scan_methods{
-    stage("advantage.gae(*, gamma=1.0, lam=1.0, returns_lam=None)", "", MADE(advantage::gae{w["gamma"], w["lam"], w["returns_lam"]})),
-    stage("advantage.gae_by_row(*, gamma=1.0, returns_lam=None)", "GAE with each row's own lambda, `row_lambda`.", MADE(advantage::gae_by_row{w["gamma"], w["returns_lam"]})),
-    stage("advantage.length_adaptive_gae(*, gamma=1.0, alpha=0.05)", "GAE with lambda = max(1 - 1 / (alpha length), 0), and returns at lambda 1 (VAPO).", MADE(advantage::length_adaptive_gae{w["gamma"], w["alpha"]})),
-    stage("advantage.vtrace(*, gamma=1.0, rho_cap=1.0, c_cap=1.0)", "V-trace. `old_logprobs` are of the policy that acted, and the advantages hold the ratio.", MADE(vtrace{{w["gamma"], w["rho_cap"], w["c_cap"]}})),
-    stage("advantage.discounted_return(*, gamma=1.0)", "", MADE(advantage::discounted_return{w["gamma"]})),
-    stage("advantage.remax()", "", MADE(remax{})),
+    scan<true>("gae", MADE(advantage::gae{w["gamma"], w["lam"], w["returns_lam"]})),
+    scan<true>("gae_by_row", MADE(advantage::gae_by_row{w["gamma"], w["returns_lam"]})),
+    scan<false>("length_adaptive_gae", MADE(advantage::length_adaptive_gae{w["gamma"], w["alpha"]})),
+    scan<false>("vtrace", MADE(vtrace{{w["gamma"], w["rho_cap"], w["c_cap"]}})),
+    scan<true>("discounted_return", MADE(advantage::discounted_return{w["gamma"]})),
+    scan<true, false>("remax", MADE(advantage::remax{})),
     whole("return_scale", MADE(pipeline(calibrate::return_scale{{{w["count"], w["mean"], w["squares"]}}, w["gamma"], w["clip"], w["epsilon"]}))),
 };
 // clang-format on

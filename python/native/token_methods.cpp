@@ -24,6 +24,26 @@ struct unchanged {
   }
 };
 
+CALIBRANT_COLUMN(base_advantages, per_rollout, accepts::finite);
+
+/// TRAC's base, which a trainer's settings choose.
+struct any_base {
+  using reads = columns<column::if_given<base_advantages>>;
+
+  advantage::grpo scaled;
+  bool divide_by_std;
+
+  void validate() const {
+    scaled.validate();
+    check_setting("divide_by_std", divide_by_std ? 1 : 0, accepts::flag);
+  }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double advantage(double reward, const reward_group& rewards,
+                                                       double given) const {
+    return math::value_or(given, divide_by_std ? scaled.advantage(reward, rewards)
+                                               : advantage::dr_grpo::advantage(reward, rewards));
+  }
+};
+
 reward::teacher_logprob teacher_of(const job& work) {
   return {work["clip"], work["student_temperature"], work["teacher_temperature"],
           work.flag("allow_different_temperatures")};
@@ -36,26 +56,26 @@ reward::reference_probability reference_of(const job& work) {
 
 // clang-format off
 const methods token_methods{
-    stage("reward.teacher_logprob(*, clip=5.0, student_temperature=0.0, teacher_temperature=0.0, allow_different_temperatures=False)", "", MADE(teacher_of(w))),
-    stage("reward.reference_probability(*, pooling=('mean', 'geometric_mean', 'product'), subtract_baseline=True, format_weight=0.1)", "", MADE(reference_of(w))),
-    stage("reward.given_tokens()", "The batch's `token_rewards`.", MADE(reward::given_tokens{})),
-    stage("reward.kl_penalty(*, weight=0.05)", "-weight (logprobs - ref_policy_logprobs) on each token.", MADE(reward::kl_penalty{w["weight"]})),
-    stage("reward.window_progress()", "", MADE(reward::window_progress{})),
-    stage("calibrate.token_mean()", "The mean of a row's token rewards.", MADE(calibrate::token_mean{})),
-    stage("calibrate.token_sum()", "The sum of a row's token rewards.", MADE(calibrate::token_sum{})),
-    stage("calibrate.potential_shaping(*, gamma=0.99)", "", MADE(calibrate::potential_shaping{w["gamma"]})),
-    stage("calibrate.verifier_veto(*, passing_reward=1.0)", "Raises negative token rewards to 0 in a rollout whose `reward` passes. Ours.", MADE(calibrate::verifier_veto{w["passing_reward"]})),
-    factor("calibrate.expertise()", "The teacher's pass rate on the prompt. Ours.", MADE(calibrate::expertise{})),
-    factor("calibrate.discrimination()", "How far the signal ranks a group as `reward` does. Ours.", MADE(calibrate::discrimination{})),
-    factor("calibrate.confidence()", "exp(-teacher_entropy). Ours.", MADE(calibrate::confidence{})),
-    factor("calibrate.linear_confidence(vocabulary)", "1 - teacher_entropy / log(vocabulary). Ours.", MADE(calibrate::linear_confidence(w.whole("vocabulary")))),
-    factor("calibrate.sharp_confidence(*, entropy_scale=0.1)", "exp(-teacher_entropy / entropy_scale). Ours.", MADE(calibrate::sharp_confidence{w["entropy_scale"]})),
-    stage("advantage.broadcast()", "", MADE(advantage::broadcast{})),
-    stage("advantage.whiten(*, epsilon=1e-8)", "", MADE(advantage::whiten{w["epsilon"]})),
-    stage("advantage.onto_tokens()", "", MADE(advantage::onto_tokens{})),
+    stage("teacher_logprob", MADE(teacher_of(w))),
+    stage("reference_probability", MADE(reference_of(w))),
+    stage("given_tokens", MADE(reward::given_tokens{})),
+    stage("kl_penalty", MADE(reward::kl_penalty{w["weight"]})),
+    stage("window_progress", MADE(reward::window_progress{})),
+    stage("token_mean", MADE(calibrate::token_mean{})),
+    stage("token_sum", MADE(calibrate::token_sum{})),
+    stage("potential_shaping", MADE(calibrate::potential_shaping{w["gamma"]})),
+    stage("verifier_veto", MADE(calibrate::verifier_veto{w["passing_reward"]})),
+    factor("expertise", MADE(calibrate::expertise{})),
+    factor("discrimination", MADE(calibrate::discrimination{})),
+    factor("confidence", MADE(calibrate::confidence{})),
+    factor("linear_confidence", MADE(calibrate::linear_confidence(w.whole("vocabulary")))),
+    factor("sharp_confidence", MADE(calibrate::sharp_confidence{w["entropy_scale"]})),
+    stage("broadcast", MADE(advantage::broadcast{})),
+    stage("whiten", MADE(advantage::whiten{w["epsilon"]})),
+    stage("onto_tokens", MADE(advantage::onto_tokens{})),
     whole("pay", MADE(pipeline(reward::outcome{}, unchanged{}))),
     whole("reshaped", MADE(pipeline(advantage::reshaped(as_given{}, {w["beta"]})))),
-    whole("trac", MADE(recipes::trac({w["beta"], teacher_of(w), {w["epsilon"]}}))),
+    whole("trac", MADE(recipes::trac(any_base{{w["epsilon"]}, w.flag("divide_by_std")}, teacher_of(w), w["beta"]))),
     whole("rlpr", MADE(recipes::rlpr({reference_of(w), {w["threshold"]}, {w["epsilon"]}}))),
 };
 // clang-format on

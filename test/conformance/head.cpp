@@ -43,11 +43,12 @@ struct placed : plain_head {
 
   explicit placed(test_rig& in) : rig(in) {}
 
-  auto make(index_t chunk_rows) {
+  template <class Product = plain_product>
+  auto make(index_t chunk_rows, const Product& product = {}) {
     numbers poisoned = hidden;
     poisoned[size] = nan;
-    return head(plain_product{}, rig.put<T>(poisoned, {3, 3, size}),
-                rig.put<T>(weight, {vocabulary, size}), rig.put<T>(bias),
+    return head(product, rig.put<T>(poisoned, {3, 3, size}), rig.put<T>(weight, {vocabulary, size}),
+                rig.put<T>(bias),
                 {.temperature = shaping.temperature,
                  .softcap = shaping.softcap,
                  .scale = shaping.scale,
@@ -115,6 +116,12 @@ CASE("a head's loss skips an idle rollout, and couples a rollout's tokens across
     const diagnostics stats = run();
     expect_near({stats["loss"], stats["skipped_tokens"]},
                 {(2 * ratios[2] - ratios[0]) / 3, 3.0 / 8});
+    expect(!stats.contains("entropy") && !stats.contains("clipped_tokens"),
+           "a figure of the other rollouts has the whole batch's name");
+    double entropy = 0;
+    for (const std::size_t row : {0U, 2U, 6U, 7U, 8U})
+      entropy += reference::entropy(given.probabilities(row)) / 5;
+    expect_near({stats["active_entropy"], stats.at("active_clipped_tokens").count}, {entropy, 5});
     given.expect_gradients(
         [&](std::size_t row) {
           return -ratios[row / 3] * advantages[row / 3] * given.logprob(row) / lengths[row / 3] / 3;
@@ -125,6 +132,26 @@ CASE("a head's loss skips an idle rollout, and couples a rollout's tokens across
     expect_error("logits, row 7", run);
     given.hidden[7 * size] = kept;
   }
+}
+
+CASE("a row with no slope stays out of a head's backward products") {
+  placed<float> given(rig);
+  index_t rows = 0;
+  const auto counting = [&](auto& on, const auto& a, const auto& b, const auto& c, float scale,
+                            bool add) {
+    rows += a.shape()[1] == index_t{vocabulary} ? a.shape()[0] : 0;
+    plain_product{}(on, a, b, c, scale, add);
+  };
+  // The first chunk is all dead, and in the second a live row comes after dead ones.
+  const numbers slopes{0, 9, 0, 0, 0, 0, 2, 0, -1};
+  given.make(4, counting)
+      .stats(rig.on, given.tokens, column::mask = given.mask,
+             column::logprobs_gradient = rig.put<float>(slopes, {3, 3}),
+             output::hidden_gradient = given.of_hidden, output::weight_gradient = given.of_weight,
+             output::bias_gradient = given.of_bias);
+  expect(rows == 1 + 2, "the hidden states' product has dead rows");
+  given.expect_gradients([&](std::size_t row) { return slopes[row] * given.logprob(row); },
+                         six_decimals);
 }
 
 CASE("a head's divergence from a head of another size") {

@@ -91,7 +91,7 @@ def test_other_threads_run_during_a_call():
         (TypeError, "reward is a masked array", lambda: advantage.grpo(np.ma.array([1, 0]), 2)),
         (TypeError, "all integers or all strings", lambda: advantage.grpo([1, 0], [1, "1"])),
         (TypeError, "groups holds torch.float32", lambda: advantage.grpo([1, 0], torch.zeros(2))),
-        (TypeError, "one id for each rollout", lambda: advantage.grpo([1, 0], None)),
+        (TypeError, "groups is needed", lambda: advantage.grpo([1, 0], None)),
         (TypeError, "epsilon must be a number", lambda: advantage.grpo([1, 0], 2, epsilon="1")),
         (TypeError, "length is needed", lambda: advantage.opo([1, 0], 2, length=None)),
         (TypeError, "must be a CalibrationSet", lambda: calibrate.conformal([0.5], None)),

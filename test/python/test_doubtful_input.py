@@ -96,11 +96,6 @@ WARNED = [
         lambda: advantage.pass_at_k([1, 0], 2, epsilon=0.1, divide_by_std=False),
         [1, 0],
     ),
-    (
-        "unused_settings",
-        lambda: reward.judge_reply("yes_no", option_probabilities=[[0.3, 0.1]], highest=5),
-        [0.75],
-    ),
 ]
 
 

@@ -175,6 +175,18 @@ def products(action):
     return outcome, counter.get_total_flops() / (2 * SIZE * VOCABULARY)
 
 
+def test_a_figure_that_leaves_out_idle_rollouts_has_another_name():
+    case, names = Case(), {"entropy", "kl", "clipped_tokens"}
+    active = case.mask & (case.columns["advantages"] != 0)[:, None]
+    part, whole = case.loss(Ppo()), case.loss(Ppo(), skip=False)
+    assert names.isdisjoint(part.diagnostics)
+    assert {part.counts[f"active_{name}"] for name in names} == {int(active.sum())}
+    assert part.diagnostics["active_entropy"] == pytest.approx(case.entropy[active].mean().item())
+    assert whole.diagnostics["entropy"] == pytest.approx(case.entropy[case.mask].mean().item())
+    case.columns["advantages"][2] = 1
+    assert case.loss(Ppo()).diagnostics["entropy"] == whole.diagnostics["entropy"]
+
+
 def test_only_the_products_that_count_are_made():
     case, how = Case(), Sapo()
     live = int(case.mask[[0, 3, 4]].sum())
@@ -285,7 +297,7 @@ HIDDEN, WEIGHT, IDS = torch.ones(2, 3, 4), torch.ones(5, 4), torch.zeros(2, 3, d
             {"hidden": with_value(HIDDEN, (1, 1, 0), math.nan)},
         ),
         ("support, rollout 1, token 0", {"support": with_value(IDS, (1, 0), 9)[..., None]}),
-        ("^temperature is 0", {"temperature": 0}),
+        ("temperature is 0", {"temperature": 0}),
         ("softcap is -1", {"softcap": -1}),
         ("chunk_rows is 0", {"chunk_rows": 0}),
         ("a shard", {"vocabulary": 10}),

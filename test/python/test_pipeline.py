@@ -3,12 +3,24 @@
 import inspect
 import pickle
 from functools import partial
-from math import exp, nan
+from math import exp, inf, nan
 
 import numpy as np
 import pytest
 
-from calibrant import Result, advantage, calibrate, filter, fit, pipeline, recipes, reward
+from calibrant import (
+    DataError,
+    Result,
+    advantage,
+    calibrate,
+    deferred,
+    filter,
+    fit,
+    objective,
+    pipeline,
+    recipes,
+    reward,
+)
 
 # The tests share batches, which hold more than some of them read.
 pytestmark = pytest.mark.filterwarnings("ignore:(unused_columns|masked_)")
@@ -38,6 +50,21 @@ def test_trac_from_its_parts_has_all_of_its_diagnostics(array, taught):
     array.check(result.advantages, [[1.5, 0.5 + exp(-1) / 2], [-1, -0.5], [0.5, 0.5], [1, 0]])
     assert result.diagnostics == pytest.approx(recipes.trac(**taught).diagnostics)
     assert result.counts == recipes.trac(**taught).counts
+
+
+def test_trac_takes_the_bases_that_trainers_need(array, taught):
+    trusted = np.array([[1, exp(-1) / 2], [-0.5, 0], [0.5, 0.5], [1, 0]])
+    got = recipes.trac(**taught, beta=1, divide_by_std=False)
+    array.check(got.advantages, trusted + np.array([[0.5], [-0.5], [0], [0]]))
+    got = recipes.trac(**taught, beta=1, base_advantages=array([4, 3, 2, 1]))
+    array.check(got.advantages, trusted + np.array([[4], [3], [2], [1]]))
+    with pytest.raises(TypeError, match="either teacher_entropy or confidence=False"):
+        recipes.trac(**taught, confidence=False)
+    del taught["teacher_entropy"]
+    got = recipes.trac(**taught, beta=1, divide_by_std=False, confidence=False)
+    array.check(got.advantages, [[1.5, 1], [-1, -0.5], [0.5, 0.5], [1, 0]])
+    with pytest.raises(TypeError, match="either teacher_entropy or confidence=False"):
+        recipes.trac(**taught)
 
 
 @pytest.mark.parametrize("place", [0, 2])
@@ -262,27 +289,25 @@ def test_the_librarys_functions_and_states_are_stages(array):
     array.check(scaled(token_rewards=array([[1, 5]])).advantages, [[3, 2.5]])
 
 
-def test_one_entry_gives_a_function_too(array):
+def test_a_class_gives_a_function_too(array):
     array.check(calibrate.token_mean(array([[1, 3, 8]]), mask=[[1, 1, 0]]).reward, [2])
-    assert (
-        str(inspect.signature(reward.kl_penalty))
-        == "(logprobs, ref_policy_logprobs, *, mask=None, offsets=None, weight=0.05)"
-    )
+    parameters = inspect.signature(reward.kl_penalty).parameters
+    assert list(parameters) == ["logprobs", "ref_policy_logprobs", "mask", "offsets", "weight"]
+    assert parameters["weight"].default == reward.KlPenalty().weight == 0.05
 
 
-@pytest.mark.parametrize("module", [reward, calibrate, filter, advantage])
-def test_a_class_has_the_defaults_of_its_function(module):
-    pairs = [
-        (found, getattr(module, name.title().replace("_", ""), None))
-        for name, found in vars(module).items()
-        if inspect.isfunction(found)
-    ]
-    pairs = [(function, stage) for function, stage in pairs if hasattr(stage, "_method")]
-    assert pairs
-    for function, stage in pairs:
-        written = inspect.signature(function).parameters
-        for name, setting in inspect.signature(stage).parameters.items():
-            assert name == "question" or setting.default == written[name].default, (stage, name)
+@pytest.mark.parametrize(
+    ("given", "named", "words"),
+    [
+        ([[1, 0], 2], {"eps": 1}, "unexpected keyword argument 'eps'"),
+        ([[1, 0], 2, 1e-4], {}, "too many positional"),
+        ([[1, 0], 2], {"groups": 1}, "multiple values for argument 'groups'"),
+        ([[1, 0]], {}, "missing a required argument: 'groups'"),
+    ],
+)
+def test_a_function_refuses_what_its_signature_does(given, named, words):
+    with pytest.raises(TypeError, match=words):
+        advantage.grpo(*given, **named)
 
 
 def test_a_pipeline_pickles_and_follows_its_calibration_set():
@@ -294,39 +319,106 @@ def test_a_pipeline_pickles_and_follows_its_calibration_set():
 
 
 @pytest.mark.parametrize(
-    ("stages", "words"),
+    ("build", "words"),
     [
-        ([reward.TeacherLogprob(), advantage.Grpo()], "insert calibrate.TokenMean"),
-        ([reward.JudgeInterval(), advantage.Gae()], "insert calibrate.Midpoint"),
-        ([advantage.Grpo(), advantage.Whiten()], "insert advantage.Broadcast"),
+        (lambda: pipeline(reward.TeacherLogprob(), advantage.Grpo()), "insert calibrate.TokenMean"),
+        (lambda: pipeline(reward.JudgeInterval(), advantage.Gae()), "insert calibrate.Midpoint"),
+        (lambda: pipeline(advantage.Grpo(), advantage.Whiten()), "insert advantage.Broadcast"),
+        (lambda: pipeline(abs, advantage.Grpo(), advantage.Whiten()), "insert advantage.Broadcast"),
+        (lambda: pipeline(reward.GivenTurns(), TRUST.trust()), "insert advantage.OntoTokens"),
+        (lambda: pipeline(advantage.Grpo(), advantage.Rloo()), "cannot follow the estimator"),
+        (lambda: pipeline(reward.Outcome(), reward.TeacherLogprob()), "reward.Sum adds several"),
+        (lambda: pipeline(calibrate.Confidence()), "inside calibrate.ReliabilityProduct"),
+        (lambda: pipeline(advantage.Grpo), r"write Grpo\(\)"),
+        (lambda: pipeline(reward.Outcome(), recipes.trac), "must start its pipeline"),
         (
-            [reward.Sum(reward.TeacherLogprob(), reward.JudgeInterval())],
+            lambda: reward.Sum(reward.KlPenalty(), reward.JudgeInterval()),
             "insert calibrate.Midpoint",
         ),
-        ([advantage.Grpo(), advantage.Rloo()], "cannot follow the estimator"),
-        ([reward.Outcome(), reward.TeacherLogprob()], "reward.Sum adds several"),
-        ([reward.TeacherLogprob(), calibrate.Confidence()], "inside calibrate.ReliabilityProduct"),
-        ([advantage.Grpo], r"write Grpo\(\)"),
+        (lambda: reward.Weighted(2, advantage.Grpo()), "has no estimator"),
+        (lambda: advantage.Reshaped(advantage.Gae()), "an estimator for whole rollouts"),
+        (
+            lambda: calibrate.ReliabilityProduct(
+                calibrate.Discrimination(), against=reward.GivenTokens()
+            ),
+            "`against` needs one value a rollout",
+        ),
+    ],
+)
+def test_a_misfit_fails_when_it_is_built(build, words):
+    with pytest.raises(TypeError, match=words):
+        build()
+
+
+@pytest.mark.parametrize(
+    ("stages", "words"),
+    [
         ([filter.RewardsDiffer(), advantage.Pairwise()], "name the source beside this filter"),
-        ([reward.Outcome(), recipes.trac], "must start its pipeline"),
         ([advantage.Opo()], "needs the column length"),
+        ([lambda logprobs: logprobs, advantage.Grpo()], "insert calibrate.TokenMean"),
+        (
+            [lambda reward: Result(advantages=reward), advantage.Grpo()],
+            "cannot follow the estimator",
+        ),
         ([reward.TeacherLogprob(), lambda reward: reward], "insert calibrate.TokenMean"),
         ([reward.Outcome(), lambda logprobs: logprobs], "would ignore the stages before it"),
         ([reward.Outcome(), lambda reward: None], "the function <lambda>: is None"),
     ],
 )
-def test_a_misfit_names_its_remedy(taught, stages, words):
+def test_a_misfit_that_only_the_batch_shows_fails_in_the_call(taught, stages, words):
+    built = pipeline(*stages)
     with pytest.raises(TypeError, match=words):
-        pipeline(*stages)(lower=[0] * 4, upper=[1] * 4, **taught)
+        built(lower=[0] * 4, upper=[1] * 4, **taught)
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda: advantage.Grpo(epsilon=-1), "epsilon is -1"),
+        (lambda: advantage.Gae(gamma=1.5), "gamma is 1.5"),
+        (lambda: advantage.Decoupled([1, nan]), "weight"),
+        (lambda: reward.JudgeReply("maybe"), "question is 'maybe'"),
+        (lambda: reward.JudgeReply("yes_no", highest=5), "spread only a score"),
+        (lambda: calibrate.LinearConfidence(1), "vocabulary is 1"),
+        (
+            lambda: calibrate.Conformal(fit.CalibrationSet.from_scores([1] * 99), alpha=2),
+            "alpha is 2",
+        ),
+        (lambda: calibrate.ReturnScale(gamma=2), "gamma is 2"),
+        (lambda: pipeline(partial(filter.spread, threshold=-1)), "threshold is -1"),
+    ],
+)
+def test_a_bad_setting_fails_when_its_stage_is_made(build, words):
+    with pytest.raises(ValueError, match=words):
+        build()
+
+
+def test_a_bad_value_is_named_in_fields():
+    def fields_of(action):
+        with pytest.raises(DataError) as caught:
+            action()
+        fault = pickle.loads(pickle.dumps(caught.value))
+        assert fault.cause in str(fault) == str(caught.value)
+        return fault.column, fault.row, fault.position, fault.cause.partition(";")[0]
+
+    def later():
+        with deferred():
+            advantage.gae([[0, 0, 0]] * 2, [[0, 0, 0], [0, 0, nan]])
+
+    assert fields_of(lambda: advantage.grpo([0, inf], 2)) == ("reward", 1, None, "is +inf")
+    assert fields_of(later) == ("values", 1, 2, "is NaN")
+    assert fields_of(lambda: advantage.whiten([[0, 1]], [[1, -1]])) == ("mask", 0, 1, "is -1")
+    ppo = partial(objective.Ppo(), [[-1, -1]], advantages=[[0, inf]])
+    assert fields_of(ppo) == ("advantages", 0, 1, "is +inf")
+    own = pipeline(lambda judge: judge)
+    assert fields_of(lambda: own(judge=[inf])) == ("reward", 0, None, "is +inf")
 
 
 def test_bad_input(taught):
     with pytest.raises(TypeError, match="named rewards; is it reward"):
         pipeline(advantage.Grpo())(rewards=[1, 0], groups=2)
-    with pytest.raises(TypeError, match=r"Grpo: .* 'eps'"):
+    with pytest.raises(TypeError, match=r"Grpo.* 'eps'"):
         advantage.Grpo(eps=1)
-    with pytest.raises(ValueError, match="epsilon is -1"):
-        pipeline(advantage.Grpo(epsilon=-1))(**taught)
     with pytest.raises(ValueError, match=r"<lambda>: reward, rollout 0: is \+inf"):
         pipeline(reward.Outcome(), lambda r: r + float("inf"))(**taught)
     with pytest.raises(ValueError, match=r"has shape \(3,\); expected \(4,\)"):

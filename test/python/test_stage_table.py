@@ -5,7 +5,8 @@ from tables import SIGNALS, gives, names_in, rows
 
 import calibrant
 from calibrant import advantage, calibrate, fit, reward
-from calibrant._engine.registry import METHODS, SIGNAL_COLUMNS
+from calibrant._engine.registry import SIGNAL_COLUMNS
+from calibrant._engine.stages import NativeStage
 
 #: The page says that these two have no class in Python.
 NO_CLASS = ("advantage::of_nodes", "calibrate::active_labels")
@@ -73,7 +74,10 @@ def run(stages, names):
 
 
 def test_every_stage_is_in_the_table():
-    wanted = {f"{each.module}::{each.name}" for each in METHODS.values() if each.module}
+    wanted = {
+        f"{each.__module__.removeprefix('calibrant.')}::{each._method.name}"
+        for each in NativeStage.__subclasses__()
+    }
     assert wanted - {row["name"] for row in STAGES} == set()
 
 

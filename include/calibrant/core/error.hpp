@@ -26,11 +26,12 @@ class data_error : public error {
  public:
   /// The library makes these.
   data_error(const std::string& place, const std::string& cause, const char* argument, index_t row,
-             index_t position)
+             index_t position, const char* position_unit = "")
       : error(detail::message(place, ": ", cause)),
         argument_(argument),
         row_(row),
         position_(position),
+        position_unit_(position_unit),
         cause_start_(place.size() + 2) {}
 
   /// The column or argument that holds the value.
@@ -39,6 +40,8 @@ class data_error : public error {
   [[nodiscard]] index_t row() const noexcept { return row_; }
   /// Its token or vocabulary entry within that row, or -1 if the row has one value.
   [[nodiscard]] index_t position() const noexcept { return position_; }
+  /// What `position` counts, such as "token".
+  [[nodiscard]] const char* position_unit() const noexcept { return position_unit_; }
   /// What is wrong with it.
   [[nodiscard]] std::string_view cause() const noexcept { return what() + cause_start_; }
 
@@ -46,6 +49,7 @@ class data_error : public error {
   const char* argument_;
   index_t row_;
   index_t position_;
+  const char* position_unit_;
   std::size_t cause_start_;
 };
 

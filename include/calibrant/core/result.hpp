@@ -44,7 +44,8 @@ struct advice {
   std::string place = text.argument;
   if (row >= 0) place += message(", ", text.row_unit, " ", row);
   if (position >= 0) place += message(", ", text.position_unit, " ", position);
-  throw data_error(place, message(words_for(why), text.expectation), text.argument, row, position);
+  throw data_error(place, message(words_for(why), text.expectation), text.argument, row, position,
+                   position >= 0 ? text.position_unit : "");
 }
 
 /// What the host remembers of a call, to put the report into words.

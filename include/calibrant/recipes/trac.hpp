@@ -24,13 +24,19 @@ struct trac_settings {
 
 /// TRAC: GRPO plus a teacher's token reward, as far as the teacher is trusted.
 ///   A_it = G_i + β · expertise · discrimination · c_it · r_it
-/// G is GRPO's advantage, and c the teacher's confidence. The structure is published; the factors'
-/// formulas and the constants are ours.
-inline auto trac(const trac_settings& settings = {}) {
-  return pipeline(settings.teacher,
+/// G is the base's advantage, and c the teacher's confidence. The structure is published; the
+/// factors' formulas and the constants are ours.
+template <class Base>
+auto trac(const Base& base, const reward::teacher_logprob& teacher, double beta) {
+  return pipeline(teacher,
                   calibrate::reliability_product(
                       calibrate::expertise{}, calibrate::discrimination{}, calibrate::confidence{}),
-                  advantage::reshaped(settings.grpo, {.beta = settings.beta}));
+                  advantage::reshaped(base, {.beta = beta}));
+}
+
+/// TRAC as published, with GRPO as its base.
+inline auto trac(const trac_settings& settings = {}) {
+  return trac(settings.grpo, settings.teacher, settings.beta);
 }
 
 }  // namespace calibrant::recipes

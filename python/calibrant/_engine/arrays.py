@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from .deferred import Check, check_later, open_block
+from .errors import DataError
 
 #: A NumPy array, a PyTorch tensor, or a list.
 Array: TypeAlias = Any
@@ -88,9 +89,14 @@ def _queued_check(name: str, values: Any, *, whole: bool) -> Check:
 def _check_flag(name: str, shape: Sequence[int], position: int, flag: float) -> None:
     if not (flag >= 0 and flag.is_integer()):
         shown = "NaN or None" if np.isnan(flag) else f"{flag:g}"
-        raise ValueError(
-            f"{name}{list(map(int, np.unravel_index(position, shape)))} is {shown}; "
+        place = list(map(int, np.unravel_index(position, shape)))
+        cause = (
+            f"is {shown}; "
             "expected 0 to ignore a position, and 1 or a greater whole number to use it"
+        )
+        within_row = place[1] if len(place) > 1 else None
+        raise DataError(
+            f"{name}{place} {cause}", name, place[0] if place else None, within_row, cause
         )
 
 
@@ -203,6 +209,13 @@ def where(condition: Array, if_true: Array, if_false: Array) -> Array:
     if is_tensor(condition):
         return if_true.where(condition, if_false)
     return np.where(condition, if_true, if_false)
+
+
+def zeros_like(array: Array) -> Array:
+    """Takes no memory."""
+    if is_tensor(array):
+        return array.new_zeros(()).expand(array.shape)
+    return np.broadcast_to(np.zeros((), getattr(array, "dtype", bool)), np.shape(array))
 
 
 def as_result(place: Place, name: str, values: Array, real: str) -> Array:

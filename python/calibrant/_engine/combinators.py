@@ -3,9 +3,9 @@
 import copy
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,18 +14,44 @@ from .pipeline import Pipeline, stages_of
 from .ranks import agree_on
 from .registry import Kind
 from .run import Run, Signal, is_missing, misfit
-from .stages import OF_A_SOURCE, NativeStage, Stage
+from .stages import OF_A_SOURCE, Flow, NativeStage, Stage
+
+#: The usual weight of a signal beside a base's advantage.
+BETA = 0.1
+#: The checks below serve when a stage is built, and again in a call.
+Known = TypeVar("Known", Flow, Signal)
 
 
-def _source(owner: Stage, run: Run, term: Pipeline) -> Signal:
-    signal = term._flow(run, "term")
-    if signal.estimated:
+def _source(owner: Stage, end: Known) -> Known:
+    if end.estimated:
         raise TypeError(f"a source in {type(owner).__name__} has no estimator")
-    return signal
+    return end
+
+
+def _verifier(owner: Stage, end: Known) -> Known:
+    if end.kind and end.kind != "unknown" and _source(owner, end).kind != "rollouts":
+        raise misfit("`against`", end.kind, "rollouts")
+    return end
+
+
+def _base(end: Known) -> Known:
+    if end.kind != "unknown" and not (end.estimated and end.kind == "rollouts"):
+        raise TypeError("Reshaped needs an estimator for whole rollouts, like Grpo()")
+    return end
+
+
+def _kind_of_sum(kinds: Collection[str]) -> Kind:
+    for lossy in ("intervals", "turns"):
+        if lossy in kinds and "tokens" in kinds:
+            raise misfit("a sum with tokens", lossy, "tokens")
+    if "turns" in kinds and len(kinds) > 1:
+        raise misfit("a sum with rollouts", "turns", "rollouts")
+    finest: tuple[Kind, ...] = ("tokens", "turns", "intervals")
+    return next((kind for kind in finest if kind in kinds), "rollouts")
 
 
 class Weighted(Stage):
-    """A source, or a pipeline with no estimator, times a weight, which may be negative."""
+    """A `source`, or a pipeline with no estimator, times a `weight`, which may be negative."""
 
     _role = "source"
 
@@ -35,6 +61,7 @@ class Weighted(Stage):
         if not math.isfinite(weight):
             raise ValueError(f"the weight is {weight}; expected a finite number")
         self._weight, self._term = float(weight), Pipeline(source)
+        _source(self, self._term._end)
 
     def __repr__(self) -> str:
         return f"reward.Weighted({self._weight}, {self._term})"
@@ -42,9 +69,12 @@ class Weighted(Stage):
     def _own_columns(self) -> set[str]:
         return self._term._own_columns()
 
+    def _follow(self, flow: Flow) -> Flow:
+        return self._term._end
+
     def _apply(self, run: Run, signal: Signal | None) -> Signal:
         agree_on("reward.Weighted's weight", self._weight)
-        own, weight = _source(self, run, self._term), self._weight
+        own, weight = _source(self, self._term._flow(run, "term")), self._weight
         lowest, highest = sorted(weight * end for end in own.range)
         if own.kind != "intervals":
             return Signal(own.kind, weight * own.values, None, (lowest, highest))
@@ -66,6 +96,7 @@ class Sum(Stage):
         if not sources:
             raise TypeError("a sum needs a source")
         self._terms = [Pipeline(source) for source in sources]
+        self._follow(Flow())
 
     def __repr__(self) -> str:
         return f"reward.Sum({', '.join(map(repr, self._terms))})"
@@ -73,22 +104,22 @@ class Sum(Stage):
     def _own_columns(self) -> set[str]:
         return {name for term in self._terms for name in term._own_columns()}
 
+    def _follow(self, flow: Flow) -> Flow:
+        kinds = {_source(self, term._end).kind for term in self._terms}
+        known = _kind_of_sum(kinds - {"unknown"})
+        return flow._replace(kind="unknown" if "unknown" in kinds else known)
+
     def _apply(self, run: Run, signal: Signal | None) -> Signal:
-        terms = [_source(self, run, term) for term in self._terms]
-        kinds = {term.kind for term in terms}
-        for lossy in ("intervals", "turns"):
-            if lossy in kinds and "tokens" in kinds:
-                raise misfit("a sum with tokens", lossy, "tokens")
-        if "turns" in kinds and len(kinds) > 1:
-            raise misfit("a sum with rollouts", "turns", "rollouts")
-        if "tokens" in kinds:
+        terms = [_source(self, term._flow(run, "term")) for term in self._terms]
+        kind = _kind_of_sum({term.kind for term in terms})
+        if kind == "tokens":
             total = functools.reduce(_add_present, (run.as_tokens(term).values for term in terms))
             return run.weigh(Signal("tokens", total), run.paid)
-        if "turns" in kinds:
+        if kind == "turns":
             return Signal("turns", functools.reduce(_add_present, (term.values for term in terms)))
         ends = sum(term.range[0] for term in terms), sum(term.range[1] for term in terms)
         lower = sum(term.values for term in terms)
-        if "intervals" not in kinds:
+        if kind == "rollouts":
             return Signal("rollouts", lower, None, ends)
         for term in (term for term in terms if term.kind == "rollouts"):
             # A reward at an end of its range may have been rounded to float32.
@@ -136,6 +167,8 @@ class ReliabilityProduct(Stage):
         ):
             raise TypeError("`against` needs a group factor")
         self._against = None if against is None else Pipeline(against)
+        if self._against is not None:
+            _verifier(self, self._against._end)
         self._gives_trust = False
 
     def trust(self) -> Stage:
@@ -152,14 +185,16 @@ class ReliabilityProduct(Stage):
         own = {name for factor in self._factors for name in factor._own_columns()}
         return own if self._against is None else own | self._against._own_columns()
 
+    def _follow(self, flow: Flow) -> Flow:
+        if self._gives_trust and (flow.kind == "intervals" or flow.kind == "turns"):
+            raise misfit(self, flow.kind, "tokens")
+        return flow._replace(kind="tokens") if self._gives_trust else flow
+
     def _apply(self, run: Run, signal: Signal | None) -> Signal:
         assert signal is not None
         verdicts: dict[str, Array] = {}
         if self._against is not None:
-            verifier = _source(self, run, self._against)
-            if verifier.kind != "rollouts":
-                raise misfit("`against`", verifier.kind, "rollouts")
-            verdicts = verifier.columns
+            verdicts = _verifier(self, self._against._flow(run, "term")).columns
 
         def weigh(factor: NativeStage, tokens: Signal, **more: Any) -> Signal:
             gives: Kind = "rollouts" if "weights_only" in more else "tokens"
@@ -198,8 +233,6 @@ class ReliabilityProduct(Stage):
         return replace(run.weigh(signal, trust), labelled=False)
 
     def _trust_by_token(self, run: Run, signal: Signal, weigh: Callable[..., Signal]) -> Signal:
-        if signal.kind in ("intervals", "turns"):
-            raise misfit(self, signal.kind, "tokens")
         tokens = run.as_tokens(signal)
         judged = Signal("tokens", run.convert("token_rewards", tokens.values, "float64"))
         by_row = run.ones(run.shape("rollouts", tokens.columns))
@@ -216,7 +249,7 @@ class ReliabilityProduct(Stage):
 
 
 class Reshaped(Stage):
-    """The base's advantage, plus beta times the signal, of any kind.
+    """The advantage of the `base`, plus `beta` times the signal, of any kind.
 
     The base is an estimator for `reward`, or a whole pipeline. A filter just before this stage
     judges the base's rewards.
@@ -225,10 +258,11 @@ class Reshaped(Stage):
     _role = "estimator"
     _takes = "tokens"
 
-    def __init__(self, base: Any, *, beta: float = 0.1) -> None:
+    def __init__(self, base: Any, *, beta: float = BETA) -> None:
         if not 0 <= beta < math.inf:
             raise ValueError(f"beta is {beta}; expected a finite number, 0 or above")
         self._base, self._beta = Pipeline(base), beta
+        _base(self._base._end)
         self._filter: Stage | None = None
 
     def _absorb(self, earlier: Stage) -> Stage | None:
@@ -241,7 +275,9 @@ class Reshaped(Stage):
     def _parts(self) -> list[object]:
         if self._filter is None:
             return [self]
-        return [self._filter, Reshaped(self._base, beta=self._beta)]
+        bare = copy.copy(self)
+        bare._filter = None
+        return [self._filter, bare]
 
     def __repr__(self) -> str:
         own = f"advantage.Reshaped({self._base}, beta={self._beta})"
@@ -250,12 +286,15 @@ class Reshaped(Stage):
     def _own_columns(self) -> set[str]:
         return self._base._own_columns()
 
+    def _follow(self, flow: Flow) -> Flow:
+        return flow._replace(
+            kind="rollouts" if flow.kind == "intervals" else flow.kind, estimated=True
+        )
+
     def _apply(self, run: Run, signal: Signal | None) -> Signal:
         assert signal is not None
         agree_on("advantage.Reshaped's beta", self._beta)
-        base = self._base._flow(run, "base", self._filter)
-        if not base.estimated or base.kind != "rollouts":
-            raise TypeError("Reshaped needs an estimator for whole rollouts, like Grpo()")
+        base = _base(self._base._flow(run, "base", self._filter))
         if signal.kind in ("rollouts", "intervals"):
             return Signal(
                 "rollouts", base.values + self._beta * _or_zero(signal.midpoints), estimated=True

@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, NamedTuple
 
+from .errors import reworded
+
 #: Waits for a call, and raises ValueError if its data was bad.
 Check = Callable[[], object]
 
@@ -69,7 +71,7 @@ class deferred:
                 try:
                     call.check()
                 except ValueError as fault:
-                    raise ValueError(f"{fault} (deferred from {call.name})") from None
+                    raise reworded(fault, f"{fault} (deferred from {call.name})") from None
                 self._checked += 1
 
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from .arrays import Array, is_tensor, where
 from .deferred import waiting
+from .errors import reworded
 from .registry import AXES, COLUMNS, SIGNAL_COLUMNS, Kind
 from .result import UNDER_MASK, Result
 from .run import Run, Signal, is_missing, misfit
-from .stages import OF_A_SOURCE, Stage
+from .stages import OF_A_SOURCE, Flow, Stage
 
 _KIND_OF: dict[str, Kind] = {name: kind for kind, names in SIGNAL_COLUMNS.items() for name in names}
 
@@ -41,6 +42,9 @@ class FunctionStage(Stage):
 
     def _own_columns(self) -> set[str]:
         return {each.name for each in self._parameters}
+
+    def _follow(self, flow: Flow) -> Flow:
+        return flow._replace(kind="unknown")
 
     def _apply(self, run: Run, signal: Signal | None) -> Signal | None:
         with waiting():  # a user's function must not see undefined values
@@ -77,7 +81,7 @@ class FunctionStage(Stage):
             unreported = UNDER_MASK if is_source else None
             made = _keep_missing(run, run.checked(made, unreported=unreported), signal)
         except (TypeError, ValueError) as fault:
-            raise type(fault)(f"the result of {self}: {fault}") from None
+            raise reworded(fault, f"the result of {self}: {fault}") from None
         if signal is not None and not offered.keys() & self._own_columns():
             first = self._parameters[0].name if self._parameters else ""
             if first in _KIND_OF and not signal.estimated and signal.kind != "rollouts":
@@ -124,7 +128,7 @@ class FunctionStage(Stage):
             raise TypeError(f"{self} needs the column {name}")
         given = run.given[name]
         run.unread.discard(name)
-        if name == "groups" and "group_size" in run.settings and self._role == "function":
+        if name == "groups" and run.group_size is not None and self._role == "function":
             return run.convert(name, np.arange(run.shape("rollouts", {})[0]) // given)
         if name in run.columns and name not in ("groups", "episodes"):
             return _copy(run.columns[name])

@@ -8,10 +8,12 @@ from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 import numpy as np
 
+from .. import _native
 from .arrays import NUMPY, Array, Place, choice, is_tensor, number, place_of, precision_of
 from .call import run
 from .deferred import within
-from .ranks import alone, joined_ranks, ranks_hold
+from .errors import DataError
+from .ranks import agree_on, alone, gathered, joined_ranks, jointly, ranks_hold
 from .result import Result, TokenStats
 
 Aggregation: TypeAlias = Literal["token_mean", "rollout_mean", "constant"]
@@ -37,9 +39,8 @@ _CALLED = {
 _UNSET = {"divisor": 0.0, "off_policy_limit": math.inf, "dual_clip": math.inf, "clip": math.inf}
 
 
-def _in_callers_names(error: str) -> str:
-    column, comma, rest = error.partition(",")
-    return _CALLED.get(column, column) + comma + rest
+def _in_callers_names(fault: DataError) -> DataError:
+    return fault._of_column(_CALLED.get(fault.column, fault.column))
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,20 +75,24 @@ class Aggregated:
         if not hasattr(self, "_method"):
             raise TypeError(f"{type(self).__name__} is a base class; use a loss such as Ppo")
         # A constant divisor may come with the call.
-        self._traits(has_old_logprobs=True, divisor=1.0 if self.divisor is None else None)
+        self._traits(1.0 if self.divisor is None else None)
 
+    @jointly
     def divisor_of(self, mask: Array, *, offsets: Array = None) -> float:
         """A batch's part of the step's divisor. Within `across`, it is that of all ranks."""
         if self.aggregate == "constant":
             raise ValueError("a constant divisor does not follow from the batch")
         place = place_of([mask, offsets])
         shape = np.shape(mask) if is_tensor(mask) else NUMPY.convert("mask", mask, "bool").shape
-        counter = _Counter(aggregate=self.aggregate)
-        batch = Batch(counter, place, shape, {"mask": mask, "offsets": offsets})
-        zeros = place.convert("values", np.zeros(shape), "float64")
-        return counter._run(batch, dict.fromkeys(["values", "old_values", "returns"], zeros), None)[
-            0
-        ].diagnostics["divisor"]
+        by_rollout = self.aggregate == "rollout_mean"
+        batch = Batch(place, shape, {"mask": mask, "offsets": offsets}, needs_rollouts=by_rollout)
+        ranks_hold("rollouts")
+        agree_on("whether the divisor counts rollouts", by_rollout)
+        rollouts = batch.rollout_of_tokens()[batch.columns["mask"]]
+        count = len(rollouts)
+        if by_rollout and count > 0:
+            count = 1 + int((rollouts[1:] != rollouts[:-1]).sum())
+        return float(sum(gathered(count)))
 
     def _settings(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
@@ -108,14 +113,16 @@ class Aggregated:
                 )
         return numbers
 
-    def _traits(self, *, has_old_logprobs: bool, divisor: float | None = 1.0) -> dict[str, float]:
-        """Also checks the settings."""
-        with alone(), within(None):
-            numbers = self._numbers(divisor) | {"has_old_logprobs": has_old_logprobs}
-            return run(NUMPY, self._method, {}, {}, numbers).diagnostics
+    def _traits(self, divisor: float | None = 1.0) -> dict[str, bool]:
+        """What `check_loss` in native/loss_methods.cpp says. It also checks the settings."""
+        return _native.check(self._method, self._numbers(divisor), None)
 
     def _needs_rollouts(self) -> bool:
         return self.aggregate == "rollout_mean"
+
+    def _batch(self, place: Any, shape: Any, columns: dict[str, Array], real: str) -> "Batch":
+        needs_rollouts = len(shape) == 1 and self._needs_rollouts()
+        return Batch(place, shape, columns, real, needs_rollouts=needs_rollouts)
 
     def _run(
         self,
@@ -137,7 +144,7 @@ class Aggregated:
             outputs,
             self._numbers(divisor) | changed,
             unreported=None if quiet else (),
-            reword=_in_callers_names,
+            relocate=_in_callers_names,
         )
         if stats.counts["loss"] == 0:
             stats.diagnostics["loss"] = 0.0
@@ -156,22 +163,17 @@ _NO_TERMS: dict[str, float] = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Counter(Aggregated):
-    clip: float = 0.0
-    _method = "value_loss"
-
-
 class Batch:
     """A loss's columns in the precision `real`, each with one value a token."""
 
     def __init__(
         self,
-        loss: Aggregated,
         place: Place,
         shape: Sequence[int],
         given: Mapping[str, Array],
         real: str = "float64",
+        *,
+        needs_rollouts: bool,
     ) -> None:
         self.place, self.shape, self.real = place, tuple(shape), real
         self.columns: dict[str, Any] = {}
@@ -185,7 +187,7 @@ class Batch:
             if len(self.shape) == 2 or self.columns["offsets"].ndim != 1:
                 raise ValueError("offsets are one list, and go with flat arrays of [all tokens]")
         elif len(self.shape) == 1:
-            if loss._needs_rollouts():
+            if needs_rollouts:
                 raise ValueError(
                     "this loss needs to know its rollouts; "
                     "give arrays of [rollouts, tokens], or offsets"
@@ -224,14 +226,8 @@ class Batch:
         numbers = self.place.convert("reward", np.arange(self.rollouts), "float64")
         rows = self.place.empty(self.shape, "float64")
         with alone(), within(None):  # undefined rows must not become indices
-            run(
-                self.place,
-                "broadcast",
-                {"reward": numbers, **layout},
-                {"": rows},
-                {"lowest": 0, "highest": 1},
-                unreported=None,
-            )
+            inputs = {"reward": numbers, **layout}
+            run(self.place, "broadcast", inputs, {"": rows}, {}, unreported=None)
         return rows.long() if is_tensor(rows) else rows.astype(np.int64)
 
     def _advantages(self, given: Array) -> Any:

@@ -95,16 +95,17 @@ class Objective(Aggregated):
         stats, *gradients = self._evaluate(batch, divisor)
         return loss_of(stats, [columns["logprobs"], columns["entropy"]], gradients)
 
-    def _batch(self, place: Any, shape: Any, columns: dict[str, Array], real: str) -> Batch:
-        return Batch(self, place, shape, columns, real)
-
     def _needs_rollouts(self) -> bool:
-        return (
-            super()._needs_rollouts() or self._traits(has_old_logprobs=False)["couples_tokens"] != 0
-        )
+        return super()._needs_rollouts() or self._couples_tokens(has_old_logprobs=False)
+
+    def _couples_tokens(self, *, has_old_logprobs: bool) -> bool:
+        """Whether a token's slope can depend on the log-probs of its rollout's other tokens."""
+        return self._traits()[
+            "couples_tokens" if has_old_logprobs else "couples_tokens_without_old"
+        ]
 
     def _idle_without_advantage(self) -> bool:
-        return self._traits(has_old_logprobs=True)["idle_without_advantage"] != 0
+        return self._traits()["idle_without_advantage"]
 
     def _own_columns(self, columns: dict[str, Any]) -> dict[str, Any]:
         return {}

@@ -1,6 +1,8 @@
 """Chains stages when the program runs, with the meanings that they have in C++."""
 
 import difflib
+import functools
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from .arrays import Array, as_result
@@ -9,7 +11,7 @@ from .ranks import jointly
 from .registry import COLUMNS, SIGNAL_COLUMNS, Kind
 from .result import UNDER_MASK, Result, note_unused
 from .run import Run, Signal
-from .stages import Stage, library_stage
+from .stages import Flow, Stage, library_stage
 
 Nesting = Literal["outermost", "base", "term"]
 
@@ -20,6 +22,10 @@ class Pipeline:
     def __init__(self, *parts: object) -> None:
         if not parts:
             raise TypeError("a pipeline needs a stage")
+        self._assemble(parts)
+        _ = self._end  # checks that the stages fit together
+
+    def _assemble(self, parts: Iterable[object]) -> None:
         self._stages: list[Stage] = []
         stages = [stage for part in parts for stage in stages_of(part)]
         self._first = stages[0]._takes
@@ -31,12 +37,30 @@ class Pipeline:
             both = stage._absorb(self._stages[-1]) if self._stages else None
             self._stages[len(self._stages) - (both is not None) :] = [both or stage]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Pipeline, tuple(part for stage in self._stages for part in stage._parts())
+    @functools.cached_property
+    def _end(self) -> Flow:
+        """What is known of the last signal before any call."""
+        return functools.reduce(self._after, self._stages, Flow())
+
+    def _implied(self, stage: Stage) -> Kind | Literal[""]:
+        """The batch's rewards that a stage gets if no source comes before it."""
+        return self._first if stage is self._stages[0] else stage._takes
+
+    def _after(self, flow: Flow, stage: Stage) -> Flow:
+        """Raises TypeError if the stage cannot come next."""
+        if flow.estimated and stage._role not in ("finisher", "function"):
+            raise TypeError(f"{stage} cannot follow the estimator")
+        if flow.kind and not stage._takes and stage._role != "function" and not flow.may_start:
+            raise TypeError(f"{stage} must start its pipeline; reward.Sum adds several sources")
+        flow = stage._follow(flow if flow.kind else flow._replace(kind=self._implied(stage)))
+        return flow._replace(may_start=stage._role in ("filter", "function"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_stages": _parts_of(self._stages)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Release 0.2 stored the attributes."""
-        Pipeline.__init__(self, *(part for stage in state["_stages"] for part in stage._parts()))
+        """What was stored always opens. Stages that no longer fit together fail in a call."""
+        self._assemble(_parts_of(state["_stages"]))
 
     def __repr__(self) -> str:
         return f"pipeline({', '.join(map(repr, self._stages))})"
@@ -85,15 +109,14 @@ class Pipeline:
                 "reward.GivenTokens() or reward.JudgeInterval()"
             )
         signal: Signal | None = None
-        may_start = True
+        flow = Flow()
         for stage in self._stages:
-            if signal is None and stage._takes:
-                kind = self._first if stage is self._stages[0] else stage._takes
-                signal = run.weigh(_given(run, kind or stage._takes, stage._role), run.kept)
+            after = self._after(flow, stage)
+            if signal is None and (kind := self._implied(stage)):
+                signal = run.weigh(_given(run, kind, stage._role), run.kept)
             if signal is not None:
-                _check_order(stage, signal, may_start=may_start)
                 signal = signal if stage._widens else _labelled(run, signal, nesting)
-                after_filter = may_start and run.kept is not None
+                after_filter = flow.may_start and run.kept is not None
                 if nesting == "outermost" and not signal.estimated and not after_filter:
                     _publish(signal, run.result)
                 if nesting == "base" and stage._role == "estimator":
@@ -102,7 +125,11 @@ class Pipeline:
                     signal, base_filter = run.weigh(signal, run.kept), None
             kept = run.kept
             signal = _step(run, stage, signal)
-            may_start = stage._role in ("filter", "function") and run.kept is not kept
+            flow = after._replace(
+                kind="" if signal is None else signal.kind,
+                estimated=signal is not None and signal.estimated,
+                may_start=after.may_start and run.kept is not kept,
+            )
         if base_filter is not None:
             raise TypeError(f"{base_filter} has no reward to judge; put it inside the base")
         return _labelled(run, signal or run.weigh(_given(run, "rollouts"), run.kept), nesting)
@@ -119,6 +146,8 @@ def pipeline(*stages: Any) -> Pipeline:
     that names no column, if no other takes it. It returns an array by rollout or by token, a pair
     of bounds, or a Result: one with `advantages` makes it the estimator, and one with `kept` a
     filter.
+
+    Raises TypeError if the stages do not fit together.
     """
     return Pipeline(*stages)
 
@@ -135,6 +164,12 @@ def stages_of(part: object) -> list[Stage]:
             f"a stage must be one of the library's, or a function, not a {type(part).__name__}"
         )
     return [library_stage(part) or FunctionStage(part)]
+
+
+def _parts_of(stages: Iterable[object]) -> list[object]:
+    return [
+        part for each in stages for part in (each._parts() if isinstance(each, Stage) else [each])
+    ]
 
 
 def _step(run: Run, stage: Stage, signal: Signal | None) -> Signal | None:
@@ -166,13 +201,6 @@ def _labelled(run: Run, signal: Signal, nesting: Nesting) -> Signal:
     if signal.kind != "intervals" or signal.labelled or nesting == "term":
         return signal
     return run.weigh(run.checked(signal, label=True, unreported=()), run.kept)
-
-
-def _check_order(stage: Stage, signal: Signal, *, may_start: bool) -> None:
-    if signal.estimated and stage._role not in ("finisher", "function"):
-        raise TypeError(f"{stage} cannot follow the estimator")
-    if not stage._takes and stage._role != "function" and not may_start:
-        raise TypeError(f"{stage} must start its pipeline; reward.Sum adds several sources")
 
 
 def _publish(signal: Signal, result: Result) -> None:

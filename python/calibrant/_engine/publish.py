@@ -1,88 +1,113 @@
-"""Gives a module a class for each of the extension's stages, and a function where it has none."""
+"""Gives each stage's class its function, which runs the stage alone.
 
+Editors and type checkers find these functions in calibrant/_signatures. After a change to a stage,
+run test/python/signatures.py to write those stubs again.
+"""
+
+import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from inspect import Parameter
 from typing import Any
 
-from .pipeline import Pipeline
+from .arrays import Array
 from .ranks import jointly
-from .registry import LAYOUTS, METHODS, SIGNAL_COLUMNS, Method
+from .registry import LAYOUTS, METHODS, SIGNAL_COLUMNS
 from .result import Result
+from .run import Signal
 from .stages import CLASS_OF, NativeStage
 
+#: A function's docstring gains the sentence for each of these parameters that it has.
+_SHARED = {
+    "advantages": "`advantages` are what an estimator gave.",
+    "token_rewards": "`token_rewards` has one reward a token.",
+    "turn_rewards": "`turn_rewards` has one reward a turn.",
+    "reward": "`reward` has one reward a rollout, and NaN or None where it is missing.",
+    "lower": "`lower` and `upper` bound each reward, on the range from `lowest` to `highest`.",
+    "label": "`label` is a rollout's true reward, and NaN where it has none.",
+    "groups": "`groups` is one id a rollout, or the size of adjacent groups.",
+    "episodes": "Rows of a group with the same id in `episodes` count once.",
+    "mask": "Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless "
+    "its `mask` is 0.",
+    "turn_mask": "`turn_mask` and `turn_offsets` lay out turns as `mask` and `offsets` do tokens.",
+    "turn_begin": "A turn runs from the token `turn_begin` of its row to just before `turn_end`.",
+    "reference_mask": "`reference_mask` and `reference_offsets` lay out the reference's tokens.",
+    "values": "`values` are a critic's, and the result has its targets as `returns`.",
+    "truncated": "An episode ends within a row where `terminated` or `truncated` is set.",
+    "next_values": "`next_values` gives the value after a step that is cut short.",
+    "bootstrap_value": "`bootstrap_value` is the value after a row's last token.",
+    "time_major": "With `time_major`, token arrays and results are [steps, environments].",
+}
 
-def publish(module: dict[str, Any]) -> Callable[[str], Any]:
-    """Returns the module's `__getattr__`, which tells type checkers that there are such names."""
-    home = module["__name__"]
-    for method in METHODS.values():
-        if f"calibrant.{method.module}" != home:
-            continue
-        written = module.get(method.name)
-        stage = _class_for(method, home, method.summary or inspect.getdoc(written) or "")
-        module[stage.__name__] = stage
-        if not method.role.endswith("factor"):
-            CLASS_OF[module.setdefault(method.name, _function_for(stage))] = stage
 
-    def missing(name: str) -> Any:
-        raise AttributeError(f"module {home!r} has no attribute {name!r}")
-
-    return missing
+def publish(module: dict[str, Any]) -> None:
+    for stage in list(module.values()):
+        is_stage = isinstance(stage, type) and issubclass(stage, NativeStage)
+        if is_stage and stage is not NativeStage and not stage._role.endswith("factor"):
+            module[stage._method.name] = function = _function_for(stage)
+            CLASS_OF[function] = stage
 
 
-def _class_for(method: Method, home: str, summary: str) -> type[NativeStage]:
-    settings = method.settings()
-    shown = [
-        each.replace(default=each.default[0]) if isinstance(each.default, tuple) else each
-        for each in settings.parameters.values()
-    ]
-    reads = ", ".join(
-        dict.fromkeys(f"{name}{' if given' * maybe}" for name, _, maybe in method.columns)
+def _columns_of(stage: type[NativeStage]) -> tuple[list[str], list[str]]:
+    """Those that the function needs, and those that it may be given."""
+    method = METHODS[stage._runs_alone_as or stage._method.name]
+    grouped = "needs_groups" in method.traits
+    signal = SIGNAL_COLUMNS[method.takes] if method.takes else ()
+    needed = [*(["advantages"] if method.role == "finisher" else signal), *["groups"] * grouped]
+    optional = ["reward"] * ("takes_outcome" in method.traits) + ["episodes"] * grouped
+    optional += method.optional + ["label"] * ("intervals" in (method.takes, method.gives))
+    axes = {*method.axes.values(), method.takes[:-1], method.gives[:-1]}
+    optional += [name for axis, layout in LAYOUTS.items() if axis in axes for name in layout]
+    return list(dict.fromkeys(needed + method.needed)), optional
+
+
+def _parameters_of(stage: type[NativeStage]) -> Iterator[Parameter]:
+    method, by_place, by_name = (
+        stage._method,
+        Parameter.POSITIONAL_OR_KEYWORD,
+        Parameter.KEYWORD_ONLY,
     )
-    members = {
-        "__module__": home,
-        "__doc__": f"{summary}\n\nA {method.role} for `pipeline`."
-        + f" It reads {reads}." * bool(reads),
-        "__signature__": inspect.Signature(shown),
-        "_method": method,
-        "_parameters": settings,
-        "_role": method.role,
-        "_takes": method.takes,
-        "_widens": method.role == "calibrator" and method.gives == "intervals",
-    }
-    return type(method.name.title().replace("_", ""), (NativeStage,), members)
+    needed, optional = _columns_of(stage)
+    leading = stage._leading or needed
+    if "takes_outcome" in method.traits:  # `reward` may stand in for the first
+        needed = [name for name in needed if name not in leading]
+    for name in dict.fromkeys([*leading, *needed, *optional]):
+        kind = by_place if name in leading else by_name
+        yield Parameter(
+            name, kind, default=Parameter.empty if name in needed else None, annotation=Array
+        )
+    yield from inspect.signature(stage).parameters.values()
+    if method.takes == "intervals":
+        for name, end in zip(("lowest", "highest"), Signal.range, strict=True):
+            yield Parameter(name, by_name, default=end, annotation=float)
+    if "truncated" in optional and method.role == "estimator":
+        yield Parameter("time_major", by_name, default=False, annotation=bool)
 
 
 def _function_for(stage: type[NativeStage]) -> Callable[..., Result]:
-    method, each = stage._method, inspect.Parameter
-    needed = [
-        *(SIGNAL_COLUMNS[method.takes] if method.takes else ()),
-        *["groups"] * method.needs_groups,
-    ]
-    needed += [name for name, _, maybe in method.columns if not maybe]
-    axes = {axis for _, axis, _ in method.columns} | {method.takes[:-1], method.gives[:-1]}
-    optional = [name for name, _, maybe in method.columns if maybe] + [
-        "episodes"
-    ] * method.needs_groups
-    optional += [name for axis, layout in LAYOUTS.items() if axis in axes for name in layout]
-    settings = inspect.signature(stage).parameters
-    signature = inspect.Signature(
-        [
-            *(
-                each(name, each.POSITIONAL_OR_KEYWORD)
-                for name in dict.fromkeys(needed)
-                if name not in settings
-            ),
-            *(each(name, each.KEYWORD_ONLY, default=None) for name in dict.fromkeys(optional)),
-            *(setting.replace(kind=each.KEYWORD_ONLY) for setting in settings.values()),
-        ]
-    )
+    parameters = sorted(_parameters_of(stage), key=lambda each: each.kind)
+    signature = inspect.Signature(parameters, return_annotation=Result)
+    by_place = [each.name for each in parameters if each.kind != each.KEYWORD_ONLY]
+    settings = {each.name for each in dataclasses.fields(stage)}
+    needed = [each.name for each in parameters if each.default is each.empty]
+    defaults = {each.name: None if each.name in needed else each.default for each in parameters}
 
     def function(*given: Any, **named: Any) -> Result:
-        arguments = dict(signature.bind(*given, **named).arguments)
-        own = {name: arguments.pop(name) for name in settings if name in arguments}
-        return Pipeline(stage(**own))(**arguments)
+        placed = dict(zip(by_place, given, strict=False))
+        arguments = defaults | placed | named
+        # Binding takes as long as a small call, so it only finds the words for a mistake.
+        if len(arguments) > len(defaults) or len(placed | named) < len(given) + len(named):
+            signature.bind(*given, **named)
+        for name in needed:
+            if arguments[name] is None:
+                signature.bind(*given, **named)
+                if name not in settings:
+                    raise TypeError(f"{name} is needed, but is None")
+        return stage._alone(arguments)
 
-    function.__name__ = function.__qualname__ = method.name
-    function.__module__, function.__doc__ = stage.__module__, method.summary
+    shared = [words for name, words in _SHARED.items() if name in defaults]
+    function.__name__ = function.__qualname__ = stage._method.name
+    function.__module__ = stage.__module__
+    function.__doc__ = "\n\n".join([inspect.getdoc(stage) or "", "\n".join(shared)]).strip()
     vars(function)["__signature__"] = signature
     return jointly(function)

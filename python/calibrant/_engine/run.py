@@ -1,14 +1,27 @@
-"""One call of a pipeline: its batch, the signal between its stages, and the joins."""
+"""One call of a method or a pipeline: its batch, the signal between stages, and the joins."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .arrays import Array, place_of, precision_of, where
-from .call import prepare_groups, run, token_shape
-from .episodes import zeros_like
-from .registry import AXES, COLUMNS, LAYOUTS, METHODS, SIGNAL_COLUMNS, WIDE, Kind, dtype_of
+import numpy as np
+
+from .arrays import Array, numbered, place_of, precision_of, where, zeros_like
+from .call import run
+from .ranks import joined_ranks
+from .registry import (
+    AXES,
+    COLUMNS,
+    EXACT,
+    LAYOUTS,
+    METHODS,
+    SIGNAL_COLUMNS,
+    WIDE,
+    Kind,
+    Method,
+    dtype_of,
+)
 from .result import Numbers, Result, amend
 
 _UNIT = {
@@ -62,21 +75,45 @@ def is_missing(values: Array) -> Array:
     return values != values
 
 
+def check_one_episode(columns: Collection[str]) -> None:
+    if "terminated" in columns or "truncated" in columns:
+        raise TypeError("rows with several episodes need token_rewards, not one reward a rollout")
+
+
 class Run:
-    def __init__(self, columns: Mapping[str, Array]) -> None:
+    def __init__(
+        self, columns: Mapping[str, Array], *, leading: bool = False, time_major: bool = False
+    ) -> None:
+        """With no token column, the precision is that of the `leading` column, or else of all."""
         self.given = {name: value for name, value in columns.items() if value is not None}
         known = {name: value for name, value in self.given.items() if name in COLUMNS}
-        self.settings: dict[str, Any] = {}
-        if "groups" in known:
-            prepare_groups(known, self.settings)
-        self.place = place_of(self.given.values())
-        wide = [value for name, value in known.items() if AXES.get(name) in WIDE]
-        self.real = precision_of(wide, "") or precision_of(
-            self.given.values(), self.place.default_real
+        #: Of adjacent groups, if `groups` is a number.
+        self.group_size: int | None = None
+        if isinstance(known.get("groups"), int | np.integer):
+            if "episodes" in known:
+                raise TypeError("with episodes, groups must be one id for each rollout")
+            self.group_size = known.pop("groups")
+        for name in ("groups", "episodes"):
+            if name in known:
+                known[name] = numbered(known[name], everywhere=joined_ranks.get() is not None)
+        values = list(self.given.values())
+        self.place = place_of(values)
+        self.real = precision_of([value for name, value in known.items() if name in WIDE], "")
+        self.real = self.real or precision_of(
+            values[:1] if leading else values, self.place.default_real
         )
         self.columns = {name: self.convert(name, value) for name, value in known.items()}
+        self.time_major = time_major
+        if time_major:
+            if "offsets" in known:
+                raise TypeError(
+                    "time_major is for arrays of [steps, environments], and takes no offsets"
+                )
+            self.columns = {
+                name: array.T if array.ndim == 2 else array for name, array in self.columns.items()
+            }
         self.result = Result()
-        self.unread = {name for name in self.given if dtype_of(name, "") not in ("bool", "int64")}
+        self.unread = self.given.keys() - EXACT.keys()
         #: By row: 1, or NaN where a filter has dropped it, or the reward to pay is missing.
         self.kept: Array = None
         self.paid: Array = None
@@ -92,17 +129,64 @@ class Run:
         columns = {**self.columns, **more}
         if kind in ("tokens", "turns"):
             axis = kind[:-1]
+            mask, offsets = LAYOUTS[axis]
             for name in (*more, *self.columns):
                 if AXES.get(name) == axis:
                     return columns[name].shape
-            return token_shape(*(columns.get(name) for name in LAYOUTS[axis]))
+            if mask in columns:
+                return columns[mask].shape
+            if len(columns.get(offsets, ())) == 0:
+                raise TypeError(f"give a mask or offsets, which say how many {kind} there are")
+            return (max(int(columns[offsets][-1]), 0),)
         for _, offsets in LAYOUTS.values():
             if offsets in columns:
                 return (max(len(columns[offsets]) - 1, 0),)
-        rows = [len(value) for name, value in columns.items() if AXES.get(name) != "node"]
-        if not rows:
-            raise TypeError("the batch has no column that shows how many rollouts there are")
-        return (rows[0],)
+        for name, value in columns.items():
+            if AXES.get(name) != "node":
+                return (len(value),)
+        raise TypeError("the batch has no column that shows how many rollouts there are")
+
+    def grouping(self) -> dict[str, int]:
+        """The settings that stand in for the column `groups`."""
+        if "groups" not in self.given:
+            raise TypeError("groups is needed, but is None")
+        if self.group_size is None:
+            return {}
+        return {"group_size": self.group_size, "rollouts": self.shape("rollouts", {})[0]}
+
+    def cross(
+        self,
+        method: Method,
+        inputs: dict[str, Array],
+        shape: Sequence[int],
+        real: str,
+        further: Collection[str],
+        settings: dict[str, Any],
+        unreported: Collection[str] | None = (),
+    ) -> tuple[Result, dict[str, Array]]:
+        """Returns a method's diagnostics, and its outputs. The main one has an empty name."""
+        for column in method.needed:
+            if column not in inputs:
+                raise TypeError(f"{method.name} needs the column {column}")
+        # The extension takes all of a method's optional token columns, or none.
+        if present := [column for column in method.optional_tokens if column in inputs]:
+            bootstraps = {"values", "next_values"} <= method.axes.keys()
+            if bootstraps and "truncated" in present and "next_values" not in present:
+                raise TypeError("GAE needs next_values beside truncated")
+            inputs = dict.fromkeys(method.optional_tokens, zeros_like(inputs[present[0]])) | inputs
+        if "needs_groups" in method.traits:
+            settings = settings | self.grouping()
+        outputs = {"": self._empty(shape, real)}
+        for key in further:
+            own_shape = self.shape("rollouts", {}) if key == "kept" else shape
+            outputs[key] = self._empty(own_shape, dtype_of(key, real))
+        fitted = settings.pop("fitted", None)
+        return run(self.place, method.name, inputs, outputs, settings, fitted, unreported), outputs
+
+    def _empty(self, shape: Sequence[int], dtype: str) -> Array:
+        if self.time_major:
+            return self.place.empty(shape[::-1], dtype).T
+        return self.place.empty(shape, dtype)
 
     def native(
         self,
@@ -110,49 +194,34 @@ class Run:
         given: Signal | None,
         gives: Kind,
         *,
-        fitted: object = None,
         columns: Mapping[str, Array] | None = None,
         unreported: Collection[str] | None = (),
         layout: str = "token",
         **settings: Any,
     ) -> Signal:
-        """Runs a method of the extension. With `unreported` None, it reports no diagnostic.
+        """Runs a method on a signal. With `unreported` None, it reports no diagnostic.
 
         With the `layout` "turn" or "none", a method for tokens runs on turns, or on bare rows.
         """
         method, turns_as_tokens = METHODS[name], layout != "token"
-        inputs = self._inputs(name, columns or {})
+        inputs = self._inputs(method) | dict(columns or {})
         if given is not None:
             inputs |= given.columns
             lowest, highest = given.range if given.kind == "intervals" else (0.0, 1.0)
             settings = {"lowest": lowest, "highest": highest} | settings
         self.unread -= {key for key, array in inputs.items() if array is self.columns.get(key)}
-        for column, _, optional in method.columns:
-            if not optional and column not in inputs:
-                raise TypeError(f"{name} needs the column {column}")
         laid_out: Kind = "turns" if turns_as_tokens and gives == "tokens" else gives
         shape = self.shape(laid_out, inputs)
-        wide = gives == "tokens" or any(AXES.get(column) in WIDE for column in inputs)
+        wide = gives == "tokens" or not WIDE.isdisjoint(inputs)
         exact = turns_as_tokens or "weights_only" in settings
         real = self.real if wide and not exact else "float64"
         if turns_as_tokens:
             inputs = _as_tokens(inputs, masked=layout == "turn")
-        if method.needs_groups:
-            if "groups" not in self.given:
-                raise TypeError("groups is needed, but is None")
-            settings |= self.settings | {"rollouts": self.shape("rollouts", {})[0]}
-
         further = [*method.outputs, *SIGNAL_COLUMNS["intervals"] * (gives == "intervals")]
         further += ["reward"] * (
             gives == "rollouts" and method.role in ("source", "calibrator") and real != "float64"
         )
-        outputs = {
-            key: self.place.empty(shape, dtype_of(key, real)) for key in further if key != "kept"
-        }
-        if "kept" in further:
-            outputs["kept"] = self.place.empty(self.shape("rollouts", {}), "float64")
-        outputs[""] = self.place.empty(shape, real)
-        stats = run(self.place, name, inputs, outputs, settings, fitted, unreported)
+        stats, outputs = self.cross(method, inputs, shape, real, further, settings, unreported)
         if unreported is not None:
             self.report(stats, unreported)
         for key in method.outputs:
@@ -165,27 +234,12 @@ class Run:
         values = outputs.get("reward", outputs[""])
         return Signal(laid_out, self.convert(SIGNAL_COLUMNS[laid_out][0], values))
 
-    def _inputs(self, name: str, own: Mapping[str, Array]) -> dict[str, Array]:
-        method = METHODS[name]
-        names = [column for column, _, _ in method.columns]
-        names += [column for layout in LAYOUTS.values() for column in layout]
+    def _inputs(self, method: Method) -> dict[str, Array]:
+        names = [*method.axes, *(column for layout in LAYOUTS.values() for column in layout)]
         reduces = method.gives == "rollouts" and method.takes in ("tokens", "turns")
-        if method.needs_groups or (reduces and "episodes" in self.columns):
+        if "needs_groups" in method.traits or (reduces and "episodes" in self.columns):
             names += ["groups", "episodes"]
-        inputs = {
-            column: self.columns[column] for column in names if column in self.columns
-        } | dict(own)
-        if (
-            "next_values" in names
-            and "truncated" in inputs
-            and "next_values" not in inputs
-            and "values" in inputs
-        ):
-            raise TypeError("GAE needs next_values beside truncated")
-        # The extension takes all of a method's optional token columns, or none.
-        optional = [column for column, axis, maybe in method.columns if maybe and axis == "token"]
-        present = [inputs[column] for column in optional if column in inputs]
-        return {column: zeros_like(present[0]) for column in optional if present} | inputs
+        return {column: self.columns[column] for column in names if column in self.columns}
 
     def report(self, stats: Result, unreported: Collection[str] = ()) -> None:
         """A name that comes again ends in _2, _3 and so on."""
@@ -250,10 +304,7 @@ class Run:
         """A rollout's reward is paid at its last unmasked token."""
         if signal.kind == "tokens":
             return signal
-        if "terminated" in self.columns or "truncated" in self.columns:
-            raise TypeError(
-                "rows with several episodes need token_rewards, not one reward a rollout"
-            )
+        check_one_episode(self.columns)
         self.paid = self.marks(~is_missing(signal.values), self.paid)
         return self.native("pay", signal, "tokens", unreported=None)
 

@@ -1,24 +1,41 @@
 """The stages of a pipeline that the extension runs."""
 
+import dataclasses
 import functools
 import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
+from .. import _native
+from .alone import call
 from .arrays import choice, where
-from .registry import Kind, Method
-from .result import UNDER_MASK
+from .registry import METHODS, SIGNAL_COLUMNS, Kind, Method
+from .result import UNDER_MASK, Result
 from .run import Run, Signal, is_missing, misfit
 from .state import Stateful, native_of
 
-#: The settings that are fits, which `fit` fills in.
-FITTED: dict[str, type[Stateful]] = {}
+_METHOD_OF = {name.title().replace("_", ""): method for name, method in METHODS.items()}
 #: What the source in front of a lone stage reports. A pipeline reports these where they belong.
 OF_A_SOURCE = ("missing_rewards", "missing_token_rewards", *UNDER_MASK)
 _OF_INTERVALS = ("missing_intervals", "labelled_rollouts", "interval_width", "coverage")
+
+
+class Flow(NamedTuple):
+    """What is known of the signal between two stages.
+
+    A pipeline takes one through its stages when it is built. It does so again in each call, when
+    the results of a user's functions are known too.
+    """
+
+    #: "" before there is a source, and "unknown" after a user's function that has not run.
+    kind: Kind | Literal["", "unknown"] = ""
+    #: Whether the values are known to be advantages.
+    estimated: bool = False
+    #: What a filter has judged may give way to a new source.
+    may_start: bool = True
 
 
 class Stage(ABC):
@@ -29,6 +46,10 @@ class Stage(ABC):
     _takes: Kind | Literal[""] = ""
     #: Whether it goes on working on intervals, so that labels must wait.
     _widens = False
+
+    @abstractmethod
+    def _follow(self, flow: Flow) -> Flow:
+        """What is known after this stage. Raises TypeError if it cannot follow what came before."""
 
     @abstractmethod
     def _apply(self, run: Run, signal: Signal | None) -> Signal | None:
@@ -47,56 +68,95 @@ class Stage(ABC):
         return set()
 
 
+@dataclass(frozen=True)
 class NativeStage(Stage):
-    """`_publish` makes a subclass for each entry of the extension."""
+    """A subclass is named after an entry of the extension, and its fields are that one's settings.
+
+    A `Literal` is an enumeration, and None is NaN. `publish` makes the stage's function.
+    """
 
     _method: ClassVar[Method]
-    _parameters: ClassVar[inspect.Signature]
+    #: The columns that the function takes by position, if not all those that it needs.
+    _leading: ClassVar[Sequence[str]] = ()
+    #: The entry that the function runs, if the stage alone would lack its source.
+    _runs_alone_as: ClassVar[str] = ""
 
-    def __init__(self, *given: Any, **named: Any) -> None:
-        try:
-            self._given = dict(self._parameters.bind(*given, **named).arguments)
-        except TypeError as fault:
-            raise TypeError(f"{type(self).__name__}: {fault}") from None
-        self._arguments()
+    def __init_subclass__(cls) -> None:
+        method = cls._method = _METHOD_OF.get(cls.__name__) or cls._method
+        cls._role, cls._takes = method.role, method.takes
+        cls._widens = method.role == "calibrator" and method.gives == "intervals"
 
-    def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={value!r}" for name, value in self._given.items())
-        return f"{self._method.module}.{type(self).__name__}({settings})"
+    def __post_init__(self) -> None:
+        settings = self._arguments()
+        fitted = settings.pop("fitted", None)
+        _native.check(self._method.name, settings, fitted)
+
+    def __str__(self) -> str:
+        return f"{type(self).__module__.removeprefix('calibrant.')}.{type(self).__name__}"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.2 stored the settings under `_given`."""
+        vars(self).update(state.get("_given", state))
 
     def _own_columns(self) -> set[str]:
-        return {name for name, _, _ in self._method.columns}
+        return set(self._method.axes)
 
     def _arguments(self) -> dict[str, Any]:
         """For `Run.native`. A fit is read at each call, so that `reweigh` takes effect."""
-        arguments: dict[str, Any] = {}
-        for name, parameter in self._parameters.parameters.items():
-            value = self._given.get(name, parameter.default)
-            if isinstance(parameter.default, tuple):
-                arguments[name] = (
-                    choice(name, value, parameter.default) if name in self._given else 0
-                )
-            elif name in FITTED:
-                arguments["fitted"] = native_of(name, value, FITTED[name])
-            elif name == "weights":
-                arguments["fitted"] = list(map(float, value))
-            else:
-                arguments[name] = math.nan if value is parameter.default is None else value
+        return self._converted({name: getattr(self, name) for name in _fields_of(type(self))})
+
+    @classmethod
+    def _converted(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Makes numbers of the settings among them, in place. A fit or weights go in "fitted"."""
+        for name, kind in _fields_of(cls).items():
+            if kind is float or kind is bool or name not in arguments:
+                continue
+            if get_origin(kind) is Literal:
+                arguments[name] = choice(name, arguments[name], get_args(kind))
+            elif get_origin(kind) is Sequence:
+                arguments["fitted"] = list(map(float, arguments.pop(name)))
+            elif isinstance(kind, type) and issubclass(kind, Stateful):
+                arguments["fitted"] = native_of(name, arguments.pop(name), kind)
+            elif arguments[name] is None and type(None) in get_args(kind):
+                arguments[name] = math.nan
         return arguments
+
+    @classmethod
+    def _alone(cls, arguments: dict[str, Any]) -> Result:
+        """What the stage's function does."""
+        method = cls._method
+        if method.role == "finisher" and method.takes:
+            arguments = {SIGNAL_COLUMNS[method.takes][0]: arguments.pop("advantages"), **arguments}
+        bounds = SIGNAL_COLUMNS["intervals"] * ("intervals" in (method.takes, method.gives))
+        return call(cls._runs_alone_as or method.name, cls._converted(arguments), bounds)
+
+    def _follow(self, flow: Flow) -> Flow:
+        method, given = self._method, flow.kind
+        if method.role.endswith("factor"):
+            raise TypeError(f"{self} goes inside calibrate.ReliabilityProduct")
+        if method.role == "filter":
+            return flow
+        if method.takes and given and given not in ("unknown", method.takes):
+            is_paid = given == "rollouts" and method.takes == "tokens" and method.role != "finisher"
+            is_point = "takes_intervals" in method.traits and given in ("rollouts", "intervals")
+            if not is_paid and not is_point:
+                raise misfit(
+                    self, given, "rollouts" if method.takes == "intervals" else method.takes
+                )
+        estimated = flow.estimated or method.role == "estimator"
+        return flow._replace(kind=method.gives or "rollouts", estimated=estimated)
 
     def _apply(self, run: Run, signal: Signal | None) -> Signal:
         method, arguments = self._method, self._arguments()
-        if method.role.endswith("factor"):
-            raise TypeError(f"{self} goes inside calibrate.ReliabilityProduct")
         if signal is not None and method.role == "filter":
             return self._filter(run, signal)
-        given = None if signal is None else self._joined(run, signal)
+        given = run.as_tokens(signal) if signal is not None and method.takes == "tokens" else signal
         gives = method.gives or "rollouts"
         on_intervals = gives == "intervals" or (given is not None and given.kind == "intervals")
         unreported = OF_A_SOURCE * (given is not None) + _OF_INTERVALS * on_intervals
         made = run.native(method.name, given, gives, unreported=unreported, **arguments)
 
-        if "calibration" in self._given:
+        if self._widens:
             made = replace(made, range=arguments["fitted"].range())
         elif method.role == "source" and "lowest" in arguments:
             made = replace(made, range=(arguments["lowest"], arguments["highest"]))
@@ -107,17 +167,6 @@ class NativeStage(Stage):
         return replace(
             made, estimated=method.role == "estimator" or (given is not None and given.estimated)
         )
-
-    def _joined(self, run: Run, signal: Signal) -> Signal:
-        method = self._method
-        taken = method.takes or "rollouts"
-        if signal.kind == taken or (signal.kind == "intervals" and method.also_takes_intervals):
-            return signal
-        if signal.kind == "rollouts" and taken == "intervals":
-            return signal
-        if signal.kind == "rollouts" and taken == "tokens" and method.role != "finisher":
-            return run.as_tokens(signal)
-        raise misfit(self, signal.kind, "rollouts" if taken == "intervals" else taken)
 
     def _filter(self, run: Run, signal: Signal) -> Signal:
         judged = Signal("rollouts", signal.midpoints) if signal.kind == "intervals" else signal
@@ -139,6 +188,12 @@ class NativeStage(Stage):
                 absent = run.spread(run.convert("reward", is_missing(marks)), advantages) != 0
                 run.result.returns = where(absent, run.columns["values"], run.result.returns)
         return run.zero_dropped(advantages, run.paid)
+
+
+@functools.cache
+def _fields_of(stage: type[NativeStage]) -> dict[str, Any]:
+    """The type of each setting."""
+    return {each.name: each.type for each in dataclasses.fields(stage)}
 
 
 #: The class for each of the library's functions that runs one stage.

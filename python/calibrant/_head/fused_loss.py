@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._engine.arrays import Array, TorchPlace
 from .._engine.autograd import attached, needs_gradient
 from .._engine.loss import Batch, Loss
 from .._engine.objective import Objective
 from .._engine.ranks import alone
-from .._engine.result import TokenStats
-from .passes import Pass, Plan, checked, place_in, student, unmasked_rows
+from .._engine.result import Result, TokenStats
+from .passes import Pass, Plan, bad_row, checked, student, unmasked_rows
 from .products import GradientSums, Handover
 from .softmax import Settings
 
@@ -48,16 +49,14 @@ def fused_loss(
     _check_tokens(tensors["tokens"], rows, int(settings["vocabulary"]) or len(tensors["weight"]))
     _check_signs(batch, rows)
     if skip and objective._idle_without_advantage():
-        rows = _without_idle_rollouts(batch)
+        rows = _without_idle_rollouts(batch, rows)
     plan.agree_on_chunks(
         rows, hidden, {name: each for name, each in batch.columns.items() if name != "offsets"}
     )
 
     sums = _run_chunks(plan, tensors, objective, batch, rows, divisor)
     with alone(sharded):
-        stats = objective._evaluate(batch, divisor)[0]
-    tokens = stats.counts["skipped_tokens"] = whole.counts["loss"]
-    stats.diagnostics["skipped_tokens"] = 1 - stats.counts["loss"] / tokens if tokens else 0.0
+        stats = _with_skipped(objective._evaluate(batch, divisor)[0], whole.counts["loss"])
     loss = hidden.new_tensor(stats.diagnostics["loss"], dtype=torch.float32)
     pullback = functools.partial(_pullback, plan.handover)
     own = (
@@ -88,42 +87,43 @@ def _check_tokens(tokens: Tensor, rows: Tensor, vocabulary: int) -> None:
     """All of them at once, since some rows may never reach a chunk."""
     ids = tokens.flatten()[rows]
     for row in rows[(ids < 0) | (ids >= vocabulary)][:1].tolist():
-        raise ValueError(
-            f"tokens, {place_in(tokens.shape, row)}: is out of range; "
-            "expected an id from 0 to the vocabulary's size less 1"
-        )
+        cause = "is out of range; expected an id from 0 to the vocabulary's size less 1"
+        raise bad_row("tokens", tokens.shape, row, cause)
 
 
 def _check_signs(batch: Batch, rows: Tensor) -> None:
     """Unlike a continuous action's, a token's log-prob is never above 0."""
     for name in (name for name in batch.columns if name.endswith("_logprobs")):
         for row in rows[batch.columns[name].flatten()[rows] > 1e-3][:1].tolist():
-            raise ValueError(
-                f"{name}, {place_in(batch.shape, row)}: is above 0; a cross-entropy has the other "
-                "sign"
-            )
+            raise bad_row(name, batch.shape, row, "is above 0; a cross-entropy has the other sign")
 
 
-def _without_idle_rollouts(batch: Batch) -> Tensor:
+def _offsets(batch: Batch) -> list[int]:
+    """Each rollout's first row, and then the number of rows."""
+    if "offsets" in batch.columns:
+        return batch.columns["offsets"].tolist()
+    return [rollout * batch.shape[1] for rollout in range(batch.rollouts + 1)]
+
+
+def _without_idle_rollouts(batch: Batch, rows: Tensor) -> Tensor:
     """Masks the rollouts that have no advantage, and returns the other rows."""
-    mask, rollouts = batch.columns["mask"], batch.rollout_of_tokens()
-    counts = mask.new_zeros(batch.rollouts)
-    counts[rollouts[mask & (batch.columns["token_advantages"] != 0)]] = True
-    batch.columns["mask"] = mask & counts[rollouts]
-    return batch.columns["mask"].flatten().nonzero()[:, 0]
+    advantages = batch.columns["token_advantages"].flatten().contiguous().cpu().numpy()
+    active = _native.with_advantage(rows.cpu().numpy(), _offsets(batch), advantages)
+    rows = torch.from_numpy(active).to(rows.device)
+    batch.columns["mask"] = rows.new_zeros(batch.shape, dtype=torch.bool)
+    batch.columns["mask"].view(-1)[rows] = True
+    return rows
 
 
-def _whole_rollouts(rows: Tensor, batch: Batch, most: int) -> Sequence[Tensor]:
-    """Runs of rows in which only a single rollout can be longer than `most`."""
-    runs: list[int] = []
-    for length in (
-        batch.rollout_of_tokens().flatten()[rows].unique_consecutive(return_counts=True)[1].tolist()
-    ):
-        if runs and runs[-1] + length <= most:
-            runs[-1] += length
-        else:
-            runs.append(length)
-    return rows.split(runs) if runs else ()
+def _with_skipped(measured: Result, tokens: float) -> Result:
+    """A figure that leaves out some of the `tokens` does not keep the whole batch's name."""
+    active, stats = measured.counts["loss"], Result()
+    for name, value in measured.diagnostics.items():
+        own = name if active == tokens or name in ("loss", "divisor") else f"active_{name}"
+        stats.diagnostics[own], stats.counts[own] = value, measured.counts[name]
+    stats.diagnostics["skipped_tokens"] = 1 - active / tokens if tokens else 0.0
+    stats.counts["skipped_tokens"] = tokens
+    return stats
 
 
 def _run_chunks(
@@ -135,9 +135,9 @@ def _run_chunks(
     divisor: float,
 ) -> list[Tensor | None]:
     """Fills the batch's log-probs and entropies, and returns the gradients."""
-    coupled = objective._traits(has_old_logprobs="old_logprobs" in batch.columns)["couples_tokens"]
-    runs = _whole_rollouts(rows, batch, plan.chunk_rows) if coupled else plan.even_chunks(rows)
-    sizes = [len(chunk) for run in runs for chunk in plan.even_chunks(run)]
+    coupled = objective._couples_tokens(has_old_logprobs="old_logprobs" in batch.columns)
+    runs = plan.runs(rows, _offsets(batch) if coupled else ())
+    sizes = [len(chunk) for run in runs for chunk in run]
     needed = needs_gradient(student(tensors))
     sums = GradientSums(
         student(tensors), needed, plan.dtype, chunks=len(sizes), sharded=plan.handover.sharded
@@ -146,7 +146,7 @@ def _run_chunks(
     work.check_settings()
     for run in runs:
         done = []
-        for chunk in plan.even_chunks(run):
+        for chunk in run:
             work.load(chunk)
             logprobs, entropy, states = work.forward()
             batch.columns["logprobs"].view(-1)[chunk] = logprobs.double()

@@ -80,8 +80,8 @@ def head_loss(
     """The objective on `head_stats`' results. It makes the gradients in the same pass.
 
     Without a KL term or an entropy bonus, rollouts whose advantages are all 0 cannot contribute.
-    They are skipped, and the diagnostics leave them out, unless `skip` is False. The result then
-    has `stats` too.
+    They are skipped, and the diagnostics that leave them out then have names such as
+    `active_entropy`. With `skip=False` none is, and the result has `stats` too.
     """
 
     def compute() -> Loss:

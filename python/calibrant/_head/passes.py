@@ -2,8 +2,6 @@
 
 import functools
 import hashlib
-import operator
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -12,22 +10,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._engine.arrays import Array, TorchPlace
 from .._engine.autograd import attached, needs_gradient
+from .._engine.errors import DataError
 from .._engine.ranks import agree_on, joined_group, joined_ranks
-from .products import GradientSums, Handover, Projection, magnifier, take
+from .products import GradientSums, Handover, Projection, move_rows, take
 from .softmax import RESULTS, STATE_WORDS, Settings, backward, converted, forward
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-_CHUNK_BYTES = {"cpu": 320_000_000, "cuda": 1_280_000_000}
 _PARTS = ("hidden", "weight", "bias")
 _TEACHER = tuple(f"teacher_{name}" for name in _PARTS)
 _LISTS = ("support", "teacher_tokens", "teacher_logprobs")
-#: For the words of the passes over logits.
+#: The caller's words for what the passes over logits call a column.
 _IN_A_HEAD = {
-    r"^(teacher_|)logits,": r"\1hidden @ \1weight.T,",
-    r"token_stats::|(?<=for a shard use )partial, merge and finish, or ": "",
-    r"^states,": "the weight's shards,",
+    "logits": "hidden @ weight.T",
+    "teacher_logits": "teacher_hidden @ teacher_weight.T",
+    "states": "the weight's shards",
 }
 
 
@@ -107,22 +106,35 @@ class Plan:
             )
             dtype = functools.reduce(torch.promote_types, factors)
         if chunk_rows is None:
-            # It follows the whole vocabulary, so that unequal shards agree on it.
             vocabulary = max(int(settings["vocabulary"]), len(tensors["weight"]))
-            chunk_rows = max(_CHUNK_BYTES[device] // dtype.itemsize // vocabulary, 1)
+            chunk_rows = _native.rows_per_chunk(device != "cpu", dtype.itemsize, vocabulary)
         elif not isinstance(chunk_rows, Integral) or chunk_rows < 1:
             raise ValueError(f"chunk_rows is {chunk_rows}; expected a whole number, 1 or more")
         if settings["first_token"] != 0 and settings["vocabulary"] == 0:
             raise ValueError("first_token needs the whole `vocabulary`")
         sharded = settings["vocabulary"] != 0 and joined_ranks.get() is not None
+        if not sharded and settings["vocabulary"] > len(tensors["weight"]):
+            raise ValueError(
+                f"the weight has {len(tensors['weight'])} of the vocabulary's "
+                f"{settings['vocabulary']} rows; for a shard use `across`"
+            )
         dtypes = [tensors[name].dtype if name in tensors else None for name in _PARTS]
         return Plan(
             method, settings, dtype, chunk_rows, Handover(dtypes, sharded, joined_group.get())
         )
 
-    def even_chunks(self, rows: Tensor) -> Sequence[Tensor]:
-        """As few as fit, and of one size."""
-        return rows.tensor_split(-(-len(rows) // self.chunk_rows)) if len(rows) else ()
+    def runs(self, rows: Tensor, offsets: Sequence[int] = ()) -> list[Sequence[Tensor]]:
+        """The chunks of each run, as `plan_runs` in detail/head/chunks.hpp cuts them."""
+        runs = _native.chunk_sizes(rows.cpu().numpy(), offsets, self.chunk_rows)
+        parts = rows.split([sum(sizes) for sizes in runs]) if runs else ()
+        return [part.split(sizes) for part, sizes in zip(parts, runs, strict=True)]
+
+    def chunks(self, rows: Tensor, states: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each with its rows' states. The first is the largest."""
+        chunks = [chunk for run in self.runs(rows) for chunk in run]
+        return list(
+            zip(chunks, states.split(list(map(len, chunks))) if chunks else (), strict=True)
+        )
 
     def agree_on_chunks(self, rows: Tensor, hidden: Tensor, columns: Mapping[str, Tensor]) -> None:
         """Shards take the same rows and columns, and all add up a gradient or none do."""
@@ -167,50 +179,50 @@ class Pass:
 
     def forward(self) -> list[Tensor]:
         plan = self._plan
-        return forward(self._place, plan.method, self._loaded, plan.settings, self._reword())
+        return forward(self._place, plan.method, self._loaded, plan.settings, self._relocate)
 
     def backward(
         self, states: Tensor, upstream: Sequence[Tensor], sums: GradientSums, gain: float = 1.0
     ) -> None:
         """`gain` is about the most that a z moves its row's result."""
-        live = functools.reduce(operator.or_, (each != 0 for each in upstream))
-        if not live.any():
+        plan, logits, settings = self._plan, self._loaded["logits"], self._plan.settings
+        live, holes, fillers, loss_scale = _native.plan_backward(
+            torch.stack([each.abs().double() for each in upstream]).sum(0).cpu().numpy(),
+            gain * settings["scale"] / settings["temperature"],
+            plan.dtype == torch.float16,
+        )
+        if live == 0:
             return
-        plan, logits = self._plan, self._loaded["logits"]
-        factor = magnifier(
-            plan.dtype, upstream, gain * plan.settings["scale"] / plan.settings["temperature"]
-        )
-        slopes = [(each * factor).float() for each in upstream]
+        slopes = [(each * loss_scale).float() for each in upstream]
         backward(
-            self._place,
-            plan.method,
-            self._loaded,
-            plan.settings,
-            states,
-            slopes,
-            logits,
-            self._reword(),
+            self._place, plan.method, self._loaded, settings, states, slopes, logits, self._relocate
         )
-        sums.add(self._heads["logits"], self._rows, logits, live, 1 / factor)
+        rows = self._rows.clone()
+        for each in (rows, logits):
+            move_rows(each, fillers, holes)
+        sums.add(self._heads["logits"], rows[:live], logits[:live], 1 / loss_scale)
 
-    def _reword(self) -> Callable[[str], str]:
+    @property
+    def _relocate(self) -> Callable[[DataError], DataError]:
+        """It holds on to this chunk's rows, since a deferred error comes after later chunks."""
         return functools.partial(_in_the_batch, self._rows, self._shape)
 
 
-def place_in(shape: Sequence[int], row: int) -> str:
-    return (
-        f"row {row}" if len(shape) == 1 else "rollout {}, token {}".format(*divmod(row, shape[1]))
-    )
+def _in_the_batch(rows: Tensor, shape: Sequence[int], fault: DataError) -> DataError:
+    column = _IN_A_HEAD.get(fault.column, fault.column)
+    if fault.row is None:
+        return fault._of_column(column)
+    entry = "" if fault.position is None else f", {fault._unit} {fault.position}"
+    return bad_row(column, shape, int(rows[fault.row]), fault.cause, entry)
 
 
-def _in_the_batch(rows: Tensor, shape: Sequence[int], error: str) -> str:
-    """An error in a chunk names the place in the batch."""
-    error = re.sub(
-        r", row (\d+)", lambda found: f", {place_in(shape, int(rows[int(found[1])]))}", error
-    )
-    for pattern, words in _IN_A_HEAD.items():
-        error = re.sub(pattern, words, error)
-    return error
+def bad_row(column: str, shape: Sequence[int], row: int, cause: str, entry: str = "") -> DataError:
+    """`row` counts through the whole batch."""
+    if len(shape) == 1:
+        return DataError(f"{column}, row {row}{entry}: {cause}", column, row, None, cause)
+    rollout, token = divmod(row, shape[1])
+    place = f"{column}, rollout {rollout}, token {token}{entry}"
+    return DataError(f"{place}: {cause}", column, rollout, token, cause)
 
 
 def unmasked_rows(tensors: Mapping[str, Tensor]) -> Tensor:
@@ -234,10 +246,10 @@ def by_token(
     plan.agree_on_chunks(rows, hidden, {})
     results = [hidden.new_zeros(hidden.shape[:-1], dtype=torch.float32) for _ in RESULTS[method]]
     states = rows.new_empty((len(rows), STATE_WORDS[method]))
-    chunks = plan.even_chunks(rows)
-    work = Pass(plan, tensors, len(chunks[0]) if chunks else 0)
+    chunks = plan.chunks(rows, states)
+    work = Pass(plan, tensors, len(chunks[0][0]) if chunks else 0)
     work.check_settings()
-    for chunk, own_states in zip(chunks, plan.even_chunks(states), strict=True):
+    for chunk, own_states in chunks:
         work.load(chunk)
         *values, own_states[:] = work.forward()
         for result, value in zip(results, values, strict=True):
@@ -259,12 +271,12 @@ def _pullback(
     rows, states, *others = kept
     tensors = dict(zip(names, others, strict=True))
     # The forward pass's own chunks give the very logits that its states came from.
-    chunks = plan.even_chunks(rows)
+    chunks = plan.chunks(rows, states)
     sums = GradientSums(
         student(tensors), needed, plan.dtype, chunks=len(chunks), sharded=plan.handover.sharded
     )
-    work = Pass(plan, tensors, len(chunks[0]) if chunks else 0)
-    for chunk, own_states in zip(chunks, plan.even_chunks(states), strict=True):
+    work = Pass(plan, tensors, len(chunks[0][0]) if chunks else 0)
+    for chunk, own_states in chunks:
         slopes = [take(each, each.shape, chunk) for each in upstream]
         if any(each.any() for each in slopes):
             work.load(chunk)

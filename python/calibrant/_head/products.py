@@ -81,11 +81,8 @@ class GradientSums:
             self.weight = _scratch(weight.shape, torch.float32, weight.device)
         self._empty = True
 
-    def add(
-        self, head: Projection, rows: Tensor, gradient: Tensor, live: Tensor, shrink: float
-    ) -> None:
-        """`gradient` is of these rows' logits, over `shrink`, and is 0 unless they are `live`."""
-        rows, gradient = _without_dead_rows(rows, gradient, live)
+    def add(self, head: Projection, rows: Tensor, gradient: Tensor, shrink: float) -> None:
+        """`gradient` is of these rows' logits, over `shrink`."""
         if self.hidden is not None:
             part = (gradient @ head.weight).to(self.hidden.dtype)
             self.hidden.view(-1, part.shape[1])[rows] = part * shrink
@@ -123,23 +120,11 @@ class GradientSums:
         return [self.hidden, self.weight, self.bias]
 
 
-def _without_dead_rows(rows: Tensor, gradient: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
-    """The last live rows fill the holes, in place."""
-    count = int(live.sum())
-    holes = (~live[:count]).nonzero()[:, 0]
-    sources = live[count:].nonzero()[:, 0] + count
-    rows = rows.index_put((holes,), rows[sources])
-    for hole, source in zip(holes.split(32), sources.split(32), strict=True):
-        gradient.index_copy_(0, hole, gradient.index_select(0, source))
-    return rows[:count], gradient[:count]
-
-
-def magnifier(dtype: torch.dtype, upstream: Sequence[Tensor], gain: float) -> float:
-    """A power of 2 for the upstream gradients, without which a logit's would underflow float16."""
-    if dtype != torch.float16:
-        return 1.0
-    largest = gain * max(float(each.abs().max()) for each in upstream)
-    return 2.0 ** min(max(7 - math.frexp(largest)[1], -64), 64) if 0 < largest < math.inf else 1.0
+def move_rows(array: Tensor, sources: Sequence[int], targets: Sequence[int]) -> None:
+    """In place, and a few at a time, so that no second chunk of logits is needed."""
+    if sources:
+        for source, target in torch.tensor([sources, targets], device=array.device).split(32, 1):
+            array.index_copy_(0, target, array.index_select(0, source))
 
 
 @dataclass(frozen=True)

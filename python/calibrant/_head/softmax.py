@@ -9,6 +9,7 @@ import numpy as np
 from .. import _native
 from .._engine.arrays import NUMPY, Array, Place, choice, number
 from .._engine.call import run
+from .._engine.errors import DataError
 from .._engine.ranks import ranks_hold
 
 DivergenceKind: TypeAlias = Literal["forward_kl", "reverse_kl", "jsd"]
@@ -94,7 +95,7 @@ def forward(
     method: str,
     columns: Mapping[str, Array],
     settings: Settings,
-    reword: Callable[[str], str] | None = None,
+    relocate: Callable[[DataError], DataError] | None = None,
 ) -> list[Any]:
     """The method's results, and then the states that its backward pass needs."""
     if settings["vocabulary"] != 0:
@@ -111,7 +112,7 @@ def forward(
         )
     outputs = {name: place.empty(shape[:-1], "float32") for name in RESULTS[method]}
     outputs["states"] = place.empty((*shape[:-1], STATE_WORDS[method]), "int64")
-    run(place, method, inputs, outputs, settings, reword=reword)
+    run(place, method, inputs, outputs, settings, relocate=relocate)
     return list(outputs.values())
 
 
@@ -123,11 +124,11 @@ def backward(
     states: Any,
     upstream: list[Any],
     gradient: Any,
-    reword: Callable[[str], str] | None = None,
+    relocate: Callable[[DataError], DataError] | None = None,
 ) -> None:
     """Fills `gradient`, which may be the logits."""
     inputs = converted(place, columns) | {"states": states.contiguous()}
     inputs |= {
         f"{name}_gradient": each for name, each in zip(RESULTS[method], upstream, strict=True)
     }
-    run(place, f"{method}_backward", inputs, {"gradient": gradient}, settings, reword=reword)
+    run(place, f"{method}_backward", inputs, {"gradient": gradient}, settings, relocate=relocate)

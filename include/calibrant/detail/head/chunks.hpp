@@ -1,7 +1,9 @@
-// Which rows of a batch go through the head, and which of them together.
+// Which rows of a batch go through the head, and which of them together. Python's head follows
+// the same plans.
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 #include <vector>
 
@@ -11,6 +13,11 @@ namespace calibrant::detail {
 
 /// Numbers of a batch's rows, in row-major order.
 using row_list = std::span<const index_t>;
+
+/// By default. It follows the whole vocabulary, so that unequal shards agree on it.
+inline index_t rows_per_chunk(bool on_gpu, index_t logit_bytes, index_t vocabulary) {
+  return math::max<index_t>((on_gpu ? 1'280'000'000 : 320'000'000) / logit_bytes / vocabulary, 1);
+}
 
 /// As few as fit, and of one size.
 inline std::vector<row_list> even_chunks(row_list rows, index_t most) {
@@ -39,9 +46,21 @@ inline std::vector<row_list> whole_rollouts(row_list rows, const std::vector<ind
   return runs;
 }
 
+/// Runs of chunks, whose slopes depend on no log-prob outside the run. `offsets` are those of the
+/// rollouts if a loss couples their tokens, and else empty.
+inline std::vector<std::vector<row_list>> plan_runs(row_list rows,
+                                                    const std::vector<index_t>& offsets,
+                                                    index_t most) {
+  std::vector<std::vector<row_list>> runs;
+  for (const row_list run :
+       offsets.empty() ? even_chunks(rows, most) : whole_rollouts(rows, offsets, most))
+    runs.push_back(even_chunks(run, most));
+  return runs;
+}
+
 /// The unmasked rows of the rollouts in which one has an advantage, by row or by rollout.
 inline std::vector<index_t> with_advantage(row_list rows, const std::vector<index_t>& offsets,
-                                           const std::vector<double>& advantages, bool by_row) {
+                                           std::span<const double> advantages, bool by_row) {
   std::vector<index_t> kept;
   for (std::size_t rollout = 0; rollout + 1 < offsets.size(); ++rollout) {
     const row_list own(rows.begin(),
@@ -54,6 +73,34 @@ inline std::vector<index_t> with_advantage(row_list rows, const std::vector<inde
     rows = rows.subspan(own.size());
   }
   return kept;
+}
+
+/// What the backward products of a chunk need to know of its rows' slopes.
+struct backward_plan {
+  /// How many rows have a slope. They come first once each of `holes` has taken its `fillers` row.
+  index_t live = 0;
+  std::vector<index_t> holes;
+  std::vector<index_t> fillers;
+  /// A power of 2 for the slopes, without which a logit's gradient would underflow float16.
+  double loss_scale = 1;
+};
+
+/// `sizes` has the sum of the sizes of each row's slopes, and `gain` is the most that a logit moves
+/// its row's result.
+inline backward_plan plan_backward(std::span<const double> sizes, double gain, bool in_float16) {
+  backward_plan plan;
+  double largest = 0;
+  for (const double size : sizes) {
+    plan.live += size != 0 ? 1 : 0;
+    largest = math::max(largest, gain * size);
+  }
+  for (index_t row = 0; row < std::ssize(sizes); ++row) {
+    const bool live = sizes[static_cast<std::size_t>(row)] != 0;
+    if (live != (row < plan.live)) (live ? plan.fillers : plan.holes).push_back(row);
+  }
+  if (in_float16 && largest > 0 && math::is_finite(largest))
+    plan.loss_scale = std::ldexp(1.0, math::clamp(6 - std::ilogb(largest), -64, 64));
+  return plan;
 }
 
 }  // namespace calibrant::detail

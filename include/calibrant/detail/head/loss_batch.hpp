@@ -83,12 +83,10 @@ class loss_batch {
     return rows;
   }
 
-  /// Runs of rows whose slopes depend on no log-prob outside them.
-  [[nodiscard]] std::vector<row_list> independent_runs(row_list rows, index_t most) const {
-    return couples_tokens<policy_of<Loss>>(objective_.settings,
-                                           arguments::template holds<column::old_logprobs>)
-               ? whole_rollouts(rows, offsets_, most)
-               : even_chunks(rows, most);
+  [[nodiscard]] auto independent_runs(row_list rows, index_t most) const {
+    const bool coupled = couples_tokens<policy_of<Loss>>(
+        objective_.settings, arguments::template holds<column::old_logprobs>);
+    return plan_runs(rows, coupled ? offsets_ : std::vector<index_t>(), most);
   }
 
   /// Fills the slopes of the whole batch. With no old log-probs, the policy has not moved.

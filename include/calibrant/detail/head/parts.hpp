@@ -4,6 +4,7 @@
 #include <calibrant/core/head_settings.hpp>
 #include <calibrant/core/view.hpp>
 #include <calibrant/detail/base/access.hpp>
+#include <calibrant/detail/head/chunks.hpp>
 #include <calibrant/detail/logits/reading.hpp>
 
 namespace calibrant::detail {
@@ -59,11 +60,9 @@ struct head_parts {
     return settings.vocabulary != 0 ? access::runtime(on).joined : nullptr;
   }
 
-  /// It follows the whole vocabulary, so that unequal shards agree on it.
   [[nodiscard]] index_t chunk_rows() const {
-    constexpr index_t bytes = std::is_same_v<Space, host_memory> ? 320'000'000 : 1'280'000'000;
     if (settings.chunk_rows > 0) return settings.chunk_rows;
-    return math::max<index_t>(bytes / index_t{sizeof(T)} / part().total, 1);
+    return rows_per_chunk(!std::is_same_v<Space, host_memory>, sizeof(T), part().total);
   }
 };
 

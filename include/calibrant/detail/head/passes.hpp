@@ -1,6 +1,9 @@
 // A head's three calls, as loops over its chunks.
 #pragma once
 
+#include <mutex>
+#include <set>
+
 #include <calibrant/detail/head/loss_batch.hpp>
 #include <calibrant/detail/head/sampled_tokens.hpp>
 #include <calibrant/detail/head/teachers.hpp>
@@ -57,6 +60,27 @@ void run_head_stats(Backend& on, const auto& head, const Given& given) {
   memory.rewind();
 }
 
+/// `active_name`, kept for good.
+inline std::string_view of_active_rollouts(std::string_view name) {
+  static std::mutex guard;
+  static std::set<std::string> known;
+  const std::scoped_lock locked(guard);
+  return *known.insert(message("active_", name)).first;
+}
+
+/// A figure that leaves out some of the batch's `tokens` does not keep the whole batch's name.
+inline diagnostics with_skipped(const diagnostics& measured, double tokens) {
+  const double active = measured.at("loss").count;
+  diagnostics stats;
+  for (diagnostic entry : measured) {
+    if (active < tokens && entry.name != "loss" && entry.name != "divisor")
+      entry.name = of_active_rollouts(entry.name);
+    stats.push_back(entry);
+  }
+  stats.push_back({"skipped_tokens", tokens > 0 ? 1 - active / tokens : 0, tokens});
+  return stats;
+}
+
 template <class Backend, class Loss, class Space, class... Bindings>
 diagnostics run_head_loss(Backend& on, const auto& head,
                           const objective::aggregated<Loss>& objective,
@@ -78,8 +102,7 @@ diagnostics run_head_loss(Backend& on, const auto& head,
   agree_on_chunks(on, head, rows);
   pass.clear_gradients(rows.empty());
 
-  for (const row_list run : whole.independent_runs(rows, head.chunk_rows())) {
-    const std::vector<row_list> chunks = even_chunks(run, head.chunk_rows());
+  for (const std::vector<row_list>& chunks : whole.independent_runs(rows, head.chunk_rows())) {
     for (const row_list chunk : chunks) pass.forward(chunk, whole.logprobs, whole.entropy);
     if constexpr (arguments::wants_gradient) {
       {
@@ -94,9 +117,7 @@ diagnostics run_head_loss(Backend& on, const auto& head,
     }
   }
   whole.copy_to_outputs(rows);
-  diagnostics stats = over_batch([&] { return whole.run(); });
-  stats.push_back({"skipped_tokens", tokens > 0 ? 1 - stats.at("loss").count / tokens : 0, tokens});
-  return stats;
+  return with_skipped(over_batch([&] { return whole.run(); }), tokens);
 }
 
 template <class Backend, class Given>
@@ -135,7 +156,7 @@ diagnostics run_head_divergence(Backend& on, const auto& head, divergence how, c
           single_rows(given.template find<column::divergence_gradient>()), places, false);
       // A reverse KL's gradient is as large as its value.
       const double gain = 1 + std::ranges::max(memory.download(own));
-      student.magnify(gain * head.settings.scale / head.settings.temperature, {upstream});
+      student.plan(gain * head.settings.scale / head.settings.temperature, {upstream});
       checked_rows(chunk, [&] {
         return how.backward(on, student.logits, taught, states, student.logits,
                             column::divergence_gradient = upstream);

@@ -1,8 +1,6 @@
 // The three products of a head, for one chunk of its rows at a time.
 #pragma once
 
-#include <cmath>
-
 #include <calibrant/detail/head/arguments.hpp>
 #include <calibrant/detail/head/chunks.hpp>
 
@@ -15,12 +13,10 @@ diagnostics checked_rows(row_list rows, const auto& call_on_chunk) {
   } catch (const data_error& fault) {
     if (fault.row() < 0) throw;
     const index_t row = rows[static_cast<std::size_t>(fault.row())];
-    std::string place = fault.what();
-    place.resize(place.size() - fault.cause().size() - 2);
-    const std::string local = message(", row ", fault.row());
-    place.replace(place.find(local), local.size(), message(", row ", row));
+    std::string place = message(fault.argument(), ", row ", row);
+    if (fault.position() >= 0) place += message(", ", fault.position_unit(), " ", fault.position());
     throw data_error(place, std::string(fault.cause()), fault.argument().data(), row,
-                     fault.position());
+                     fault.position(), fault.position_unit());
   }
 }
 
@@ -71,31 +67,29 @@ class projection {
     product_(on_, matrix(hidden_), transposed(head_.weight), logits, 1.0F, biased);
   }
 
-  /// A logit's gradient would underflow float16, so this multiplies the upstream gradients by a
-  /// power of 2, which `propagate` takes off again. `gain` is the most that a logit moves its z.
-  void magnify(double gain, std::initializer_list<view<double, space>> upstream) {
-    if constexpr (!std::is_same_v<T, float16>) return;
-    double largest = 0;
-    for (const auto& slopes : upstream) {
-      for (const double slope : memory_.download(slopes))
-        largest = math::max(largest, gain * math::abs(slope));
+  /// Multiplies the upstream gradients by the plan's loss scale, which `propagate` takes off again.
+  void plan(double gain, std::initializer_list<view<double, space>> upstream) {
+    std::vector<double> sizes(static_cast<std::size_t>(rows_.size()));
+    for (const auto& given : upstream) {
+      const std::vector<double> slopes = memory_.download(given);
+      for (std::size_t row = 0; row < slopes.size(); ++row) sizes[row] += math::abs(slopes[row]);
     }
-    const int power =
-        largest > 0 && math::is_finite(largest) ? math::clamp(6 - std::ilogb(largest), -64, 64) : 0;
-    shrink_ = std::ldexp(1.0F, -power);
+    plan_ = plan_backward(sizes, gain, std::is_same_v<T, float16>);
+    if (plan_.loss_scale == 1) return;
     for (const auto& slopes : upstream)
-      call<Backend>(on_).for_each(slopes.size(),
-                                  multiply_slopes{slopes.data(), 1 / double{shrink_}});
+      call<Backend>(on_).for_each(slopes.size(), multiply_slopes{slopes.data(), plan_.loss_scale});
   }
 
   /// Once the logits hold their gradient. Each rank of a sharded vocabulary has part of the
   /// hidden states' gradient.
   template <class Given>
   void propagate(const Given& given, bool sharded) {
+    drop_dead_rows();
     const index_t count = rows_.size();
+    const auto shrink = static_cast<float>(1 / plan_.loss_scale);
     if constexpr (Given::template holds<output::hidden_gradient>) {
       const auto part = memory_.template make<float>(hidden_.shape());
-      product_(on_, matrix(logits), head_.weight, part, shrink_, false);
+      product_(on_, matrix(logits), head_.weight, part, shrink, false);
       if (sharded)
         call<Backend>(on_).merge_across_ranks(reinterpret_cast<summand*>(part.data()), part.size());
       memory_.copy(count, wide_rows(part),
@@ -104,12 +98,12 @@ class projection {
     }
     if constexpr (Given::template holds<output::weight_gradient>)
       product_(on_, transposed(matrix(logits)), matrix(hidden_),
-               sum_in<output::weight_gradient>(given), shrink_, has_sums_);
+               sum_in<output::weight_gradient>(given), shrink, has_sums_);
     if constexpr (Given::template holds<output::bias_gradient>) {
       const auto ones = memory_.template make<T>({count, 1});
       memory_.fill(count, wide_rows(ones), 1);
       product_(on_, transposed(matrix(logits)), matrix(ones), sum_in<output::bias_gradient>(given),
-               shrink_, has_sums_);
+               shrink, has_sums_);
     }
     has_sums_ = true;
   }
@@ -125,6 +119,20 @@ class projection {
   }
 
  private:
+  /// One row stays even if it is dead, so that the first chunk's products always start the sums.
+  void drop_dead_rows() {
+    const index_t* const holes = memory_.upload(row_list(plan_.holes)).data();
+    const index_t* const fillers = memory_.upload(row_list(plan_.fillers)).data();
+    const index_t moved = std::ssize(plan_.holes);
+    memory_.copy(moved, wide_rows(logits), wide_rows(logits), fillers, holes);
+    memory_.copy(moved, wide_rows(hidden_), wide_rows(hidden_), fillers, holes);
+    memory_.copy(moved, single_rows(rows_), single_rows(rows_), fillers, holes);
+    const index_t count = math::max<index_t>(plan_.live, 1);
+    logits = {logits.data(), {count, logits.shape()[1]}};
+    hidden_ = {hidden_.data(), {count, hidden_.shape()[1]}};
+    rows_ = {rows_.data(), {count}};
+  }
+
   template <const auto& Keyword>
   static view<float, space> sum_in(const auto& given) {
     const auto sum = given.template find<Keyword>();
@@ -140,7 +148,7 @@ class projection {
   const head_arrays<T, space>& head_;
   view<index_t, space> rows_;
   view<T, space> hidden_;
-  float shrink_ = 1;
+  backward_plan plan_;
   bool has_sums_ = false;
 };
 

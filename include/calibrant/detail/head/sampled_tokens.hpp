@@ -68,7 +68,7 @@ class sampled_tokens {
   void backward(const auto& of_logprobs, const auto& of_entropy) {
     const auto g = gathered(of_logprobs);
     const auto h = gathered(of_entropy);
-    head_.magnify(settings_.scale / settings_.temperature, {g, h});
+    head_.plan(settings_.scale / settings_.temperature, {g, h});
     checked_rows(listed_, [&] {
       return settings_.backward(on_, head_.logits, tokens_, states_, head_.logits,
                                 column::support = support_, column::support_threshold = thresholds_,

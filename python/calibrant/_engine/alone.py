@@ -1,0 +1,43 @@
+"""Runs one method by itself, in one crossing into C++."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .arrays import as_result
+from .registry import COLUMNS, METHODS, SIGNAL_COLUMNS
+from .result import Result
+from .run import Run, check_one_episode
+
+
+def call(name: str, arguments: Mapping[str, Any], also: Sequence[str] = ()) -> Result:
+    """Takes columns and settings. `also` names outputs of the stages before the method's last.
+
+    With no token column, the first column sets the results' precision.
+    """
+    method = METHODS[name]
+    columns, settings = {}, {}
+    for key, value in arguments.items():
+        # `weight` is one method's setting, and another's column.
+        if key not in COLUMNS or (key == "weight" and key not in method.axes):
+            settings[key] = value
+        elif value is not None:
+            columns[key] = value
+    if "takes_outcome" in method.traits:
+        if ("token_rewards" in columns) == ("reward" in columns):
+            raise TypeError("give either token_rewards or reward")
+        if "reward" in columns:
+            check_one_episode(columns)
+    run = Run(columns, leading=True, time_major=settings.pop("time_major", False))
+    kind = method.gives or method.takes or "rollouts"
+    shape = run.shape(kind, {})
+    result, outputs = run.cross(
+        method, run.columns, shape, run.real, (*method.outputs, *also), settings
+    )
+    if method.role in ("estimator", "finisher"):
+        main = "advantages"
+    else:
+        main = "reward" if kind == "intervals" else SIGNAL_COLUMNS[kind][0]
+    for key, array in outputs.items():
+        typed = as_result(run.place, key, array, run.real) if key else array
+        setattr(result, key or main, typed.T if run.time_major else typed)
+    return result

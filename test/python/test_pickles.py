@@ -1,0 +1,99 @@
+"""The objects of earlier releases open whole, and new pickles name only public modules."""
+
+import math
+import pickle
+import pickletools
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import calibrant
+from calibrant import advantage, calibrate, judge, metrics, objective, pipeline, recipes, reward
+
+PINNED = Path(__file__).parents[1] / "pinned"
+TAUGHT = {
+    "token_rewards": [[0.5], [-0.5], [3.0], [1.0]],
+    "reward": [1, 0, 1, 1],
+    "teacher_pass_rate": [0.5] * 4,
+    "groups": 2,
+}
+
+
+@pytest.fixture(params=["as 0.2 stored them", "stored again"])
+def kept(request):
+    stored = pickle.loads((PINNED / "0.2/state/objects.pickle").read_bytes())
+    return stored if request.param == "as 0.2 stored them" else pickle.loads(pickle.dumps(stored))
+
+
+def test_the_results_of_0_1():
+    result, stats = pickle.loads((PINNED / "0.1/state/results.pickle").read_bytes())
+    assert result == calibrant.Result({"flat_groups": 0.5}, {"flat_groups": 2}, [0.5, -0.5, 0, 0])
+    assert (type(stats), stats.logprob, stats.entropy) == (calibrant.TokenStats, [-1.5], [0.25])
+
+
+def test_results(kept):
+    assert kept["result"].advantages.tolist() == [0.5, -0.5, 0, 0]
+    assert kept["result"].diagnostics["flat_groups"] == 0.5
+    assert (kept["loss"].loss, kept["loss"].gradient.tolist()) == (4, [[-1, -1]])
+    assert kept["token_stats"].entropy == pytest.approx([math.log(4)])
+    assert kept["top_k"] == calibrant.TopK([[3, 1]], [[-0.5, -2]])
+    assert kept["coverage"] == metrics.Coverage(0.5, 0.75)
+    report = kept["report"]
+    assert (report.rollouts, report.groups, report.group_auroc.value) == (80, 20, 1)
+    assert (type(report.bins[0]), report.gaming.alarm) == (metrics.AuditPart, False)
+
+
+def test_settings(kept):
+    assert kept["objective"] == objective.Ppo(clip_high=0.28, kl_weight=0.5, kl="k2")
+    assert kept["value_loss"] == objective.ValueLoss(clip=None)
+    assert kept["stage"] == advantage.Grpo(epsilon=0.5)
+    assert kept["default_stage"] == advantage.Rloo()
+    assert kept["choice"] == reward.JudgeReply("score", highest=4)
+    assert kept["weights"] == advantage.Decoupled([2, 0], epsilon=0)
+    assert kept["curriculum"](0.5) == 2
+    scores = np.linspace(0, 1, 32)
+    assert (kept["budget"].pick(scores) == judge.Budget(share=0.5, seed=3).pick(scores)).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "field", "wanted"),
+    [
+        ("fitted", {"reward": [0, 1]}, "reward", [0.25, 0.75]),
+        ("sum", {"reward": [1, 0], "judge": [0.25, 1]}, "reward", [0.5, -2]),
+        ("pipeline", TAUGHT, "advantages", [[1], [-1], [0], [0]]),
+        ("trust", TAUGHT, "token_rewards", [[0.5]] * 4),
+        ("with_functions", {"reward": [3, 1], "groups": 2}, "advantages", [1, -1]),
+        (
+            "with_a_recipe",
+            {"reward": [1e4, 0], "judge": [0, 1], "groups": 2},
+            "advantages",
+            [1, -1],
+        ),
+        ("with_state", {"token_rewards": [[1, 5]]}, "token_rewards", [[0.5, 2.5]]),
+    ],
+)
+def test_stages_give_their_values(kept, name, columns, field, wanted):
+    np.testing.assert_allclose(getattr(pipeline(kept[name])(**columns), field), wanted, atol=1e-6)
+
+
+def test_stages_that_do_not_fit_open_and_fail_in_a_call(kept):
+    with pytest.raises(TypeError, match=r"insert calibrate\.TokenMean"):
+        kept["misfit"](token_rewards=[[1], [0]], groups=2)
+
+
+def test_functions(kept):
+    names = "across deferred divergence head_divergence head_loss head_stats pipeline"
+    names += " release_scratch set_threads token_stats"
+    assert kept["functions"] == [
+        *(getattr(calibrant, name) for name in names.split()),
+        *(advantage.grpo, advantage.max_rl, metrics.audit, recipes.calibrated_distillation),
+        objective.Objective,
+    ]
+
+
+def test_a_new_pickle_names_no_private_module(kept):
+    more = [calibrant.DataError("a"), metrics.GamingWatch(), calibrate.AdaptiveLevel()]
+    words = {str(word) for _, word, _ in pickletools.genops(pickle.dumps([kept, more]))}
+    assert "calibrant.reward" in words
+    assert not [word for word in words if word.startswith("calibrant._")]
