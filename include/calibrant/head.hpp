@@ -60,7 +60,8 @@ class head {
 
   /// The objective on `stats`' log-probs and entropies, with its gradients from the same pass. It
   /// takes the objective's other columns, and a support. Rollouts that cannot contribute are
-  /// skipped, also in the diagnostics, unless `output::logprobs` or `entropy` is asked for.
+  /// skipped, unless `output::logprobs` or `entropy` is asked for. If any is, the diagnostics that
+  /// leave it out have names such as `active_entropy`.
   template <back_end Backend, class Tokens, class Loss, class... Named>
   diagnostics loss(Backend& on, const Tokens& tokens, const objective::aggregated<Loss>& objective,
                    const Named&... named) const {
