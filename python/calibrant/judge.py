@@ -7,8 +7,8 @@ from . import _native
 from ._budget import Budget as Budget
 from ._engine.arrays import Array, Groups, choice, in_numpy
 from ._engine.call import run
+from ._engine.columns import Columns
 from ._engine.ranks import jointly
-from ._engine.run import Run
 
 
 class Windows(NamedTuple):
@@ -27,7 +27,7 @@ def pick_labels(groups: Groups, *, seed: int, per_group: int = 2, episodes: Arra
     """
     if not hasattr(groups, "__len__"):
         raise TypeError("groups must be one id for each rollout")
-    batch = Run({"groups": groups, "episodes": episodes})
+    batch = Columns({"groups": groups} | ({} if episodes is None else {"episodes": episodes}))
     picked = batch.place.empty((len(groups),), "float64")
     settings = {"per_group": per_group, "seed": seed}
     run(batch.place, "pick_labels", batch.columns, {"": picked}, settings)

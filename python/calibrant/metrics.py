@@ -12,8 +12,8 @@ from ._audit import audit as audit
 from ._audit import ranking_lead as ranking_lead
 from ._engine.arrays import Array, Groups
 from ._engine.call import run
+from ._engine.columns import Columns
 from ._engine.ranks import jointly
-from ._engine.run import Run
 
 
 class Calibration(NamedTuple):
@@ -40,11 +40,11 @@ def _measure(method: str, **columns: Array) -> dict[str, float]:
     return run(batch.place, method, batch.columns, {}, settings).diagnostics
 
 
-def _batch(**columns: Array) -> Run:
+def _batch(**columns: Array) -> Columns:
     for name, column in columns.items():
         if column is None:
             raise TypeError(f"{name} is needed, but is None")
-    return Run(columns)
+    return Columns(columns)
 
 
 @jointly

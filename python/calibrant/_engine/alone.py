@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .arrays import as_result
+from .columns import Columns, check_one_episode
 from .registry import COLUMNS, METHODS, SIGNAL_COLUMNS
 from .result import Result
-from .run import Run, check_one_episode
 
 
 def call(name: str, arguments: Mapping[str, Any], also: Sequence[str] = ()) -> Result:
@@ -27,17 +27,19 @@ def call(name: str, arguments: Mapping[str, Any], also: Sequence[str] = ()) -> R
             raise TypeError("give either token_rewards or reward")
         if "reward" in columns:
             check_one_episode(columns)
-    run = Run(columns, leading=True, time_major=settings.pop("time_major", False))
+    batch = Columns(columns)
+    if settings.pop("time_major", False):
+        batch.transpose()
     kind = method.gives or method.takes or "rollouts"
-    shape = run.shape(kind, {})
-    result, outputs = run.cross(
-        method, run.columns, shape, run.real, (*method.outputs, *also), settings
+    shape = batch.shape(kind, {})
+    result, outputs = batch.cross(
+        method, batch.columns, shape, batch.real, (*method.outputs, *also), settings
     )
     if method.role in ("estimator", "finisher"):
         main = "advantages"
     else:
         main = "reward" if kind == "intervals" else SIGNAL_COLUMNS[kind][0]
     for key, array in outputs.items():
-        typed = as_result(run.place, key, array, run.real) if key else array
-        setattr(result, key or main, typed.T if run.time_major else typed)
+        typed = as_result(batch.place, key, array, batch.real) if key else array
+        setattr(result, key or main, typed.T if batch.time_major else typed)
     return result

@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -132,12 +132,15 @@ class NumpyPlace:
     default_real = "float64"
 
     def convert(self, name: str, value: Array, dtype: str) -> Any:
-        if type(value) is np.ndarray and value.dtype == dtype and value.flags.aligned:
-            return value
+        if type(value) is np.ndarray and value.flags.aligned:
+            if value.dtype == dtype:
+                return value
+            if value.dtype.kind == "f" and dtype.startswith("float"):
+                return value.astype(dtype)
         return in_numpy(name, value, dtype)
 
-    def export(self, array: Any) -> Any:
-        return array
+    def export(self, arrays: Mapping[str, Any]) -> Mapping[str, Any]:
+        return arrays
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
         return np.empty(shape, dtype)
@@ -169,9 +172,10 @@ class TorchPlace:
             return _as_mask(name, value.detach())
         return value.detach().to(getattr(self._torch, dtype))
 
-    def export(self, tensor: Any) -> Any:
-        # A capsule, because `__dlpack__` would order the work after another stream.
-        return self._torch.utils.dlpack.to_dlpack(tensor.detach().resolve_neg())
+    def export(self, tensors: Mapping[str, Any]) -> Mapping[str, Any]:
+        # Capsules, because `__dlpack__` would order the work after another stream.
+        capsule = self._torch.utils.dlpack.to_dlpack
+        return {name: capsule(each.detach().resolve_neg()) for name, each in tensors.items()}
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
         return self._torch.empty(

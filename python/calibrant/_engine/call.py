@@ -48,8 +48,8 @@ def run(
     try:
         pending = _native.run(
             method,
-            {name: place.export(array) for name, array in inputs.items()},
-            {name: place.export(array) for name, array in outputs.items()},
+            place.export(inputs),
+            place.export(outputs),
             settings,
             fitted,
             _threads[0] or place.threads,

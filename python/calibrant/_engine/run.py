@@ -1,27 +1,13 @@
-"""One call of a method or a pipeline: its batch, the signal between stages, and the joins."""
+"""One call of a pipeline: the signal between its stages, and the joins."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from .arrays import Array, numbered, place_of, precision_of, where, zeros_like
-from .call import run
-from .ranks import joined_ranks
-from .registry import (
-    AXES,
-    COLUMNS,
-    EXACT,
-    LAYOUTS,
-    METHODS,
-    SIGNAL_COLUMNS,
-    WIDE,
-    Kind,
-    Method,
-    dtype_of,
-)
+from .arrays import Array, where
+from .columns import Columns, check_one_episode
+from .registry import COLUMNS, EXACT, LAYOUTS, METHODS, SIGNAL_COLUMNS, WIDE, Kind, Method, dtype_of
 from .result import Numbers, Result, amend
 
 _UNIT = {
@@ -75,118 +61,17 @@ def is_missing(values: Array) -> Array:
     return values != values
 
 
-def check_one_episode(columns: Collection[str]) -> None:
-    if "terminated" in columns or "truncated" in columns:
-        raise TypeError("rows with several episodes need token_rewards, not one reward a rollout")
-
-
-class Run:
-    def __init__(
-        self, columns: Mapping[str, Array], *, leading: bool = False, time_major: bool = False
-    ) -> None:
-        """With no token column, the precision is that of the `leading` column, or else of all."""
+class Run(Columns):
+    def __init__(self, columns: Mapping[str, Array]) -> None:
+        #: Those of a user's own too, as they were given.
         self.given = {name: value for name, value in columns.items() if value is not None}
         known = {name: value for name, value in self.given.items() if name in COLUMNS}
-        #: Of adjacent groups, if `groups` is a number.
-        self.group_size: int | None = None
-        if isinstance(known.get("groups"), int | np.integer):
-            if "episodes" in known:
-                raise TypeError("with episodes, groups must be one id for each rollout")
-            self.group_size = known.pop("groups")
-        for name in ("groups", "episodes"):
-            if name in known:
-                known[name] = numbered(known[name], everywhere=joined_ranks.get() is not None)
-        values = list(self.given.values())
-        self.place = place_of(values)
-        self.real = precision_of([value for name, value in known.items() if name in WIDE], "")
-        self.real = self.real or precision_of(
-            values[:1] if leading else values, self.place.default_real
-        )
-        self.columns = {name: self.convert(name, value) for name, value in known.items()}
-        self.time_major = time_major
-        if time_major:
-            if "offsets" in known:
-                raise TypeError(
-                    "time_major is for arrays of [steps, environments], and takes no offsets"
-                )
-            self.columns = {
-                name: array.T if array.ndim == 2 else array for name, array in self.columns.items()
-            }
+        super().__init__(known, list(self.given.values()))
         self.result = Result()
         self.unread = self.given.keys() - EXACT.keys()
         #: By row: 1, or NaN where a filter has dropped it, or the reward to pay is missing.
         self.kept: Array = None
         self.paid: Array = None
-
-    def convert(self, name: str, value: Array, real: str = "") -> Array:
-        array = self.place.convert(name, value, dtype_of(name, real or self.real))
-        if array.ndim == 0:
-            raise ValueError(f"{name} is one number; expected an array")
-        return array
-
-    def shape(self, kind: Kind, more: Mapping[str, Array]) -> Sequence[int]:
-        """Of a signal, as the batch and `more` columns show it."""
-        columns = {**self.columns, **more}
-        if kind in ("tokens", "turns"):
-            axis = kind[:-1]
-            mask, offsets = LAYOUTS[axis]
-            for name in (*more, *self.columns):
-                if AXES.get(name) == axis:
-                    return columns[name].shape
-            if mask in columns:
-                return columns[mask].shape
-            if len(columns.get(offsets, ())) == 0:
-                raise TypeError(f"give a mask or offsets, which say how many {kind} there are")
-            return (max(int(columns[offsets][-1]), 0),)
-        for _, offsets in LAYOUTS.values():
-            if offsets in columns:
-                return (max(len(columns[offsets]) - 1, 0),)
-        for name, value in columns.items():
-            if AXES.get(name) != "node":
-                return (len(value),)
-        raise TypeError("the batch has no column that shows how many rollouts there are")
-
-    def grouping(self) -> dict[str, int]:
-        """The settings that stand in for the column `groups`."""
-        if "groups" not in self.given:
-            raise TypeError("groups is needed, but is None")
-        if self.group_size is None:
-            return {}
-        return {"group_size": self.group_size, "rollouts": self.shape("rollouts", {})[0]}
-
-    def cross(
-        self,
-        method: Method,
-        inputs: dict[str, Array],
-        shape: Sequence[int],
-        real: str,
-        further: Collection[str],
-        settings: dict[str, Any],
-        unreported: Collection[str] | None = (),
-    ) -> tuple[Result, dict[str, Array]]:
-        """Returns a method's diagnostics, and its outputs. The main one has an empty name."""
-        for column in method.needed:
-            if column not in inputs:
-                raise TypeError(f"{method.name} needs the column {column}")
-        # The extension takes all of a method's optional token columns, or none.
-        if present := [column for column in method.optional_tokens if column in inputs]:
-            bootstraps = {"values", "next_values"} <= method.axes.keys()
-            if bootstraps and "truncated" in present and "next_values" not in present:
-                raise TypeError("GAE needs next_values beside truncated")
-            inputs = dict.fromkeys(method.optional_tokens, zeros_like(inputs[present[0]])) | inputs
-        if "needs_groups" in method.traits:
-            settings = settings | self.grouping()
-        outputs = {"": self._empty(shape, real)}
-        for key in further:
-            own_shape = self.shape("rollouts", {}) if key == "kept" else shape
-            outputs[key] = self._empty(own_shape, dtype_of(key, real))
-        fitted = settings.pop("fitted", None)
-        return run(self.place, method.name, inputs, outputs, settings, fitted, unreported), outputs
-
-    def _empty(self, shape: Sequence[int], dtype: str) -> Array:
-        if self.time_major:
-            return self.place.empty(shape[::-1], dtype).T
-        return self.place.empty(shape, dtype)
 
     def native(
         self,
