@@ -173,6 +173,13 @@ def test_evaluation_needs_only_the_reward_functions_columns(tmp_path, name):
     assert 0 < logged["eval_reward"] < 1
 
 
+def test_a_methods_own_reward_is_evaluated_on_one_rollout_a_prompt(tmp_path):
+    given = tiny.arguments(tmp_path, num_generations_eval=1, per_device_eval_batch_size=4)
+    trainer = CalibrantTrainer(method=METHODS["pipeline"][0](), **given)
+    logged = tiny.writing(trainer, ["aaa", "b"]).evaluate(given["train_dataset"])
+    assert (logged["eval_reward"], logged["eval_loss"]) == (0.25, 0)
+
+
 def test_active_labels_are_corrected_and_then_centred(tmp_path):
     method = ActiveLabels(lambda completions, **_: [1.0] * len(completions))
     trainer = CalibrantTrainer(reward_funcs=half_wrong, method=method, **tiny.arguments(tmp_path))

@@ -5,7 +5,7 @@ import tiny
 import torch
 from peft import LoraConfig
 
-from calibrant.trl import CalibrantTrainer, Rlpr, _trial
+from calibrant.trl import CalibrantTrainer, Rlpr, _scoring, _trial
 
 
 def with_a_cap_that_hardly_shows():
@@ -22,11 +22,23 @@ def with_a_bias_that_is_still_zero():
     return model
 
 
+def for_left_padding_only():
+    """It takes all padding to be in front, as some sparse attentions do."""
+
+    def sort_the_mask(_, given, named):
+        if named.get("attention_mask") is not None:
+            named["attention_mask"] = named["attention_mask"].sort().values
+
+    model = tiny.rotary_model()
+    model.model.register_forward_pre_hook(sort_the_mask, with_kwargs=True)
+    return model
+
+
 def rwkv():
     return tiny.rotary_model("Rwkv", num_hidden_layers=2)
 
 
-#: Each with whether the fused head fits it, and whether it minds padding on the left.
+#: Each with whether the fused head fits it, whether it minds padding, and any other side.
 KINDS = {
     "absolute positions": (tiny.model, True, False),
     "a cap in the config": (
@@ -40,6 +52,7 @@ KINDS = {
         False,
     ),
     "a router": (lambda: tiny.rotary_model("Mixtral", num_local_experts=2), True, False),
+    "left padding only": (for_left_padding_only, True, False, "left"),
     "no mask": (rwkv, True, True),
     "a cap under another key": (
         lambda: tiny.rotary_model("RecurrentGemma", block_types=["attention"], logits_soft_cap=0.5),
@@ -95,6 +108,12 @@ def test_each_kind_of_head_gives_the_models_own_gradient(tmp_path, kind):
     trainer = made(tmp_path, model())
     assert_trains_on_its_own_logits(trainer)
     assert _trial.tried(trainer.model) == _trial.Findings(*findings)
+    contexts, targets = [[2, 5], [3, 4, 4, 5]], [[4, 2, 1], [1]]
+    stats, mask = _scoring.score(trainer.model, contexts, targets, 0.8, 2)
+    wanted = [
+        tiny.logprobs_after(trainer.model, *pair)[0] for pair in zip(contexts, targets, strict=True)
+    ]
+    torch.testing.assert_close(stats.logprob[mask == 1], torch.cat(wanted).float())
 
 
 def test_trainable_tokens_are_trained_through_a_tied_head(tmp_path):
@@ -106,7 +125,7 @@ def test_trainable_tokens_are_trained_through_a_tied_head(tmp_path):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_rounding_does_not_change_which_head_is_used(kind):
-    model, fused, _ = KINDS[kind]
+    model, fused, *_ = KINDS[kind]
     assert _trial.tried(model().bfloat16()).fused == fused
 
 

@@ -109,6 +109,20 @@ def test_the_label_budget_is_spent_on_rollouts_that_have_a_reward(tmp_path):
         LabelBudget(verifier, per_group=1)
 
 
+def test_a_budget_takes_a_rare_timeout_and_refuses_many(tmp_path):
+    def failing(count):
+        method = LabelBudget(lambda prompts, **_: [None] * count + [1] * (len(prompts) - count))
+        one_generation(
+            CalibrantTrainer(
+                reward_funcs=tiny.share_of_a, method=method, **tiny.arguments(tmp_path)
+            )
+        )
+
+    failing(1)
+    with pytest.raises(ValueError, match="no label for 4 of 8 rollouts"):
+        failing(4)
+
+
 JUDGE = giving([1, 0, 0, 0], "judge")
 ADDED = pipeline(reward.Additive(judge_weight=1), advantage.DrGrpo())
 

@@ -43,7 +43,7 @@ class FusedTrainer(GRPOTrainer):
         **named: Any,
     ) -> Any:
         """TRL splits the batch and prepares its images, and calls `_score` for the model."""
-        score = functools.partial(self._score, model, self._tried(model).fused, logits_to_keep)
+        score = functools.partial(self._score, model, self._tried(model), logits_to_keep)
         with deferred():
             return super()._get_per_token_logps_and_entropies(
                 score, input_ids, attention_mask, logits_to_keep, *given, **named
@@ -52,7 +52,7 @@ class FusedTrainer(GRPOTrainer):
     def _score(
         self,
         model: Any,
-        fused: bool,
+        found: Findings,
         width: int,
         *,
         labels: Tensor,
@@ -62,13 +62,13 @@ class FusedTrainer(GRPOTrainer):
     ) -> Any:
         """Of the last `width` tokens, with each row's padding moved from its left to its right.
 
-        No causal model can tell that it is there, whatever it makes of masks and positions.
+        There it comes after every token, so a model that ignores masks or positions is right too.
         """
-        padding = inputs["attention_mask"].argmax(1, keepdim=True)
+        padding = inputs["attention_mask"].argmax(1, keepdim=True) * (found.side == "right")
         columns = torch.arange(-labels.shape[1], 0, device=labels.device)
         order, places = columns + padding, columns[-width - 1 : -1] - padding
         inputs |= {name: at(inputs[name], order) for name in _BY_TOKEN if name in inputs}
-        if fused and needs_stock_head(self):
+        if found.fused and needs_stock_head(self):
             supports = {} if support_ids is None else {"support_ids": at(support_ids, order)}
             output = model(**inputs, **supports, labels=at(labels, order), fused_lm_head=True)
             logprobs, entropy = (
@@ -82,7 +82,9 @@ class FusedTrainer(GRPOTrainer):
                 "support": None if support_ids is None else support_ids[:, -width:],
                 "temperature": self.temperature,
             }
-            logprobs, entropy, aux_loss = self._by_own_head(model, fused, inputs, places, head)
+            logprobs, entropy, aux_loss = self._by_own_head(
+                model, found.fused, inputs, places, head
+            )
         return FusedCausalLMOutput(log_probs=logprobs, entropy=entropy, aux_loss=aux_loss)
 
     def _by_own_head(

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import advantage, judge, recipes
 from .._engine.arrays import in_numpy
-from .._engine.ranks import alone
+from .._engine.ranks import alone, gathered
 from .._engine.result import Result, chained
 from ._methods import OwnRewards
 from ._step import Step, of_all_ranks
@@ -102,7 +102,15 @@ class LabelBudget(OwnRewards):
             )
         self._draws += 1
         own = picked.reshape(-1, len(step.prompts))[step.trainer.accelerator.process_index]
-        return {"label": _ask(step, self.verifier, own)}
+        label = _ask(step, self.verifier, own)
+        # The limit is a Budget's: one in twenty, and two standard errors for a small batch's luck.
+        lost, usual = sum(gathered(int(np.isnan(label[own]).sum()))), picked.sum() / 20
+        if lost > usual + 2 * usual**0.5 + 1:
+            raise ValueError(
+                f"the verifier gave no label for {lost} of {picked.sum()} rollouts, which would "
+                "bias the advantages; if a timeout means a wrong answer, give that label"
+            )
+        return {"label": label}
 
     def advantages(self, step: Step, **observed: Any) -> Result:
         if not observed:

@@ -170,6 +170,18 @@ class RangeGrpo(OwnRewards):
         self._recent: list[list[float]] = []
         self._level = calibrate.AdaptiveLevel(self.alpha, rate=self.adapt) if self.adapt else None
 
+    def _start(self, trainer: Any) -> None:
+        """A trial on no rewards refuses bad settings, and a calibration set too small for alpha."""
+        self._ranged(prediction=np.full(2, np.nan), groups=2, alpha=self.alpha)
+
+    def _ranged(self, **given: Any) -> Result:
+        return recipes.range_grpo(
+            calibration=self.fitted.calibration,
+            cap_quantile=self.cap_quantile,
+            reference_width=self.reference_width,
+            **given,
+        )
+
     def observe(self, step: Step) -> dict[str, Any]:
         answers = step.ask(self.judge)
         rows = [row for row, state in enumerate(answers) if state is not None]
@@ -187,15 +199,7 @@ class RangeGrpo(OwnRewards):
         states = observed.pop("states")
         alpha = self.alpha if self._level is None else self._level.alpha
         step._audited.update(judge=observed["prediction"], label=step.reward)
-        result = recipes.range_grpo(
-            groups=step.group_size,
-            calibration=self.fitted.calibration,
-            label=step.reward,
-            alpha=alpha,
-            cap_quantile=self.cap_quantile,
-            reference_width=self.reference_width,
-            **observed,
-        )
+        result = self._ranged(groups=step.group_size, label=step.reward, alpha=alpha, **observed)
         if self._level is not None and step.training:
             self._level.record(result)
             step._log("alpha", [alpha])

@@ -58,10 +58,11 @@ def score(
     device = next(model.parameters()).device
 
     def scored(contexts: Rows, targets: Rows) -> Tensor:
-        ids = padded([[*one, *two] for one, two in zip(contexts, targets, strict=True)], -1, device)
+        side, pairs = tried(model).side, list(zip(contexts, targets, strict=True))
+        ids = padded([[*context, *target] for context, target in pairs], -1, device, side)
         tokens = padded(targets, -1, device)
-        first = torch.tensor([len(context) - 1 - ids.shape[1] for context in contexts])
-        places = (first[:, None] + torch.arange(tokens.shape[1])).clamp(max=-1)
+        starts = [len(one) - ids.shape[1] if side == "right" else -len(two) for one, two in pairs]
+        places = (torch.tensor(starts)[:, None] - 1 + torch.arange(tokens.shape[1])).clamp(max=-1)
         inputs = {"input_ids": ids.clamp(min=0), "attention_mask": (ids >= 0).long()}
         return torch.stack(stats_at(model, inputs, places, tokens, temperature=temperature)[:2])
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from trl import GRPOTrainer
 from .._engine.call import has_cuda
 from .._engine.pipeline import Pipeline
 from .._engine.ranks import across, gathered
+from .._engine.result import Result
 from .._engine.stages import Stage
 from .._versions import check_trainer
 from ..objective import Objective
@@ -45,7 +47,18 @@ check_trainer(
 _STATE_FILE = "calibrant.pt"
 
 
-def _advantages_in(result: Any, step: Step) -> torch.Tensor:
+def _result_of(method: Method, step: Step) -> Result:
+    if step.group_size > 1:
+        return method.advantages(step, **method.observe(step))
+    # TRL may evaluate one rollout a prompt, which no estimator takes. Only the rewards matter then,
+    # so the batch runs as one group, and what came of comparing its rollouts is dropped.
+    whole = replace(step, group_size=sum(gathered(len(step.prompts))))
+    result = method.advantages(whole, **method.observe(whole))
+    zeros = torch.zeros_like(step.reward)
+    return Result(advantages=zeros, reward=result.reward, lower=result.lower, upper=result.upper)
+
+
+def _advantages_in(result: Result, step: Step) -> torch.Tensor:
     if result.advantages is None:
         raise TypeError("the method gives no advantages; a pipeline needs an estimator")
     advantages = torch.as_tensor(result.advantages).to(step.reward)
@@ -220,7 +233,7 @@ class CalibrantTrainer(FusedTrainer):
             self._all_or_nothing(),
             across() if self.accelerator.num_processes > 1 else nullcontext(),
         ):
-            result = self.method.advantages(step, **self.method.observe(step))
+            result = _result_of(self.method, step)
             output["advantages"] = _advantages_in(result, step)
             output["num_rollouts_in_batch"] = torch.tensor(
                 sum(gathered(int(step.mask.any(1).sum())))

@@ -21,7 +21,9 @@ class Findings:
     #: Whether the fused head gives the model's own logits.
     fused: bool
     #: Whether padding on the left, which `generate` needs, changes them.
-    minds_padding: bool
+    minds_padding: bool = False
+    #: The side on which it is padded for scoring. A few models take padding only on the left.
+    side: str = "right"
 
 
 _findings: weakref.WeakKeyDictionary[Any, Findings] = weakref.WeakKeyDictionary()
@@ -31,7 +33,7 @@ def tried(model: Any) -> Findings:
     """Call it under the trainer's autocast, and on all ranks at once. Each model is tried once."""
     inner = innermost(model)
     if not hasattr(inner, "base_model"):  # a teacher may be any module that gives logits
-        return Findings(fused=False, minds_padding=False)
+        return Findings(fused=False)
     if inner not in _findings:
         vocabulary, device = (
             inner.config.get_text_config().vocab_size,
@@ -45,16 +47,20 @@ def tried(model: Any) -> Findings:
             and all(each.dtype == torch.float32 for each in inner.parameters())
         )
         with evaluating(model), torch.compiler.set_stance("force_eager"):
-            minds_padding = _try_padding(model, ids % vocabulary, 1e-3 if exact else 0.25)
+            padding = _try_padding(model, ids % vocabulary, 1e-3 if exact else 0.25)
             fused = _try_head(model, ids % vocabulary, 1e-5 if exact else 0.01)
         # Autocast would go on using the weights that it has just cast, which have no gradient.
         torch.clear_autocast_cache()
-        _findings[inner] = Findings(fused, minds_padding)
+        _findings[inner] = Findings(fused, *padding)
     return _findings[inner]
 
 
 def _agree(ours: Tensor, theirs: Tensor, tolerance: float) -> bool:
     return ours.shape == theirs.shape and bool((ours - theirs).norm() <= tolerance * theirs.norm())
+
+
+def _unmasked(ids: Tensor) -> dict[str, Tensor]:
+    return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
 
 
 def _centred(model: Any, inputs: dict[str, Tensor], places: Tensor) -> Tensor:
@@ -64,28 +70,36 @@ def _centred(model: Any, inputs: dict[str, Tensor], places: Tensor) -> Tensor:
     return logits - logits.mean(-1, keepdim=True)
 
 
-def _try_padding(model: Any, ids: Tensor, tolerance: float) -> bool:
+def _try_padding(model: Any, ids: Tensor, tolerance: float) -> tuple[bool, str]:
     """Refuses a model that would be trained on other log-probs than it samples from."""
     places = torch.arange(-2 * _HALF, -_HALF).repeat(2, 1)
     name = type(innermost(model)).__name__
-    plain = _centred(model, {"input_ids": ids, "attention_mask": torch.ones_like(ids)}, places)
+    plain = _centred(model, _unmasked(ids), places)
     if not _agree(plain[1], plain[0], tolerance):
         raise ValueError(f"{name} is not causal: a token's logits depend on the tokens after it")
 
-    # The same tokens again, padded on the right and on the left, with the positions of `generate`.
+    alone = _centred(model, _unmasked(ids[:1, :_HALF]), places[:1] + _HALF)[0]
+
+    # The same tokens padded on each side: as they are scored, and as `generate` gives them.
     mask = torch.ones_like(ids)
     mask[0, _HALF:] = mask[1, :_HALF] = 0
-    inputs = {"input_ids": torch.stack([ids[0], ids[0].roll(_HALF)]), "attention_mask": mask}
-    if takes(model, "position_ids"):
-        inputs["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)
+    scored = {"input_ids": torch.stack([ids[0], ids[0].roll(_HALF)]), "attention_mask": mask}
+    positions = (mask.cumsum(1) - 1).clamp(min=0)
+    sampled = scored | {"position_ids": positions} if takes(model, "position_ids") else scored
     places[1] += _HALF
-    right, left = _centred(model, inputs, places)
-    if not _agree(right, plain[0], tolerance):
-        raise ValueError(
-            f"{name}'s logits change with padding on the right, or with the positions that "
-            "`generate` gives it, so its samples cannot be scored"
-        )
-    return not _agree(left, plain[0], tolerance)
+    right, left, sampled_right, sampled_left = (
+        _agree(row, alone, tolerance)
+        for inputs in (scored, sampled)
+        for row in _centred(model, inputs, places)
+    )
+    if _agree(plain[0], alone, tolerance) and right and sampled_right:
+        return not sampled_left, "right"
+    if _agree(plain[0], alone, tolerance) and left and sampled_left:
+        return False, "left"
+    raise ValueError(
+        f"{name}'s logits change with the batch's length, with padding or with the positions that "
+        "`generate` gives it, so its samples cannot be scored"
+    )
 
 
 def _try_head(model: Any, ids: Tensor, tolerance: float) -> bool:
@@ -100,7 +114,7 @@ def _try_head(model: Any, ids: Tensor, tolerance: float) -> bool:
     reached = {id(each) for part in (inner.base_model, layer) for each in part.parameters()}
     if any(each.requires_grad and id(each) not in reached for each in inner.parameters()):
         return False
-    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    inputs = _unmasked(ids)
     places, gain = torch.arange(-ids.shape[1], 0).repeat(2, 1), 1.0
 
     def logits(hidden: Tensor, weight: Tensor, bias: Any, scale: float, softcap: Any) -> Any:
