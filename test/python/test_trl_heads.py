@@ -157,6 +157,7 @@ def test_a_model_whose_samples_cannot_be_scored_is_refused(tmp_path, family, cau
 def test_baselines_are_scored_on_the_prompts_that_trl_makes(tmp_path):
     """TRL 1.20 adds a second start token to a prompt that has one, and 1.21 does not."""
     given = tiny.arguments(tmp_path) | {"processing_class": tiny.starting_tokenizer()}
+    given["train_dataset"] = given["train_dataset"].map(lambda row: {"prompt": "c" + row["prompt"]})
     trainer = tiny.writing(CalibrantTrainer(method=Rlpr("="), **given), ["b=", "a"])
     trainer.train()
     assert len(trainer.method.state_dict()["baselines"]) == len(tiny.PROMPTS)

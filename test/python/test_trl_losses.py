@@ -93,7 +93,7 @@ def test_a_simulated_vllms_weights_and_supports(tmp_path, monkeypatch, mode):
             [[token, 5, 0][: 2 + place % 2] for place, token in enumerate(row)] for row in rows
         ]
         trainer._generate_single_turn = lambda *_, **__: (rows, logprobs, supports)
-        trainer.use_vllm = True
+        trainer.use_vllm, trainer.vllm_generation = True, types.SimpleNamespace(sleep=lambda: None)
 
     settings = {"vllm_importance_sampling_mode": mode, "vllm_importance_sampling_clip_min": 0.7}
     assert_like_stock(tmp_path, monkeypatch, settings, sampler=sampler)

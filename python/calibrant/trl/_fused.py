@@ -60,13 +60,15 @@ class FusedTrainer(GRPOTrainer):
         support_ids: Tensor | None = None,
         **inputs: Any,
     ) -> Any:
-        """Of the last `width` tokens, with each row's padding moved from its left to its right.
+        """Of the last `width` tokens. TRL pads on both sides, so each row is rolled to one.
 
-        There it comes after every token, so a model that ignores masks or positions is right too.
+        On the right, padding comes after every token, and a model may ignore masks and positions.
         """
-        padding = inputs["attention_mask"].argmax(1, keepdim=True) * (found.side == "right")
-        columns = torch.arange(-labels.shape[1], 0, device=labels.device)
-        order, places = columns + padding, columns[-width - 1 : -1] - padding
+        mask, length = inputs["attention_mask"], labels.shape[1]
+        shift = mask.argmax(1) if found.side == "right" else -mask.flip(1).argmax(1)
+        columns = torch.arange(-length, 0, device=labels.device)
+        order = (columns + shift[:, None]) % length
+        places = (columns[-width - 1 : -1] - shift[:, None]).clamp(max=-1)
         inputs |= {name: at(inputs[name], order) for name in _BY_TOKEN if name in inputs}
         if found.fused and needs_stock_head(self):
             supports = {} if support_ids is None else {"support_ids": at(support_ids, order)}
