@@ -9,6 +9,7 @@ CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a GPU, and calibrant built with CUDA")
+    config.addinivalue_line("markers", "by_trl_version: CI runs it on each tested version of TRL")
 
 
 def pytest_runtest_setup(item):

@@ -83,6 +83,7 @@ METHODS = {
         {"multi_objective_aggregation": "normalize_then_sum"},
     ],
 )
+@pytest.mark.by_trl_version
 def test_the_trainers_scaling_gives_the_stock_advantages(tmp_path, method, settings):
     def sometimes(completions, **_):
         return [None if "c" in text else len(text) for text in completions]

@@ -129,6 +129,7 @@ def test_rounding_does_not_change_which_head_is_used(kind):
     assert _trial.tried(model().bfloat16()).fused == fused
 
 
+@pytest.mark.by_trl_version
 def test_a_model_that_minds_padding_samples_without(tmp_path):
     trainer = made(tmp_path, rwkv())
     prompts = []
@@ -154,6 +155,7 @@ def test_a_model_whose_samples_cannot_be_scored_is_refused(tmp_path, family, cau
         made(tmp_path, tiny.rotary_model(family, is_decoder=causal)).train()
 
 
+@pytest.mark.by_trl_version
 def test_baselines_are_scored_on_the_prompts_that_trl_makes(tmp_path):
     """TRL 1.20 adds a second start token to a prompt that has one, and 1.21 does not."""
     given = tiny.arguments(tmp_path) | {"processing_class": tiny.starting_tokenizer()}

@@ -72,6 +72,7 @@ def test_updates_and_logs_equal_the_stock_trainers(tmp_path, monkeypatch, settin
         ("Granite", {"logits_scaling": 0.3}),
     ],
 )
+@pytest.mark.by_trl_version
 def test_other_heads_under_lora(tmp_path, monkeypatch, family, own):
     model = functools.partial(tiny.rotary_model, family, **own)
     lora = LoraConfig(target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM")
@@ -85,6 +86,7 @@ def test_other_heads_under_lora(tmp_path, monkeypatch, family, own):
 
 
 @pytest.mark.parametrize("mode", ["token_truncate", "sequence_mask"])
+@pytest.mark.by_trl_version
 def test_a_simulated_vllms_weights_and_supports(tmp_path, monkeypatch, mode):
     def sampler(trainer):
         rows = [[2, 3, 2, 1], [4, 1], [2, 2, 2, 2, 1], [3, 2, 1]] * 4
@@ -110,12 +112,14 @@ def test_a_ratio_by_sequence_keeps_credit_by_token(tmp_path):
         )
 
 
+@pytest.mark.by_trl_version
 def test_an_objective_takes_the_place_of_the_loss_type(tmp_path):
     wanted, _ = trained(GRPOTrainer, tmp_path, {"loss_type": "sapo", "beta": 0.5})
     got, _ = trained(CalibrantTrainer, tmp_path, {"beta": 0.5}, objective=objective.Sapo())
     plain.assert_near(got, wanted.double(), 2e-4)
 
 
+@pytest.mark.by_trl_version
 def test_every_setting_is_classed_once():
     assert sorted(_settings.CLASSED) == sorted(
         each.name

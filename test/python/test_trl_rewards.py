@@ -40,6 +40,7 @@ class Centred(Method):
         return Result(advantages=(groups - groups.nanmean(1, keepdim=True)).ravel())
 
 
+@pytest.mark.by_trl_version
 def test_stock_trl_trains_a_timeout_as_a_wrong_answer_and_this_trainer_does_not(tmp_path):
     stock, ours = (
         kind(reward_funcs=TIMEOUT, **tiny.arguments(tmp_path))

@@ -116,6 +116,7 @@ def test_a_head_that_the_config_does_not_describe(tmp_path):
 
 
 @pytest.mark.parametrize("dropout", [0, 0.5])
+@pytest.mark.by_trl_version
 def test_trac_adds_only_the_teachers_pass_unless_dropout_spoils_the_sampling(tmp_path, dropout):
     given, teacher = tiny.arguments(tmp_path), tiny.model(1)
     given["model"].transformer.drop.p = dropout
@@ -230,6 +231,7 @@ def test_the_students_own_object_is_no_teacher(tmp_path):
     [{"pixel_values": torch.zeros(1)}, {"images": [[], ["a picture"]]}],
     ids=["1.20", "1.21"],
 )
+@pytest.mark.by_trl_version
 def test_images_are_refused(tmp_path, batch):
     method = taught(tmp_path, tiny.model(1))[0].method
     method.observe(dataclasses.replace(method.step, _stock={"images": [None, []]}))
