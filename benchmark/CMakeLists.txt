@@ -10,5 +10,4 @@ target_compile_options(rivals PRIVATE -O3 -march=native -Wno-maybe-uninitialized
                                       $<$<CXX_COMPILER_ID:Clang>:-Wno-unknown-warning-option>)
 
 calibrant_program(benchmarks intervals.cpp jobs.cpp logits.cpp shapes.cpp tokens.cpp turns.cpp
-                  ../examples/advantages/logits_tensor.cpp
                   LINKS rivals benchmark::benchmark nlohmann_json::nlohmann_json)

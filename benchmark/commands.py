@@ -1,4 +1,7 @@
-"""commands.py ADVANTAGES: the first example's compile time, and the program's growth."""
+"""commands.py CALIBRANT [OTHER]: the first example's compile time, and the command's growth.
+
+With OTHER, the `calibrant` of another release, it only compares the two on the same files.
+"""
 
 import json
 import os
@@ -10,6 +13,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 Command = Sequence[str | Path]
+#: The recipe, and the lines, the group's size and the tokens of a usual file and a larger one.
+JOBS = {
+    "Lines: 10,240 of 512 tokens, for TRAC": ("trac", (1024, 8, 512), (10240, 8, 512)),
+    "Length: 16 lines of 327,680 tokens": ("trac", (16, 8, 32768), (16, 8, 327680)),
+    "Group: 200,000, for GRPO": ("grpo", (20000, 20000, 0), (200000, 200000, 0)),
+    "Group: 65,000, for TRAC": ("trac", (6500, 6500, 1), (65000, 65000, 1)),
+}
 
 
 def cost(command: Command) -> tuple[float, float]:
@@ -25,7 +35,7 @@ def cost(command: Command) -> tuple[float, float]:
 def compare(job: str, first: Command, second: Command, turns: int) -> None:
     rounds = [(cost(first), cost(second)) for _ in range(turns)]
     (time, memory), (other_time, other_memory) = map(min, zip(*rounds, strict=True))
-    ratios = f"{other_time / time:.1f} | {memory:.0f} | {other_memory / memory:.1f}"
+    ratios = f"{other_time / time:.2f} | {memory:.0f} | {other_memory / memory:.2f}"
     print(f"| {job} | {time:.2f} | {ratios} |", flush=True)
 
 
@@ -39,8 +49,7 @@ def write(path: Path, lines: int, group: int, tokens: int) -> Path:
     return path
 
 
-def main(program: str, folder: Path) -> None:
-    print("| Against the usual | Its seconds | Time | Its MiB | Memory |\n|---|--:|--:|--:|--:|")
+def compile_time(folder: Path) -> None:
     plain = folder / "plain.cpp"
     plain.write_text(
         "".join(f"#include <{name}>\n" for name in ("vector", "thread", "algorithm", "cmath"))
@@ -58,21 +67,21 @@ def main(program: str, folder: Path) -> None:
     compare(
         "Compiling the first example, against four headers", [*build, plain], [*build, example], 7
     )
-    for job, recipe, usual, larger in [
-        ("Ten times the lines: 10,240 of 512 tokens", "trac", (1024, 8, 512), (10240, 8, 512)),
-        ("Ten times the length: 16 of 327,680 tokens", "trac", (16, 8, 32768), (16, 8, 327680)),
-        ("Ten times the group: GRPO on 200,000", "grpo", (20000, 20000, 0), (200000, 200000, 0)),
-        ("Ten times the group: TRAC on 65,000", "trac", (6500, 6500, 1), (65000, 65000, 1)),
-    ]:
-        run = [program, "--recipe", recipe]
-        compare(
-            job,
-            [*run, write(folder / "usual", *usual)],
-            [*run, write(folder / "larger", *larger)],
-            2,
-        )
+
+
+def main(folder: Path, program: str, other: str = "") -> None:
+    against = "the other release" if other else "a tenth of the size"
+    print(f"| Against {against} | Its seconds | Time | Its MiB | Memory |\n|---|--:|--:|--:|--:|")
+    if not other:
+        compile_time(folder)
+    for job, (recipe, usual, larger) in JOBS.items():
+        words, file = ["advantages", "--recipe", recipe], write(folder / "larger", *larger)
+        first: Command = [other, *words, file]
+        if not other:
+            first = [program, *words, write(folder / "usual", *usual)]
+        compare(job, first, [program, *words, file], 2)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(sys.argv[1], Path(scratch))
+        main(Path(scratch), *sys.argv[1:])

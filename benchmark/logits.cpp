@@ -1,15 +1,18 @@
 // Token statistics and their gradient, on random logits at the vocabulary of Qwen's models, and on
 // real ones.
+#include <algorithm>
+#include <array>
+#include <cstdint>
 #include <cstdlib>
+#include <fstream>
 #include <span>
 #include <string>
 #include <type_traits>
 #include <vector>
 
 #include <calibrant/token_stats.hpp>
+#include <nlohmann/json.hpp>
 
-#include "../examples/advantages/logits_tensor.hpp"
-#include "../examples/advantages/mapped_file.hpp"
 #include "jobs.hpp"
 #include "rivals/rivals.hpp"
 
@@ -37,19 +40,25 @@ struct logit_rows {
   /// A model's rows, repeated to as many bytes.
   static logit_rows real() {
     if (real_path == nullptr) throw std::runtime_error("set LOGITS to a safetensors file");
-    const advantages::mapped_file file(real_path);
-    const advantages::logits_tensor tensor(real_path, file.bytes());
-    return std::visit(
-        [](const auto& given) {
-          const index_t size = given.size();
-          if (size == 0) throw std::runtime_error("LOGITS has no rows");
-          logit_rows made{given.shape()[1]};
-          const index_t count = qwen_rows * qwen_vocabulary / made.vocabulary * made.vocabulary;
-          for (index_t i = 0; i < count; ++i)
-            made.values.emplace_back(static_cast<float>(given.data()[i % size]));
-          return made;
-        },
-        tensor.logits());
+    // The file is its header's length, the header, and the tensors.
+    std::ifstream file(real_path, std::ios::binary);
+    file.exceptions(std::ios::failbit);
+    std::int64_t length = 0;
+    file.read(reinterpret_cast<char*>(&length), sizeof length);
+    nlohmann::json header;
+    file >> header;
+    const nlohmann::json& tensor = header.at("logits");
+    const std::array<index_t, 2> shape = tensor.at("shape");
+    if (tensor.at("dtype") != "F32" || shape[0] < 1 || shape[1] < 1)
+      throw std::runtime_error("LOGITS must hold rows in float32");
+    const index_t count = qwen_rows * qwen_vocabulary / shape[1] * shape[1];
+    std::vector<float> given(static_cast<std::size_t>(std::min(count, shape[0] * shape[1])));
+    file.seekg(8 + length + tensor.at("data_offsets").at(0).get<std::int64_t>());
+    file.read(reinterpret_cast<char*>(given.data()), std::ssize(given) * index_t{sizeof(float)});
+    logit_rows made{shape[1]};
+    for (index_t i = 0; i < count; ++i)
+      made.values.emplace_back(given.data()[i % std::ssize(given)]);
+    return made;
   }
 
   [[nodiscard]] index_t rows() const { return std::ssize(values) / vocabulary; }

@@ -25,7 +25,6 @@ has_package() {
     pkgconf) has_program pkg-config ;;
     catch2) has_header catch2 ;;
     libbenchmark-dev) has_header benchmark/benchmark.h ;;
-    libcli11-dev) has_header CLI/CLI.hpp ;;
     libeigen3-dev) has_header eigen3 ;;
     libxtensor-dev) has_header xtensor ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;

@@ -1,17 +1,10 @@
 find_package(nlohmann_json 3.11 REQUIRED)
-find_package(CLI11 2 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 
-include(advantages/sources.cmake)
-add_library(rollout_files STATIC ${rollout_file_sources})
-target_link_libraries(rollout_files PRIVATE calibrant_development nlohmann_json::nlohmann_json)
-
-add_library(rollout_recipes STATIC ${recipe_sources})
-target_link_libraries(rollout_recipes
-  PUBLIC rollout_files PRIVATE calibrant_development Eigen3::Eigen nlohmann_json::nlohmann_json)
-
-calibrant_program(advantages advantages/main.cpp LINKS rollout_recipes CLI11::CLI11)
-calibrant_program(demo demo.cpp LINKS rollout_files)
+calibrant_program(demo demo.cpp LINKS nlohmann_json::nlohmann_json)
+add_test(NAME example.demo COMMAND demo ${CMAKE_CURRENT_SOURCE_DIR}/data/rollouts.jsonl)
+set_tests_properties(example.demo PROPERTIES FAIL_REGULAR_EXPRESSION "warning|demo:"
+  PASS_REGULAR_EXPRESSION "15 +[0-8] of 8.*right .*\\[\\+0\\.[0-9]+\\].*the mix +[0-9]+ of [0-9]+\n$")
 
 # A short example is also a test: it must print what its last comment says.
 function(calibrant_example source)
@@ -21,11 +14,13 @@ function(calibrant_example source)
   add_test(NAME example.${name}
            COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:${name}>
                    -DSOURCE=${CMAKE_CURRENT_SOURCE_DIR}/${source}
-                   -P ${PROJECT_SOURCE_DIR}/cmake/check_example.cmake)
+                   -P ${PROJECT_SOURCE_DIR}/cmake/check_example.cmake
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endfunction()
 
 calibrant_example(first_pipeline.cpp)
 light_tests(example.first_pipeline NEEDS first_pipeline)
+calibrant_example(from_json_lines.cpp nlohmann_json::nlohmann_json)
 calibrant_example(own_policy.cpp)
 calibrant_example(own_scan.cpp)
 calibrant_example(trusted_judge.cpp)

@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <map>
 #include <numeric>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -12,16 +14,18 @@
 #include <calibrant/recipes/trac.hpp>
 #include <calibrant/reward/sum.hpp>
 
-#include "advantages/input_error.hpp"
-#include "advantages/printable.hpp"
-#include "advantages/rollout_file.hpp"
+#include "json_lines.hpp"
 
 namespace {
 
 using namespace calibrant;
-using advantages::field;
-using advantages::printable;
 using floats = std::vector<float>;
+
+/// Keeps a model's line breaks, and any other control character, out of the terminal.
+std::string printable(const std::string& text) {
+  const std::string quoted = nlohmann::json(text).dump(-1, ' ', true);
+  return quoted.substr(1, quoted.size() - 2);
+}
 
 struct outcome {
   floats values;
@@ -31,35 +35,35 @@ struct outcome {
 /// One prompt's rollouts, in float32 as a trainer holds them.
 class prompt {
  public:
-  prompt(backend::cpu& on, advantages::rollout_file rollouts)
-      : on_(on), file_(std::move(rollouts)) {}
+  prompt(backend::cpu& on, json_lines rollouts) : on_(on), file_(std::move(rollouts)) {}
 
   [[nodiscard]] std::size_t size() const { return file_.size(); }
   [[nodiscard]] bool is_right(std::size_t row) const { return rewards_[row] > 0; }
   [[nodiscard]] const char* verdict(std::size_t row) const {
     return is_right(row) ? "right" : "wrong";
   }
-  [[nodiscard]] std::string question() const {
-    return printable(file_.get(0, "question", field::kind::text).text);
-  }
-  [[nodiscard]] const std::vector<std::string>& words(std::size_t row) const {
-    return file_.get(row, "token_text", field::kind::list).texts;
+  [[nodiscard]] std::string question() const { return printable(file_.rows[0].at("question")); }
+  [[nodiscard]] std::vector<std::string> words(std::size_t row) const {
+    return file_.rows[row].at("token_text");
   }
 
-  [[nodiscard]] outcome by_rollout(const auto& stages) const { return run(stages, size()); }
-  [[nodiscard]] outcome by_token(const auto& stages) const { return run(stages, student_.size()); }
+  [[nodiscard]] outcome by_rollout(const auto& stages) const {
+    return run(stages, size(), column::reward = rewards_);
+  }
+  [[nodiscard]] outcome by_token(const auto& stages) const {
+    return run(stages, student_.size(), column::reward = rewards_);
+  }
+  [[nodiscard]] floats without_verifier(const auto& stages) const {
+    return run(stages, size()).values;
+  }
 
  private:
-  [[nodiscard]] floats packed(const char* name, const char* like) const {
-    const std::vector<double> values = file_.number_lists(name, like).values;
-    return {values.begin(), values.end()};
-  }
-
-  [[nodiscard]] outcome run(const auto& stages, std::size_t outputs) const {
+  [[nodiscard]] outcome run(const auto& stages, std::size_t outputs,
+                            const auto&... verifier) const {
     const auto rows = static_cast<index_t>(size());
     const group_index groups(on_, fixed_groups{rows, rows});
     const batch data(
-        groups, column::reward = rewards_, column::teacher_pass_rate = pass_rates_,
+        groups, verifier..., column::teacher_pass_rate = pass_rates_,
         column::format_ok = format_ok_, column::offsets = offsets_, column::logprobs = student_,
         column::teacher_logprobs = teacher_, column::teacher_entropy = entropy_,
         column::reference_offsets = reference_offsets_, column::reference_logprobs = reference_,
@@ -70,28 +74,25 @@ class prompt {
   }
 
   backend::cpu& on_;
-  advantages::rollout_file file_;
+  json_lines file_;
   std::vector<double> rewards_ = file_.numbers("reward");
-  std::vector<double> pass_rates_ = file_.group_numbers("teacher_pass_rate");
-  std::vector<double> format_ok_ = file_.flags("format_ok");
-  std::vector<index_t> offsets_ = file_.number_lists("logprobs").offsets;
-  std::vector<index_t> reference_offsets_ = file_.number_lists("reference_logprobs").offsets;
-  floats student_ = packed("logprobs", "");
-  floats teacher_ = packed("teacher_logprobs", "logprobs");
-  floats entropy_ = packed("teacher_entropy", "logprobs");
-  floats reference_ = packed("reference_logprobs", "");
-  floats baseline_ = packed("baseline_logprobs", "reference_logprobs");
+  std::vector<double> pass_rates_ = file_.numbers("teacher_pass_rate");
+  std::vector<double> format_ok_ = file_.numbers("format_ok");
+  std::vector<index_t> offsets_ = file_.offsets("logprobs");
+  std::vector<index_t> reference_offsets_ = file_.offsets("reference_logprobs");
+  floats student_ = file_.numbers<float>("logprobs");
+  floats teacher_ = file_.numbers<float>("teacher_logprobs");
+  floats entropy_ = file_.numbers<float>("teacher_entropy");
+  floats reference_ = file_.numbers<float>("reference_logprobs");
+  floats baseline_ = file_.numbers<float>("baseline_logprobs");
 };
 
-std::vector<prompt> split_by_prompt(backend::cpu& on, const advantages::rollout_file& file) {
-  const std::vector<std::int64_t> ids = file.groups();
-  if (ids.empty()) advantages::refuse("the file has no rollouts");
-  std::vector<std::vector<std::size_t>> rows(static_cast<std::size_t>(std::ranges::max(ids)) + 1);
-  for (std::size_t row = 0; row < ids.size(); ++row)
-    rows[static_cast<std::size_t>(ids[row])].push_back(row);
+std::vector<prompt> split_by_prompt(backend::cpu& on, const json_lines& file) {
+  std::map<nlohmann::json, json_lines> groups;
+  for (const auto& row : file.rows) groups[row.at("group")].rows.push_back(row);
   std::vector<prompt> prompts;
-  prompts.reserve(rows.size());
-  for (const auto& members : rows) prompts.emplace_back(on, file.select(members));
+  prompts.reserve(groups.size());
+  for (const auto& group : groups) prompts.emplace_back(on, group.second);
   return prompts;
 }
 
@@ -139,10 +140,10 @@ void show_credit(const prompt& shown) {
 
 void show_rollouts(const prompt& shown, const auto& source) {
   std::puts("        reward  advantage");
-  const floats rewards = shown.by_rollout(pipeline(source)).values;
-  const floats credit = shown.by_rollout(pipeline(source, advantage::grpo{})).values;
+  const floats rewards = shown.without_verifier(pipeline(source));
+  const floats credit = shown.without_verifier(pipeline(source, advantage::grpo{}));
   for (std::size_t row = 0; row < shown.size(); ++row) {
-    const std::vector<std::string>& words = shown.words(row);
+    const std::vector<std::string> words = shown.words(row);
     std::printf("  %s %6.2f  %+9.2f  %s\n", shown.verdict(row), rewards[row], credit[row],
                 printable(std::accumulate(words.begin(), words.end(), std::string())).c_str());
   }
@@ -153,7 +154,7 @@ void show_agreement(const char* name, const std::vector<prompt>& prompts, const 
   int pairs = 0;
   int agreed = 0;
   for (const prompt& each : prompts) {
-    const floats rewards = each.by_rollout(pipeline(source)).values;
+    const floats rewards = each.without_verifier(pipeline(source));
     for (std::size_t i = 0; i < each.size(); ++i) {
       for (std::size_t j = 0; j < each.size(); ++j) {
         if (!each.is_right(i) || each.is_right(j)) continue;
@@ -168,9 +169,9 @@ void show_agreement(const char* name, const std::vector<prompt>& prompts, const 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 2) advantages::refuse("usage: demo ROLLOUTS.jsonl");
+  if (argc != 2) throw std::runtime_error("usage: demo ROLLOUTS.jsonl");
   backend::cpu on;
-  const auto file = advantages::rollout_file::read(argv[1]);
+  const auto file = json_lines::read(argv[1]);
   const std::vector<prompt> prompts = split_by_prompt(on, file);
   std::printf(
       "%zu rollouts of a student model on %zu prompts, scored by a teacher model.\n"

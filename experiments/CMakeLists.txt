@@ -1,8 +1,9 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(nlohmann_json 3.11 REQUIRED)
 
 calibrant_program(study active_labels.cpp audits.cpp coverage_adaptive.cpp coverage_judges.cpp
                   coverage_simulated.cpp gaming_alarms.cpp intervals.cpp judges.cpp study.cpp
-                  LINKS rollout_recipes Eigen3::Eigen)
+                  LINKS Eigen3::Eigen nlohmann_json::nlohmann_json)
 target_include_directories(study PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 
 # A study is also a test of its claims. It is skipped if JUDGE_DATA does not name its data.

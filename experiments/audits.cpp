@@ -73,7 +73,7 @@ void hide_labels(const std::string& name, const judged_rollouts& all) {
 const study on_gsm8k("audit.gsm8k", [] {
   const auto file = read_data("gsm8k_judge.jsonl");
   const judged_rollouts all{.group = file.groups(),
-                            .judge = file.numbers_or_missing("judge"),
+                            .judge = file.numbers("judge"),
                             .label = file.numbers("reward"),
                             .length = file.numbers("length")};
   const audit_report whole = metrics::audit{}(all);
@@ -93,8 +93,8 @@ const study on_humaneval_judge("audit.humaneval", [] {
 
 // Only the rows that have a label, so that the truth is known.
 const study on_arena_judge("audit.arena", [] {
-  const auto whole = read_data("arena_judge.jsonl");
-  const auto file = whole.select(whole.rows_with("oracle", {}));
+  auto file = read_data("arena_judge.jsonl");
+  std::erase_if(file.rows, [](const auto& row) { return row.at("oracle").is_null(); });
   hide_labels("Arena", {file.groups(), file.numbers("judge"), file.numbers("oracle")});
 });
 

@@ -137,7 +137,7 @@ const study on_arena("coverage.arena", [] {
   const auto file = read_data("arena_judge.jsonl");
   const numbers policies = file.numbers("policy");
   const numbers scores = file.numbers("judge");
-  const numbers oracle = file.numbers_or_missing("oracle");
+  const numbers oracle = file.numbers("oracle");
   const std::vector<index_t> prompts = file.groups();
   states judged;
   for (const double score : scores) judged.push_back({score});

@@ -58,9 +58,9 @@ calibrant::backend::cpu& on() {
   return shared;
 }
 
-advantages::rollout_file read_data(const std::string& name) {
+json_lines read_data(const std::string& name) {
   if (!std::filesystem::exists(known().data / name)) throw skipped{name};
-  return advantages::rollout_file::read(known().data / name);
+  return json_lines::read(known().data / name);
 }
 
 void claim(bool holds, const std::string& what) {

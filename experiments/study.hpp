@@ -9,8 +9,8 @@
 #include <calibrant/backend/cpu.hpp>
 #include <calibrant/core/moments.hpp>
 
-#include "advantages/rollout_file.hpp"
 #include "dice.hpp"
+#include "json_lines.hpp"
 
 namespace studies {
 
@@ -23,7 +23,7 @@ struct study {
 calibrant::backend::cpu& on();
 
 /// A file of the data directory. If it is absent, the study ends as skipped.
-advantages::rollout_file read_data(const std::string& name);
+json_lines read_data(const std::string& name);
 
 /// One that does not hold fails the run.
 void claim(bool holds, const std::string& what);

@@ -1,7 +1,5 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
-list(TRANSFORM CMAKE_PREFIX_PATH APPEND /nlohmann_json/include OUTPUT_VARIABLE from_pip)
-find_path(json_headers nlohmann/json.hpp HINTS ${from_pip} REQUIRED)
 list(TRANSFORM CMAKE_PREFIX_PATH APPEND /cmeel.prefix OUTPUT_VARIABLE from_pip)
 find_package(Eigen3 REQUIRED NO_MODULE PATHS ${from_pip})
 
@@ -66,12 +64,6 @@ endfunction()
 
 calibrant_module(_native ${methods} native/audits.cpp native/fits.cpp native/module.cpp
                  native/planning.cpp)
-
-include(${PROJECT_SOURCE_DIR}/examples/advantages/sources.cmake)
-calibrant_module(_program ${rollout_file_sources} ${recipe_sources} native/program.cpp)
-target_include_directories(_program PRIVATE ${PROJECT_SOURCE_DIR}/examples)
-target_include_directories(_program SYSTEM PRIVATE ${json_headers})
-set_target_properties(_program PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 if(cards)
   add_subdirectory(native/cuda)

@@ -70,12 +70,6 @@ else()
   skipped_test(mpi "it needs MPI, and no sanitizer")
 endif()
 
-if(CALIBRANT_EXAMPLES)
-  add_test(NAME program COMMAND Python3::Interpreter -B -m unittest discover
-                                -s ${CMAKE_CURRENT_SOURCE_DIR}/program)
-  set_tests_properties(program PROPERTIES ENVIRONMENT PROGRAMS=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-endif()
-
 find_package(benchmark QUIET)
 if(benchmark_FOUND)
   calibrant_program(toy_benchmarks benchmarks/toy_jobs.cpp ../benchmark/jobs.cpp

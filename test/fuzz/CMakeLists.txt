@@ -1,10 +1,7 @@
 # Each target's test is a short seeded run. test/fuzz/run.sh makes the long ones.
-target_compile_options(rollout_recipes PRIVATE -fsanitize=fuzzer-no-link)
-
 add_custom_target(fuzzers)
-foreach(name batch rollouts state tensor)
-  calibrant_program(fuzz_${name} ${name}.cpp LINKS rollout_recipes Eigen3::Eigen)
-  target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+foreach(name batch state)
+  calibrant_program(fuzz_${name} ${name}.cpp LINKS Eigen3::Eigen)
   target_compile_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})

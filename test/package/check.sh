@@ -75,7 +75,7 @@ commands=$(grep '"command"' build/compile_commands.json)
 [[ $(wc -l <<<"$commands") -eq 1 ]] || inherited "programs to build"
 # Conan's toolchain sets flags of its own.
 if [[ $how != conan ]] && grep -E -- ' -[DOWfm]' <<<"$commands"; then inherited "compiler flags"; fi
-if grep -E '^(Catch2|Eigen3|xtensor|benchmark|CLI11|nlohmann_json)_DIR' build/CMakeCache.txt; then
+if grep -E '^(Catch2|Eigen3|xtensor|benchmark|nlohmann_json)_DIR' build/CMakeCache.txt; then
   inherited "dependencies"
 fi
 if find build -name CTestTestfile.cmake | grep .; then inherited "tests"; fi

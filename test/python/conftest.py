@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from commands import Advantages
 
 import calibrant
 
@@ -19,6 +20,11 @@ def pytest_runtest_setup(item):
         pytest.skip("PyTorch finds no GPU")
     if not calibrant.has_cuda:
         pytest.skip("calibrant was built without CUDA")
+
+
+@pytest.fixture
+def advantages(capfd, tmp_path):
+    return Advantages(capfd, tmp_path)
 
 
 @pytest.fixture(params=["cpu", CUDA])

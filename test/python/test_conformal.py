@@ -1,29 +1,19 @@
 """Unweighted intervals against crepes and MAPIE."""
 
-import json
-import os
-import subprocess
-from pathlib import Path
-
 import numpy as np
 import pytest
 from crepes import ConformalRegressor
 from mapie.regression import SplitConformalRegressor
 from sklearn.dummy import DummyRegressor
 
-PROGRAM = Path(os.environ["PROGRAMS"]) / "advantages"
 CASES = [(n, percent) for n in (19, 20, 99, 250, 999) for percent in (10, 25, 70)]
 
 
-def our_cutoff(tmp_path, errors, alpha):
-    calibration = tmp_path / "calibration.jsonl"
-    calibration.write_text(json.dumps([{"prediction": 0, "reward": error} for error in errors]))
+def our_cutoff(advantages, errors, alpha):
+    calibration = advantages.file([{"prediction": 0, "reward": error} for error in errors])
     settings = [f"alpha={alpha}", "normalizer=none", "lowest=-8", "highest=8"]
-    command = [PROGRAM, "--recipe", "range", "--calibration", calibration, "-"]
-    command += [word for setting in settings for word in ("--set", setting)]
-    return json.loads(subprocess.check_output(command, input=b'{"group":0,"prediction":0}'))[
-        "upper"
-    ]
+    options = ["--calibration", calibration, *(f"--set={each}" for each in settings)]
+    return advantages("range", [{"group": 0, "prediction": 0}] * 2, *options, field="upper")[0]
 
 
 def crepes_cutoff(errors, confidence):
@@ -39,14 +29,14 @@ def mapie_cutoff(errors, confidence):
 
 @pytest.mark.parametrize("peer", [crepes_cutoff, mapie_cutoff])
 @pytest.mark.parametrize(("count", "percent"), CASES)
-def test_the_same_rank_unless_the_peer_rounds_up(tmp_path, peer, count, percent):
+def test_the_same_rank_unless_the_peer_rounds_up(advantages, peer, count, percent):
     errors = np.random.default_rng(count).normal(size=count)
 
     def rank(cutoff):
         (found,) = np.flatnonzero(np.abs(np.sort(np.abs(errors)) - cutoff) < 1e-12)
         return found + 1
 
-    ours = rank(our_cutoff(tmp_path, errors, percent / 100))
+    ours = rank(our_cutoff(advantages, errors, percent / 100))
     theirs = rank(peer(errors, (100 - percent) / 100))
     assert ours == -(-(count + 1) * (100 - percent) // 100)
     on_a_rank = (count + 1) * percent % 100 == 0

@@ -1,18 +1,12 @@
 """`calibrant advantages`, on files as other tools and spreadsheets write them."""
 
 import json
-import os
 import subprocess
-import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
-from commands import run, write_lines
+from commands import COMMAND, run, write_lines
 
-from snippets import ROOT
-
-COMMAND = Path(sys.executable).with_name("calibrant")
 REWARDS, CENTRED = [1.0, 0.25, 0.0, 0.75], [0.5, -0.25, -0.5, 0.25]
 CHAT = [[{"role": "user", "content": text}] for text in ("Two\nlines", "7")]
 
@@ -27,32 +21,15 @@ def rows(make):
     return [make(k % 2, k // 2, reward) for k, reward in enumerate(REWARDS)]
 
 
-@pytest.mark.parametrize("words", ["grpo", "trac --set beta=0.3", "rlpr --state state"])
-def test_the_installed_command_gives_the_programs_bytes(tmp_path, words):
-    sample, seen = (ROOT / "examples/data/rollouts.jsonl").read_bytes(), []
-    for program in ([COMMAND, "advantages"], [Path(os.environ["PROGRAMS"], "advantages")]):
-        (folder := tmp_path / str(len(seen))).mkdir()
-        done = subprocess.run(
-            [*program, "--recipe", *words.split(), "-"],
-            input=sample,
-            cwd=folder,
-            capture_output=True,
-            check=True,
-        )
-        seen.append((done.stdout, done.stderr, [each.read_bytes() for each in folder.iterdir()]))
-    assert seen[0] == seen[1]
-    assert seen[0][0].count(b"\n") == 128
-
-
-def test_the_installed_command_fails_in_one_printable_line():
+def test_the_command_fails_in_one_printable_line():
     done = subprocess.run(
-        [COMMAND, "advantages", "--recipe", "grpo", "-"],
-        input=b"\x1b[2Jx,y\n1,2\n",
+        [*COMMAND, "--recipe", "grpo", "-"],
+        input="\x1b[2Jx,\x9b\u202ey\n1,2\n".encode(),
         capture_output=True,
         check=False,
     )
     assert (done.returncode, done.stdout, done.stderr.count(b"\n")) == (1, b"", 1)
-    assert b"the fields are \\x1b[2jx, y" in done.stderr
+    assert b"the fields are \\x1b[2jx, \\x9b\\u202ey" in done.stderr
 
 
 WRITERS = {
@@ -74,8 +51,8 @@ WRITERS = {
         "step": 1,
         "prompt": CHAT[g],
         "completion": "4",
-        "a": r - k,
-        "b": 1 if k else None,
+        "a": r - g * k,
+        "b": k if g else None,
         "advantage": 9,
         "note": "x",
     },
@@ -124,30 +101,32 @@ def test_each_writer_in_each_kind_of_file(tmp_path, centred, summary, kind):
     assert summary in printed.err
 
 
-def test_rows_that_need_care_are_counted(tmp_path, centred):
-    def printed(make):
-        return centred(write_lines(tmp_path / "a.jsonl", rows(make)))
+@pytest.mark.parametrize(
+    ("sound", "failed"),
+    [
+        ({"_ng_task_index": 0}, {"mask_sample": True}),
+        ({"_ng_task_index": 0}, {"instance_config": {"mask_sample": True}}),
+        ({"example_id": 0, "error": None}, {"error": {"a": 1}}),
+        ({"task_id": 0, "trial": 0, "info": {}}, {"info": {"error": "x"}}),
+    ],
+)
+def test_the_reward_of_a_run_that_failed_is_missing(advantages, sound, failed):
+    lines = [sound | {"reward": 1}, sound | {"reward": 0.5}, sound | failed | {"reward": 0}]
+    printed = advantages.printed("dr_grpo", lines)
+    assert printed.field() == [0.25, -0.25, 0]
+    assert "1 row with" in printed.err
 
-    masked = printed(lambda _, k, r: {"_ng_task_index": 0, "reward": r, "mask_sample": k == 1})
-    assert masked.field() == [0.375, -0.375, 0, 0]
-    assert "2 rows with mask_sample" in masked.err
-    assert (
-        "1 row with an error"
-        in printed(
-            lambda g, _, r: {"example_id": g, "reward": r, "error": None if r else {"a": 1}}
-        ).err
-    )
-    assert (
-        "1 row of crashed runs"
-        in printed(
-            lambda g, k, r: {
-                "task_id": g,
-                "trial": k,
-                "reward": r,
-                "info": {} if r else {"error": "x"},
-            }
-        ).err
-    )
+
+def test_a_sum_is_missing_where_a_term_is_unless_that_does_not_apply(advantages):
+    terms = [(1, 1), (1, None), (0, 1), (1, None), (0, None)]
+    lines = [
+        {"step": 1, "prompt": "pq"[k // 3], "completion": "", "a": a, "b": b}
+        for k, (a, b) in enumerate(terms)
+    ]
+    for chosen in ([], ["--field=reward=a+b"]):
+        assert advantages("dr_grpo", lines, *chosen) == [0.5, 0, -0.5, 0.5, -0.5]
+    own = [line | {"group": line["prompt"]} for line in lines]
+    assert advantages("dr_grpo", own, "--field=reward=a+b") == [0.5, 0, -0.5, 0, 0]
 
 
 def test_the_rows_of_a_verl_episode_count_once(tmp_path, centred):
@@ -208,6 +187,7 @@ def test_fields_come_from_any_path(tmp_path, centred):
         b'\xe9;1;"x;\ny"\n\xe8;2,5E-01\n\xe9;0,0\n\xe8; 0,75 \n',
         b"reward\tgroup\r1\t1.0\r0.25\t2\rreward\tgroup\r0\t1\r0.75\t2.0\r",
         b'group, reward\na, "1,001.5"\nb, "0,25"\na, 1000.5\nb, "0,75"\n',
+        "```csv\ngroup,reward\n\xe9,1\nsum,0.25\ne\u0301,0\nsum,0.75\n```\n".encode(),
         b"group;reward\na;2,125\nb;1.000,25\na;1,125\nb;1 000,75\n",
     ],
 )
@@ -223,10 +203,11 @@ def test_a_spreadsheets_file_reads_as_a_clean_one(tmp_path, centred, content):
         ("line 4: has more cells than the 2 of the header", b'group,reward\n"a\nb",1\na,0,5\n'),
         ("line 2, reward: 1,250 may be 1.25 or 1250", b'group,reward\na,"1,250"\n'),
         ("line 3, reward: 1.250 may be 1.25 or 1250", b"group;reward\na;0,5\na;1.250\n"),
-        ("line 2, reward: is a string", b"group,reward\na,#DIV/0!\n"),
+        ("line 2, reward: is the text", b"group,reward\na,#DIV/0!\n"),
         ("line 2, group: is null", b"group,reward\n,1\n"),
         ("line 2, group: is null", b"group,reward\nNaN,1\n"),
         ("line 2: not valid CSV", b'group,reward\n"a,1\nb,0\n'),
+        ("line 4: Total looks like a row of totals", b"group,reward\na,1\na,0\nTotal,1\n"),
         ("UTF-16", "group,reward\na,1\n".encode("utf-16")),
         ("a workbook", b"PK\3\4"),
         ("as Parquet", b"PAR1 cut short"),
@@ -269,5 +250,7 @@ def test_lists_trees_and_calibration_come_from_a_csv_too(tmp_path, capfd):
         "tree",
     )
     both(
-        rows(lambda g, _, r: {"group": g, "reward": r, "prediction": 0.5}), "range", "--calibration"
+        rows(lambda g, _, r: {"group": g, "reward": r, "prediction": 0.5}) * 5,
+        "range",
+        "--calibration",
     )

@@ -1,7 +1,6 @@
 """TRAC from real models' logits through the vector kernels, against float64 PyTorch."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,6 @@ import torch
 from safetensors.torch import load_file, save_file
 
 SAMPLER = Path(__file__).parents[2] / "examples" / "sample_rollouts.py"
-PROGRAM = Path(os.environ["PROGRAMS"]) / "advantages"
 
 
 @pytest.fixture(scope="module")
@@ -41,15 +39,13 @@ def trac_in_float64(lines, student, teacher, beta):
     return torch.cat(advantages)
 
 
-def trac_in_program(directory, *options):
-    command = [PROGRAM, "--recipe", "trac", "--set", "beta=1", *options]
-    lines = subprocess.check_output([*command, directory / "rollouts.jsonl"]).splitlines()
-    values = [value for line in lines for value in json.loads(line)["advantage"]]
+def trac_in_command(advantages, lines, *options):
+    values = [value for own in advantages("trac", lines, "--set=beta=1", *options) for value in own]
     return torch.tensor(values, dtype=torch.float64)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-def test_raw_logits_agree_with_float64(sampled, tmp_path, dtype):
+def test_raw_logits_agree_with_float64(sampled, advantages, tmp_path, dtype):
     lines = [json.loads(line) for line in (sampled / "rollouts.jsonl").read_text().splitlines()]
     logits, options = [], []
     for role in ("student", "teacher"):
@@ -60,8 +56,8 @@ def test_raw_logits_agree_with_float64(sampled, tmp_path, dtype):
     wanted = trac_in_float64(lines, *logits, beta=1)
     teacher_term = wanted - trac_in_float64(lines, *logits, beta=0)
     assert teacher_term.abs().max() > 0.1, "the teacher must have a say"
-    got = trac_in_program(sampled, *options)
+    got = trac_in_command(advantages, lines, *options)
     print(f"largest error with {dtype}: {(got - wanted).abs().max():.1e}")
     torch.testing.assert_close(got, wanted, atol=2e-5, rtol=1e-6)
     if dtype == torch.float32:
-        torch.testing.assert_close(trac_in_program(sampled), wanted, atol=2e-5, rtol=1e-6)
+        torch.testing.assert_close(trac_in_command(advantages, lines), wanted, atol=2e-5, rtol=1e-6)

@@ -1,5 +1,6 @@
 """The `calibrant` command."""
 
+import gc
 import signal
 import sys
 from importlib import import_module, metadata
@@ -16,6 +17,7 @@ def main() -> int:
     # Python's own handlers would wait for the extension, and print a traceback.
     for number in (signal.SIGINT, signal.SIGPIPE):
         signal.signal(number, signal.SIG_DFL)
+    gc.disable()  # rows hold no cycles, and it would walk them again and again
     listing = "\n".join(f"  {name:12}{meaning}" for name, meaning in _COMMANDS.items())
     parser = Parser(
         prog="calibrant", usage="%(prog)s COMMAND [--help] ...", epilog=f"commands:\n{listing}"

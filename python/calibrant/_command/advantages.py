@@ -1,21 +1,46 @@
-"""`calibrant advantages`: reads any file, and runs the C++ program's recipes on it."""
+"""`calibrant advantages`: a file of rollouts in, and one JSON object for each out."""
 
-import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from itertools import pairwise
 from typing import Any
 
-from .. import _program
-from .._files.reader import Reader, parse_mapping
-from .._files.records import add_rows
+import orjson
+
+from .files.reader import Reader, parse_mapping
+from .job import Answer, Job, Recipe, Setting
+from .recipes import RECIPES
+from .rollouts import Rollouts
+from .state_file import locked, replacing
 from .terminal import Once, Parser, printable
+
+_FILE_FLAGS = {
+    "--calibration": "labelled rollouts, for the range recipe",
+    "--target": "states of separate rollouts of the current policy, for the range recipe",
+    "--state": "carries a filter or a fitted calibrator to the next call",
+    "--student-logits": "safetensors: a logits tensor of [all tokens, vocabulary], in line order",
+    "--teacher-logits": "the same for the teacher",
+}
+_FLAG_WORDS = {"false": False, "true": True, "0": False, "1": True}
+
+
+def _help() -> Iterator[str]:
+    yield "Every row has a group: a string or an integer. A reward that is null, NaN or absent is"
+    yield "missing. The rows of a group that share an episode count as one rollout.\n\nrecipes:"
+    for name, recipe in RECIPES.items():
+        yield f"  {name}: {recipe.summary}"
+        yield f"    reads  {', '.join(recipe.reads)}\n    writes {', '.join(recipe.writes)}"
+        for key, (default, meaning, choices) in recipe.settings.items():
+            listed = f" ({', '.join(choices)})" * bool(choices)
+            yield f"    --set  {key}={str(default).lower()}  {meaning}{listed}"
 
 
 def _parser() -> Parser:
     parser = Parser(
         prog="calibrant advantages",
         description="Computes advantages, and writes one JSON object a rollout.",
-        epilog=_program.describe_recipes(),
+        epilog="\n".join(_help()),
     )
     parser.add_input()
     parser.add_argument(
@@ -24,36 +49,101 @@ def _parser() -> Parser:
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="changes a setting"
     )
-    for flag, meaning in _program.file_flags():
+    for flag, meaning in _FILE_FLAGS.items():
         parser.add_argument(flag, dest=flag, action=Once, metavar="FILE", help=meaning)
     return parser
 
 
+def _value(setting: Setting, text: str) -> Any:
+    words: Mapping[str, Any] = {each: each for each in setting.choices}
+    if words := _FLAG_WORDS if isinstance(setting.default, bool) else words:
+        if text.lower() not in words:
+            raise ValueError(f"expected one of {', '.join(words)}")
+        return words[text.lower()]
+    try:
+        number = float(text)
+    except ValueError:
+        raise ValueError("the value is not a number") from None
+    if not isinstance(setting.default, int):
+        return number
+    if not (0 <= number < 2**53 and number.is_integer()):
+        raise ValueError("expected a whole number, 0 or above")
+    return int(number)
+
+
+def _settings(recipe: Recipe, assignments: Sequence[str]) -> dict[str, Any]:
+    given: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        try:
+            if not equals:
+                raise ValueError("expected KEY=VALUE")
+            if key not in recipe.settings:
+                names = ", ".join(recipe.settings) or "none"
+                raise ValueError(f"the recipe has no such setting; it has {names}")
+            if key in given:
+                raise ValueError(f"{key} is given twice")
+            given[key] = _value(recipe.settings[key], text)
+        except ValueError as fault:
+            raise ValueError(f"--set {assignment}: {fault}") from None
+    return given
+
+
+def _write(names: Sequence[str], answer: Answer) -> None:
+    """orjson writes each float in the fewest digits that read back exactly, and NaN as null."""
+    columns = [getattr(answer.result, name.replace("advantage", "advantages")) for name in names]
+    if answer.offsets is None:
+        columns = [each.tolist() for each in columns]
+    else:
+        values = columns[0]
+        columns = [(values[start:stop] for start, stop in pairwise(answer.offsets.tolist()))]
+    options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
+    try:
+        # A stream of its own, since sys.stdout would try a failed write again at the exit.
+        with open(sys.stdout.fileno(), "wb", 1 << 16, closefd=False) as output:
+            for row in zip(*columns, strict=True):
+                output.write(orjson.dumps(dict(zip(names, row, strict=True)), option=options))
+    except OSError as fault:
+        raise ValueError(f"cannot write to standard output: {fault.strerror}") from None
+
+
 def run(words: Sequence[str]) -> None:
     given = _parser().parse_intermixed_args(words)
-    recipe = os.fsencode(given.recipe)
-    fields, passed_over = _program.fields_of(recipe)
-    names = list(dict.fromkeys([*fields, "episode"]))
-    mapping = parse_mapping(given.field, names)
+    if (recipe := RECIPES.get(given.recipe)) is None:
+        names = ", ".join(RECIPES)
+        raise ValueError(f"there is no recipe named {given.recipe}; the recipes are {names}")
+    paths = {flag: path for flag in _FILE_FLAGS if (path := vars(given)[flag]) is not None}
+    for flag, path in paths.items():
+        if flag not in recipe.flags:
+            raise ValueError(f"the recipe {given.recipe} does not take {flag}")
+        if not path:
+            raise ValueError(f"{flag} needs a file's name")
+    fields = ["group", *recipe.reads, "episode"]
+    mapping, settings = parse_mapping(given.field, fields), _settings(recipe, given.set)
     notes: list[str] = []
 
-    def read(files: Sequence[str], *, strict: bool) -> Any:
-        reader, file = Reader(files, names, mapping, strict=strict), _program.RolloutFile()
-        for rows in reader:
-            add_rows(file, rows, [*names, *passed_over])
-            file.joins_episodes |= "episode" in rows.moved
+    def read(*files: str, strict: bool = False) -> Rollouts:
+        reader = Reader(files, fields, mapping, strict=strict)
+        rollouts = Rollouts([*fields, "step", "label"], reader)
         notes.extend(reader.notes)
-        if strict and "step" in reader.fields and reader.source_of("group") == "group":
-            notes.append("a group is joined over its steps; --field group=step+group parts them")
-        return file
+        # Where a field's source is named or known, no other field bears on it.
+        for name, other in (("group", "step"), ("reward", "label")):
+            if name in mapping or reader.source_of(name) != name:
+                del rollouts.columns[other]
+        return rollouts
 
-    paths = {flag: vars(given)[flag] for flag, _ in _program.file_flags()}
-    _program.run(
-        recipe,
-        list(map(os.fsencode, given.set)),
-        {flag: os.fsencode(path) for flag, path in paths.items() if path is not None},
-        read(given.files, strict=True),
-        lambda path: read([os.fsdecode(path)], strict=False),
-    )
+    job = Job(read(*given.files, strict=True), recipe.settings, settings, paths, read, notes)
+    state = paths.get("--state")
+    # The lock comes after the input, so that a run which feeds this one can finish.
+    with locked(state) if state else nullcontext():
+        with job.rollouts.located():
+            answer = recipe.compute(job)
+        # A state that cannot be written stops the results, and results that cannot stop the state.
+        with replacing(state, answer.state) if state else nullcontext():
+            _write(recipe.writes, answer)
+    print(f"{given.recipe}: {len(job.rollouts)} rollouts", file=sys.stderr)
+    for name, value in answer.result.diagnostics.items():
+        if answer.result.counts[name] > 0:
+            print(f"  {name} {value:g}", file=sys.stderr)
     for note in notes:
         print(f"  note: {printable(note)}", file=sys.stderr)

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .._files.reader import parse_mapping
+from .files.reader import parse_mapping
 from .judged_file import FIELDS, JudgedFiles
 from .report import Report
 from .terminal import Once, Parser, printable

@@ -1,13 +1,15 @@
 """Keeps text from a file from steering a terminal, and flags from being lost."""
 
 import argparse
+import re
 from typing import Any, NoReturn
 
-from .. import _program
+#: Control characters, those that reorder or break lines, and bytes that are not UTF-8.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    return _program.printable(text.encode(errors="backslashreplace"))
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 class Parser(argparse.ArgumentParser):

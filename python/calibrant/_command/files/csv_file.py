@@ -1,0 +1,144 @@
+"""CSV as pandas and spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from typing import IO, Any
+
+from . import limits
+from .batch import ABSENT, ROWS, Batch, NumberedPlaces
+from .cells import decimal_mark, id_of, value_of
+
+#: The header must lie within so many lines.
+_HEAD = 100
+_TOTALS = ("total", "totals", "grand_total", "sum", "average", "mean")
+
+
+def column_key(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().casefold())
+
+
+@dataclass
+class _Sheet:
+    delimiter: str
+    header: list[str]
+    header_line: int
+    mark: str | None = None
+
+    def __post_init__(self) -> None:
+        self.keys = list(map(column_key, self.header))
+        while not self.keys[-1]:
+            self.keys.pop()
+        if len(self.keys) > limits.FIELDS:
+            raise ValueError(f"line {self.header_line}: {limits.TOO_WIDE}")
+        self.columns: dict[str, int] = {}
+        for number, key in enumerate(self.keys):
+            if key and self.columns.setdefault(key, number) != number:
+                raise ValueError(f"line {self.header_line}: the column {key} is given twice")
+
+
+class CsvBatch(Batch):
+    def __init__(self, sheet: _Sheet, rows: list[list[str]], lines: list[int]) -> None:
+        self._sheet, self._rows = sheet, rows
+        self.fields, self.places = list(sheet.columns), NumberedPlaces("line", lines)
+        if sheet.mark is None:
+            sheet.mark = decimal_mark(sheet.delimiter, {*chain.from_iterable(rows)})
+
+    key = staticmethod(column_key)
+
+    def texts(self, name: str) -> list[Any]:
+        number = self._sheet.columns.get(column_key(name))
+        return [ABSENT if number is None else row[number] for row in self._rows]
+
+    def _read(self, name: str, meaning: Callable[[str], Any]) -> list[Any]:
+        cells = self.texts(name)
+        if not self.has(name):
+            return cells
+        meanings = {cell: meaning(cell) for cell in set(cells)}
+        return [meanings[cell] for cell in cells]
+
+    def values(self, name: str) -> list[Any]:
+        return self._read(
+            name, partial(value_of, mark=self._sheet.mark or "", delimiter=self._sheet.delimiter)
+        )
+
+    def ids(self, name: str) -> list[Any]:
+        return self._read(name, id_of)
+
+
+def _lines(stream: IO[bytes]) -> Iterator[str]:
+    # Bytes of another encoding stay apart from each other, which is all that an id needs.
+    text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline="")
+    for number, line in enumerate(iter(partial(text.readline, limits.LINE_BYTES), ""), 1):
+        if "\0" in line:
+            raise ValueError(
+                f"line {number}: the file is UTF-16, compressed or binary; save it as CSV in UTF-8"
+            )
+        if len(line) == limits.LINE_BYTES:
+            raise ValueError(f"line {number}: {limits.TOO_LONG}")
+        yield line
+    text.detach()
+
+
+def _find_header(head: list[str], known: Collection[str]) -> _Sheet:
+    """The first of the lines that hold the most names which the command knows."""
+    wanted = set(map(column_key, known))
+    tries = [
+        (
+            delimiter,
+            next(csv.reader([line.rstrip("\r\n")], delimiter=delimiter, skipinitialspace=True), []),
+            number,
+        )
+        for number, line in enumerate(head, 1)
+        for delimiter in ",;\t|"
+    ]
+
+    def fitness(each: tuple[str, list[str], int]) -> tuple[int, bool]:
+        return len(wanted.intersection(map(column_key, each[1]))), sum(map(bool, each[1])) > 1
+
+    best = max(tries, key=fitness)
+    if not any(map(column_key, best[1])):
+        raise ValueError(f"line 1: there is no header in the first {_HEAD} lines")
+    return _Sheet(*best)
+
+
+def _rows(lines: Iterable[str], sheet: _Sheet) -> Iterator[tuple[list[str], int]]:
+    reader = csv.reader(lines, delimiter=sheet.delimiter, strict=True, skipinitialspace=True)
+    width, line = len(sheet.keys), sheet.header_line + 1
+    try:
+        for row in reader:
+            if len(row) > width and any(map(str.strip, row[width:])):
+                hint = "; a number with a decimal comma needs quotes" * (sheet.delimiter == ",")
+                raise ValueError(
+                    f"line {line}: has more cells than the {width} of the header{hint}"
+                )
+            # Joined files repeat the header, and a pasted one may end in Markdown's fence.
+            if row not in (sheet.header, ["```"]) and any(map(str.strip, row)):
+                yield row if len(row) >= width else row + [""] * (width - len(row)), line
+            line = sheet.header_line + reader.line_num + 1
+    except csv.Error as fault:
+        raise ValueError(
+            f"line {line}: not valid CSV, as if a quote were left open: {fault}"
+        ) from None
+
+
+def csv_batches(stream: IO[bytes], known: Collection[str]) -> Iterator[Batch]:
+    csv.field_size_limit(limits.LINE_BYTES)
+    lines = _lines(stream)
+    head = list(islice(lines, _HEAD))
+    if not any(map(str.strip, head)):
+        return
+    sheet = _find_header(head, known)
+    rows = _rows(chain(head[sheet.header_line :], lines), sheet)
+    last = []
+    while some := list(islice(rows, ROWS)):
+        yield CsvBatch(sheet, [row for row, _ in some], [line for _, line in some])
+        last = some
+    for row, line in last[-1:]:
+        name = next(filter(str.strip, row))
+        if column_key(name).rstrip(":") in _TOTALS and sum(name in each for each, _ in last) == 1:
+            raise ValueError(f"line {line}: {name} looks like a row of totals; remove it")

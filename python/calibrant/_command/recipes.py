@@ -1,0 +1,84 @@
+"""The table of recipes, and those that take only a few lines."""
+
+from collections.abc import Callable
+
+from .. import Result, advantage, recipes, tree
+from .job import Answer, Job, Recipe, settings_of
+from .range_recipe import RANGE
+from .teacher_recipes import RLPR, TRAC
+
+
+def _of_rewards(estimator: Callable[..., Result], summary: str, **meanings: str) -> Recipe:
+    def compute(job: Job) -> Answer:
+        return Answer(estimator(**job.grouping(), reward=job.rollouts.rewards(), **job.given))
+
+    return Recipe(compute, summary, ("reward",), settings_of(estimator, **meanings))
+
+
+def _judge(job: Job) -> Answer:
+    columns = {"reward": job.rollouts.rewards(), "judge": job.rollouts.required_numbers("judge")}
+    return Answer(recipes.additive_judge(**job.grouping(), **columns, **job.given))
+
+
+def _label_budget(job: Job) -> Answer:
+    job.refuse_labels()
+    columns = {"label": job.rollouts.rewards(), "judge": job.rollouts.required_numbers("judge")}
+    return Answer(recipes.label_budget(**job.grouping(), **columns))
+
+
+def _turns(job: Job) -> Answer:
+    turns = job.rollouts.side_by_side("progress", "safe", prefix="turn_")
+    result = advantage.turns(job.rollouts.rewards(), **job.grouping(), **turns, **job.given)
+    return Answer(result, turns["turn_offsets"])
+
+
+def _tree(job: Job) -> Answer:
+    nodes, groups = job.rollouts, job.grouping(episodes=False)["groups"]
+    nodes.require("parent")
+    known: dict[int | str, int] = {}
+    parents = tree.parent_rows(groups, nodes.ids("id", known), nodes.optional_ids("parent", known))
+    values, rewards = nodes.required_numbers("value", unless="reward"), nodes.numbers("reward")
+    return Answer(advantage.siblings(rewards, groups, parent=parents, value=values, **job.given))
+
+
+RECIPES = {
+    "grpo": _of_rewards(
+        advantage.grpo, "(reward - group mean) / (group std + epsilon)", epsilon="added to the std"
+    ),
+    "dr_grpo": _of_rewards(advantage.dr_grpo, "reward - group mean"),
+    "rloo": _of_rewards(advantage.rloo, "reward - mean of the others in the group"),
+    "trac": TRAC,
+    "rlpr": RLPR,
+    "range": RANGE,
+    "judge": Recipe(
+        _judge,
+        "reward + judge_weight * judge, centred in its group and scaled over the batch",
+        ("reward", "judge"),
+        settings_of(recipes.additive_judge, judge_weight="the weight of the judge's probability"),
+    ),
+    "label_budget": Recipe(
+        _label_budget,
+        "the judge's advantages, with its bias cancelled by two or more random labels a group",
+        ("judge", "reward"),
+        {},
+    ),
+    "turns": Recipe(
+        _turns,
+        "each turn's share of judged progress, under a cumulative safety gate",
+        ("reward", "progress", "safe", "turn_mask"),
+        settings_of(advantage.turns, gate_losses="scales losses by the gate too, as published"),
+    ),
+    "tree": Recipe(
+        _tree,
+        "GRPO among the siblings of a search tree, on backed-up values; a line is a node",
+        ("id", "parent", "value", "reward"),
+        settings_of(
+            advantage.siblings,
+            own_share="of a node's own value, beside its children's",
+            use_mean="backs up the children's mean, and not their best",
+            ancestor_weight="of the top-level ancestor's advantage",
+            lowest="the least possible value",
+            highest="the greatest possible value",
+        ),
+    ),
+}
