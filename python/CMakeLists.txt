@@ -53,17 +53,13 @@ endif()
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
-function(calibrant_module name)
-  nanobind_add_module(${name} NOMINSIZE ${ARGN})
-  target_link_libraries(${name} PRIVATE calibrant::calibrant Eigen3::Eigen)
-  nanobind_add_stub(${name}_stub MODULE ${name} OUTPUT ${name}.pyi
-                    PYTHON_PATH $<TARGET_FILE_DIR:${name}> DEPENDS ${name})
-  install(TARGETS ${name} LIBRARY DESTINATION calibrant)
-  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.pyi DESTINATION calibrant)
-endfunction()
-
-calibrant_module(_native ${methods} native/audits.cpp native/fits.cpp native/module.cpp
-                 native/planning.cpp)
+nanobind_add_module(_native NOMINSIZE ${methods} native/audits.cpp native/fits.cpp native/module.cpp
+                    native/planning.cpp)
+target_link_libraries(_native PRIVATE calibrant::calibrant Eigen3::Eigen)
+nanobind_add_stub(_native_stub MODULE _native OUTPUT _native.pyi
+                  PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
+install(TARGETS _native LIBRARY DESTINATION calibrant)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_native.pyi DESTINATION calibrant)
 
 if(cards)
   add_subdirectory(native/cuda)

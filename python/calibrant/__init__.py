@@ -25,7 +25,7 @@ from . import (
     servers,
     tree,
 )
-from ._engine.call import has_cuda, release_scratch, set_threads
+from ._engine.call import cuda_architectures, has_cuda, release_scratch, set_threads
 from ._engine.deferred import deferred
 from ._engine.errors import DataError
 from ._engine.pipeline import Pipeline, pipeline
@@ -51,6 +51,7 @@ __all__ = [
     "across",
     "advantage",
     "calibrate",
+    "cuda_architectures",
     "deferred",
     "divergence",
     "filter",

@@ -14,6 +14,8 @@ from .warnings import warn
 
 #: Whether this build can work on CUDA tensors.
 has_cuda: bool = _native.has_cuda
+#: The cards that it was built for, in CMake's words, such as ("90",).
+cuda_architectures: tuple[str, ...] = tuple(_native.cuda_architectures.split())
 
 _threads = [0]
 
