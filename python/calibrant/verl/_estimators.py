@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import advantage, calibrate, recipes, reward
-from .._engine.pipeline import Pipeline
+from .. import advantage, recipes
 from .._engine.result import Result, chained
 from ._fields import Batch
 from ._teacher import teacher_columns
@@ -51,32 +50,16 @@ def _gdpo(batch: Batch, **settings: Any) -> Result:
     )
 
 
-def _trac(
-    batch: Batch,
-    *,
-    confidence: bool = True,
-    beta: float = 0.1,
-    epsilon: float = 1e-6,
-    **settings: Any,
-) -> Result:
+def _trac(batch: Batch, *, confidence: bool = True, **settings: Any) -> Result:
     columns, temperatures = teacher_columns(batch, needs_entropy=confidence)
-    factors = [
-        calibrate.Expertise(),
-        calibrate.Discrimination(),
-        *[calibrate.Confidence()] * confidence,
-    ]
-    base = advantage.Grpo(epsilon=epsilon) if _scaled(batch) else advantage.DrGrpo()
-    stages = Pipeline(
-        reward.TeacherLogprob(**temperatures | settings),
-        calibrate.ReliabilityProduct(*factors),
-        advantage.Reshaped(base, beta=beta),
-    )
-    return stages(
-        reward=batch.reward,
+    return recipes.trac(
+        batch.reward,
         **batch.grouping,
+        **columns,
         mask=batch.without(batch.reward.isnan()),
         teacher_pass_rate=batch["teacher_pass_rate"],
-        **columns,
+        confidence=confidence,
+        **({"divide_by_std": _scaled(batch)} | temperatures | settings),
     )
 
 

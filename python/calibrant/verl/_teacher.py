@@ -30,9 +30,7 @@ def _of_response(logprobs: Tensor, ids: Tensor, response: Tensor) -> tuple[Tenso
     return own, entropy, listed.amin(dim=1)
 
 
-def teacher_columns(
-    batch: Batch, *, needs_entropy: bool
-) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def teacher_columns(batch: Batch, *, needs_entropy: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     """Also the temperatures, where they are known."""
     logprobs, entropy, temperatures = batch["teacher_logprobs"], batch.get("teacher_entropy"), {}
     student = batch.tokens("old_log_probs")
