@@ -16,7 +16,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from trl import GRPOTrainer
 
-from calibrant import _versions, advantage, filter, fit, pipeline, reward
+from calibrant import _versions, advantage, calibrate, filter, fit, pipeline, reward
 from calibrant.trl import (
     ActiveLabels,
     Audit,
@@ -310,6 +310,18 @@ def test_a_step_that_fails_changes_no_state(tmp_path, name):
         assert trainer.method.state_dict() == before
         down.clear()
         one_generation(trainer)
+
+
+def test_a_pipelines_own_state_is_the_methods():
+    def method(scale):
+        return Composed(
+            pipeline(reward.Sum(reward.Outcome(), pipeline(reward.GivenTokens(), scale)))
+        )
+
+    used, fresh = calibrate.ReturnScale(), calibrate.ReturnScale()
+    used([[1.0, 3.0]])
+    method(fresh).load_state_dict(method(used).state_dict())
+    assert fresh.state_dict() == used.state_dict() != calibrate.ReturnScale().state_dict()
 
 
 def test_a_checkpoint_without_the_methods_state_is_refused(tmp_path):

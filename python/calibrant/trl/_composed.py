@@ -3,8 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+from .._engine.function_stage import FunctionStage
 from .._engine.pipeline import Pipeline
 from .._engine.result import Result
+from .._engine.stages import Stage
+from .._engine.state import Stateful
 from ._methods import USUAL_AGGREGATION, Grpo, Method
 from ._rlpr import Rlpr
 from ._step import Step
@@ -13,6 +16,15 @@ from ._teacher import Teacher
 _TAUGHT = {"teacher_logprobs", "teacher_entropy", "teacher_pass_rate"}
 _NOT_FROM_FUNCTIONS = {"reward", "length", "logprobs", "ref_policy_logprobs"}
 _REFERENCE = {"reference_logprobs", "baseline_logprobs"}
+
+
+def _learners(part: object) -> list[Stateful]:
+    """The stages that learn as they go, such as a budget, at any depth of a pipeline."""
+    if isinstance(part, FunctionStage):
+        return [each for each in part._parts() if isinstance(each, Stateful)]
+    if isinstance(part, Pipeline | Stage):
+        part = list(vars(part).values())
+    return [found for each in part for found in _learners(each)] if isinstance(part, list) else []
 
 
 class Composed(Method):
@@ -38,7 +50,7 @@ class Composed(Method):
         reference: Rlpr | None = None,
     ) -> None:
         self._pipeline, self._functions = Pipeline(pipeline), dict(columns or {})
-        self._reads = self._pipeline._own_columns()
+        self._reads: set[str] = self._pipeline._own_columns()
         self._reads_logprobs = "logprobs" in self._reads or teacher is not None
         if teacher is not None and not self._reads & _TAUGHT:
             raise TypeError("the pipeline reads nothing of the teacher")
@@ -118,14 +130,16 @@ class Composed(Method):
 
     def state_dict(self) -> dict[str, Any]:
         state = {} if self._reference is None else self._reference.state_dict()
-        return (
-            state
-            if self._teacher is None
-            else state | {"pass_rates": dict(self._teacher._pass_rates.known)}
-        )
+        if self._teacher is not None:
+            state |= self._teacher._pass_rates.state_dict()
+        stages = [stage.state_dict() for stage in _learners(self._pipeline)]
+        return state | ({"stages": stages} if stages else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if self._reference is not None:
             self._reference.load_state_dict(state)
         if self._teacher is not None:
-            self._teacher._pass_rates.known = dict(state.get("pass_rates", {}))
+            self._teacher._pass_rates.load_state_dict(state)
+        if "stages" in state:
+            for stage, saved in zip(_learners(self._pipeline), state["stages"], strict=True):
+                stage.load_state_dict(saved)

@@ -1,6 +1,5 @@
 """Where a teacher runs: in this process, or behind a server."""
 
-import functools
 import os
 from typing import Any
 
@@ -60,6 +59,10 @@ class InProcess:
         batches = [contexts[first : first + size] for first in range(0, len(contexts), size)]
         batches += [[[0]]] * (step._calls(len(contexts), size) - len(batches))
         device, apart = next(model.parameters()).device, trainer._samples_apart(self._model)
+
+        def generate(batch: list[list[int]]) -> list[list[int]]:
+            return sample(unwrapped, batch, sampling_of(args), ends, **args.generation_kwargs or {})
+
         with (
             # The student's own samples stay what they would be without this.
             torch.random.fork_rng([] if device.type == "cpu" else None, device_type=device.type),
@@ -72,9 +75,6 @@ class InProcess:
             trainer._dist.summon_full_params(model, recurse=False),
         ):
             torch.manual_seed(seed)
-            generate = functools.partial(
-                sample, unwrapped, how=sampling_of(args), ends=ends, **args.generation_kwargs or {}
-            )
             ids = [
                 row
                 for batch in batches

@@ -16,6 +16,8 @@ from ._step import Step, of_all_ranks
 from ._teacher import Teacher
 
 USUAL_AGGREGATION = ("sum_then_normalize",)
+#: What TRL adds to a std.
+_EPSILON = 1e-4
 
 
 class Method:
@@ -71,7 +73,7 @@ def scales_by_group(trainer: Any) -> bool:
     )
 
 
-def _stock_estimator(step: Step, epsilon: float) -> Result:
+def _stock_estimator(step: Step) -> Result:
     """For the trainer's `scale_rewards` and `multi_objective_aggregation`."""
     trainer, missing = step.trainer, step.reward.isnan()
     if trainer.multi_objective_aggregation not in USUAL_AGGREGATION:
@@ -79,14 +81,16 @@ def _stock_estimator(step: Step, epsilon: float) -> Result:
         parts = torch.stack(list(step._rewards.values()), 1)
         parts = parts.where(~parts.isnan(), 0).masked_fill(missing[:, None], torch.nan)
         weights = trainer.reward_weights.tolist()
-        result = advantage.decoupled(parts, step.group_size, weights=weights, epsilon=1e-4)
+        result = advantage.decoupled(parts, step.group_size, weights=weights, epsilon=_EPSILON)
         spread = result.advantages.masked_fill(missing, torch.nan)
     elif trainer.scale_rewards == "group":
-        return advantage.grpo(step.reward, step.group_size, epsilon=epsilon)
+        return advantage.grpo(step.reward, step.group_size, epsilon=_EPSILON)
     else:
         result, spread = advantage.dr_grpo(step.reward, step.group_size), step.reward
     if not scales_by_group(trainer):
-        result.advantages = result.advantages / (nanstd(of_all_ranks(spread)).nan_to_num() + 1e-4)
+        result.advantages = result.advantages / (
+            nanstd(of_all_ranks(spread)).nan_to_num() + _EPSILON
+        )
     return result
 
 
@@ -97,7 +101,7 @@ class Grpo(Method):
     _reads_logprobs = False
 
     def advantages(self, step: Step, **observed: Any) -> Result:
-        return _stock_estimator(step, 1e-4)
+        return _stock_estimator(step)
 
 
 @dataclass
@@ -126,22 +130,23 @@ class Trac(Method):
     def advantages(self, step: Step, **observed: Any) -> Result:
         if not observed:
             return Grpo().advantages(step)
-        result = recipes.trac(
-            step.reward, step.group_size, mask=step.mask, beta=self.beta, clip=self.clip, **observed
+        base = None if scales_by_group(step.trainer) else _stock_estimator(step).advantages
+        return recipes.trac(
+            step.reward,
+            step.group_size,
+            mask=step.mask,
+            base_advantages=base,
+            divide_by_std=step.trainer.scale_rewards != "none",
+            beta=self.beta,
+            clip=self.clip,
+            **observed,
         )
-        if step.trainer.scale_rewards == "none" or not scales_by_group(step.trainer):
-            # The teacher's term is only added to GRPO, so another estimator can take its place.
-            usual = advantage.grpo(step.reward, step.group_size).advantages
-            change = _stock_estimator(step, 1e-6).advantages - usual
-            result.advantages = result.advantages + change[:, None] * step.mask
-        return result
 
     def state_dict(self) -> dict[str, Any]:
-        known = self._teacher._pass_rates.known
-        return {"pass_rates": dict(known)} if known else {}
+        return self._teacher._pass_rates.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._teacher._pass_rates.known = dict(state.get("pass_rates", {}))
+        self._teacher._pass_rates.load_state_dict(state)
 
 
 @dataclass

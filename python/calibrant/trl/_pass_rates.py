@@ -86,6 +86,12 @@ class PassRates:
         self.known: dict[str, float] = {}
         self._samples, self._verifier = samples, verifier
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"pass_rates": dict(self.known)} if self.known else {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.known = dict(state.get("pass_rates", {}))
+
     def of(
         self,
         step: Step,

@@ -76,7 +76,10 @@ def _try_padding(model: Any, ids: Tensor, tolerance: float) -> tuple[bool, str]:
     name = type(innermost(model)).__name__
     plain = _centred(model, _unmasked(ids), places)
     if not _agree(plain[1], plain[0], tolerance):
-        raise ValueError(f"{name} is not causal: a token's logits depend on the tokens after it")
+        raise ValueError(
+            f"{name} is not causal: a token's logits depend on the tokens after it; check its "
+            "`is_decoder`, or try another `attn_implementation`"
+        )
 
     alone = _centred(model, _unmasked(ids[:1, :_HALF]), places[:1] + _HALF)[0]
 
