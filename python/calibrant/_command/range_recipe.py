@@ -139,15 +139,17 @@ def _calibrated(job: Job, fitted: Any, level: calibrate.AdaptiveLevel | None) ->
     by_state = isinstance(fitted, fit.RangeJudge)
     predictions, weights = _from_states(job, fitted) if by_state else _from_predictions(job)
     alpha = level.alpha if level else job["alpha"]
-    result = recipes.range_grpo(
-        predictions,
-        calibration=fitted.calibration if by_state else fitted,
-        weight=weights,
-        label=job.rollouts.numbers("reward"),
-        alpha=alpha,
-        **job.grouping(paired=True),
-        **job.take("cap_quantile", "reference_width"),
-    )
+    # The calibrator knows the predictions only as the reward that it was handed.
+    with job.rollouts.located(**{"the reward": "state" if by_state else "prediction"}):
+        result = recipes.range_grpo(
+            predictions,
+            calibration=fitted.calibration if by_state else fitted,
+            weight=weights,
+            label=job.rollouts.numbers("reward"),
+            alpha=alpha,
+            **job.grouping(paired=True),
+            **job.take("cap_quantile", "reference_width"),
+        )
     state, stats = fitted.state_dict()["state"], result.diagnostics
     if level:
         level.record(result)
