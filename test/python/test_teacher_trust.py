@@ -46,6 +46,5 @@ def test_both_before_grpo(array):
 def test_settings_are_checked():
     with pytest.raises(ValueError, match="passing_reward is inf"):
         calibrate.verifier_veto([[1]], [1], passing_reward=inf)
-    trust = calibrate.ReliabilityProduct(calibrate.SharpConfidence(entropy_scale=0))
     with pytest.raises(ValueError, match="entropy_scale is 0"):
-        pipeline(trust)(token_rewards=[[1]], teacher_entropy=[[0]])
+        calibrate.SharpConfidence(entropy_scale=0)
