@@ -152,7 +152,7 @@ class Gae(NativeStage):
     @classmethod
     def _alone(cls, arguments: dict[str, Any]) -> Result:
         lam = arguments["lam"]
-        if isinstance(lam, Sequence) or getattr(lam, "ndim", 0) > 0:
+        if isinstance(lam, (list, tuple)) or getattr(lam, "ndim", 0) > 0:
             arguments["row_lambda"] = arguments.pop("lam")
             return GaeByRow._alone(arguments)
         return super()._alone(arguments)

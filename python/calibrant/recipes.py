@@ -89,7 +89,7 @@ def rlpr(
 
     Take `threshold` from a `filter.SpreadSchedule`.
     """
-    return call("rlpr", ReferenceProbability._converted(locals().copy()), ["reward"])
+    return call("rlpr", ReferenceProbability._converted(locals().copy()), ("reward",))
 
 
 @jointly
@@ -110,7 +110,7 @@ def range_grpo(
 
     A `fit.RangeJudge` makes the predictions, the weights and the calibration set.
     """
-    return call("range_grpo", Conformal._converted(locals().copy()), ["lower", "upper"])
+    return call("range_grpo", Conformal._converted(locals().copy()), ("lower", "upper"))
 
 
 @jointly

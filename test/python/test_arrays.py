@@ -94,7 +94,7 @@ def test_other_threads_run_during_a_call():
         (TypeError, "groups is needed", lambda: advantage.grpo([1, 0], None)),
         (TypeError, "epsilon must be a number", lambda: advantage.grpo([1, 0], 2, epsilon="1")),
         (TypeError, "length is needed", lambda: advantage.opo([1, 0], 2, length=None)),
-        (TypeError, "must be a CalibrationSet", lambda: calibrate.conformal([0.5], None)),
+        (TypeError, "must be a CalibrationSet", lambda: calibrate.conformal([0.5], [0.1])),
         (TypeError, "not on meta", lambda: advantage.grpo(torch.zeros(2, device="meta"), 2)),
     ],
 )

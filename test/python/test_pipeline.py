@@ -300,9 +300,9 @@ def test_a_class_gives_a_function_too(array):
     ("given", "named", "words"),
     [
         ([[1, 0], 2], {"eps": 1}, "unexpected keyword argument 'eps'"),
-        ([[1, 0], 2, 1e-4], {}, "too many positional"),
+        ([[1, 0], 2, 1e-4], {}, "takes 2 positional arguments but 3"),
         ([[1, 0], 2], {"groups": 1}, "multiple values for argument 'groups'"),
-        ([[1, 0]], {}, "missing a required argument: 'groups'"),
+        ([[1, 0]], {}, "missing 1 required positional argument: 'groups'"),
     ],
 )
 def test_a_function_refuses_what_its_signature_does(given, named, words):

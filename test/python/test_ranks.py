@@ -223,7 +223,7 @@ FAULTS = [
     (lambda own: advantage.grpo([*own, np.inf], [0] * (len(own) + 1)), "is +inf"),
     (lambda own: advantage.grpo(own, [0] * (len(own) + 1)), "rollouts"),
     (lambda own: advantage.grpo(["1"], [0]), "holds <U1"),
-    (lambda own: advantage.grpo(own), "missing a required"),
+    (lambda own: advantage.grpo(own), "missing 1 required"),
     (lambda own: advantage.grpo(own, [0] * len(own), epsilon=-1), "epsilon is -1"),
     (lambda own: advantage.grpo(own, [0] * len(own), epsilon=0.5), "disagree on grpo::epsilon"),
 ]

@@ -1,15 +1,15 @@
 """Runs one method by itself, in one crossing into C++."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from .arrays import as_result
 from .columns import Columns, check_one_episode
-from .registry import COLUMNS, METHODS, SIGNAL_COLUMNS
+from .registry import COLUMNS, METHODS
 from .result import Result
 
 
-def call(name: str, arguments: Mapping[str, Any], also: Sequence[str] = ()) -> Result:
+def call(name: str, arguments: Mapping[str, Any], also: tuple[str, ...] = ()) -> Result:
     """Takes columns and settings. `also` names outputs of the stages before the method's last.
 
     With no token column, the first column sets the results' precision.
@@ -30,16 +30,11 @@ def call(name: str, arguments: Mapping[str, Any], also: Sequence[str] = ()) -> R
     batch = Columns(columns)
     if settings.pop("time_major", False):
         batch.transpose()
-    kind = method.gives or method.takes or "rollouts"
-    shape = batch.shape(kind, {})
     result, outputs = batch.cross(
-        method, batch.columns, shape, batch.real, (*method.outputs, *also), settings
+        method, batch.columns, batch.shape(method.kind), batch.real, method.outputs + also, settings
     )
-    if method.role in ("estimator", "finisher"):
-        main = "advantages"
-    else:
-        main = "reward" if kind == "intervals" else SIGNAL_COLUMNS[kind][0]
+    setattr(result, method.field, outputs.pop("").T if batch.time_major else outputs.pop(""))
     for key, array in outputs.items():
-        typed = as_result(batch.place, key, array, batch.real) if key else array
-        setattr(result, key or main, typed.T if batch.time_major else typed)
+        typed = as_result(batch.place, key, array, batch.real)
+        setattr(result, key, typed.T if batch.time_major else typed)
     return result

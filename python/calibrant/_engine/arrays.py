@@ -125,6 +125,10 @@ def _digest(text: str) -> int:
     return int.from_bytes(digest, "little", signed=True)
 
 
+#: NumPy would parse a dtype's name at each use.
+_DTYPES = {name: np.dtype(name) for name in ("bool", "int64", "float32", "float64")}
+
+
 class NumpyPlace:
     device = -1
     stream = 0
@@ -133,17 +137,17 @@ class NumpyPlace:
 
     def convert(self, name: str, value: Array, dtype: str) -> Any:
         if type(value) is np.ndarray and value.flags.aligned:
-            if value.dtype == dtype:
+            if value.dtype is _DTYPES[dtype]:
                 return value
-            if value.dtype.kind == "f" and dtype.startswith("float"):
-                return value.astype(dtype)
+            if value.dtype.kind == _DTYPES[dtype].kind:
+                return value.astype(_DTYPES[dtype], copy=False)
         return in_numpy(name, value, dtype)
 
     def export(self, arrays: Mapping[str, Any]) -> Mapping[str, Any]:
         return arrays
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
-        return np.empty(shape, dtype)
+        return np.empty(shape, _DTYPES[dtype])
 
 
 class TorchPlace:

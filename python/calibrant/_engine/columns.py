@@ -26,9 +26,10 @@ class Columns:
     def __init__(self, given: dict[str, Array], examples: Sequence[Array] = ()) -> None:
         """With no token column, the precision is that of the `examples`, or of the first column."""
         self.place = place_of(examples or given.values())
-        wide = [value for name, value in given.items() if name in WIDE]
-        self.real = precision_of(wide, "") or precision_of(
-            examples or list(given.values())[:1], self.place.default_real
+        wide = WIDE.intersection(given)
+        self.real = precision_of(map(given.get, wide), "") if wide else ""
+        self.real = self.real or precision_of(
+            examples or [*given.values()][:1], self.place.default_real
         )
         self.columns: dict[str, Array] = {}
         for name, value in given.items():
@@ -59,13 +60,13 @@ class Columns:
             raise ValueError(f"{name} is one number; expected an array")
         return array
 
-    def shape(self, kind: Kind, more: Mapping[str, Array]) -> Sequence[int]:
+    def shape(self, kind: Kind, more: Mapping[str, Array] | None = None) -> Sequence[int]:
         """Of a signal, as the batch and `more` columns show it."""
         columns = {**self.columns, **more} if more else self.columns
         if kind in ("tokens", "turns"):
             axis = kind[:-1]
             mask, offsets = LAYOUTS[axis]
-            for name in (*more, *self.columns):
+            for name in (*(more or ()), *self.columns):
                 if AXES.get(name) == axis:
                     return columns[name].shape
             if mask in columns:
@@ -87,7 +88,7 @@ class Columns:
             return {}
         if self.group_size is None:
             raise TypeError("groups is needed, but is None")
-        return {"group_size": self.group_size, "rollouts": self.shape("rollouts", {})[0]}
+        return {"group_size": self.group_size, "rollouts": self.shape("rollouts")[0]}
 
     def cross(
         self,
@@ -114,7 +115,7 @@ class Columns:
             settings |= self.grouping()
         outputs = {"": self._empty(shape, real)}
         for key in further:
-            own_shape = self.shape("rollouts", {}) if key == "kept" else shape
+            own_shape = self.shape("rollouts") if key == "kept" else shape
             outputs[key] = self._empty(own_shape, dtype_of(key, real))
         fitted = settings.pop("fitted", None)
         return run(self.place, method.name, inputs, outputs, settings, fitted, unreported), outputs

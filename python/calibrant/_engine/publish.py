@@ -4,8 +4,8 @@ Editors and type checkers find these functions in calibrant/_signatures. After a
 run test/python/signatures.py to write those stubs again.
 """
 
-import dataclasses
 import inspect
+import math
 from collections.abc import Callable, Iterator
 from inspect import Parameter
 from typing import Any
@@ -85,29 +85,28 @@ def _parameters_of(stage: type[NativeStage]) -> Iterator[Parameter]:
 
 
 def _function_for(stage: type[NativeStage]) -> Callable[..., Result]:
-    parameters = sorted(_parameters_of(stage), key=lambda each: each.kind)
-    signature = inspect.Signature(parameters, return_annotation=Result)
-    by_place = [each.name for each in parameters if each.kind != each.KEYWORD_ONLY]
-    settings = {each.name for each in dataclasses.fields(stage)}
+    """It is compiled, as a dataclass's methods are, since `Signature.bind` is too slow."""
+    name, parameters = stage._method.name, sorted(_parameters_of(stage), key=lambda each: each.kind)
+    plain = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
     needed = [each.name for each in parameters if each.default is each.empty]
-    defaults = {each.name: None if each.name in needed else each.default for each in parameters}
-
-    def function(*given: Any, **named: Any) -> Result:
-        placed = dict(zip(by_place, given, strict=False))
-        arguments = defaults | placed | named
-        # Binding takes as long as a small call, so it only finds the words for a mistake.
-        if len(arguments) > len(defaults) or len(placed | named) < len(given) + len(named):
-            signature.bind(*given, **named)
-        for name in needed:
-            if arguments[name] is None:
-                signature.bind(*given, **named)
-                if name not in settings:
-                    raise TypeError(f"{name} is needed, but is None")
-        return stage._alone(arguments)
-
-    shared = [words for name, words in _SHARED.items() if name in defaults]
-    function.__name__ = function.__qualname__ = stage._method.name
-    function.__module__ = stage.__module__
+    lines = [
+        f"def {name}{plain}:",
+        *(
+            f"if {each} is None: raise TypeError('{each} is needed, but is None')"
+            for each in needed
+        ),
+        f"return alone({{{', '.join(f'{each!r}: {each}' for each in plain.parameters)}}})",
+    ]
+    scope: dict[str, Any] = {
+        "__name__": stage.__module__,
+        "__package__": __package__,
+        "alone": stage._alone,
+        "inf": math.inf,
+    }
+    exec("\n    ".join(lines), scope)
+    function = scope[name]
+    function.__annotations__ = {each.name: each.annotation for each in parameters}
+    function.__annotations__["return"] = Result
+    shared = [words for column, words in _SHARED.items() if column in plain.parameters]
     function.__doc__ = "\n\n".join([inspect.getdoc(stage) or "", "\n".join(shared)]).strip()
-    vars(function)["__signature__"] = signature
     return jointly(function)

@@ -32,7 +32,12 @@ class Method:
         self.gives: Kind | Literal[""] = about.gives
         #: Those that hold, such as "needs_groups".
         self.traits = frozenset(trait for trait, holds in about.traits.items() if holds)
-        self.outputs: list[str] = about.outputs
+        self.outputs: tuple[str, ...] = tuple(about.outputs)
+        #: What it gives when it runs alone, and the field of a Result for that.
+        self.kind: Kind = self.gives or self.takes or "rollouts"
+        self.field = "reward" if self.kind == "intervals" else SIGNAL_COLUMNS[self.kind][0]
+        if self.role in ("estimator", "finisher"):
+            self.field = "advantages"
         #: The axis of each column that it reads beside its signal.
         self.axes: dict[str, str] = {column: axis for column, axis, _ in about.columns}
         needed = {column for column, _, optional in about.columns if not optional}

@@ -1,12 +1,11 @@
 """The stages of a pipeline that the extension runs."""
 
-import dataclasses
 import functools
 import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
 from .. import _native
@@ -103,22 +102,14 @@ class NativeStage(Stage):
 
     def _arguments(self) -> dict[str, Any]:
         """For `Run.native`. A fit is read at each call, so that `reweigh` takes effect."""
-        return self._converted({name: getattr(self, name) for name in _fields_of(type(self))})
+        return self._converted({each.name: getattr(self, each.name) for each in fields(self)})
 
     @classmethod
     def _converted(cls, arguments: dict[str, Any]) -> dict[str, Any]:
         """Makes numbers of the settings among them, in place. A fit or weights go in "fitted"."""
-        for name, kind in _fields_of(cls).items():
-            if kind is float or kind is bool or name not in arguments:
-                continue
-            if get_origin(kind) is Literal:
-                arguments[name] = choice(name, arguments[name], get_args(kind))
-            elif get_origin(kind) is Sequence:
-                arguments["fitted"] = list(map(float, arguments.pop(name)))
-            elif isinstance(kind, type) and issubclass(kind, Stateful):
-                arguments["fitted"] = native_of(name, arguments.pop(name), kind)
-            elif arguments[name] is None and type(None) in get_args(kind):
-                arguments[name] = math.nan
+        for name, key, convert in _conversions_of(cls):
+            if name in arguments:
+                arguments[key] = convert(arguments.pop(name))
         return arguments
 
     @classmethod
@@ -127,7 +118,7 @@ class NativeStage(Stage):
         method = cls._method
         if method.role == "finisher" and method.takes:
             arguments = {SIGNAL_COLUMNS[method.takes][0]: arguments.pop("advantages"), **arguments}
-        bounds = SIGNAL_COLUMNS["intervals"] * ("intervals" in (method.takes, method.gives))
+        bounds = ("lower", "upper") if "intervals" in (method.takes, method.gives) else ()
         return call(cls._runs_alone_as or method.name, cls._converted(arguments), bounds)
 
     def _follow(self, flow: Flow) -> Flow:
@@ -191,9 +182,19 @@ class NativeStage(Stage):
 
 
 @functools.cache
-def _fields_of(stage: type[NativeStage]) -> dict[str, Any]:
-    """The type of each setting."""
-    return {each.name: each.type for each in dataclasses.fields(stage)}
+def _conversions_of(stage: type[NativeStage]) -> list[tuple[str, str, Callable[[Any], Any]]]:
+    """For each setting that is no plain number: its name, the extension's, and what converts it."""
+    found: list[tuple[str, str, Callable[[Any], Any]]] = []
+    for name, kind in ((each.name, each.type) for each in fields(stage)):
+        if get_origin(kind) is Literal:
+            found.append((name, name, functools.partial(choice, name, choices=get_args(kind))))
+        elif get_origin(kind) is Sequence:
+            found.append((name, "fitted", lambda weights: list(map(float, weights))))
+        elif isinstance(kind, type) and issubclass(kind, Stateful):
+            found.append((name, "fitted", functools.partial(native_of, name, kind=kind)))
+        elif type(None) in get_args(kind):
+            found.append((name, name, lambda value: math.nan if value is None else value))
+    return found
 
 
 #: The class for each of the library's functions that runs one stage.
