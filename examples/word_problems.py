@@ -66,6 +66,7 @@ def main(arguments: list[str] | None = None) -> None:
         pad_to_multiple_of=None,
         gradient_checkpointing=False,
         bf16=False,
+        dataloader_pin_memory=False,  # the loader holds only text
         logging_steps=1,
         save_steps=1,
         save_total_limit=2,

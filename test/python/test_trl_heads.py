@@ -22,6 +22,15 @@ def with_a_bias_that_is_still_zero():
     return model
 
 
+def with_a_token_ruled_out():
+    """As Chameleon rules out its image tokens."""
+    model, first = tiny.rotary_model(), torch.tensor([0])
+    model.lm_head.register_forward_hook(
+        lambda _, __, logits: logits.index_fill(-1, first, torch.finfo(logits.dtype).min)
+    )
+    return model
+
+
 def for_left_padding_only():
     """It takes all padding to be in front, as some sparse attentions do."""
 
@@ -65,6 +74,7 @@ KINDS = {
         False,
     ),
     "a layer before the head": (lambda: tiny.rotary_model("Bert", is_decoder=True), False, False),
+    "a token ruled out": (with_a_token_ruled_out, False, False),
     "a cap that hardly shows": (with_a_cap_that_hardly_shows, False, False),
     "a bias that is still zero": (with_a_bias_that_is_still_zero, False, False),
 }

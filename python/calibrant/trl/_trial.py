@@ -56,7 +56,8 @@ def tried(model: Any) -> Findings:
 
 
 def _agree(ours: Tensor, theirs: Tensor, tolerance: float) -> bool:
-    return ours.shape == theirs.shape and bool((ours - theirs).norm() <= tolerance * theirs.norm())
+    gap = float((ours - theirs).norm()) if ours.shape == theirs.shape else math.inf
+    return math.isfinite(gap) and gap <= tolerance * float(theirs.norm())
 
 
 def _unmasked(ids: Tensor) -> dict[str, Tensor]:
