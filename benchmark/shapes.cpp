@@ -36,7 +36,8 @@ constexpr shape even{8192, 4096};
 constexpr shape uneven{8192, total / 10 * 9};
 constexpr shape one_row{1, total};
 
-void measure(State& state, shape of, index_t floats, const auto& stages) {
+/// `read(by_rollout, by_token)` names the rewards that the stages read.
+void measure(State& state, shape of, index_t floats, const auto& stages, const auto& read) {
   const std::vector<float> first = uniform(total, -8, 0, 1);
   const std::vector<float> second = uniform(total, 0, 4, 2);
   const std::vector<float> teacher = uniform(total, -8, 0, 4);
@@ -44,21 +45,23 @@ void measure(State& state, shape of, index_t floats, const auto& stages) {
   const std::vector<index_t> offsets = of.offsets();
   const std::vector<float> rewards = uniform(of.rows, 0, 1, 3);
   const group_index groups(backend(), fixed_groups{of.rows, std::min<index_t>(of.rows, 8)});
-  const batch data(groups, column::offsets = offsets, column::reward = rewards,
+  const batch data(groups, column::offsets = offsets, read(rewards, first),
                    column::teacher_pass_rate = rewards, column::logprobs = first,
                    column::teacher_logprobs = teacher, column::teacher_entropy = second,
-                   column::token_rewards = first, column::values = second);
+                   column::values = second);
   compare_threads(state, total * floats * 4, [&](auto& on) { stages(on, data, out).get(); });
 }
 
 template <shape Of>
 void trac(State& state) {
-  measure(state, Of, 4, recipes::trac());
+  measure(state, Of, 4, recipes::trac(),
+          [](auto& rewards, auto& /*by_token*/) { return column::reward = rewards; });
 }
 
 template <shape Of, bool Discounts>
 void gae(State& state) {
-  measure(state, Of, 3, pipeline(advantage::gae{1, Discounts ? 0.95 : 1}));
+  measure(state, Of, 3, pipeline(advantage::gae{1, Discounts ? 0.95 : 1}),
+          [](auto& /*by_rollout*/, auto& rewards) { return column::token_rewards = rewards; });
 }
 
 template <index_t Rows>

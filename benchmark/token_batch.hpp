@@ -23,7 +23,7 @@ struct token_batch {
   std::vector<float> pass_rates = uniform(rows, 0.75, 0.75, 0);
   std::vector<std::uint8_t> mask = make_mask();
   /// The first two also serve as token rewards and values.
-  std::vector<float> student = uniform(rows * tokens, -8, 0, 3);
+  std::vector<float> student = zero_under_mask(uniform(rows * tokens, -8, 0, 3));
   std::vector<float> teacher = uniform(rows * tokens, -8, 0, 4);
   std::vector<float> entropy = uniform(rows * tokens, 0, 4, 5);
   std::vector<float> out = student;
@@ -33,20 +33,23 @@ struct token_batch {
     return calibrant::reshape(values, {rows, tokens});
   }
 
-  [[nodiscard]] auto columns() const {
+  /// A pipeline refuses rewards that it does not read, so each job names its own.
+  [[nodiscard]] auto by_rollout() const { return calibrant::column::reward = rewards; }
+  [[nodiscard]] auto by_token() const { return calibrant::column::token_rewards = matrix(student); }
+
+  [[nodiscard]] auto columns(auto... read) const {
     namespace column = calibrant::column;
     return calibrant::batch(
-        groups, column::reward = rewards, column::advantage = rewards,
-        column::teacher_pass_rate = pass_rates, column::mask = matrix(mask),
-        column::logprobs = matrix(student), column::old_logprobs = matrix(teacher),
-        column::teacher_logprobs = matrix(teacher), column::teacher_entropy = matrix(entropy),
-        column::token_rewards = matrix(student), column::values = matrix(teacher),
+        groups, read..., column::advantage = rewards, column::teacher_pass_rate = pass_rates,
+        column::mask = matrix(mask), column::logprobs = matrix(student),
+        column::old_logprobs = matrix(teacher), column::teacher_logprobs = matrix(teacher),
+        column::teacher_entropy = matrix(entropy), column::values = matrix(teacher),
         column::reference_mask = matrix(mask), column::reference_logprobs = matrix(student),
         column::baseline_logprobs = matrix(teacher));
   }
 
-  void run(const auto& stages, calibrant::backend::cpu& on = backend()) {
-    stages(on, columns(), matrix(out)).get();
+  void run(const auto& stages, calibrant::backend::cpu& on, auto... read) {
+    stages(on, columns(read...), matrix(out)).get();
   }
 
   /// The mask, and so many columns.
@@ -73,6 +76,11 @@ struct token_batch {
   }
 
  private:
+  [[nodiscard]] std::vector<float> zero_under_mask(std::vector<float> values) const {
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = mask[i] != 0 ? values[i] : 0;
+    return values;
+  }
+
   [[nodiscard]] std::vector<float> verdicts() const {
     std::vector<float> drawn = uniform(rows, 0, 1, 6);
     for (float& reward : drawn) reward = reward < 0.5F ? 0 : 1;

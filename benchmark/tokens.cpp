@@ -30,7 +30,7 @@ contender in_cache(token_job job) {
 }
 
 void run_trac(token_batch& data, backend::cpu& on) {
-  data.run(recipes::trac(), on);
+  data.run(recipes::trac(), on, data.by_rollout());
 }
 
 void measure_trac(State& state) {
@@ -44,7 +44,7 @@ void measure_trac(State& state) {
 }
 
 void run_gae(token_batch& data, backend::cpu& on) {
-  pipeline(advantage::gae{0.99, 0.95})(on, data.columns(), data.matrix(data.out),
+  pipeline(advantage::gae{0.99, 0.95})(on, data.columns(data.by_token()), data.matrix(data.out),
                                        output::returns = data.matrix(data.returns))
       .get();
 }
@@ -121,8 +121,8 @@ void measure_fusion(State& state) {
   const pipeline composed(reward::teacher_logprob{},
                           calibrate::reliability_product(calibrate::confidence{}));
   compare(state, data.bytes(4),
-          {{"one policy", [&] { data.run(pipeline(fused_teacher{})); }, &data.out},
-           {"composed", [&] { data.run(composed); }, &data.out},
+          {{"one policy", [&] { data.run(pipeline(fused_teacher{}), backend()); }, &data.out},
+           {"composed", [&] { data.run(composed, backend()); }, &data.out},
            {"a loop with no checks", [&] { data.by_group(plain::teacher); }, &data.out},
            {"plain pass", [&] { data.plain_pass(3); }}});
 }
@@ -135,19 +135,19 @@ const section gae_section("gae", {{"with_returns", measure_gae},
 const section fusion_section("fusion", {{"teacher_clip_confidence", measure_fusion}});
 
 void run_grpo(token_batch& data, backend::cpu& on) {
-  data.run(pipeline(advantage::grpo{}, advantage::broadcast{}), on);
+  data.run(pipeline(advantage::grpo{}, advantage::broadcast{}), on, data.by_rollout());
 }
 
 void run_returns(token_batch& data, backend::cpu& on) {
-  data.run(pipeline(advantage::discounted_return{0.99}), on);
+  data.run(pipeline(advantage::discounted_return{0.99}), on, data.by_token());
 }
 
 void run_whitening(token_batch& data, backend::cpu& on) {
-  data.run(pipeline(advantage::whiten{}), on);
+  data.run(pipeline(advantage::whiten{}), on, data.by_token());
 }
 
 void run_whitened_gae(token_batch& data, backend::cpu& on) {
-  data.run(pipeline(advantage::gae{0.99, 0.95}, advantage::whiten{}), on);
+  data.run(pipeline(advantage::gae{0.99, 0.95}, advantage::whiten{}), on, data.by_token());
 }
 
 void run_objective(token_batch& data, backend::cpu& on) {

@@ -48,17 +48,18 @@ struct dialogues {
   void run(const auto& stages, auto... more) {
     const auto by_turn = [&](auto& values) { return reshape(values, {rows, turns}); };
     stages(on,
-           batch(groups, column::reward = rewards, column::mask = by_token(mask),
-                 column::progress = by_turn(progress), column::safe = by_turn(progress),
-                 column::healthy = by_turn(progress), column::turn_begin = by_turn(begin),
-                 column::turn_end = by_turn(end), more...),
+           batch(groups, column::mask = by_token(mask), column::progress = by_turn(progress),
+                 column::safe = by_turn(progress), column::healthy = by_turn(progress),
+                 column::turn_begin = by_turn(begin), column::turn_end = by_turn(end), more...),
            by_token(out))
         .get();
   }
 
   [[nodiscard]] index_t bytes(index_t inputs = 0) const { return rows * tokens * (5 + 4 * inputs); }
 
-  void credit() { run(pipeline(advantage::turns{}, advantage::onto_tokens{})); }
+  void credit() {
+    run(pipeline(advantage::turns{}, advantage::onto_tokens{}), column::reward = rewards);
+  }
 
   void plain_pass(const std::vector<const float*>& inputs) {
     for_each_row(rows, [&](index_t row) {

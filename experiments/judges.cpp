@@ -46,16 +46,13 @@ rows in_eights(const humaneval& data, const rows& test) {
 /// Goes through every draw of `budget` labels, so the bias has no sampling error.
 void measure_budget(table& results, const numbers& truth, const numbers& judged, int budget) {
   const group_index groups(on(), fixed_groups{static_cast<index_t>(truth.size()), group_size});
-  const auto estimate = [&](const auto& stages, const numbers& rewards) {
+  const auto estimate = [&](const auto& stages, auto... columns) {
     numbers advantages(truth.size());
-    stages(on(),
-           batch(groups, column::reward = rewards, column::label = rewards, column::judge = judged),
-           advantages)
-        .get();
+    stages(on(), batch(groups, columns...), advantages).get();
     return advantages;
   };
   const pipeline centred(advantage::dr_grpo{});
-  const numbers wanted = estimate(centred, truth);
+  const numbers wanted = estimate(centred, column::reward = truth);
 
   const char* const names[] = {"dropping", "dropping, rescaled", "filling in", "label budget"};
   std::vector<std::vector<moments>> errors(4, std::vector<moments>(truth.size()));
@@ -68,9 +65,10 @@ void measure_budget(table& results, const numbers& truth, const numbers& judged,
       labels[i] = std::nan("");
       filled[i] = judged[i];
     }
-    const numbers dropped = estimate(centred, labels);
-    const numbers filled_in = estimate(centred, filled);
-    const numbers corrected = estimate(recipes::label_budget(), labels);
+    const numbers dropped = estimate(centred, column::reward = labels);
+    const numbers filled_in = estimate(centred, column::reward = filled);
+    const numbers corrected =
+        estimate(recipes::label_budget(), column::label = labels, column::judge = judged);
     for (std::size_t i = 0; i < truth.size(); ++i) {
       const double got[] = {dropped[i], dropped[i] * (group_size - 1) / (budget - 1), filled_in[i],
                             corrected[i]};

@@ -176,7 +176,7 @@ struct divergence {
                    " entries; a shard needs `across`");
     }
     if (kind != divergence_kind::jsd && beta != 0.5)
-      work.note_unused_settings("`beta` counts only for jsd");
+      detail::fail("`beta` counts only for jsd; choose that kind, or leave it out");
     auto states = given.template by_row<output::states, divergence_state>();
     if (states.data == nullptr)
       states = {work.template scratch<divergence_state>(given.rows()), 1, 1};

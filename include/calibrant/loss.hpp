@@ -37,7 +37,11 @@ struct aggregated {
                            outputs...);
       work.template agree_on_method<policy>([this] { validate(); });
       if constexpr (complete) {
-        work.note_unused_columns(detail::unused_columns<Batch, typename whole::reads>());
+        if constexpr (detail::contains<detail::name_of<column::token_advantages>, reads>) {
+          detail::refuse_unread<reads>(
+              work, columns<column::advantage>{},
+              "add it to `token_advantages`, or leave it out of the batch");
+        }
         detail::run_loss<reads>(work, detail::policy_stage<Loss>{loss}.policy_in(work), settings);
       }
       return work.finish();

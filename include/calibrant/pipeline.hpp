@@ -11,7 +11,7 @@ namespace calibrant {
 /// out, so one stage can run alone; without an estimator the output is the rewards themselves, or
 /// the midpoints of their intervals. A part may be a pipeline. A filter ahead of the source judges
 /// `column::reward`.
-/// Throws `error` if a setting is out of range.
+/// Throws `error` if a setting is out of range, or two stages disagree on the discount.
 template <class... Parts>
 class pipeline {
   static_assert(sizeof...(Parts) > 0, "calibrant: a pipeline needs a stage");
@@ -21,7 +21,7 @@ class pipeline {
  public:
   /// Takes the stages, in order.
   explicit pipeline(const Parts&... parts) : sequence_(detail::sequence_of(parts...)) {
-    static_cast<void>(sound);
+    if constexpr (sound) static_cast<void>(sequence_.assumed_discount());
   }
 
   /// Fills `advantages`, which has one value a rollout or, if the last stage works on tokens or
@@ -38,7 +38,7 @@ class pipeline {
       detail::context work(on, data, main = std::forward<Advantages>(advantages), outputs...);
       // The condition keeps the compiler's report to the one sentence that explains it.
       if constexpr (sound && complete) {
-        work.note_unused_columns(detail::unused_columns<Batch, typename sequence::reads>());
+        detail::refuse_unread_rewards<sequence>(work);
         detail::store<!sequence::whole.estimates>(
             work, sequence_.template run<detail::nesting::outermost>(work));
       }

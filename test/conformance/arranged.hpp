@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include <calibrant/core/batch.hpp>
+#include <calibrant/pipeline.hpp>
 
 #include "harness.hpp"
 #include "sample.hpp"
@@ -121,22 +121,33 @@ class arranged {
   auto mask() { return tokens.put<std::uint8_t>(rig_, rows_, &rollout::mask, 0); }
   auto offsets() { return rig_.put<std::int32_t>(tokens.offsets()); }
 
-  template <class... More>
+  /// A pipeline refuses a reward or a label that it does not read, so the batch then lacks that.
+  template <class Pipeline, const auto& Column>
+  static array_of<Real> if_read(const array_of<Real>& given) {
+    const bool read = detail::contains<detail::name_of<Column>,
+                                       decltype(detail::touched_by(
+                                           typename detail::sequence_for<Pipeline>::reads{}))>;
+    return read ? given : array_of<Real>(detail::absent{});
+  }
+
+  template <class Pipeline, class... More>
   auto padded_batch(More... more) {
     return batch(
-        groups_, more..., column::mask = mask(), column::reward = by_rollout(&rollout::reward),
+        groups_, more..., column::mask = mask(),
+        column::reward = if_read<Pipeline, column::reward>(by_rollout(&rollout::reward)),
         column::teacher_pass_rate = by_rollout(&rollout::pass_rate),
         column::format_ok = by_rollout<std::uint8_t>(&rollout::format_ok),
         column::bootstrap_value = by_rollout(&rollout::bootstrap),
         column::lower = by_rollout(&rollout::lower), column::upper = by_rollout(&rollout::upper),
         column::prediction = by_rollout(&rollout::prediction),
-        column::label = by_rollout(&rollout::label), column::weight = by_rollout(&rollout::weight),
-        column::state = by_feature(&rollout::state),
+        column::label = if_read<Pipeline, column::label>(by_rollout(&rollout::label)),
+        column::weight = by_rollout(&rollout::weight), column::state = by_feature(&rollout::state),
         column::turn_mask = turns.put<std::uint8_t>(rig_, rows_, &rollout::turn_mask, 0),
         column::logprobs = by_token(&rollout::logprobs),
         column::teacher_logprobs = by_token(&rollout::teacher_logprobs),
         column::teacher_entropy = by_token(&rollout::teacher_entropy),
-        column::token_rewards = by_token(&rollout::token_rewards),
+        column::token_rewards =
+            if_read<Pipeline, column::token_rewards>(by_token(&rollout::token_rewards)),
         column::values = by_token(&rollout::values),
         column::reference_mask =
             references.put<std::int64_t>(rig_, rows_, &rollout::reference_mask, 0),
@@ -145,11 +156,12 @@ class arranged {
         column::baseline_logprobs = references.put<Real>(rig_, rows_, &rollout::baseline_logprobs));
   }
 
-  template <class... More>
+  template <class Pipeline, class... More>
   auto packed_batch(More... more) {
-    return padded_batch(more..., column::offsets = offsets(),
-                        column::turn_offsets = rig_.put<std::int32_t>(turns.offsets()),
-                        column::reference_offsets = rig_.put<std::uint64_t>(references.offsets()));
+    return padded_batch<Pipeline>(
+        more..., column::offsets = offsets(),
+        column::turn_offsets = rig_.put<std::int32_t>(turns.offsets()),
+        column::reference_offsets = rig_.put<std::uint64_t>(references.offsets()));
   }
 
  private:

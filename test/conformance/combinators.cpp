@@ -21,10 +21,8 @@ table progress(const rollouts& rows) {
 
 table two_token_sources(const rollouts& rows) {
   const table one = taught(rows);
-  return each_place(rows, [&](std::size_t i, std::size_t t) {
-    const double other = -2 * rows[i].token_rewards[t];
-    return std::isnan(one[i][t]) ? other : std::isnan(other) ? one[i][t] : one[i][t] + other;
-  });
+  return each_place(
+      rows, [&](std::size_t i, std::size_t t) { return one[i][t] - 2 * rows[i].token_rewards[t]; });
 }
 
 /// The ranges are 0 to 1 and -2 to 0, and pairs are compared on their sum mapped to [0, 1].
@@ -40,8 +38,9 @@ numbers answer_less_twice_the_judge(const rollouts& rows) {
 
 numbers reshaped_rows(const rollouts& rows, const numbers& signal) {
   const numbers base = grpo(rows, rewards(rows));
-  return each_row(
-      rows, [&](std::size_t i) { return base[i] + 0.1 * (std::isnan(signal[i]) ? 0 : signal[i]); });
+  return each_row(rows, [&](std::size_t i) {
+    return std::isnan(rows[i].reward) ? 0 : base[i] + 0.1 * (std::isnan(signal[i]) ? 0 : signal[i]);
+  });
 }
 
 /// Missing in the groups that `varied` drops, and else 0.
@@ -88,7 +87,7 @@ CASE("a sum, trust and reshaping by turn, worked by hand") {
   const group_index groups(rig.on, fixed_groups{2, 2});
   const batch data(groups, column::reward = rig.put<float>({1, 0}),
                    column::teacher_pass_rate = rig.put<float>({0.5, 0.5}),
-                   column::turn_rewards = rig.put<float>({4, nan, 2, 9}, {2, 2}),
+                   column::turn_rewards = rig.put<float>({4, nan, 2, 0}, {2, 2}),
                    column::turn_mask = rig.put<int>({1, 1, 1, 0}, {2, 2}));
   const auto output = rig.blank<float>({2, 2});
   const auto twice = sum(reward::given_turns{}, pipeline(reward::given_turns{}, product()));
@@ -149,11 +148,14 @@ CASE("the rows of an episode have one mean") {
   expect_equal(rig.get(output), {1, 1, -1});
 }
 
-CASE("conformal counts the rewards that it clamps") {
-  const batch data(column::reward = rig.put<float>({-3, 0.5, 2, nan}));
-  expect_near(
-      {pipeline(on_points(rig))(rig.on, data, rig.blank<float>({4})).get()["clamped_rewards"]},
-      {2.0 / 3});
+CASE("conformal clamps a slight overshoot, and refuses rewards on another scale") {
+  const auto run = [&](const numbers& given) {
+    const batch data(column::reward = rig.put<float>(given));
+    return pipeline(on_points(rig))(rig.on, data, rig.blank<float>({given.size()})).get();
+  };
+  expect_near({run({-0.1, 0.5, 1.3, nan})["clamped_rewards"]}, {2.0 / 3});
+  expect_error("the reward, rollout 1: lies far outside", [&] { run({1, 2, 0.5, 0.5, 0.5}); });
+  expect_error("the reward: lies well outside", [&] { run({-0.3, -0.4, 0.1}); });
 }
 
 CASE("each term of a sum keeps its diagnostics") {

@@ -1,5 +1,6 @@
 // One line puts a pipeline in the suite. It then runs on seeded samples, in both precisions and
-// every layout, against a plain loop in double. Strides must not change a bit.
+// every layout, against a plain loop in double. Strides must not change a bit. It must also obey
+// the rule for a reward that failed.
 #pragma once
 
 #include <tuple>
@@ -33,8 +34,9 @@ numbers run_arranged(test_rig& rig, const Pipeline& stages, const More& more, co
   const auto output =
       by_token ? data.tokens.template blank<Real>(rig) : rig.blank<Real>({rows.size()});
   const auto run = [&](auto... columns) {
-    if (how == arrangement::packed) return stages(rig.on, data.packed_batch(columns...), output);
-    return stages(rig.on, data.padded_batch(columns...), output);
+    if (how == arrangement::packed)
+      return stages(rig.on, data.template packed_batch<Pipeline>(columns...), output);
+    return stages(rig.on, data.template padded_batch<Pipeline>(columns...), output);
   };
   std::apply(run, more(data)).get();
   return by_token ? flattened(data.tokens.get(rig, output)) : rig.get(output);
@@ -42,6 +44,21 @@ numbers run_arranged(test_rig& rig, const Pipeline& stages, const More& more, co
 
 inline numbers flattened(const numbers& values) {
   return values;
+}
+
+/// The rule for a reward that failed: its rollout gets the advantage 0, and the others get what
+/// they would without it. `run(rows)` gives the outputs of all rows in order.
+template <class Pipeline>
+void leaves_out_failures(const auto& run, tolerance within, place where) {
+  using stages = detail::sequence_for<Pipeline>;
+  // A reference answer's probability is the policy's own, and cannot fail.
+  if (detail::contains<detail::name_of<column::reference_logprobs>, typename stages::reads>) return;
+  numbers wanted = run(samples()[1]);
+  numbers got = run(with_failed_copies(samples()[1]));
+  expect(got.size() > wanted.size(), "no rollout has failed", where);
+  if (stages::whole.estimates) wanted.resize(got.size(), 0);
+  got.resize(wanted.size());
+  expect_near(got, wanted, within, where);
 }
 
 template <class Real, class Pipeline, class More, class Answer>
@@ -53,6 +70,12 @@ void conforms_in(test_rig& rig, const Pipeline& stages, const More& more, const 
   expect_near(padded, flattened(wanted), rounding_of<Real>, where);
   expect_equal(run_arranged<Real, Answer>(rig, stages, more, rows, arrangement::column_major),
                padded, where);
+  if (sizeof(Real) == 8 && &rows == &samples()[1]) {
+    const auto run = [&](const rollouts& given) {
+      return run_arranged<Real, Answer>(rig, stages, more, given, arrangement::packed);
+    };
+    leaves_out_failures<Pipeline>(run, rounding_of<Real>, where);
+  }
 }
 
 /// EXPECTED is an expression of `rows`. Further columns may follow, as expressions of `data`.
@@ -72,19 +95,24 @@ void conforms_in(test_rig& rig, const Pipeline& stages, const More& more, const 
 template <class Pipeline, class More, class Answer>
 void mixes_as(test_rig& rig, const Pipeline& stages, const More& more, const rollouts& rows,
               const Answer& wanted, place where) {
-  const auto run = [&]<class Real>(Real /*precision*/) {
+  const auto run = [&]<class Real>(Real /*precision*/, const rollouts& given) {
     constexpr bool by_token = std::is_same_v<Answer, table>;
-    arranged<Real> data(rig, rows, arrangement::packed);
+    arranged<Real> data(rig, given, arrangement::packed);
     const auto output =
-        by_token ? data.tokens.template blank<Real>(rig) : rig.blank<Real>({rows.size()});
+        by_token ? data.tokens.template blank<Real>(rig) : rig.blank<Real>({given.size()});
     std::apply(
-        [&](auto... columns) { return stages(rig.on, data.packed_batch(columns...), output); },
+        [&](auto... columns) {
+          return stages(rig.on, data.template packed_batch<Pipeline>(columns...), output);
+        },
         more(data))
         .get();
     return rig.get(output);
   };
-  expect_near(run(0.0), flattened(wanted), {1e-10, 1e-10}, where);
-  expect_near(run(0.0F), flattened(wanted), {2e-5, 2e-5}, where);
+  expect_near(run(0.0, rows), flattened(wanted), {1e-10, 1e-10}, where);
+  expect_near(run(0.0F, rows), flattened(wanted), {2e-5, 2e-5}, where);
+  if (&rows == &samples()[1])
+    leaves_out_failures<Pipeline>([&](const rollouts& given) { return run(0.0, given); },
+                                  {1e-10, 1e-10}, where);
 }
 
 #define MIXES(PIPELINE, EXPECTED, ...)                                                          \

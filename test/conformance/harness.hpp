@@ -105,7 +105,7 @@ struct registration {
   static void CONFORMANCE_JOIN(case_, LINE)(test_rig&);                                           \
   static const registration CONFORMANCE_JOIN(registered_,                                         \
                                              LINE)({NAME, CONFORMANCE_JOIN(case_, LINE), LARGE}); \
-  static void CONFORMANCE_JOIN(case_, LINE)(test_rig & rig)
+  static void CONFORMANCE_JOIN(case_, LINE)([[maybe_unused]] test_rig & rig)
 #define CASE(NAME) CONFORMANCE_CASE(NAME, false, __LINE__)
 #define LARGE_CASE(NAME) CONFORMANCE_CASE(NAME, true, __LINE__)
 

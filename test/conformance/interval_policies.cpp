@@ -53,7 +53,7 @@ CONFORMS(pipeline(advantage::uarm()), uarm(rows, given_bounds(rows), 1.644853626
 CONFORMS(pipeline(calibrate::lower_bound{}, advantage::rloo{}), rloo(rows, given_bounds(rows).lower))
 CONFORMS(pipeline(calibrate::upper_bound{}, advantage::rloo{}), rloo(rows, given_bounds(rows).upper))
 CONFORMS(pipeline(calibrate::midpoint{}, advantage::rloo{}), rloo(rows, midpoints(given_bounds(rows))))
-CONFORMS(recipes::range_grpo(rig.on, weighed_set(), {.alpha = 0.4}), pairwise(rows, capped_intervals(rows), 0.2))
+CONFORMS(recipes::range_grpo(rig.on, weighed_set(), {.alpha = 0.4, .cap_quantile = 0.95}), pairwise(rows, capped_intervals(rows), 0.2))
 CONFORMS(pipeline(reward::reference_probability{}, calibrate::conformal(rig.on, weighed_set(), {.alpha = 0.3})), midpoints(reference_intervals(rows)))
 CONFORMS(pipeline(reward::scorer(rig.on, model())), model_values(rows))
 // clang-format on

@@ -99,14 +99,14 @@ CASE("rounding never adds a rank to a cutoff") {
   expect_near(predict(rig, million, {}, {0}, {0.1}).upper, {900'000});
 }
 
-CASE("too few scores give the whole range, and say how many are needed") {
-  const intervals got = predict(rig, errors_up_to(8), {}, {5}, {1});
+CASE("too much weight for the scores gives the whole range, and says how many are needed") {
+  const intervals got = predict(rig, errors_up_to(9), {}, {5}, {2});
   expect_equal({got.lower[0], got.upper[0]}, {0, whole_range});
   expect_equal({got.stats["infinite_cutoffs"], got.stats["calibration_size"],
                 got.stats["calibration_needed"]},
-               {1, 8, 9});
+               {1, 9, 18});
   expect_equal(
-      {predict(rig, errors_up_to(8), {}, {5, nan, 5}, {1, 9, 3}).stats["calibration_needed"]},
+      {predict(rig, errors_up_to(9), {}, {5, nan, 5}, {1, 9, 3}).stats["calibration_needed"]},
       {27});
 }
 
@@ -189,7 +189,7 @@ CASE("a reward that lies exactly on a bound is covered") {
 CASE("labels become points after they have measured the intervals") {
   // The cutoff is 0.1 / ψ(0.5) = 0.2, and ψ is 0.3 at 0.1 and its floor at 1.
   const fit::calibration_set set(numbers(9, 0.5), numbers(9, 0.6));
-  const intervals got = predict(rig, set, {}, {0.1, 7, 0.5, 0.5, nan, nan}, numbers(6, 1),
+  const intervals got = predict(rig, set, {}, {0.1, 1.2, 0.5, 0.5, nan, nan}, numbers(6, 1),
                                 column::label = rig.put<double>({nan, nan, 0.45, 0, 1, nan}));
   expect_near(got.lower, {0.04, 0.99, 0.45, 0, 1, nan});
   expect_near(got.upper, {0.16, 1, 0.45, 0, 1, nan});
@@ -230,7 +230,7 @@ CASE("bad intervals, labels, weights and states are named") {
            rig.blank<double>({1}))
         .get();
   };
-  expect_error("state, rollout 0, feature 1: is NaN", [&] { score({0, nan}); });
+  expect_error("state, rollout 0, feature 1: is +inf", [&] { score({0, inf}); });
   expect_error("state, rollout 0: is too large", [&] { score({0, 1e300}); });
   expect_error<error>("state has shape [1, 3]; expected [1, 2]", [&] { score({0, 0, 0}); });
 }

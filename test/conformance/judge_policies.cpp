@@ -24,6 +24,10 @@ double sharpened(double p) {
   return 1 / (1 + std::exp(1) * std::pow(1 / std::clamp(p, 0.1, 0.9) - 1, 2));
 }
 
+double shortened(double reward, double length) {
+  return reward < 0 ? reward : reward / std::max(1.0, 0.75 + length / 4);
+}
+
 }  // namespace
 
 #define EACH(FORMULA) each_rollout(rows, [](const rollout& row) { return FORMULA; })
@@ -39,11 +43,11 @@ CONFORMS(pipeline(reward::judge_reply{judge::yes_no{}, 0.7}), EACH(options(row, 
 CONFORMS(pipeline(reward::judge_reply{judge::score{{1, 3}}}), EACH(1 + options(row, 1)[1] + 2 * options(row, 1)[2]), LOGITS)
 CONFORMS(pipeline(reward::judge_reply{judge::choice{}}), EACH(first_best(row)), LOGITS)
 CONFORMS(recipes::additive_judge({0.3}), batch_scaled(rows, EACH(row.reward + 0.3 * row.judge)), JUDGE, GENUINE)
-CONFORMS(recipes::gated_judge(), batch_scaled(rows, EACH(row.reward * row.genuine)), JUDGE, GENUINE)
+CONFORMS(recipes::gated_judge(), batch_scaled(rows, EACH(row.reward < 0 ? row.reward + 0 * row.genuine : row.reward * row.genuine)), JUDGE, GENUINE)
 CONFORMS(recipes::label_budget(), label_budget(rows), JUDGE, GENUINE)
 CONFORMS(pipeline(reward::judged{}, calibrate::log_odds_line{2, -1, 0.1}), EACH(sharpened(row.judge)), JUDGE, GENUINE)
 CONFORMS(pipeline(reward::judged{}, calibrate::monotone(rig.on, fit::isotonic{}(numbers{0.2, 0.7}, numbers{0, 1}))), EACH(std::clamp(2 * row.judge - 0.4, 0.0, 1.0)), JUDGE, GENUINE)
-CONFORMS(pipeline(reward::rubric({0.5, 0, 0.25}), calibrate::length_term{1, 4}), EACH(rubric(row, {0.5, 0, 0.25}) / std::max(1.0, 0.75 + row.weight / 4)), GENUINE, column::process = data.by_rollout(&rollout::process), column::length = data.by_rollout(&rollout::weight), column::scores = data.by_feature(&rollout::scores), column::score_confidences = data.by_feature(&rollout::score_confidences))
+CONFORMS(pipeline(reward::rubric({0.5, 0, 0.25}), calibrate::length_term{1, 4}), EACH(shortened(rubric(row, {0.5, 0, 0.25}), row.weight)), GENUINE, column::process = data.by_rollout(&rollout::process), column::length = data.by_rollout(&rollout::weight), column::scores = data.by_feature(&rollout::scores), column::score_confidences = data.by_feature(&rollout::score_confidences))
 CONFORMS(pipeline(advantage::siblings{}), reference::tree(rows, false), NODES)
 CONFORMS(pipeline(advantage::siblings{advantage::grpo{}, {.backup = {.use_mean = true}}}), reference::tree(rows, true), NODES)
 // clang-format on

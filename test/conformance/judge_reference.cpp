@@ -48,12 +48,13 @@ numbers gated_returns(const rollout& row, bool gate_losses) {
   numbers returns;
   for (std::size_t k = 0; k < row.turn_mask.size(); ++k) {
     if (row.turn_mask[k] == 0) continue;
-    safety *= or_else(row.safe[k], 1);
+    safety *= row.safe[k];
     returns.push_back(0);
     for (double& sum : returns) sum += gate(or_else(row.progress[k], before) - before);
     before = or_else(row.progress[k], before);
   }
   returns.push_back(gate(row.reward));
+  if (std::isnan(row.reward + safety)) std::ranges::fill(returns, NAN);
   return returns;
 }
 
@@ -92,10 +93,11 @@ double rubric(const rollout& row, const numbers& weights) {
   const double confidence =
       std::inner_product(weights.begin(), weights.end(), row.score_confidences.begin(), 0.0) /
       total;
-  double sum = row.reward;
+  double sum = std::max(row.reward, 0.0);
   for (std::size_t k = 0; k < weights.size(); ++k)
     sum += weights[k] * row.score_confidences[k] / confidence * row.scores[k];
-  return std::clamp(row.genuine * (0.2 + 0.8 * row.process) / 0.5, 0.05, 1.0) * sum;
+  return std::clamp(row.genuine * (0.2 + 0.8 * row.process) / 0.5, 0.05, 1.0) * sum +
+         std::min(row.reward, 0.0);
 }
 
 numbers label_budget(const rollouts& rows) {
@@ -109,8 +111,9 @@ numbers label_budget(const rollouts& rows) {
     const double residual = own.label - own.judge - group_mean(rows, own, [](const rollout& row) {
                               return row.label - row.judge;
                             });
+    if (labelled < 2) return 0.0;
     return or_else(own.judge - group_mean(rows, own, &rollout::judge), 0) +
-           (labelled < 2 ? 0 : or_else(residual * (size - 1) / (labelled - 1), 0));
+           or_else(residual * (size - 1) / (labelled - 1), 0);
   });
 }
 
@@ -140,27 +143,29 @@ table turns(const rollouts& rows, bool gate_losses) {
       const numbers returns = gated_returns(row, gate_losses);
       return t + 1 < returns.size() ? returns[t] : NAN;
     };
-    return or_else(outcome(own) - group_mean(rows, own, outcome), 0) + from_turn(own) -
-           group_mean(rows, own, from_turn);
+    return or_else(outcome(own) - group_mean(rows, own, outcome) + from_turn(own) -
+                       group_mean(rows, own, from_turn),
+                   0);
   });
 }
 
 table window_rewards(const rollouts& rows) {
-  return onto_tokens(rows, [](const rollout& row, std::size_t k) {
-    return or_else(row.progress[k] * row.safe[k], 0);
-  });
+  return onto_tokens(
+      rows, [](const rollout& row, std::size_t k) { return row.progress[k] * row.safe[k]; });
 }
 
 table shaped(const rollouts& rows, const table& rewards, double gamma) {
   return each_token(rows, [&](const rollout& row, std::size_t t) {
-    return or_else(rewards[static_cast<std::size_t>(&row - rows.data())][t], 0) +
+    return rewards[static_cast<std::size_t>(&row - rows.data())][t] +
            gamma * (1 - row.terminated[t]) * row.entropy[t] - row.logprobs[t];
   });
 }
 
 table scaled(const rollouts& rows, const table& rewards, double gamma, double clip) {
   numbers returns;
+  const numbers marks = complete(rows, rewards);
   for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (std::isnan(marks[i])) continue;
     double later = 0;
     for (std::size_t t = rows[i].mask.size(); t-- > 0;) {
       if (rows[i].mask[t] == 0) continue;
@@ -180,8 +185,10 @@ table scaled(const rollouts& rows, const table& rewards, double gamma, double cl
 
 table episodic_gae(const rollouts& rows, const table& rewards, double gamma, double lambda) {
   table advantages;
+  const numbers marks = complete(rows, rewards);
   for (const rollout& row : rows) {
     numbers& own = advantages.emplace_back(row.mask.size());
+    if (std::isnan(marks[advantages.size() - 1])) continue;
     double next_value = row.bootstrap;
     double next_advantage = 0;
     for (std::size_t t = own.size(); t-- > 0;) {
@@ -189,8 +196,7 @@ table episodic_gae(const rollouts& rows, const table& rewards, double gamma, dou
       if (row.truncated[t] == 1) next_value = row.next_values[t];
       if (row.terminated[t] == 1) next_value = 0;
       if (row.terminated[t] + row.truncated[t] > 0) next_advantage = 0;
-      const double delta =
-          or_else(rewards[advantages.size() - 1][t], 0) + gamma * next_value - row.values[t];
+      const double delta = rewards[advantages.size() - 1][t] + gamma * next_value - row.values[t];
       own[t] = next_advantage = delta + gamma * lambda * next_advantage;
       next_value = row.values[t];
     }

@@ -37,7 +37,10 @@ std::pair<numbers, diagnostics> in_one_group(test_rig& rig, const Pipeline& stag
   const group_index groups(rig.on, fixed_groups{size, size});
   const auto truth = rig.put<double>(verified);
   const auto advantages = rig.blank<double>({size});
-  const batch data(groups, column::reward = truth, column::label = truth,
+  const array_of<double> none(detail::absent{});
+  constexpr bool as_labels = std::is_same_v<Pipeline, decltype(recipes::label_budget())>;
+  const batch data(groups, column::reward = as_labels ? none : truth,
+                   column::label = as_labels ? truth : none,
                    column::judge = rig.put<double>(judged));
   const diagnostics stats = stages(rig.on, data, advantages).get();
   return {rig.get(advantages), stats};
@@ -84,14 +87,12 @@ CASE("the additive form gives the worked values") {
       {1.070739, 0.921766, -0.903145, -1.089360});
 }
 
-CASE("the label budget gives the worked values, and counts a group that it cannot correct") {
+CASE("the label budget gives the worked values") {
   const numbers judged{0.8, 0.6, 0.5, 0.1};
-  expect_near(in_one_group(rig, recipes::label_budget(), {1, 0, nan, nan}, judged).first,
-              {1.5, -1.1, 0, -0.4});
   const auto [advantages, stats] =
-      in_one_group(rig, recipes::label_budget(), {1, nan, nan, nan}, judged);
-  expect_near(advantages, {0.3, 0.1, 0, -0.4});
-  expect_equal({stats["uncorrected_groups"], stats["labelled_rollouts"]}, {1, 0.25});
+      in_one_group(rig, recipes::label_budget(), {1, 0, nan, nan}, judged);
+  expect_near(advantages, {1.5, -1.1, 0, -0.4});
+  expect_equal({stats["uncorrected_groups"], stats["labelled_rollouts"]}, {0, 0.5});
 }
 
 CASE("over every draw of labels, the mean is the fully labelled advantage") {

@@ -15,6 +15,7 @@ rollouts long_rows(int end) {
   for (rollout& row : rows) {
     std::ranges::fill(row.truncated, 0);
     std::ranges::fill(row.terminated, 0);
+    std::ranges::fill(row.next_values, nan);
   }
   rows[0].mask[static_cast<std::size_t>(end)] = rows[0].terminated[static_cast<std::size_t>(end)] =
       1;

@@ -73,12 +73,13 @@ table plain_vtrace(const rollouts& rows) {
     for (std::size_t t = own.size(); t-- > 0;) {
       if (row.mask[t] == 0) continue;
       const double ratio = std::exp(row.logprobs[t] - row.old_logprobs[t]);
-      const double reward = std::isnan(row.token_rewards[t]) ? 0 : row.token_rewards[t];
+      const double reward = row.token_rewards[t];
       own[t] = std::min(ratio, 1.5) * (reward + 0.9 * target - row.values[t]);
       target = row.values[t] + std::min(ratio, 1.5) * (reward + 0.9 * value - row.values[t]) +
                0.9 * std::min(ratio, 0.8) * (target - value);
       value = row.values[t];
     }
+    if (std::isnan(target)) std::ranges::fill(own, 0);
   }
   return advantages;
 }

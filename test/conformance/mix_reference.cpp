@@ -23,12 +23,14 @@ table each_place(const rollouts& rows,
   });
 }
 
-numbers row_sums(const rollouts& rows, const table& values, rollout::list rollout::*mask) {
+numbers row_sums(const rollouts& rows, const table& values, rollout::list rollout::*mask,
+                 bool skips) {
   return each_row(rows, [&](std::size_t i) {
     long double sum = NAN;
     for (std::size_t t = 0; t < values[i].size(); ++t) {
-      if ((rows[i].*mask)[t] != 0 && !std::isnan(values[i][t]))
-        sum = (std::isnan(sum) ? 0 : sum) + values[i][t];
+      if ((rows[i].*mask)[t] == 0 || (skips && std::isnan(values[i][t]))) continue;
+      if (std::isnan(values[i][t])) return values[i][t];
+      sum = (std::isnan(sum) ? 0 : sum) + values[i][t];
     }
     return static_cast<double>(sum);
   });
@@ -39,8 +41,8 @@ numbers row_means(const rollouts& rows, const table& values, rollout::list rollo
   for (numbers& row : ones) {
     for (double& value : row) value = 0 * value + 1;
   }
-  const numbers sums = row_sums(rows, values, mask);
-  const numbers counts = row_sums(rows, ones, mask);
+  const numbers sums = row_sums(rows, values, mask, true);
+  const numbers counts = row_sums(rows, ones, mask, true);
   return each_row(rows, [&](std::size_t i) { return sums[i] / counts[i]; });
 }
 

@@ -15,8 +15,9 @@ table each_place(const rollouts& rows,
                  const std::function<double(std::size_t, std::size_t)>& formula);
 
 /// Of the unmasked values that are not missing, and missing if there are none.
+/// Missing where any value is, unless it `skips` those.
 numbers row_sums(const rollouts& rows, const table& values,
-                 rollout::list rollout::*mask = &rollout::mask);
+                 rollout::list rollout::*mask = &rollout::mask, bool skips = false);
 numbers row_means(const rollouts& rows, const table& values,
                   rollout::list rollout::*mask = &rollout::mask);
 /// Each reward at its row's last unmasked token.

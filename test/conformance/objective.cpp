@@ -85,7 +85,9 @@ numbers with_kl(test_rig& rig, const numbers& log_ref_ratio, double advantage, d
                    column::logprobs = rig.put<float>(filled(0), shape),
                    column::old_logprobs = rig.put<float>(filled(old_logprob), shape),
                    column::ref_policy_logprobs = rig.put<float>(log_ref_ratio, shape));
-  const double loss = ppo_loss{{}, {.kl_weight = 1}}(rig.on, data, gradient).get()["loss"];
+  const double loss =
+      ppo_loss{{}, {.kl_weight = 1, .continuous_actions = true}}(rig.on, data, gradient)
+          .get()["loss"];
   return flattened({{loss}, rig.get(gradient)});
 }
 

@@ -51,7 +51,8 @@ numbers gae_row(const rollout& row, const numbers& rewards, const numbers& value
   numbers advantages(row.mask.size());
   for (std::size_t t = advantages.size(); t-- > 0;) {
     if (row.mask[t] == 0) continue;
-    const double delta = or_zero(rewards[t]) + gamma * next_value - values[t];
+    if (std::isnan(rewards[t])) return numbers(row.mask.size());
+    const double delta = rewards[t] + gamma * next_value - values[t];
     advantages[t] = next_advantage = delta + gamma * lambda * next_advantage;
     next_value = values[t];
   }
@@ -131,10 +132,14 @@ numbers in_groups(const rollouts& rows, const numbers& rewards,
 }
 
 numbers grpo(const rollouts& rows, const numbers& rewards, double epsilon, bool keep_lone) {
-  return in_groups(rows, rewards, [=](double reward, const numbers& group) {
-    if (keep_lone && group.size() == 1) return reward / (1 + epsilon);
+  numbers advantages = in_groups(rows, rewards, [=](double reward, const numbers& group) {
     return all_equal(group) ? 0 : (reward - mean(group)) / (std::sqrt(variance(group)) + epsilon);
   });
+  for (std::size_t i = 0; keep_lone && i < rows.size(); ++i) {
+    if (std::ranges::count(rows, rows[i].group, &rollout::group) == 1)
+      advantages[i] = or_zero(rewards[i]) / (1 + epsilon);
+  }
+  return advantages;
 }
 
 numbers dr_grpo(const rollouts& rows, const numbers& rewards) {
@@ -184,16 +189,27 @@ table broadcast(const rollouts& rows, const numbers& advantages) {
       rows, [&](const rollout& row, std::size_t) { return advantages[number_of(rows, row)]; });
 }
 
-table whitened(const rollouts& rows, const table& values) {
+numbers complete(const rollouts& rows, const table& rewards) {
+  numbers marks(rows.size());
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    for (std::size_t t = 0; t < rewards[i].size(); ++t)
+      marks[i] += rows[i].mask[t] != 0 ? 0 * rewards[i][t] : 0;
+  }
+  return marks;
+}
+
+table whitened(const rollouts& rows, const table& values, const numbers& marks) {
   numbers all;
   for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (std::isnan(marks[i])) continue;
     for (const double value : present(rows[i].mask, values[i])) all.push_back(value);
   }
   if (all.size() < 2) return values;
   const double centre = mean(all);
   const double spread = std::sqrt(variance(all) + 1e-8);
   return each_token(rows, [&](const rollout& row, std::size_t t) {
-    return (values[number_of(rows, row)][t] - centre) / spread;
+    const std::size_t i = number_of(rows, row);
+    return std::isnan(marks[i]) ? 0 : (values[i][t] - centre) / spread;
   });
 }
 
@@ -243,16 +259,17 @@ table trusted(const rollouts& rows, const table& rewards,
   });
 }
 
-table reshaped(const rollouts& rows, const numbers& base, const table& rewards, double beta) {
+table reshaped(const rollouts& rows, const numbers& base_rewards, const numbers& base,
+               const table& rewards, double beta) {
   return each_token(rows, [&](const rollout& row, std::size_t t) {
     const std::size_t i = number_of(rows, row);
-    return base[i] + beta * or_zero(rewards[i][t]);
+    return std::isnan(base_rewards[i]) ? 0 : base[i] + beta * or_zero(rewards[i][t]);
   });
 }
 
 table trac(const rollouts& rows, double beta) {
   const auto confidence = [](double entropy) { return std::exp(-entropy); };
-  return reshaped(rows, grpo(rows, rewards(rows)),
+  return reshaped(rows, rewards(rows), grpo(rows, rewards(rows)),
                   trusted(rows, teacher_rewards(rows, 5), confidence), beta);
 }
 

@@ -31,7 +31,10 @@ enum class pooled { mean, geometric, product };
 numbers reference_rewards(const rollouts& rows, pooled how, bool baseline, double format_weight);
 
 table broadcast(const rollouts& rows, const numbers& advantages);
-table whitened(const rollouts& rows, const table& values);
+/// Rows that are NaN in `marks` stay out, and get 0.
+table whitened(const rollouts& rows, const table& values, const numbers& marks);
+/// NaN for each row that lacks a token's reward, and else 0.
+numbers complete(const rollouts& rows, const table& rewards);
 table gae(const rollouts& rows, const table& rewards, double gamma, double lambda);
 /// GAE with each rollout's reward on its last unmasked token.
 table gae_of_outcomes(const rollouts& rows, double gamma, double lambda);
@@ -41,7 +44,8 @@ table teacher_rewards(const rollouts& rows, double clip);
 /// Token rewards times expertise, discrimination and `confidence(entropy)`.
 table trusted(const rollouts& rows, const table& rewards,
               const std::function<double(double)>& confidence);
-table reshaped(const rollouts& rows, const numbers& base, const table& rewards, double beta);
+table reshaped(const rollouts& rows, const numbers& base_rewards, const numbers& base,
+               const table& rewards, double beta);
 table trac(const rollouts& rows, double beta);
 
 struct loss_settings {

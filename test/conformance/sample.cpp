@@ -1,5 +1,6 @@
 #include "sample.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <random>
@@ -26,21 +27,25 @@ class dice {
   std::mt19937 engine_;
 };
 
-void add_token(rollout& row, dice& roll, bool masked, int rarer) {
+/// One missing token makes its rollout missing, so only rows that `have_gaps` get any.
+void add_token(rollout& row, dice& roll, bool masked, int rarer, bool have_gaps) {
   const auto add = [&](rollout::list& column, double value) {
     column.push_back(masked ? nan : value);
   };
   const double logprob = roll.between(-6, 0);
-  const bool unscored = roll.one_in(12 * rarer);
+  const auto near = [&](double by) {
+    return std::min(roll.between(logprob - by, logprob + by), 0.0);
+  };
+  const bool unscored = roll.one_in(12 * rarer) && have_gaps;
   row.mask.push_back(masked ? 0 : 1);
   add(row.logprobs, logprob);
   add(row.teacher_logprobs, unscored ? nan : roll.one_in(40 * rarer) ? -inf : roll.between(-9, 0));
   add(row.teacher_entropy, unscored ? nan : roll.between(0, 5));
-  add(row.token_rewards, roll.one_in(20 * rarer) ? nan : roll.between(-1, 1));
+  add(row.token_rewards, roll.one_in(20 * rarer) && have_gaps ? nan : roll.between(-1, 1));
   add(row.values, roll.between(-2, 2));
-  add(row.old_logprobs, roll.between(logprob - 0.5, logprob + 0.5));
-  add(row.sampler_logprobs, roll.between(logprob - 1, logprob + 1));
-  add(row.ref_policy_logprobs, roll.between(logprob - 1.5, logprob + 1.5));
+  add(row.old_logprobs, near(0.5));
+  add(row.sampler_logprobs, near(1));
+  add(row.ref_policy_logprobs, near(1.5));
   add(row.entropy, roll.between(0, 3));
   add(row.token_advantages, roll.between(-2, 2));
 }
@@ -74,13 +79,14 @@ void add_verdicts(rollout& row, dice& roll) {
 void add_turns(rollout& row, dice& roll) {
   const int length = static_cast<int>(row.mask.size());
   for (int reached = 0, turns = roll.below(7); turns > 0; --turns) {
-    const bool masked = roll.one_in(5);
+    bool masked = roll.one_in(5);
     const int begin = reached + (roll.one_in(2) ? 0 : roll.below(1 + (length - reached) / 4));
     reached = turns == 1 && roll.one_in(2) ? length : begin + roll.below(1 + (length - begin) / 2);
+    masked = masked || std::count(row.mask.begin() + begin, row.mask.begin() + reached, 1) == 0;
     row.turn_mask.push_back(masked ? 0 : 1);
     row.turn_begin.push_back(masked ? nan : begin);
     row.turn_end.push_back(masked ? nan : reached);
-    row.progress.push_back(masked ? -9 : roll.verdict());
+    row.progress.push_back(masked ? -inf : roll.verdict());
     row.safe.push_back(masked ? -9 : roll.verdict());
   }
 }
@@ -130,7 +136,8 @@ rollouts make_sample(unsigned seed, int count, int longest, int rarer) {
     if (i == 0) length = longest;
     for (int t = 0; t < length; ++t) {
       const bool in_long_gap = i % 4 == 0 && (i == 4 || t / 200 % 3 == 1);
-      add_token(row, roll, in_long_gap || (i % 2 == 1 && roll.one_in(5 * rarer)), rarer);
+      add_token(row, roll, in_long_gap || (i % 2 == 1 && roll.one_in(5 * rarer)), rarer,
+                i % 3 == 2);
     }
     add_reference(row, roll);
     add_verdicts(row, roll);
@@ -140,6 +147,28 @@ rollouts make_sample(unsigned seed, int count, int longest, int rarer) {
   }
   link_trees(rows, roll);
   return rows;
+}
+
+rollouts with_failed_copies(const rollouts& rows) {
+  rollouts more = rows;
+  for (std::size_t i = 0; i < rows.size(); i += 3) {
+    rollout copy = rows[i];
+    const auto has_company = [&](const rollout& row) {
+      return &row != &rows[i] && row.group == copy.group;
+    };
+    const auto turn = std::ranges::find(copy.turn_mask, 1) - copy.turn_mask.begin();
+    if (std::ranges::none_of(rows, has_company) || turn == std::ssize(copy.turn_mask)) continue;
+    for (double* value : {&copy.reward, &copy.judge, &copy.prediction, &copy.lower, &copy.upper,
+                          &copy.label, copy.state.data(), copy.scores.data()})
+      *value = nan;
+    copy.token_rewards.begin()[std::ranges::find(copy.mask, 1) - copy.mask.begin()] = nan;
+    copy.progress.begin()[turn] = nan;
+    std::ranges::fill(copy.teacher_logprobs, nan);
+    std::ranges::fill(copy.option_logits, -inf);
+    copy.parent = -1;
+    more.push_back(copy);
+  }
+  return more;
 }
 
 }  // namespace conformance

@@ -30,4 +30,8 @@ using table = std::vector<std::vector<double>>;
 /// `rarer`.
 rollouts make_sample(unsigned seed, int count, int longest, int rarer = 1);
 
+/// The rows, and after them copies of some in which every source that can fail has failed. Of a
+/// copy's token rewards, turns and parts, only one is missing.
+rollouts with_failed_copies(const rollouts& rows);
+
 }  // namespace conformance

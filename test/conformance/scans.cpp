@@ -27,14 +27,15 @@ numbers whitened(test_rig& rig, const numbers& values, const numbers& mask, doub
 
 CASE("masked tokens use up no discount step") {
   const auto returns = rig.blank<float>({1, 6});
-  const batch data(column::mask = one_row<char>(rig, {1, 1, 0, 0, 1, 1}),
-                   column::token_rewards = one_row<float>(rig, {0, 0, nan, inf, 0, 1}),
-                   column::reward = rig.put<float>({1}));
+  const auto mask = column::mask = one_row<char>(rig, {1, 1, 0, 0, 1, 1});
+  const batch data(mask, column::token_rewards = one_row<float>(rig, {0, 0, nan, inf, 0, 1}));
   const advantage::discounted_return halved{.gamma = 0.5};
   pipeline{halved}(rig.on, data, returns).get();
   expect_equal(rig.get(returns), {0.125, 0.25, 0, 0, 0.5, 1});
   const auto of_outcome = rig.blank<float>({1, 6});
-  pipeline(reward::outcome{}, halved)(rig.on, data, of_outcome).get();
+  pipeline(reward::outcome{}, halved)(rig.on, batch(mask, column::reward = rig.put<float>({1})),
+                                      of_outcome)
+      .get();
   expect_equal(rig.get(of_outcome), {0.125, 0.25, 0, 0, 0.5, 1});
 }
 
@@ -66,17 +67,16 @@ CASE("a row that stops within an episode is cut short") {
                      column::mask = one_row<char>(rig, {1, 1, 0}),
                      column::terminated = one_row<std::uint8_t>(rig, terminated),
                      column::next_values = one_row<float>(rig, {0, 10, 99}), more...);
-    const diagnostics stats =
-        pipeline(advantage::gae{.gamma = 0.5})(rig.on, data, advantages).get();
-    numbers got = rig.get(advantages);
-    got.push_back(stats["unused_next_values"]);
-    return got;
+    pipeline(advantage::gae{.gamma = 0.5})(rig.on, data, advantages).get();
+    return rig.get(advantages);
   };
-  expect_equal(run({0, 0, 0}), {4, 6, 0, 0});
-  expect_equal(run({0, 1, 0}), {1.5, 1, 0, 0});
-  expect_equal(run({7, 0, 0}), {1, 6, 0, 0});
-  expect_equal(run({0, 0, 0}, column::bootstrap_value = rig.put<float>({10})), {4, 6, 0, 0});
-  expect_equal(run({0, 0, 0}, column::bootstrap_value = rig.put<float>({2})), {2, 2, 0, 1});
+  expect_equal(run({0, 0, 0}), {4, 6, 0});
+  expect_equal(run({0, 1, 0}), {1.5, 1, 0});
+  expect_equal(run({7, 0, 0}), {1, 6, 0});
+  expect_equal(run({0, 0, 0}, column::bootstrap_value = rig.put<float>({10})), {4, 6, 0});
+  expect_error("bootstrap_value, rollout 0: differs from the row's last `next_values`", [&] {
+    run({0, 0, 0}, column::bootstrap_value = rig.put<float>({2}));
+  });
 }
 
 CASE("flags take what masks take") {

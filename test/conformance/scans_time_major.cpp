@@ -36,7 +36,8 @@ struct buffer {
     return batch(column::token_rewards = by_row<Real>(rewards),
                  column::values = by_row<Real>(values),
                  column::terminated = by_row<std::uint8_t>(done), column::mask = by_row<char>(mask),
-                 column::bootstrap_value = rig.put<float>(bootstrap));
+                 column::bootstrap_value = rig.put<float>(bootstrap))
+        .with({.masked_is_padding = true});
   }
 
   [[nodiscard]] array_of<float> blank() const {
@@ -87,38 +88,48 @@ CASE("time-major GAE and its whitening are the plain loops', for any number of e
     const numbers wanted = given.plain_gae(usual.gamma, usual.lambda);
     const auto advantages = given.blank();
     const auto returns = given.blank();
-    const diagnostics stats =
-        pipeline{usual}(rig.on, given.columns(), advantages, output::returns = returns).get();
+    pipeline{usual}(rig.on, given.columns(), advantages, output::returns = returns).get();
     expect_near(rig.get(advantages), wanted, rounding);
 
     numbers targets = wanted;
-    double hidden_rewards = 0;
-    double hidden_ends = 0;
-    for (std::size_t i = 0; i < wanted.size(); ++i) {
-      targets[i] += given.mask[i] * given.values[i];
-      hidden_rewards += given.mask[i] == 0 && given.rewards[i] != 0 ? 1 : 0;
-      hidden_ends += (1 - given.mask[i]) * given.done[i];
-    }
+    for (std::size_t i = 0; i < wanted.size(); ++i) targets[i] += given.mask[i] * given.values[i];
     expect_near(rig.get(returns), targets, rounding);
-    expect_near({stats["masked_rewards"], stats["masked_episode_ends"]},
-                {hidden_rewards, hidden_ends / static_cast<double>(wanted.size())});
 
     pipeline(usual, advantage::whiten{})(rig.on, given.columns(), advantages).get();
     expect_near(rig.get(advantages), given.plain_whitened(wanted), rounding);
   }
 }
 
-CASE("a missing reward among unmasked ones counts as 0, and every carry goes on") {
+CASE("a time-major reward that is missing leaves its environment out, and no other") {
   buffer given{rig, 70, 128};
   given.mask.assign(given.mask.size(), 1);
-  const std::size_t missing = 40 * 128 + 100;
-  given.rewards[missing] = 0;
-  const numbers wanted = given.plain_gae(usual.gamma, usual.lambda);
-  given.rewards[missing] = nan;
+  numbers wanted = given.plain_gae(usual.gamma, usual.lambda);
+  given.rewards[40 * 128 + 100] = nan;
+  const auto columns = given.columns();
+  for (std::size_t i = 100; i < wanted.size(); i += 128) wanted[i] = given.mask[i] = 0;
   const auto advantages = given.blank();
-  const diagnostics stats = pipeline{usual}(rig.on, given.columns(), advantages).get();
+  const auto returns = given.blank();
+  const diagnostics stats =
+      pipeline{usual}(rig.on, columns, advantages, output::returns = returns).get();
   expect_near(rig.get(advantages), wanted, rounding);
-  expect_near({stats["missing_token_rewards"] * 70 * 128}, {1});
+  expect_near({rig.get(returns)[100], stats["missing_token_rewards"] * 70 * 128},
+              {given.values[100], 1});
+  pipeline(usual, advantage::whiten{})(rig.on, columns, advantages).get();
+  expect_near(rig.get(advantages), given.plain_whitened(wanted), rounding);
+}
+
+CASE("what a time-major mask would lose is named by its environment and its step") {
+  buffer given{rig, 70, 128};
+  given.mask.assign(given.mask.size(), 1);
+  given.done.assign(given.done.size(), 0);
+  const std::size_t hidden = 40 * 128 + 100;
+  given.mask[hidden] = 0;
+  const auto run = [&] { pipeline{usual}(rig.on, given.columns().with({}), given.blank()).get(); };
+  given.rewards[hidden] = 1;
+  expect_error("token_rewards, rollout 100, token 40: is not 0 under the mask", run);
+  given.rewards[hidden] = 0;
+  given.done[hidden] = 1;
+  expect_error("terminated, rollout 100, token 40: is set under the mask", run);
 }
 
 CASE("a time-major fault is named by its environment and its step, and the first one wins") {

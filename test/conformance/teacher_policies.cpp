@@ -42,8 +42,8 @@ auto sharp_trust() {
 // clang-format off
 CONFORMS(recipes::trac({.beta = 0.3}), trac(rows, 0.3))
 CONFORMS(pipeline(teacher, linear_trust()), trusted(rows, teacher_rewards(rows, 2), linear))
-CONFORMS(pipeline(teacher, advantage::reshaped(advantage::rloo{})), reshaped(rows, rloo(rows, rewards(rows)), teacher_rewards(rows, 2), 0.1))
-CONFORMS(pipeline(teacher, calibrate::verifier_veto{}, sharp_trust()), vetoed_and_sharp(rows, 1))
+CONFORMS(pipeline(teacher, advantage::reshaped(advantage::rloo{})), reshaped(rows, rewards(rows), rloo(rows, rewards(rows)), teacher_rewards(rows, 2), 0.1))
+CONFORMS(pipeline(teacher, calibrate::verifier_veto{1}, sharp_trust()), vetoed_and_sharp(rows, 1))
 CONFORMS(pipeline(teacher, sharp_trust(), calibrate::verifier_veto{-0.25}), vetoed_and_sharp(rows, -0.25))
 // clang-format on
 

@@ -18,7 +18,7 @@ CONFORMS(pipeline(advantage::gae{.gamma = 0}), gae(rows, token_rewards(rows), 0,
 CONFORMS(pipeline(advantage::gae{.lambda = 0}), gae(rows, token_rewards(rows), 1, 0))
 CONFORMS(pipeline(reward::outcome{}, usual_gae), gae_of_outcomes(rows, 0.99, 0.95))
 CONFORMS(pipeline(advantage::discounted_return{.gamma = 0.9}), discounted(rows, token_rewards(rows), 0.9))
-CONFORMS(pipeline(usual_gae, advantage::whiten{}), whitened(rows, gae(rows, token_rewards(rows), 0.99, 0.95)))
+CONFORMS(pipeline(usual_gae, advantage::whiten{}), whitened(rows, gae(rows, token_rewards(rows), 0.99, 0.95), complete(rows, token_rewards(rows))))
 CONFORMS(pipeline(advantage::grpo{}, advantage::broadcast{}), broadcast(rows, grpo(rows, rewards(rows))))
 // clang-format on
 

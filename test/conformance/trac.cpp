@@ -56,10 +56,10 @@ CASE("TRAC is GRPO when beta or any factor is 0") {
   expect_equal(run(rig, {.teacher = {-9, -9, 0, 0}}).advantages, plain);
 }
 
-CASE("a flat group and a rollout without a reward keep their teacher term") {
+CASE("a flat group keeps its teacher term, and a rollout without a reward gets 0") {
   const numbers term{0.0375, 0.027591, 0, -0.375};
   expect_near(run(rig, {.reward = {0, 0}}).advantages, term);
-  expect_near(run(rig, {.reward = {1, nan}}).advantages, term);
+  expect_near(run(rig, {.reward = {1, nan}}).advantages, {term[0], term[1], 0, 0});
 }
 
 CASE("a teacher log-prob of -inf is clipped, and a missing one is left out") {

@@ -39,11 +39,26 @@ table less_greedy(rollouts rows) {
   return discounted(rows, token_rewards(rows), 1);
 }
 
+/// NaN for a rollout that lacks a part which another of its group has, or that has none.
+numbers with_all_parts(const rollouts& rows) {
+  return each_rollout(rows, [&](const rollout& own) {
+    for (const rollout& row : rows) {
+      for (std::size_t k = 0; k < 3; ++k) {
+        if (row.group == own.group && std::isnan(own.scores[k]) && !std::isnan(row.scores[k]))
+          return nan;
+      }
+    }
+    return std::ranges::all_of(own.scores, [](double x) { return std::isnan(x); }) ? nan : 0;
+  });
+}
+
 numbers decoupled(const rollouts& rows) {
+  const numbers marks = with_all_parts(rows);
   numbers sum(rows.size());
   for (std::size_t k = 0; k < 3; ++k) {
-    const numbers part =
-        grpo(rows, each_rollout(rows, [k](const rollout& row) { return row.scores[k]; }));
+    numbers part = marks;
+    for (std::size_t i = 0; i < rows.size(); ++i) part[i] += rows[i].scores[k];
+    part = grpo(rows, part);
     for (std::size_t i = 0; i < rows.size(); ++i) sum[i] += static_cast<double>(k + 1) * part[i];
   }
   return sum;
@@ -55,9 +70,9 @@ numbers decoupled(const rollouts& rows) {
 CONFORMS(pipeline(advantage::opo{}), by_length(rows), column::length = data.by_rollout(&rollout::weight))
 CONFORMS(pipeline(advantage::pass_at_k{.divide_by_std = false}), lead_of_the_best(rows))
 CONFORMS(pipeline(advantage::remax{}), less_greedy(rows), column::greedy_reward = data.by_rollout(&rollout::advantage))
-CONFORMS(recipes::reinforce_plus_plus(0.9), whitened(rows, discounted(rows, token_rewards(rows), 0.9)))
-CONFORMS(recipes::reinforce_plus_plus_baseline(), whitened(rows, broadcast(rows, dr_grpo(rows, rewards(rows)))))
-CONFORMS(recipes::gdpo({1, 2, 3}), whitened(rows, broadcast(rows, decoupled(rows))), column::reward_parts = data.by_feature(&rollout::scores))
+CONFORMS(recipes::reinforce_plus_plus(0.9), whitened(rows, discounted(rows, token_rewards(rows), 0.9), complete(rows, token_rewards(rows))))
+CONFORMS(recipes::reinforce_plus_plus_baseline(), whitened(rows, broadcast(rows, dr_grpo(rows, rewards(rows))), rewards(rows)))
+CONFORMS(recipes::gdpo({1, 2, 3}), whitened(rows, broadcast(rows, decoupled(rows)), with_all_parts(rows)), column::reward_parts = data.by_feature(&rollout::scores))
 // clang-format on
 
 CASE("MaxRL divides by the pass rate, and refuses a negative reward") {

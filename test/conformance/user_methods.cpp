@@ -56,7 +56,8 @@ table teacher_on_rlpr(const rollouts& rows) {
   const table trusted_tokens = each_place(rows, [&](std::size_t i, std::size_t t) {
     return rows[i].pass_rate * ranks[i] * given[i][t];
   });
-  return only_rows(rows, reshaped(rows, grpo(rows, answered(rows)), trusted_tokens, 0.1),
+  return only_rows(rows,
+                   reshaped(rows, answered(rows), grpo(rows, answered(rows)), trusted_tokens, 0.1),
                    filtered(rows, answered(rows), 0.1));
 }
 
@@ -75,13 +76,13 @@ table cut_trace(const rollouts& rows) {
     double later = 0;
     for (std::size_t t = own.size(); t-- > 0;) {
       if (row.mask[t] == 0) continue;
-      const double reward = std::isnan(row.token_rewards[t]) ? 0 : row.token_rewards[t];
+      const double reward = row.token_rewards[t];
       const double ratio = std::min(std::exp(row.logprobs[t] - row.old_logprobs[t]), 1.0);
       own[t] = later = reward + 0.9 * next - row.values[t] + 0.9 * ratio * later;
       next = row.values[t];
     }
   }
-  return advantages;
+  return only_rows(rows, advantages, complete(rows, token_rewards(rows)));
 }
 
 numbers steady_confidence(const rollouts& rows) {

@@ -93,14 +93,17 @@ struct columns_of_batch {
         shape(turns), [&](index_t i) { return 2 * (i % std::max<index_t>(turns, 1)) + shift; });
   }
 
-  [[nodiscard]] auto as_batch(const group_index<backend::cpu>& groups) const {
+  [[nodiscard]] auto as_batch(const group_index<backend::cpu>& groups, bool by_token) const {
+    const view<float> none(detail::absent{});
     return batch(groups, column::offsets = token_offsets, column::turn_offsets = turn_offsets,
-                 column::mask = mask, column::turn_mask = turn_mask, column::reward = reward,
-                 column::teacher_pass_rate = pass_rate, column::logprobs = student,
-                 column::teacher_logprobs = teacher, column::teacher_entropy = entropy,
-                 column::token_rewards = entropy, column::values = values,
+                 column::mask = mask, column::turn_mask = turn_mask,
+                 column::reward = by_token ? none : reward, column::teacher_pass_rate = pass_rate,
+                 column::logprobs = student, column::teacher_logprobs = teacher,
+                 column::teacher_entropy = entropy,
+                 column::token_rewards = by_token ? entropy : none, column::values = values,
                  column::progress = progress, column::safe = safe, column::turn_begin = turn_begin,
-                 column::turn_end = turn_end, column::value = value, column::parent = parent);
+                 column::turn_end = turn_end, column::value = value, column::parent = parent)
+        .with({.masked_is_padding = true});
   }
 
   [[nodiscard]] conformance::rollouts as_rollouts() const {
@@ -147,7 +150,7 @@ void run_pipelines(backend::cpu& on, arrays& any, index_t rows) {
   const auto output =
       any.spoil() ? given.values : any.make<float>(shape, [](index_t) { return math::missing(); });
   const group_index groups(on, given.ids, given.episodes);
-  const auto data = given.as_batch(groups);
+  const auto data = given.as_batch(groups, which == method::gae);
   if (which == method::trac) recipes::trac()(on, data, output).get();
   if (which == method::gae) pipeline(advantage::gae{0.9, 0.5})(on, data, output).get();
   if (which == method::turns)
@@ -169,7 +172,11 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   try {
     (any.between(0, 4) == 0 ? run_logits : run_pipelines)(on, any, any.between(0, 7));
   } catch (const error& refusal) {
-    require(any.spoiled(), refusal.what());
+    // Two rows have an id each, and the made-up log-probs can be one token apart.
+    const std::string_view words = refusal.what();
+    require(any.spoiled() || words.starts_with("groups: every") ||
+                words.starts_with("teacher_logprobs: fits"),
+            refusal.what());
   }
   return 0;
 }

@@ -6,6 +6,8 @@
 #include <calibrant/advantage/pairwise.hpp>
 #include <calibrant/advantage/whiten.hpp>
 #include <calibrant/backend/cpu.hpp>
+#include <calibrant/calibrate/active_labels.hpp>
+#include <calibrant/calibrate/per_rollout.hpp>
 #include <calibrant/filter/rewards_differ.hpp>
 #include <calibrant/recipes/trac.hpp>
 #include <calibrant/reward/sum.hpp>
@@ -166,6 +168,14 @@ auto misuse(backend::cpu& on, const group_index<backend::cpu>& groups, view<floa
   return pipeline(answering_check{})(on, rewards, floats);
 #elif MISUSE == 40  // `check_batch` must be const
   return pipeline(changing_check{})(on, rewards, floats);
+#elif MISUSE == 41  // undoes a trust that the group shares; use advantage::dr_grpo
+  return pipeline(calibrate::reliability_product(calibrate::expertise{}), calibrate::token_mean{},
+                  grpo);
+#elif MISUSE == 42  // follow it with advantage::dr_grpo or advantage::rloo
+  const pipeline corrected(reward::judged{}, calibrate::active_labels(on, judge::budget()));
+  return pipeline(reward::sum(reward::outcome{}, corrected), grpo);
+#elif MISUSE == 43  // a budget's rewards are right only on average
+  return pipeline(calibrate::active_labels(on, judge::budget()), filter::rewards_differ{});
 #else
   return grpo(on, rewards, floats);
 #endif

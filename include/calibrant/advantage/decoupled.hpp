@@ -11,8 +11,24 @@ namespace detail {
 struct pick_feature {
   feature_reader rows;
   index_t feature;
+  /// By row: NaN for one that is left out. It may be null.
+  const double* present;
 
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const { return rows(site_of(row))[feature]; }
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    return is_left_out(present, row) ? math::missing() : rows(site_of(row))[feature];
+  }
+};
+
+/// Adds up a rollout's parts, but for those that its whole group lacks.
+struct add_applied_part {
+  /// Null for the first part.
+  const double* sum;
+  const double* rewards;
+  group_summaries<reward_group> groups;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    return (sum == nullptr ? 0 : sum[row]) + (groups.of(row).size() > 0 ? rewards[row] : 0);
+  }
 };
 
 struct add_part {
@@ -27,9 +43,9 @@ struct add_part {
   CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
     const reward_group& members = groups.of(row);
     if (!math::is_finite(members.statistics().squares)) variance_fits.report(row);
-    const double own =
-        math::is_missing(rewards[row]) ? 0 : estimator.advantage(rewards[row], members);
-    return (sum == nullptr ? 0 : sum[row]) + weight * own;
+    const double so_far = sum == nullptr ? math::missing() : sum[row];
+    if (math::is_missing(rewards[row])) return so_far;
+    return math::value_or(so_far, 0) + weight * estimator.advantage(rewards[row], members);
   }
 };
 
@@ -39,7 +55,8 @@ namespace advantage {
 
 /// It starts a pipeline, and reads the parts r_k from `column::reward_parts`.
 ///   A = Σ_k w_k · GRPO(r_k)
-/// A missing part adds 0. Published (GDPO), as verl computes it.
+/// A part that a whole group lacks does not apply to it. A rollout that lacks any other is missing.
+/// Published (GDPO), as verl computes it.
 class decoupled {
  public:
   /// Takes one weight w_k for each part.
@@ -62,15 +79,24 @@ class decoupled {
   detail::by_rollout<double> run(auto& work, detail::no_signal /*start*/) const {
     weights_.check_column("reward_parts", work.data.shape(column::reward_parts));
     const auto parts = detail::reader_of<detail::name_of<column::reward_parts>>(work);
+    const double* present = nullptr;
+    for (int k = 0; k < weights_.size(); ++k) {
+      const double* const rewards =
+          detail::map_rollouts(work, detail::pick_feature{parts, k, nullptr});
+      const auto groups = detail::summarize_groups(work, detail::value_plan<double>{rewards});
+      present = detail::map_rollouts(work, detail::add_applied_part{present, rewards, groups});
+    }
     const double* sum = nullptr;
     for (int k = 0; k < weights_.size(); ++k) {
-      const double* const rewards = detail::map_rollouts(work, detail::pick_feature{parts, k});
+      const double* const rewards =
+          detail::map_rollouts(work, detail::pick_feature{parts, k, present});
       const auto groups = detail::summarize_groups(work, detail::value_plan<double>{rewards});
       if (k == 0) with_lone_groups(work, groups);
       sum =
           detail::map_rollouts(work, detail::add_part{estimator_, weights_[k], sum, rewards, groups,
                                                       work.add_check(detail::variance_overflow)});
     }
+    require_comparisons(work, present, sum);
     return {sum};
   }
 

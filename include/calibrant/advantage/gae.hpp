@@ -1,7 +1,7 @@
 // GAE and its kin, which look ahead along a row. A masked token uses up no discount step.
-// After a row's last token comes `column::bootstrap_value`, or else that token's `next_values`, or
-// else 0. An episode ends where `column::terminated` is set, and 0 follows, or where `truncated`
-// is, and `next_values` follows.
+// After a row's last token comes `column::bootstrap_value` or that token's `next_values`, which
+// must agree, or else 0. An episode ends where `column::terminated` is set, and 0 follows, or where
+// `truncated` is, and `next_values` follows.
 #pragma once
 
 #include <limits>
@@ -18,9 +18,9 @@ struct discounted_return {
                         column::if_given<column::next_values>>;
   using row_reads =
       columns<column::if_given<column::bootstrap_value>, column::last<column::next_values>>;
-  using row_reports = notes<note::warning<
-      "unused_next_values",
-      "`bootstrap_value` differs from a row's last `next_values`, and is used in its place">>;
+  using row_reports =
+      notes<note::refusal<"bootstrap_value",
+                          "differs from the row's last `next_values`; give only one of the two">>;
   using reports = notes<note::only_where<column::next_values>>;
 
   /// The discount γ for each unmasked token.

@@ -10,9 +10,12 @@ namespace calibrant::advantage {
 /// The std of a group of G has the divisor G − 1, and equal rewards get exactly 0. Published (Shao
 /// et al., arXiv 2402.03300).
 struct grpo {
+  static constexpr bool standardizes = true;
+
   /// ε, which keeps the divisor above 0.
   double epsilon = 1e-6;
-  /// Gives a group of one r / (1 + ε) in place of 0.
+  /// Gives a group of one r / (1 + ε) in place of 0. A rollout whose partners' rewards are missing
+  /// is no such group.
   bool keep_lone_reward = false;
 
   /// GRPO as verl computes it.
@@ -27,7 +30,7 @@ struct grpo {
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double advantage(double reward,
                                                        const reward_group& rewards) const {
-    if (keep_lone_reward && rewards.size() == 1) return reward / (1 + epsilon);
+    if (keep_lone_reward && rewards.size() + rewards.missing() == 1) return reward / (1 + epsilon);
     return rewards.flat() ? 0 : (reward - rewards.mean()) / (rewards.stddev() + epsilon);
   }
 };

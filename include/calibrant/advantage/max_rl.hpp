@@ -10,6 +10,7 @@ namespace calibrant::advantage {
 /// that a group of one gets 0, is ours.
 struct max_rl {
   using reports = notes<note::refusal<"reward", "is negative; MaxRL needs rewards of 0 or above">>;
+  static constexpr bool standardizes = true;
 
   /// ε, which keeps the divisor above 0.
   double epsilon = 1e-6;

@@ -9,6 +9,8 @@ namespace calibrant::advantage {
 /// The best rollout gets (r − the second best) / (std + ε), and all others 0. So do the best of a
 /// tie, and a group of one. Published, as verl computes it.
 struct pass_at_k {
+  static constexpr bool standardizes = true;
+
   /// ε, which keeps the divisor above 0.
   double epsilon = 1e-6;
   /// Without it, the best rollout gets its plain lead.
@@ -17,10 +19,6 @@ struct pass_at_k {
   void validate() const {
     check_setting("pass_at_k::epsilon", epsilon, accepts::non_negative);
     check_setting("pass_at_k::divide_by_std", divide_by_std ? 1 : 0, accepts::flag);
-  }
-  [[nodiscard]] const char* check_batch(const auto& /*data*/) const {
-    return divide_by_std || epsilon == pass_at_k{}.epsilon ? nullptr
-                                                           : "`epsilon` needs `divide_by_std`";
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double advantage(double reward,

@@ -10,15 +10,11 @@ namespace detail {
 /// base + β · signal, for a rollout or a turn.
 struct reshape_value {
   const double* base;
-  const double* kept;
   double beta;
   const double* values;
 
-  [[nodiscard]] CALIBRANT_HOST_DEVICE double scale(index_t row) const {
-    return kept == nullptr ? 1 : math::value_or(kept[row], 0);
-  }
   CALIBRANT_HOST_DEVICE double operator()(const site& at) const {
-    return scale(at.of.row) * (base[at.of.row] + beta * math::value_or(values[at.slot], 0));
+    return base[at.of.row] + beta * math::value_or(values[at.slot], 0);
   }
   CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
     return (*this)(site{{row, 0, 0, 0}, 0, row});
@@ -34,8 +30,9 @@ struct reshape_step : token_step {
   Real beta = 0;
 
   CALIBRANT_INLINE void enter(index_t row) {
-    base = static_cast<Real>(rows.scale(row) * rows.base[row]);
-    beta = static_cast<Real>(rows.scale(row) * rows.beta);
+    const bool missing = math::is_missing(rows.base[row]);
+    base = static_cast<Real>(missing ? 0 : rows.base[row]);
+    beta = static_cast<Real>(missing ? 0 : rows.beta);
   }
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real reward, const Inputs& /*inputs*/, Sink& sink) const {
@@ -56,8 +53,8 @@ struct reshaping {
 ///   A = base advantage + β r
 /// The signal r is by token, turn or rollout, or is an interval's midpoint. Base is an estimator
 /// for `column::reward`, or a whole pipeline; a filter just before `reshaped` judges the base's
-/// rewards. Where r is missing the base stands alone, and a rollout without a base reward keeps β ·
-/// r. The sum is published (TRAC); β's default is ours.
+/// rewards. Where r is missing the base stands alone, and a rollout without a base reward is
+/// missing. The sum is published (TRAC); β's default is ours.
 template <class Base>
 class reshaped {
   using base = detail::sequence_for<Base>;
@@ -82,7 +79,7 @@ class reshaped {
   template <class Context, class Signal, class Filter = detail::no_stage>
   auto run(Context& work, const Signal& rewards, const Filter& filter = {}) const {
     const double* const advantages = base_.template run<detail::nesting::base>(work, filter).values;
-    detail::reshape_value rows{advantages, work.kept, settings_.beta, nullptr};
+    detail::reshape_value rows{advantages, settings_.beta, nullptr};
     if constexpr (detail::kind_of<Signal> == detail::signal_kind::tokens) {
       return then(rewards, detail::reshape_step<typename Context::real>{{}, rows});
     } else if constexpr (detail::kind_of<Signal> == detail::signal_kind::turns) {

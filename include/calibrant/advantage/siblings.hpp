@@ -34,6 +34,7 @@ struct estimate_tree {
   double* worth;
   double* members;
   double* advantages;
+  double rounding;
   mean_terms ignored;
   lone_groups lone;
   check value_fits;
@@ -63,17 +64,21 @@ struct estimate_tree {
   CALIBRANT_HOST_DEVICE index_t compare_siblings(index_t position) const {
     const index_t eldest = trees.order[position];
     index_t size = 0;
-    for (index_t row = eldest; row >= 0; row = trees.links[row].next_sibling) {
+    index_t all = 0;
+    for (index_t row = eldest; row >= 0; row = trees.links[row].next_sibling, ++all) {
       if (!math::is_missing(worth[row])) members[position + size++] = worth[row];
     }
-    const reward_group compared(group<double>(members + position, size));
+    const reward_group compared = levelled(members + position, size, all - size, rounding);
     const index_t parent = trees.links[eldest].parent;
     for (index_t row = eldest; row >= 0; row = trees.links[row].next_sibling, ++position) {
       const bool valued = !math::is_missing(worth[row]);
-      const double own = valued ? estimator.advantage(worth[row], compared) : 0;
+      const double own =
+          valued ? estimator.advantage(compared.flat() ? compared.highest() : worth[row], compared)
+                 : 0;
       worth[row] = parent < 0 ? own : worth[parent];
-      advantages[row] = parent < 0 || !valued ? own : own + settings.ancestor_weight * worth[row];
-      if (!math::is_finite(advantages[row] + compared.statistics().squares)) finite.report(row);
+      const double whole = parent < 0 ? own : own + settings.ancestor_weight * worth[row];
+      if (!math::is_finite(whole + compared.statistics().squares)) finite.report(row);
+      advantages[row] = valued ? whole : math::missing();
     }
     return position;
   }
@@ -110,7 +115,12 @@ struct siblings {
   }
 
   static constexpr detail::stage_traits traits{
-      detail::role::estimator, detail::signal_kind::rollouts, detail::signal_kind::rollouts, true};
+      detail::role::estimator,
+      detail::signal_kind::rollouts,
+      detail::signal_kind::rollouts,
+      true,
+      detail::also_takes::nothing,
+      {.standardizes = detail::effects_of<Estimator>().standardizes, .nonlinear = true}};
   using reads = columns<column::parent, column::value>;
   using writes = detail::list<>;
 
@@ -118,13 +128,15 @@ struct siblings {
     const index_t rows = work.rollouts();
     const auto numbers = [&] { return work.template scratch<double>(rows); };
     double* const advantages = numbers();
-    work.for_each(rows, detail::estimate_tree<Estimator>{
-                            estimator, settings, detail::order_forest(work), rewards.values,
-                            detail::rollout_column<detail::name_of<column::value>>(work), numbers(),
-                            numbers(), advantages, work.add_mean("rewards_off_leaves", rows),
-                            detail::lone_groups::declare(work),
-                            work.add_check({"value", detail::outside_range}),
-                            work.add_check({"the node's advantage", "is not finite"})});
+    work.for_each(rows,
+                  detail::estimate_tree<Estimator>{
+                      estimator, settings, detail::order_forest(work), rewards.values,
+                      detail::rollout_column<detail::name_of<column::value>>(work), numbers(),
+                      numbers(), advantages, math::max(work.rounding, work.rounding_of(reads{})),
+                      work.add_mean("rewards_off_leaves", rows), detail::lone_groups::declare(work),
+                      work.add_check({"value", detail::outside_range}),
+                      work.add_check({"the node's advantage", "is not finite"})});
+    require_comparisons(work, rewards.values, advantages);
     return {advantages};
   }
 };

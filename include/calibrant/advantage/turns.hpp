@@ -60,21 +60,20 @@ struct gate_episode {
     while (turns.goes_on_at(last + 1)) ++last;
 
     const double safety = gate_progress(lead, last);
-    final_safety.set(lead, safety);
+    final_safety.set(lead, safety, is_present(safety));
     const double reward = rewards[turns.table.row_at[lead]];
-    const double outcome = math::is_missing(reward) ? reward : gate.gate(safety, reward);
+    const bool failed = math::is_missing(reward + safety);
+    const double outcome = failed ? math::missing() : gate.gate(safety, reward);
     double later = 0;
     for (index_t position = last; position >= lead; --position) {
       const index_t row = turns.table.row_at[position];
       if (!same_reward(rewards[row], reward)) agrees.report(row);
       outcomes[row] = outcome;
       for (index_t slot = turns.end(position) - 1; slot >= turns.first(position); --slot) {
-        returns[slot] = progress.masked(slot) ? math::missing() : later += returns[slot];
+        returns[slot] = failed || progress.masked(slot) ? math::missing() : later += returns[slot];
       }
     }
-    if (!math::is_finite(later) || !(math::is_finite(outcome) || math::is_missing(reward))) {
-      finite.report(turns.table.row_at[lead]);
-    }
+    if (!failed && !math::is_finite(later + outcome)) finite.report(turns.table.row_at[lead]);
   }
 
  private:
@@ -87,8 +86,8 @@ struct gate_episode {
       for (index_t slot = turns.first(position); slot < turns.end(position); ++slot) {
         if (progress.masked(slot)) continue;
         const double now = math::is_missing(progress[slot]) ? reached : progress[slot];
-        if (!math::is_missing(safe[slot])) safety *= safe[slot];
-        returns[slot] = gate.gate(safety, now - reached);
+        safety *= safe[slot];
+        returns[slot] = is_present(safety) ? gate.gate(safety, now - reached) : 0;
         reached = now;
         unjudged.merge({math::is_missing(progress[slot] + safe[slot]) ? 1.0 : 0.0, 1});
       }
@@ -134,7 +133,7 @@ struct centre_turns {
       for (index_t k = 0; k < live; ++k) {
         const double outcome = outcomes[turns.table.row_at[cursors[k].position]];
         double& value = values[cursors[k].slot];
-        value = (math::is_missing(outcome) ? 0 : outcome - members.mean()) + (value - returns.mean);
+        value = (members.flat() ? 0 : outcome - members.mean()) + (value - returns.mean);
       }
     }
   }
@@ -172,7 +171,8 @@ struct gate_gains_and_losses {
 ///   U_t = Σ_{j≥t} gate(G_j, S_j − S_{j−1})
 ///   A_t = (gate(G_T, R) − its group mean) + (U_t − its mean)
 /// The last mean is over the group's episodes that have a turn t. The rewards are published
-/// (DC-Jev); the baselines are ours. A missing verdict changes nothing.
+/// (DC-Jev); the baselines are ours. A missing S leaves the progress to the next turn that has one.
+/// An episode that lacks its reward, or any turn's safety, is missing.
 template <class Gate = gate_gains>
 struct turns {
   static_assert(safety_gate<Gate>,
@@ -185,7 +185,9 @@ struct turns {
   void validate() const { validate_inner(gate); }
 
   static constexpr detail::stage_traits traits{
-      detail::role::estimator, detail::signal_kind::rollouts, detail::signal_kind::turns, true};
+      detail::role::estimator,     detail::signal_kind::rollouts,
+      detail::signal_kind::turns,  true,
+      detail::also_takes::nothing, {.nonlinear = true}};
   using reads = columns<column::progress, column::safe>;
   using writes = detail::list<>;
 
@@ -212,6 +214,8 @@ struct turns {
                       values, work.template scratch<detail::turn_cursor>(rows),
                       work.add_check(detail::variance_overflow)},
                   cost);
+    detail::require_comparisons(work);
+    work.present = outcomes;
     return {episodes.slots, values};
   }
 };

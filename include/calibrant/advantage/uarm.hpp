@@ -39,6 +39,8 @@ struct uarm_settings {
 /// otherwise an exact reward among wide intervals would get ±500.
 class uarm {
  public:
+  static constexpr bool standardizes = true;
+
   /// Throws `error` if a setting is out of range.
   explicit uarm(const uarm_settings& settings = {})
       : quantile_(detail::two_sided_normal_quantile(settings.alpha)), settings_(settings) {

@@ -19,6 +19,7 @@ struct vtrace {
               column::logprobs, column::old_logprobs, column::if_given<column::truncated>>;
   using reports = notes<
       note::refusal<"truncated", "is set; for V-trace end the row there, with a `bootstrap_value`">,
+      note::positive_logprob<"logprobs">, note::positive_logprob<"old_logprobs">,
       note::output<output::returns>>;
   using same_tokens = columns<column::logprobs, column::old_logprobs>;
 
@@ -30,6 +31,8 @@ struct vtrace {
   double c_cap = 1;
   /// Gives u − V in place of A.
   bool gives_targets = false;
+  /// Whether the log-probs are densities, which may be above 0. Otherwise that is an error.
+  bool continuous_actions = false;
 
   void validate() const {
     check_setting("vtrace::gamma", gamma, accepts::probability);
@@ -38,13 +41,21 @@ struct vtrace {
   }
   [[nodiscard]] std::optional<vtrace> output_scan() const {
     if (rho_cap == c_cap || gives_targets) return {};
-    return vtrace{gamma, rho_cap, c_cap, true};
+    return vtrace{gamma, rho_cap, c_cap, true, continuous_actions};
+  }
+  static void check_batch(const auto& data) {
+    if (data.shape(column::next_values).rank() > 0)
+      throw_error(
+          "V-trace does not read `next_values`; give a row's last as its `bootstrap_value`");
   }
 
   template <class Real>
   CALIBRANT_INLINE shared_step scan_back(Real reward, Real value, Real next, Real logprob, Real old,
-                                         Real truncated, bool& cut_short, Real& returns) const {
+                                         Real truncated, bool& cut_short, bool& positive,
+                                         bool& old_positive, Real& returns) const {
     cut_short = truncated > 0;
+    positive = logprob > highest_logprob<Real>(continuous_actions);
+    old_positive = old > highest_logprob<Real>(continuous_actions);
     returns = value;
     const double ratio = math::exp(logprob - old);
     const double weight = math::min(ratio, rho_cap);

@@ -11,6 +11,8 @@ struct correct_guesses {
   using reads = columns<column::label, column::chance>;
   using reports = notes<note::share<"labelled_rollouts">,
                         note::refusal<"chance", "is 0, but the rollout has a label">>;
+  static constexpr bool right_on_average = true;
+  static constexpr bool nonlinear = true;
 
   fitted_table<curve_point> table;
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include <calibrant/core/diagnostics.hpp>
-#include <calibrant/core/domain.hpp>
+#include <calibrant/core/interval.hpp>
 
 namespace calibrant::calibrate {
 
@@ -23,7 +23,7 @@ class adaptive_level {
   /// How far one label moves α.
   [[nodiscard]] double rate() const { return rate_; }
   /// For the next batch. Below 0 the level asks for the whole range, which this α gives too.
-  [[nodiscard]] double alpha() const { return std::clamp(level_, 1e-300, 1 - 1e-9); }
+  [[nodiscard]] miscoverage alpha() const { return {std::clamp(level_, 1e-300, 1 - 1e-9), true}; }
   /// Of all labels so far, and NaN before the first.
   [[nodiscard]] double coverage() const {
     return labels_ > 0 ? covered_ / labels_ : math::missing();

@@ -10,13 +10,28 @@ namespace detail {
 struct conformal_bounds {
   using reads = columns<column::if_given<column::weight>, column::if_given<column::normalizer>>;
   using plan_reports = notes<note::mean<"calibration_size">, note::mean<"calibration_needed">,
-                             note::mean<"effective_sample_size">>;
-  using reports = notes<note::share<"infinite_cutoffs">, note::share<"capped_weights">,
-                        note::mean<"expected_coverage">,
-                        note::warning<"clamped_rewards",
-                                      "most rewards lie outside the calibration set's range, and "
-                                      "are moved to its ends; fit it with their lowest and highest",
-                                      50>>;
+                             note::mean<"effective_sample_size">,
+                             note::refusal<"the reward",
+                                           "lies well outside the calibration set's range for most "
+                                           "rollouts; fit the set with their lowest and highest">>;
+  using reports =
+      notes<note::share<"infinite_cutoffs">, note::share<"capped_weights">,
+            note::mean<"expected_coverage">, note::share<"clamped_rewards">,
+            note::refusal<
+                "the reward",
+                "lies far outside the calibration set's range, which is 0 to 1 unless it is set">>;
+  static constexpr bool nonlinear = true;
+
+  struct queries {
+    weight_sums weights;
+    /// How many there are, and how many of them overshoot by more than is usual.
+    summands<2> counts;
+
+    CALIBRANT_HOST_DEVICE void merge(const queries& other) {
+      weights.merge(other.weights);
+      counts.merge(other.counts);
+    }
+  };
 
   reward_range range;
   fit::score_scale scale;
@@ -37,23 +52,26 @@ struct conformal_bounds {
     }
   }
 
-  CALIBRANT_HOST_DEVICE static weight_sums batch_terms(interval /*reward*/, double weight,
-                                                       double /*normalizer*/) {
-    return weight_sums::of(math::value_or(weight, 1));
+  [[nodiscard]] CALIBRANT_HOST_DEVICE queries batch_terms(interval reward, double weight,
+                                                          double /*normalizer*/) const {
+    const bool outside = range.overshoot(reward.lower) > usual_overshoot;
+    return {weight_sums::of(math::value_or(weight, 1)), {1, outside ? 1.0 : 0.0}};
   }
 
   /// There is nothing to plan, only to report.
-  CALIBRANT_HOST_DEVICE bool batch_plan(const weight_sums& queries, double& has, double& needs,
-                                        double& worth) const {
+  CALIBRANT_HOST_DEVICE bool batch_plan(const queries& all, double& has, double& needs,
+                                        double& worth, bool& other_scale) const {
+    other_scale = 2 * all.counts[1] > all.counts[0];
     has = size;
-    needs = std::ceil(size * rule.shortfall(queries.largest));
+    needs = std::ceil(size * rule.shortfall(all.weights.largest));
     worth = effective_size;
     return true;
   }
 
   CALIBRANT_HOST_DEVICE interval calibrate_interval(interval reward, bool /*plan*/, double weight,
                                                     double normalizer, bool& infinite, bool& capped,
-                                                    double& expected, bool& clamped) const {
+                                                    double& expected, bool& clamped,
+                                                    bool& far_out) const {
     weight = math::value_or(weight, 1);
     const cutoff_step step = rule.cutoff(table.begin(), weight);
     const double cutoff = step.score;
@@ -61,6 +79,7 @@ struct conformal_bounds {
     capped = weight > rule.cap;
     expected = infinite ? 1 : step.covered / (1 + weight * rule.per_weight);
     clamped = range.excludes(reward.lower);
+    far_out = range.overshoot(reward.lower) > largest_overshoot;
     reward = {range.clamp(reward.lower), range.clamp(reward.upper)};
     const double centre = reward.midpoint();
     const double reach = cutoff * math::value_or(normalizer, scale.at(centre)) * range.span();
@@ -98,12 +117,27 @@ namespace calibrate {
 template <class Space>
 class conformal : public with_table<detail::conformal_bounds, Space> {
  public:
-  /// Copies the set's cutoffs to the back end.
+  /// Copies the set's cutoffs to the back end. Throws `error` if it has too few scores for α.
   template <back_end Backend>
   conformal(Backend& on, const fit::calibration_set& set, const conformal_settings& settings = {})
-      : conformal(on, conformal_cutoffs(set, settings), set) {}
+      : conformal(on, large_enough(set, settings), set) {}
 
  private:
+  /// A few scores of unequal weight can still give the usual query a cutoff.
+  static conformal_cutoffs large_enough(const fit::calibration_set& set,
+                                        const conformal_settings& settings) {
+    conformal_cutoffs cutoffs(set, settings);
+    const double level = (1 - settings.alpha) * (1 - detail::cutoff_rule::slack);
+    const double needed = std::ceil(level / (1 - level));
+    if (!settings.alpha.adapts && static_cast<double>(set.size()) < needed &&
+        !math::is_finite(cutoffs(detail::quantile(set.weights(), 0.5)))) {
+      throw_error("the calibration set has ", set.size(), " scores, but an alpha of ",
+                  settings.alpha.value, " needs ", needed,
+                  "; with fewer, every interval is the whole range");
+    }
+    return cutoffs;
+  }
+
   template <class Backend>
   conformal(Backend& on, const conformal_cutoffs& cutoffs, const fit::calibration_set& set)
       : conformal::with_table(on, cutoffs.steps_,

@@ -72,7 +72,7 @@ namespace calibrate {
 /// The settings of `conformal` and `conformal_cutoffs`.
 struct conformal_settings {
   /// The miscoverage to allow.
-  double alpha = 0.1;
+  miscoverage alpha = 0.1;
   /// Caps every weight, a query's too. A cap narrows intervals, and voids their guarantee.
   double cap = std::numeric_limits<double>::infinity();
   /// Also caps them at this quantile of the calibration weights, unless it is 0.

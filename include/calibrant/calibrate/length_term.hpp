@@ -7,9 +7,10 @@ namespace calibrant::calibrate {
 
 /// With `column::length` as n:
 ///   r ← r / (1 + max(0, n − free_length) / halving_length)
-/// It is for scores of 0 and above, since it would make a negative one better.
+/// A negative score is left as it is, since that would make it better. This rule is ours.
 struct length_term {
   using reads = columns<column::length>;
+  static constexpr bool nonlinear = true;
 
   /// The length that costs nothing. It has no default.
   double free_length;
@@ -22,6 +23,7 @@ struct length_term {
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double calibrate(double reward, double length) const {
+    if (reward < 0) return reward;
     return reward / (1 + math::max(length - free_length, 0.0) / halving_length);
   }
 };

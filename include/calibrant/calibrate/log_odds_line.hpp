@@ -22,6 +22,8 @@ namespace calibrate {
 ///   p ← σ(slope · log(p / (1 − p)) + intercept)
 /// `fit::online_recalibration` fits it.
 struct log_odds_line {
+  static constexpr bool nonlinear = true;
+
   /// Below 1 it makes the judge less sure.
   double slope = 1;
   /// Below 0 it makes the judge stricter.

@@ -8,6 +8,8 @@ namespace calibrant {
 namespace detail {
 
 struct follow_curve {
+  static constexpr bool nonlinear = true;
+
   fitted_table<curve_point> table;
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double calibrate(double score) const {

@@ -1,5 +1,6 @@
-// One reward a rollout, from those of its tokens or turns. Masked and missing ones stay out, and a
-// rollout with none is missing. The rows of an episode are taken together.
+// One reward a rollout, from those of its tokens or turns. Masked ones stay out, and a rollout with
+// none is missing. A mean skips a missing one, but a sum would count it as 0, and so is missing.
+// The rows of an episode are taken together.
 #pragma once
 
 #include <calibrant/concepts/row_reduction.hpp>
@@ -8,6 +9,9 @@ namespace calibrant::calibrate {
 
 /// One reward a rollout: the sum of its tokens' rewards.
 struct token_sum {
+  /// A sum has no discount.
+  static constexpr double gamma = 1;
+
   template <class Real>
   CALIBRANT_INLINE static summands<1> reward_terms(Real reward) {
     return {reward};
@@ -19,6 +23,8 @@ struct token_sum {
 
 /// One reward a rollout: the mean of its tokens' rewards.
 struct token_mean : token_sum {
+  static constexpr bool skips_missing = true;
+
   CALIBRANT_HOST_DEVICE static double row_reward(summands<1> sum, double count) {
     return sum[0] / count;
   }
@@ -34,6 +40,8 @@ struct turn_sum {
 
 /// One reward a rollout: the mean of its turns' rewards.
 struct turn_mean : turn_sum {
+  static constexpr bool skips_missing = true;
+
   CALIBRANT_HOST_DEVICE static double row_reward(summands<1> sum, double count) {
     return sum[0] / count;
   }

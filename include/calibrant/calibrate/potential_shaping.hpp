@@ -6,20 +6,19 @@
 namespace calibrant::calibrate {
 
 ///   r ← r + γ (1 − terminated) · next_potential − potential
-/// A missing reward counts as 0, so that the terms still cancel along an episode.
 struct potential_shaping {
   using reads = columns<column::potential, column::next_potential, column::terminated>;
-  static constexpr bool sees_missing = true;
 
-  /// The discount γ. Use the estimator's.
+  /// The discount γ. A pipeline whose estimator has another is an error.
   double gamma = 0.99;
 
   void validate() const { check_setting("potential_shaping::gamma", gamma, accepts::probability); }
+  [[nodiscard]] double assumed_discount() const { return gamma; }
 
   template <class Real>
   CALIBRANT_INLINE Real calibrate_token(Real reward, Real now, Real next, Real terminated) const {
     const Real later = math::select(terminated != 0, Real{0}, static_cast<Real>(gamma) * next);
-    return math::value_or(reward, 0) + (later - now);
+    return reward + (later - now);
   }
 };
 

@@ -62,8 +62,16 @@ struct scored_plan {
   CALIBRANT_HOST_DEVICE static bool counts(const scored_rollout& rollout) {
     return rollout.tokens > 0 && !math::is_missing(rollout.reward);
   }
-  [[nodiscard]] CALIBRANT_HOST_DEVICE double summarize(group<scored_rollout> rollouts) const {
-    return factor.group_weight(rollouts);
+  /// Verdicts that differ only by rounding become ties.
+  CALIBRANT_HOST_DEVICE double summarize(scored_rollout* rollouts, index_t size,
+                                         index_t /*missing*/, double rounding) const {
+    for (index_t i = 1; i < size; ++i) {
+      index_t like = 0;
+      while (like < i && !within_rounding(rollouts[like].reward, rollouts[i].reward, rounding))
+        ++like;
+      rollouts[i].reward = rollouts[like].reward;
+    }
+    return factor.group_weight(group<scored_rollout>(rollouts, size));
   }
 };
 
@@ -152,9 +160,13 @@ template <class Verifier, class... Factors>
 struct product_stage {
   static constexpr bool compares = (group_factor<policy_of<Factors>> || ...);
   static constexpr stage_traits traits{
-      (require_factor<Factors>() && ...) ? role::calibrator : role::broken, signal_kind::tokens,
-      signal_kind::none, compares || (reads_episodes(reads_of<policy_of<Factors>>{}) || ...),
-      also_takes::any_signal};
+      (require_factor<Factors>() && ...) ? role::calibrator : role::broken,
+      signal_kind::tokens,
+      signal_kind::none,
+      compares || (reads_episodes(reads_of<policy_of<Factors>>{}) || ...),
+      also_takes::any_signal,
+      {.scales_groups = compares || (effects_of<policy_of<Factors>>().scales_groups || ...),
+       .nonlinear = compares}};
   using reads = join<std::conditional_t<compares, typename Verifier::reads, list<>>,
                      typename policy_stage<Factors>::reads...>;
   using writes = join<typename Verifier::writes, typename policy_stage<Factors>::writes...>;

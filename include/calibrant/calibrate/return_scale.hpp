@@ -38,6 +38,7 @@ struct return_scale {
       notes<note::ratio<"return_mean">, note::ratio<"return_variance">, note::mean<"return_scale">,
             note::refusal<"return_scale", "the variance overflows a double">>;
   using reports = notes<note::share<"clipped_tokens">>;
+  static constexpr bool nonlinear = true;
 
   /// The scan that gives the returns.
   struct returns {
@@ -55,7 +56,7 @@ struct return_scale {
 
   /// The returns of earlier batches.
   return_state state{};
-  /// The discount of the returns. Use the estimator's.
+  /// The discount of the returns. A pipeline whose estimator has another is an error.
   double gamma = 0.99;
   /// The largest size of a scaled reward.
   double clip = 10;
@@ -71,6 +72,7 @@ struct return_scale {
     check_setting("the mean of recorded returns", state.returns.mean, accepts::finite);
   }
 
+  [[nodiscard]] double assumed_discount() const { return gamma; }
   [[nodiscard]] returns batch_scan() const { return {gamma}; }
 
   CALIBRANT_HOST_DEVICE double batch_plan(const moments& batch, summands<2>& mean,

@@ -8,10 +8,17 @@
 //   void check_batch(const auto&) const    run on the host at each call, with the batch. It may
 //                                          return a literal that warns of an unused setting, or
 //                                          null
-//   using same_tokens = columns<a, b>      two of its token columns that should line up
+//   using same_tokens = columns<a, b>      two of its token columns that must line up
+//   double assumed_discount() const        the `gamma` that whatever adds up its rewards must have
 // One that takes a signal is not called where that is missing, unless it has
 //   static constexpr bool sees_missing = true
 // An estimator then gets to report, but a missing reward still gets the advantage 0.
+// These constants, if true, keep a policy from following a stage that it would undo or bias:
+//   static constexpr bool standardizes     scaling a group's rewards does not change its result
+//   static constexpr bool nonlinear        its result is not linear in the reward
+// And these mark such a stage:
+//   static constexpr bool shared_by_group  a factor whose weight is the same within a group
+//   static constexpr bool right_on_average its rewards are noisy, and only their mean is right
 #pragma once
 
 #include <memory>

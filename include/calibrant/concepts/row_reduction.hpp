@@ -31,7 +31,8 @@ concept row_source =
 
 /// Makes one reward from the token rewards of all rows of an episode. Beside `row_reward` it has
 ///   summands<N> reward_terms(Real reward, Real... columns)
-/// Missing rewards stay out. The result is finite; a rollout with no token reward is missing.
+/// The result is finite. A rollout with no token reward is missing. So is one that lacks any,
+/// unless the policy has `static constexpr bool skips_missing = true`, as a mean does.
 template <class Policy>
 concept token_reducer = detail::finishes_row<
     Policy, detail::result_of<detail::member::reward_terms, Policy, float, detail::list<float>>>;

@@ -2,8 +2,9 @@
 // as
 //   double after_row(row columns..., notes...)     with `row_reads` and `row_reports`, or else 0
 // A masked token hands it on unchanged, and one that is `column::terminated` or `truncated` takes
-// 0. A missing token reward arrives as 0. A `note::output` is the advantage plus what is left in
-// it. Law: a step depends on its token alone. Rows are cut, and their steps are taken in any order.
+// 0. A row with a missing token reward, or a missing start, is missing, and gets the advantage 0. A
+// `note::output` is the advantage plus what is left in it.
+// Law: a step depends on its token alone. Rows are cut, and their steps are taken in any order.
 // With `std::optional<Scan> output_scan() const`, that scan, if there is one, writes the outputs.
 #pragma once
 

@@ -130,6 +130,15 @@ class shape_agreement {
 
 }  // namespace detail
 
+/// What a batch's arrays cannot show by themselves.
+struct batch_settings {
+  /// Whether rewards and episode flags under the mask are padding. Without this, one that would be
+  /// lost is an error.
+  bool masked_is_padding = false;
+  /// Whether rewards that are given as double were worked out in float, and have its rounding.
+  bool rounded_to_float = false;
+};
+
 /// `batch(groups, column::reward = rewards, ...)`, or without `groups` where no stage needs them.
 /// It copies nothing: the arrays and the index must outlive the work on it.
 /// Throws `error` if the shapes disagree.
@@ -151,6 +160,15 @@ class batch {
 
   template <class Backend>
   batch(const group_index<Backend>&&, Columns...) = delete;  // the index would dangle
+
+  /// The same batch with other settings, as in `data.with({.masked_is_padding = true})`.
+  [[nodiscard]] batch with(const batch_settings& settings) const {
+    batch same = *this;
+    same.settings_ = settings;
+    return same;
+  }
+  /// The settings that it has.
+  [[nodiscard]] const batch_settings& settings() const { return settings_; }
 
   /// How many rows it has.
   [[nodiscard]] index_t rollouts() const { return shapes().rollouts(); }
@@ -181,6 +199,7 @@ class batch {
 
   const detail::group_table* groups_ = nullptr;
   inputs_type inputs_;
+  batch_settings settings_{};
 };
 
 /// Whether a batch of this type holds the column.

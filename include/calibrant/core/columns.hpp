@@ -46,7 +46,7 @@ CALIBRANT_COLUMN(turn_rewards, per_turn, accepts::finite_or_missing);
 /// [rollouts, parts]: several rewards for each rollout.
 CALIBRANT_COLUMN(reward_parts, detail::per_part, accepts::finite_or_missing);
 /// The reward of a greedy rollout of the same prompt.
-CALIBRANT_COLUMN(greedy_reward, per_rollout, accepts::finite);
+CALIBRANT_COLUMN(greedy_reward, per_rollout, accepts::finite_or_missing);
 
 /// The policy's log-probability of each sampled token.
 CALIBRANT_COLUMN(logprobs, per_token, accepts::finite);
@@ -87,7 +87,7 @@ CALIBRANT_COLUMN(weight, per_rollout, accepts::non_negative);
 /// Your own ψ, the size of error to expect, for a calibration set with `normalizer::given`.
 CALIBRANT_COLUMN(normalizer, per_rollout, accepts::positive);
 /// [rollouts, features]: how a judge describes each rollout.
-CALIBRANT_COLUMN(state, per_feature, accepts::finite);
+CALIBRANT_COLUMN(state, per_feature, accepts::finite_or_missing);
 
 /// [rollouts, options]: a judge's logit for each answer that it may give.
 CALIBRANT_COLUMN(option_logits, detail::per_option, detail::logit_domain);
@@ -169,6 +169,8 @@ CALIBRANT_DETAIL_OUTPUT(upper, per_rollout);
 CALIBRANT_DETAIL_OUTPUT(confidence, per_rollout);
 /// 1 for each rollout whose group passed the filter, else 0.
 CALIBRANT_DETAIL_OUTPUT(kept, per_rollout);
+/// 1 for each rollout that an estimator left out, since its reward is missing or was filtered.
+CALIBRANT_DETAIL_OUTPUT(missing, per_rollout);
 /// The critic's targets: advantage plus value.
 CALIBRANT_DETAIL_OUTPUT(returns, per_token);
 /// The loss's gradient with respect to `column::entropy`.

@@ -45,8 +45,7 @@ class diagnostics {
   /// The entry's value. Throws as `at` does.
   double operator[](std::string_view name) const { return at(name).value; }
 
-  /// What looks like a mistake in the call, though it may be meant. Each is "name: advice", with
-  /// the name of the diagnostic that shows it.
+  /// What your own policies have warned of, each as "name: advice". The library's never warn.
   [[nodiscard]] std::vector<std::string> warnings() const {
     std::vector<std::string> all;
     for (int i = 0; i < size_; ++i) {

@@ -32,8 +32,9 @@ class group {
 class reward_group : public group<double> {
  public:
   reward_group() = default;
-  /// Works out the statistics.
-  CALIBRANT_HOST_DEVICE explicit reward_group(group<double> rewards) : group(rewards) {
+  /// Works out the statistics. `missing` counts the group's other rollouts.
+  CALIBRANT_HOST_DEVICE explicit reward_group(group<double> rewards, index_t missing = 0)
+      : group(rewards), missing_(missing) {
     for (const double reward : rewards) {
       moments_.add(reward);
       flat_ = flat_ && reward == rewards[0];
@@ -54,10 +55,13 @@ class reward_group : public group<double> {
   [[nodiscard]] CALIBRANT_HOST_DEVICE double highest() const { return highest_; }
   /// The next best, which in a tie equals the best; -inf if there is none.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double second_highest() const { return second_; }
-  /// Whether no two rewards differ.
+  /// Whether no two rewards differ. A pipeline makes those equal that differ only by rounding.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool flat() const { return flat_; }
+  /// How many of the group's rollouts have no reward, and so are not among its members.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE index_t missing() const { return missing_; }
 
  private:
+  index_t missing_ = 0;
   moments moments_;
   double highest_ = -math::infinity();
   double second_ = -math::infinity();

@@ -23,6 +23,21 @@ struct interval {
   }
 };
 
+/// α, the share of rewards that their intervals may miss. A plain number converts to it.
+struct miscoverage {
+  /// The share.
+  double value;
+  /// Whether an adaptive level chose it. Only such a level may ask for more than a calibration set
+  /// can tell, and so for the whole range.
+  bool adapts = false;
+
+  /// Takes both.
+  constexpr miscoverage(double alpha, bool adaptive = false)  // NOLINT(*-explicit-*)
+      : value(alpha), adapts(adaptive) {}
+  /// The share.
+  constexpr operator double() const { return value; }  // NOLINT(*-explicit-*)
+};
+
 /// Where every reward lies.
 struct reward_range {
   /// The lowest possible reward.
@@ -44,6 +59,10 @@ struct reward_range {
   /// Whether a reward lies outside. A missing one does not.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool excludes(double reward) const {
     return reward < lowest || reward > highest;
+  }
+  /// How far outside a reward lies, as a share of the span. It is below 0 for one within.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double overshoot(double reward) const {
+    return math::max(lowest - reward, reward - highest) / span();
   }
   /// The nearest reward within the range.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double clamp(double reward) const {
@@ -84,6 +103,11 @@ class interval_group : public group<interval> {
 };
 
 namespace detail {
+
+/// A regression overshoots its range a little, and is clamped. A prediction beyond the second share
+/// of the span, or a batch that is mostly beyond the first, is on another scale.
+inline constexpr double usual_overshoot = 0.2;
+inline constexpr double largest_overshoot = 0.5;
 
 inline constexpr const char* outside_range =
     "is outside the reward range, which is 0 to 1 unless it is set";

@@ -54,6 +54,8 @@ struct loss_settings {
   /// w is 0 where A < 0 and the rollout's mean of log π_sampler − log π is above this (arXiv
   /// 2512.02556). With no sampler, π_old stands in.
   double off_policy_limit = std::numeric_limits<double>::infinity();
+  /// Whether the log-probs are densities, which may be above 0. Otherwise that is an error.
+  bool continuous_actions = false;
 
   void validate() const {
     constexpr double unbounded = std::numeric_limits<double>::infinity();
@@ -71,6 +73,7 @@ struct loss_settings {
                   {0, sampler_cap, false, "a number from 0 to sampler_cap"});
     check_setting("off_policy_limit", off_policy_limit,
                   {0, unbounded, false, "a number, 0 or above"});
+    check_setting("continuous_actions", continuous_actions ? 1 : 0, accepts::flag);
   }
 };
 

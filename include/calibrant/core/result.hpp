@@ -56,8 +56,7 @@ struct ledger {
   diagnostic_kind kinds[diagnostics::capacity];
   advice warnings[diagnostics::capacity];
   int diagnostic_count = 0;
-  /// What the host has found unused. It is this rank's own.
-  const char* unused_columns = nullptr;
+  /// What a policy's `check_batch` has said. It is this rank's own.
   const char* unused_settings = nullptr;
 
   [[nodiscard]] diagnostics read(const report& outcome) const {
@@ -70,7 +69,6 @@ struct ledger {
       stats.push_back({names[i], value, count},
                       value > warnings[i].tolerated ? warnings[i].words : nullptr);
     }
-    if (unused_columns != nullptr) stats.push_back({"unused_columns", 1, 1}, unused_columns);
     if (unused_settings != nullptr) stats.push_back({"unused_settings", 1, 1}, unused_settings);
     return stats;
   }

@@ -148,6 +148,9 @@ class calibration_set {
     detail::check_count("reward", rewards.size(), "prediction", predictions.size());
     for (std::size_t row = 0; row < rewards.size(); ++row) {
       if (scale.range.excludes(rewards[row])) detail::refuse("reward", row, detail::outside_range);
+      const double overshoot = scale.range.overshoot(predictions[row]);
+      if (overshoot > detail::largest_overshoot)
+        detail::refuse("prediction", row, detail::outside_range);
       const double centre = scale.range.clamp(predictions[row]);
       predictions[row] = math::abs(rewards[row] - centre) / scale.range.span() / scale.at(centre);
     }

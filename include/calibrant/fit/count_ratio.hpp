@@ -13,13 +13,15 @@ namespace calibrant::fit {
 /// A ratio for each state that was seen, and one for all others. It can be saved.
 class ratio_table {
  public:
-  /// The ratio of each state.
+  /// The ratio of each state, and 1 for one with a missing feature.
   template <class States>
   [[nodiscard]] std::vector<double> operator()(const States& states) const {
-    const detail::state_table& asked = detail::read_states("state", states);
+    const detail::state_table& asked =
+        detail::read_states("state", states, accepts::finite_or_missing);
     asked.check_width("state", states_.width);
-    std::vector<double> ratios(asked.rows);
+    std::vector<double> ratios(asked.rows, 1);
     for (std::size_t row = 0; row < asked.rows; ++row) {
+      if (asked.is_missing(row)) continue;
       const auto at = static_cast<std::size_t>(
           math::first_where(0, static_cast<index_t>(states_.rows), [&](index_t k) {
             return !std::ranges::lexicographical_compare(states_[static_cast<std::size_t>(k)],

@@ -57,14 +57,17 @@ struct linear_model {
     range.validate();
   }
 
-  /// One value for each of `states`, on the host. `reward::scorer` runs it on a back end.
+  /// One value for each of `states`, on the host, and NaN for a state with a missing feature. A
+  /// density ratio is 1 there. `reward::scorer` runs it on a back end.
   template <class States>
   [[nodiscard]] std::vector<double> operator()(const States& states) const {
     validate();
-    const detail::state_table& table = detail::read_states("state", states);
+    const detail::state_table& table =
+        detail::read_states("state", states, accepts::finite_or_missing);
     table.check_width("state", coefficients.size());
-    std::vector<double> values(table.rows);
+    std::vector<double> values(table.rows, link == link::exponential ? 1 : math::missing());
     for (std::size_t row = 0; row < table.rows; ++row) {
+      if (table.is_missing(row)) continue;
       double sum = 0;
       for (std::size_t j = 0; j < table.width; ++j)
         sum += coefficients[j] * (table[row][j] - centres[j]);

@@ -58,11 +58,15 @@ class online_probe {
   /// enter the fit, so no score has seen its own label. If it throws, nothing changes.
   template <class States, class Labels>
   std::vector<double> score_then_learn(const States& states, const Labels& labels) {
-    const detail::state_table& table = detail::read_states("state", states);
-    const std::vector<double> given =
+    const detail::state_table& table =
+        detail::read_states("state", states, accepts::finite_or_missing);
+    std::vector<double> given =
         detail::read_numbers("label", labels, accepts::probability_or_missing);
     detail::check_count("label", given.size(), "state", table.rows);
     std::vector<double> scores = model_(table);
+    for (std::size_t row = 0; row < table.rows; ++row) {
+      if (table.is_missing(row)) given[row] = math::missing();
+    }
     learn(table, given);
     return scores;
   }

@@ -40,20 +40,27 @@ struct range_judge_settings {
 /// It can be saved.
 class range_judge {
  public:
-  /// Takes a group id, a state and a reward for each rollout. One without a reward is left out.
+  /// Takes a group id, a state and a reward for each rollout. One that lacks either is left out.
   template <class Ids, class States, class Rewards>
   range_judge(const Ids& groups, const States& states, const Rewards& rewards,
               const range_judge_settings& settings = {})
       : settings_(settings) {
     validate_settings();
-    fit_once(detail::read_ids("groups", groups), detail::read_states("state", states),
+    fit_once(detail::read_ids("groups", groups),
+             detail::read_states("state", states, accepts::finite_or_missing),
              detail::read_numbers("reward", rewards, accepts::finite_or_missing));
   }
 
   /// Estimates the density ratio anew, from the states of rollouts of the current policy that the
   /// update does not train on. Until the first call, every weight is 1.
   template <class States>
-  void refresh(const States& target) {
+  void refresh(const States& states) {
+    const detail::state_table& given =
+        detail::read_states("target state", states, accepts::finite_or_missing);
+    detail::state_table target;
+    for (std::size_t row = 0; row < given.rows; ++row) {
+      if (!given.is_missing(row)) target.push_back(given[row]);
+    }
     if (settings_.ratio == ratio_method::counts) {
       adopt(count_ratio{settings_.smoothing}(held_out_, target), counts_);
     } else {
@@ -103,7 +110,7 @@ class range_judge {
     for (std::size_t row = 0; row < rewards.size(); ++row) {
       if (settings_.scale.range.excludes(rewards[row]))
         detail::refuse("reward", row, detail::outside_range);
-      if (math::is_missing(rewards[row])) continue;
+      if (math::is_missing(rewards[row]) || states.is_missing(row)) continue;
       labelled.push_back(row);
       ids.push_back(groups[row]);
     }
@@ -120,7 +127,7 @@ class range_judge {
     scorer_ = settings_.scorer == scorer_method::ridge
                   ? ridge{settings_.penalty}(seen, seen_rewards)
                   : logistic{settings_.penalty, settings_.scale.range}(seen, seen_rewards);
-    calibration_ = calibration_set(scorer_(held_out_), held_out_rewards, settings_.scale);
+    calibration_ = calibration_set(predictions(held_out_), held_out_rewards, settings_.scale);
 
     const std::vector<double> zeros(states.width);
     classifier_ = {.coefficients = zeros, .centres = zeros, .link = link::exponential};

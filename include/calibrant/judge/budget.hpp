@@ -88,7 +88,7 @@ class budget {
 
   /// Returns rewards whose mean over the draw is the label, whatever the judge does, and then
   /// learns. Labels are NaN where they were not asked for. One that was, and is NaN, leaves a
-  /// guess.
+  /// guess. If that befalls clearly over one in twenty, it is an error, and nothing changes.
   template <class Scores, class Labels>
   std::vector<double> correct(const Scores& scores, const Labels& labels) {
     return correct_among(nullptr, scores, labels);
@@ -167,10 +167,24 @@ class budget {
       rewards[row] =
           detail::corrected_guess(learned.guess(scores_[row]), labels[row], picked.chance[row]);
     }
+    check_answered(std::reduce(picked.asked.begin(), picked.asked.end(), 0.0),
+                   static_cast<double>(fresh.size()));
     if (!fresh.empty()) remember(fresh);
     scores_.clear();
     awaits_labels_ = false;
     return rewards;
+  }
+
+  /// A verifier seldom fails at random, so guesses in its place bring the judge's bias back. The
+  /// limit leaves two standard errors, so that a small batch may have bad luck.
+  static void check_answered(double asked, double answered) {
+    const double usual = 0.05 * asked;
+    if (asked - answered > usual + 2 * std::sqrt(usual) + 1) {
+      detail::fail(
+          asked - answered, " of the ", asked,
+          " labels that were asked for are missing, which would bias the rewards; get them "
+          "again or, if a timeout means a wrong answer, give that label");
+    }
   }
 
   void remember(const std::vector<detail::labelled_score>& fresh) {

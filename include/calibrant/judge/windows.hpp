@@ -17,20 +17,21 @@ struct windows {
   std::vector<index_t> turn_end;
 };
 
-/// `done` is [rows, steps] on the host, and 1 at each episode's last step. No window crosses the
-/// end of an episode or a row, so some are short.
+/// `done` is [rows, steps] on the host, or [steps, rows] if it is `time_major`, and 1 at each
+/// episode's last step. No window crosses the end of an episode or a row, so some are short.
 template <class Done>
-windows cut_windows(const Done& done, index_t length = 32) {
+windows cut_windows(const Done& done, index_t length = 32, bool time_major = false) {
   check_setting("a window's length", static_cast<double>(length), accepts::positive);
   const auto flags = detail::host_input(done);
   if (flags.rank() != 2)
     detail::fail("done has shape ", detail::to_text(flags.shape()), "; expected [rows, steps]");
   windows cut;
-  const index_t steps = flags.shape()[1];
-  for (index_t row = 0; row < flags.shape()[0]; ++row) {
+  const int across = time_major ? 1 : 0;
+  const index_t steps = flags.shape()[1 - across];
+  for (index_t row = 0; row < flags.shape()[across]; ++row) {
     for (index_t begin = 0, step = 0; step < steps; ++step) {
-      const auto flag =
-          static_cast<double>(flags.data()[row * flags.strides()[0] + step * flags.strides()[1]]);
+      const auto flag = static_cast<double>(
+          flags.data()[row * flags.strides()[across] + step * flags.strides()[1 - across]]);
       if (flag != 0 && flag != 1)
         detail::refuse("done", static_cast<std::size_t>(row),
                        detail::message("step ", step, " is not 0 or 1"));

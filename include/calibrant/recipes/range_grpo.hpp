@@ -11,9 +11,10 @@ namespace calibrant::recipes {
 /// The settings of `range_grpo`.
 struct range_grpo_settings {
   /// The share of rewards that their intervals may miss.
-  double alpha = 0.1;
-  /// The published cap on density ratios; 0 for none.
-  double cap_quantile = 0.95;
+  miscoverage alpha = 0.1;
+  /// Caps the density ratios at this quantile of the set's, unless it is 0. The paper has 0.95,
+  /// which narrows the intervals and voids their coverage.
+  double cap_quantile = 0;
   /// As in `advantage::inverse_width`.
   double reference_width = 0.2;
 };

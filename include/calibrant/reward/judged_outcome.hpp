@@ -24,12 +24,14 @@ struct additive {
 };
 
 /// The verifier's reward v, times the judge's probability that it was earned honestly.
-///   r = v · genuine
+///   r = min(v, v · genuine)
+/// The minimum is ours. Without it, cheating would soften a negative reward.
 struct gated {
   using reads = columns<column::reward, column::genuine>;
 
   CALIBRANT_HOST_DEVICE static double reward(double verifier, double genuine) {
-    return verifier * genuine;
+    const double scaled = verifier * genuine;
+    return scaled > verifier ? verifier : scaled;
   }
 };
 

@@ -9,20 +9,22 @@ namespace calibrant::reward {
 /// Add it to a verifier's reward with `reward::sum`. Published (Ziegler et al., arXiv 1909.08593).
 struct kl_penalty {
   using reads = columns<column::logprobs, column::ref_policy_logprobs>;
-  using reports = notes<note::mean<"kl">,
-                        note::warning<"positive_logprobs",
-                                      "`logprobs` or `ref_policy_logprobs` is above 0; unless the "
-                                      "actions are continuous, these are logits or probabilities">>;
+  using reports = notes<note::mean<"kl">, note::positive_logprob<"logprobs">,
+                        note::positive_logprob<"ref_policy_logprobs">>;
   using same_tokens = reads;
 
   /// The size of the penalty.
   double weight = 0.05;
+  /// Whether the log-probs are densities, which may be above 0. Otherwise that is an error.
+  bool continuous_actions = false;
 
   void validate() const { check_setting("kl_penalty::weight", weight, accepts::non_negative); }
 
   template <class Real>
-  CALIBRANT_INLINE Real token_reward(Real policy, Real reference, Real& kl, bool& positive) const {
-    positive = math::max(policy, reference) > static_cast<Real>(accepts::rounding_slack);
+  CALIBRANT_INLINE Real token_reward(Real policy, Real reference, Real& kl, bool& positive,
+                                     bool& reference_positive) const {
+    positive = policy > highest_logprob<Real>(continuous_actions);
+    reference_positive = reference > highest_logprob<Real>(continuous_actions);
     kl = policy - reference;
     return -static_cast<Real>(weight) * kl;
   }

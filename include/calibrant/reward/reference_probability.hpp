@@ -34,12 +34,11 @@ struct reference_probability {
                   accepts::flag);
   }
 
-  [[nodiscard]] const char* check_batch(const auto& data) const {
+  void check_batch(const auto& data) const {
     const bool is_set =
         format_weight != 0 && format_weight != reference_probability{}.format_weight;
-    return is_set && data.shape(column::format_ok).rank() == 0
-               ? "`format_weight` needs the column `format_ok`"
-               : nullptr;
+    if (is_set && data.shape(column::format_ok).rank() == 0)
+      throw_error("`format_weight` needs the column `format_ok`");
   }
 
   template <class Real>

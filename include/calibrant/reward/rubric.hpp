@@ -17,10 +17,10 @@ struct rubric_settings {
 
 /// With the verifier's reward v and `column::scores` as s:
 ///   r = gate(genuine, process) · (verifier_weight · v + Σ_k w_k s_k)
-/// Terms with a negative weight are added outside the gate, so that it never softens a penalty.
-/// With `column::score_confidences`, each weight is scaled by its confidence, and those of each
-/// sign are then brought back to their old sum. Both rules are ours. Any missing part makes r
-/// missing.
+/// A negative v, and terms with a negative weight, are added outside the gate, so that it never
+/// softens a penalty. With `column::score_confidences`, each weight is scaled by its confidence,
+/// and those of each sign are then brought back to their old sum. Both rules are ours. Any missing
+/// part makes r missing.
 class rubric {
  public:
   using reads = columns<column::reward, column::genuine, column::process, column::scores,
@@ -49,7 +49,8 @@ class rubric {
                                       feature_row scores, feature_row confidences,
                                       double& gate) const {
     gate = settings_.gate(genuine, process);
-    return gate * (settings_.verifier_weight * verifier + total(1, scores, confidences)) -
+    const double verified = settings_.verifier_weight * verifier;
+    return (verified < 0 ? 1 : gate) * verified + gate * total(1, scores, confidences) -
            total(-1, scores, confidences);
   }
 

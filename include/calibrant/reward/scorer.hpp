@@ -36,8 +36,13 @@ struct score_state {
 
   CALIBRANT_HOST_DEVICE double reward(const auto& state, bool& too_large) const {
     double sum = 0;
-    for (index_t j = 0; j < table.size(); ++j)
-      sum += table[j].coefficient * (state[j] - table[j].centre);
+    bool missing = false;
+    for (index_t j = 0; j < table.size(); ++j) {
+      const double feature = state[j];
+      missing |= math::is_missing(feature);
+      sum += table[j].coefficient * (feature - table[j].centre);
+    }
+    if (missing) return math::missing();
     too_large = !math::is_finite(intercept + sum);
     return apply_link(link, range, intercept + sum);
   }
@@ -47,8 +52,8 @@ struct score_state {
 
 namespace reward {
 
-/// r = model(`column::state`). It copies the model to the back end, so make a new one after a
-/// refit.
+/// r = model(`column::state`), which is missing if any feature is. It copies the model to the back
+/// end, so make a new one after a refit.
 template <class Space>
 class scorer : public with_table<detail::score_state, Space> {
  public:

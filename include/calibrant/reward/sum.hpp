@@ -19,12 +19,7 @@ struct add_values {
     }
   }
   CALIBRANT_HOST_DEVICE double operator()(const site& at) const {
-    return add_present(first[at.slot], second[at.slot]);
-  }
-
-  template <class Real>
-  CALIBRANT_INLINE static Real add_present(Real one, Real other) {
-    return math::select(math::is_missing(one), other, one + math::value_or(other, 0));
+    return first[at.slot] + second[at.slot];
   }
 };
 
@@ -33,8 +28,7 @@ template <class Chain>
 struct add_chain : Chain {
   template <class At, class Real, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real signal, const Inputs& inputs, Sink& sink) const {
-    return add_values<double>::add_present(signal,
-                                           Chain::template apply<At>(Real{0}, inputs, sink));
+    return signal + Chain::template apply<At>(Real{0}, inputs, sink);
   }
 };
 
@@ -96,6 +90,9 @@ constexpr composition compose_sum() {
     if (sum.fault == misfit::none) sum.fault = misfit_of(kind, sum.gives);
   }
   if (sum.fault == misfit::needs_turns) sum.fault = misfit::turns_to_rollouts;
+  // Beside another term, a trust sets their ratio, which no estimator undoes.
+  sum.effects.scales_groups = sizeof...(Terms) == 1 && (Terms::whole.effects.scales_groups && ...);
+  sum.effects.right_on_average = (Terms::whole.effects.right_on_average || ...);
   return sum;
 }
 
@@ -116,10 +113,15 @@ class weighted {
   }
 
   void validate() const { check_setting("reward::weighted's weight", weight_, accepts::finite); }
+  [[nodiscard]] double assumed_discount() const { return source_.assumed_discount(); }
 
   static constexpr detail::stage_traits traits{
       detail::require_source<source>() ? detail::role::source : detail::role::broken,
-      detail::signal_kind::none, source::whole.gives, source::whole.needs_groups};
+      detail::signal_kind::none,
+      source::whole.gives,
+      source::whole.needs_groups,
+      detail::also_takes::nothing,
+      source::whole.effects};
   using reads = typename source::reads;
   using writes = typename source::writes;
 
@@ -149,8 +151,7 @@ class weighted {
 
 /// The reward is the sum of the sources'. Beside tokens, a rollout's reward is paid at its last
 /// unmasked token. Beside intervals it is a point within its source's `range`, or 0 to 1, and the
-/// ranges add up too. A rollout is missing if any of its terms is, and a token or turn only if all
-/// are.
+/// ranges add up too. The sum is missing wherever any of its terms is.
 template <class... Sources>
 class sum {
   static constexpr detail::composition whole =
@@ -164,15 +165,27 @@ class sum {
   explicit sum(const Sources&... terms) : terms_{{detail::sequence_of(terms)}...} {}
 
   static constexpr detail::stage_traits traits{
-      sound ? detail::role::source : detail::role::broken, detail::signal_kind::none, kind,
-      (detail::sequence_for<Sources>::whole.needs_groups || ...)};
+      sound ? detail::role::source : detail::role::broken,
+      detail::signal_kind::none,
+      kind,
+      (detail::sequence_for<Sources>::whole.needs_groups || ...),
+      detail::also_takes::nothing,
+      whole.effects};
   using reads = detail::join<typename detail::sequence_for<Sources>::reads...>;
   using writes = detail::join<typename detail::sequence_for<Sources>::writes...>;
+
+  [[nodiscard]] double assumed_discount() const {
+    double assumed = math::missing();
+    detail::each_type(detail::list<Sources...>{}, [&]<class, int K>() {
+      assumed = detail::one_discount(assumed, detail::get<K>(terms_).assumed_discount());
+    });
+    return assumed;
+  }
 
   auto run(auto& work, detail::no_signal /*start*/) const {
     const auto total = add_from<1>(work, term<0>(work));
     if constexpr (kind == detail::signal_kind::intervals) total.range.validate();
-    return weigh(work, total, kind == detail::signal_kind::tokens ? work.paid : nullptr);
+    return total;
   }
 
  private:

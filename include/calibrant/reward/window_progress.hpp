@@ -5,8 +5,8 @@
 
 namespace calibrant::reward {
 
-/// Each step gets its window's `column::progress` · `column::healthy`, or 0 if either is missing.
-/// `judge::cut_windows` makes the windows.
+/// Each step gets its window's `column::progress` · `column::healthy`, which is missing if either
+/// is. `judge::cut_windows` makes the windows.
 struct window_progress {
   using reads = columns<column::progress, column::healthy>;
   using reports = notes<note::share<"missing_verdicts">>;

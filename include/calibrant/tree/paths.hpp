@@ -59,11 +59,17 @@ paths lay_out(const Parents& parents, const Lengths& lengths) {
     laid.leaves.push_back(static_cast<index_t>(leaf));
     laid.first_trained.push_back(reached);
     std::reverse(laid.turn_node.begin() + laid.turn_offsets.back(), laid.turn_node.end());
-    for (std::size_t turn = at(laid.turn_offsets.back()); turn < laid.turn_node.size(); ++turn) {
+    std::size_t turns = laid.turn_begin.size();
+    for (std::size_t step = turns; step < laid.turn_node.size(); ++step) {
+      const index_t own = laid.turn_node[step];
+      ends[at(own)] = reached + length[at(own)];
+      // A node with no token has nothing to train, and so is no turn.
+      if (length[at(own)] == 0) continue;
+      laid.turn_node[turns++] = own;
       laid.turn_begin.push_back(reached);
-      laid.turn_end.push_back(ends[at(laid.turn_node[turn])] = reached +=
-                              length[at(laid.turn_node[turn])]);
+      laid.turn_end.push_back(reached = ends[at(own)]);
     }
+    laid.turn_node.resize(turns);
     laid.turn_offsets.push_back(static_cast<index_t>(laid.turn_node.size()));
   }
   const auto leafless = std::ranges::find(ends, unseen);

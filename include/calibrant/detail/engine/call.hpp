@@ -94,8 +94,7 @@ class call {
     ledger_.diagnostic_count = count;
   }
 
-  /// Each takes the words of a warning, or null.
-  void note_unused_columns(const char* words) { ledger_.unused_columns = words; }
+  /// Takes the words of a policy's warning, or null.
   void note_unused_settings(const char* words) {
     if (ledger_.unused_settings == nullptr) ledger_.unused_settings = words;
   }

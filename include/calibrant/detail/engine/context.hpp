@@ -56,8 +56,10 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
   const batch<GroupSpace, Columns...>& data;
   /// By row: 1, or NaN where a filter has dropped the rollout. Null until one has run.
   const double* kept = nullptr;
-  /// The same, where a reward that was to be paid at the last token is missing.
-  const double* paid = nullptr;
+  /// By row: NaN where the estimator has left the rollout out. Null if it has left out none.
+  const double* present = nullptr;
+  /// Rewards that differ by at most this share of their size are equal but for rounding.
+  double rounding = 0;
   /// Whether a stage may store tokens in the first output, which a signal may be read from.
   bool owns_output = true;
 
@@ -102,6 +104,12 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
   [[nodiscard]] bool given() const {
     if constexpr (has<Name>) return input<Name>().rank() > 0;
     return false;
+  }
+
+  /// A few units in the last place of rewards that are made from these columns.
+  template <class... Names>
+  [[nodiscard]] double rounding_of(list<Names...> /*columns*/) const {
+    return data.settings().rounded_to_float || (is_narrow<Names>() || ...) ? 0x1p-21 : 0x1p-50;
   }
 
   template <class Name>
@@ -212,6 +220,15 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
   }
 
  private:
+  template <class Name>
+  [[nodiscard]] bool is_narrow() const {
+    if constexpr (has<Name>) {
+      using element = element_of<std::remove_cvref_t<decltype(input<Name>())>>;
+      return contains<element, list<float, float16, bfloat16>> && given<Name>();
+    }
+    return false;
+  }
+
   template <class Axis>
   void check_signs([[maybe_unused]] const token_layout& tokens) {
     using name = typename axis_columns<Axis>::mask;

@@ -38,11 +38,25 @@ struct group_summaries {
   }
 };
 
+CALIBRANT_INLINE bool within_rounding(double one, double other, double rounding) {
+  return math::abs(one - other) <= rounding * math::abs(one);
+}
+
+/// Makes rewards equal if they differ only by rounding, which a division by their std would scale
+/// up to full size.
+CALIBRANT_INLINE reward_group levelled(double* rewards, index_t size, index_t missing,
+                                       double rounding) {
+  index_t alike = 1;
+  while (alike < size && within_rounding(rewards[0], rewards[alike], rounding)) ++alike;
+  for (index_t i = 1; alike == size && i < size; ++i) rewards[i] = rewards[0];
+  return reward_group(group<double>(rewards, size), missing);
+}
+
 /// A Plan has the types `member` and `summary`, and:
 ///   load(row)                  the row's member
 ///   absorb(member, later)      joins a later row of its episode; false if the two disagree
 ///   counts(member)             whether it enters the group
-///   summarize(group<member>)
+///   summarize(members, size, missing, rounding)    which may change the members
 template <class Plan>
 struct gather_group {
   Plan plan;
@@ -52,12 +66,14 @@ struct gather_group {
   typename Plan::member* members;
   typename Plan::summary* summaries;
   group_entry* entries;
+  double rounding;
   check episode_agrees;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
     const index_t end = table.group_end[first];
     if (end == 0) return;
     index_t size = 0;
+    index_t missing = 0;
     index_t first_member = -1;
     for (index_t position = first; position < end;) {
       const index_t lead = table.row_at[position];
@@ -66,12 +82,15 @@ struct gather_group {
         const index_t row = table.row_at[position];
         if (!plan.absorb(member, load(row))) episode_agrees.report(row);
       }
-      if (!plan.counts(member)) continue;
+      if (!plan.counts(member)) {
+        ++missing;
+        continue;
+      }
       if (size == 0) first_member = lead;
       members[first + size++] = member;
     }
     entries[first] = {first_member, size};
-    summaries[first] = plan.summarize(group<typename Plan::member>(members + first, size));
+    summaries[first] = plan.summarize(members + first, size, missing, rounding);
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE typename Plan::member load(index_t row) const {
@@ -104,7 +123,7 @@ group_summaries<typename Plan::summary> summarize_groups(Context& work, const Pl
     shared = work.gather_rows(members);
   }
   work.for_each(positions, gather_group<Plan>{plan, shared, table, members, summaries, entries,
-                                              work.add_check(disagrees)});
+                                              work.rounding, work.add_check(disagrees)});
   return {table, summaries, entries};
 }
 
@@ -113,12 +132,7 @@ struct lone_groups {
   mean_terms share;
 
   static lone_groups declare(auto& work) {
-    const mean_terms terms =
-        work.add_mean("lone_groups", work.rollouts(),
-                      {"most groups have one reward, and so nothing to compare it with; the "
-                       "rollouts of a prompt must share an id",
-                       0.5});
-    return lone_groups{terms};
+    return lone_groups{work.add_mean("lone_groups", work.rollouts())};
   }
 
   /// Returns whether the row's group is one.
@@ -186,8 +200,52 @@ struct value_plan {
     return same_reward(first, later);
   }
   CALIBRANT_HOST_DEVICE static bool counts(Value value) { return is_present(value); }
-  CALIBRANT_HOST_DEVICE static summary summarize(group<Value> members) { return summary(members); }
+  CALIBRANT_HOST_DEVICE static summary summarize(Value* members, index_t size,
+                                                 [[maybe_unused]] index_t missing,
+                                                 [[maybe_unused]] double rounding) {
+    if constexpr (std::is_same_v<Value, interval>) {
+      return interval_group(group<interval>(members, size));
+    } else {
+      return levelled(members, size, missing, rounding);
+    }
+  }
 };
+
+template <class Value>
+struct check_comparisons {
+  group_table table;
+  const Value* rewards;
+  const double* results;
+  check compares;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t /*only*/) const {
+    for (index_t position = 1; position < table.rollouts; ++position) {
+      if (table.group_end[position] == 0 && !table.continues[position]) return;
+    }
+    bool differ = rewards == nullptr && table.rollouts > 0 && table.group_end[0] < table.rollouts;
+    for (index_t row = 0, seen = -1; rewards != nullptr && row < table.own_rollouts; ++row) {
+      if (math::value_or(results[row], 0) != 0) return;
+      if (!is_present(rewards[row])) continue;
+      differ = differ || (seen >= 0 && !same_reward(rewards[row], rewards[seen]));
+      seen = row;
+    }
+    if (differ) compares.report(0);
+  }
+};
+
+/// Refuses a batch in which no two rollouts share an id, if that made nothing of rewards that
+/// differ. A stage that can use a lone reward gives other `results`, and passes. Without the two
+/// arrays, the ids alone decide.
+template <class Value = double>
+void require_comparisons(auto& work, const Value* rewards = nullptr,
+                         const double* results = nullptr) {
+  const check compares =
+      work.add_check({"groups",
+                      "every rollout has an id of its own, so no reward has another to be compared "
+                      "with; the rollouts of a prompt must share an id",
+                      nullptr});
+  work.for_each(1, check_comparisons<Value>{work.groups_on_any_rank(), rewards, results, compares});
+}
 
 inline constexpr check_text variance_overflow{"reward",
                                               "is in a group whose variance overflows a double"};

@@ -22,6 +22,11 @@ const auto* map_rollouts(Context& work, const Function& function, index_t cost =
   return values;
 }
 
+/// Whether a row is NaN in `marks`, which may be null.
+CALIBRANT_INLINE bool is_left_out(const double* marks, index_t row) {
+  return marks != nullptr && math::is_missing(marks[row]);
+}
+
 template <class Name>
 CALIBRANT_INLINE double checked(double value, const check& in_domain, index_t row, index_t at = 0) {
   if (rejects<Name>(value)) in_domain.report(row, at, cause_of(value));
@@ -58,10 +63,11 @@ template <class Element>
 struct store_rollout {
   const double* values;
   strided<Element> output;
+  double if_missing;
   check fits;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
-    const auto stored = static_cast<Element>(values[row]);
+    const auto stored = static_cast<Element>(math::value_or(values[row], if_missing));
     output[row] = stored;
     if (math::abs(static_cast<double>(stored)) == math::infinity()) fits.report(row);
   }
@@ -69,7 +75,8 @@ struct store_rollout {
 
 /// Fills a named output, if the caller asked for it.
 template <class Name, bool HasFractions = true, class Context>
-void store_rollouts([[maybe_unused]] Context& work, [[maybe_unused]] const double* values) {
+void store_rollouts([[maybe_unused]] Context& work, [[maybe_unused]] const double* values,
+                    [[maybe_unused]] double if_missing = math::missing()) {
   if constexpr (Context::template wants<Name>) {
     const auto output = work.template output<Name>();
     static_assert(!HasFractions || std::is_floating_point_v<element_of<decltype(output)>>,
@@ -77,7 +84,7 @@ void store_rollouts([[maybe_unused]] Context& work, [[maybe_unused]] const doubl
     if (output.rank() == 0) return;
     work.for_each(work.rollouts(),
                   store_rollout<element_of<decltype(output)>>{
-                      values, as_strided(output),
+                      values, as_strided(output), if_missing,
                       work.add_check({Name::text, "overflows the output's type"})});
   }
 }

@@ -79,50 +79,80 @@ const double* at_open_ends([[maybe_unused]] Context& work) {
   }
 }
 
+/// A flag under the mask is skipped. That loses nothing if its episode has ended already.
 template <class Mask, class Real>
-struct count_masked_ends {
+struct check_masked_ends {
   token_layout layout;
   token_stream<const Mask> mask;
+  /// `terminated`, and then `truncated`.
   array<token_stream<const Real>, 2> ends;
-  mean_terms found;
+  /// Whether the search goes through memory, step by step, and not along the rows.
+  bool by_step;
+  /// Whether something is taken to follow a row's last token.
+  bool bootstraps;
+  check harmless;
 
   template <class Team>
   CALIBRANT_HOST_DEVICE void operator()(Team team, index_t slot) const {
-    const segment part = layout.at_slot(slot);
-    index_t count = 0;
-    for (int k = 0; k < 2; ++k)
-      count += ends[k].data == nullptr ? 0 : team.count(masked_nonzero{}, mask, ends[k], part);
-    team.once([&] {
-      found.set_sum(slot, static_cast<double>(count), static_cast<double>(part.end - part.begin));
-    });
+    const segment part = (by_step ? layout.transposed() : layout).at_slot(slot);
+    for (int k = 0; k < 2; ++k) {
+      if (ends[k].data == nullptr) continue;
+      if (team.count(masked_nonzero{}, by_step ? mask.transposed() : mask,
+                     by_step ? ends[k].transposed() : ends[k], part) == 0)
+        continue;
+      team.each(part.begin, part.end, [&](index_t at) {
+        const segment row = layout.whole_row(by_step ? at : part.row);
+        const index_t token = by_step ? part.row : at;
+        if (mask.at(row, token) == 0 && is_set(k, row, token) && is_lost(row, token))
+          harmless.next(k).report(row.row, token);
+      });
+    }
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool is_set(int k, const segment& row, index_t token) const {
+    return ends[k].data != nullptr && masked_nonzero::holds(ends[k].at(row, token));
+  }
+
+  /// An earlier flag under the same stretch of the mask answers for this one.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool is_lost(const segment& row, index_t token) const {
+    for (index_t before = token - 1;; --before) {
+      if (before < 0 || is_set(0, row, before) || is_set(1, row, before)) return false;
+      if (mask.at(row, before) != 0) break;
+    }
+    while (token < row.end && mask.at(row, token) == 0) ++token;
+    return bootstraps || token < row.end;
   }
 };
 
 template <class Context>
-void look_for_masked_ends([[maybe_unused]] Context& work) {
+void refuse_masked_ends([[maybe_unused]] Context& work) {
   using terminated = name_of<column::terminated>;
   using truncated = name_of<column::truncated>;
   // NOLINTNEXTLINE(misc-redundant-expression): it cannot tell the two columns apart
   if constexpr (Context::template has<terminated> || Context::template has<truncated>) {
-    const auto in_order = [&](auto part) {
-      return work.is_time_major() ? part.transposed() : part;
+    const auto mask = work.template mask<per_token>();
+    if (mask.data == nullptr || work.data.settings().masked_is_padding) return;
+    const token_layout layout = work.template layout<per_token>();
+    check_masked_ends<pointee<decltype(mask.data)>, typename Context::real> kernel{
+        layout,
+        mask,
+        {{work.template stream<terminated>(), work.template stream<truncated>()}},
+        work.is_time_major(),
+        work.template given<name_of<column::bootstrap_value>>() ||
+            work.template given<name_of<column::next_values>>() ||
+            work.template given<name_of<column::next_potential>>(),
+        {}};
+    const auto declare = [&](const char* flag) {
+      return work.add_check({flag,
+                             "is set under the mask, where it would end nothing; set it at the "
+                             "episode's last unmasked step, or set `masked_is_padding`",
+                             "rollout", per_token::unit, layout.width},
+                            layout.rows);
     };
-    token_layout layout = in_order(work.template layout<per_token>());
-    const auto mask = in_order(work.template mask<per_token>());
-    // With no mask nothing is read, so one task reports on all the tokens.
-    if (const index_t all = layout.tokens_per(1); mask.data == nullptr && all > 0)
-      layout = {1, all, nullptr, all};
-    work.for_each_team(
-        layout.slots(),
-        count_masked_ends<pointee<decltype(mask.data)>, typename Context::real>{
-            layout,
-            mask,
-            {{in_order(work.template stream<terminated>()),
-              in_order(work.template stream<truncated>())}},
-            work.add_mean("masked_episode_ends", layout.slots(),
-                          {"`terminated` or `truncated` is set at masked steps, which are skipped; "
-                           "set it at the episode's last unmasked step"})},
-        layout.tokens_per(layout.slots()) / 8);
+    kernel.harmless = declare(terminated::text);
+    declare(truncated::text);
+    const index_t slots = (kernel.by_step ? layout.transposed() : layout).slots();
+    work.for_each_team(slots, kernel, layout.tokens_per(slots) / 8);
   }
 }
 

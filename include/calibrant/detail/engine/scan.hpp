@@ -3,6 +3,9 @@
 // depend on the row alone, and so do the results.
 #pragma once
 
+#include <algorithm>
+
+#include <calibrant/detail/engine/rollouts.hpp>
 #include <calibrant/detail/engine/tokens.hpp>
 
 namespace calibrant::detail {
@@ -85,8 +88,9 @@ struct scan_part {
     Body entered = body;
     entered.enter(part.row);
     const double carry = carries == nullptr ? entered.last_carry() : carries[slot];
-    auto total = centred_sums(entered, [&] { return team.scan(pass, part, entered, carry).sums; });
-    Body::look_under_mask(team, pass, part, total);
+    const auto total =
+        centred_sums(entered, [&] { return team.scan(pass, part, entered, carry).sums; });
+    entered.look_under_mask(team, pass, part);
     team.once([&] { sums.store(slot, total); });
   }
 };
@@ -117,17 +121,11 @@ struct scan_band {
       carries[row - band.begin] = entered.last_carry();
     }
     array<double, Body::sum_count> total{};
-    const auto add = [&](const auto& more) {
-      unroll<Body::sum_count>([&](int i) { total[i] += more[i]; });
-    };
     for (band.row = pass.layout.rows - 1; band.row >= 0;) {
       const index_t steps = math::min(steps_at_once, band.row + 1);
-      add(team.scan_transposed(pass, band, steps, entered, carries));
-      for (index_t k = 0; k < steps; ++k, --band.row) {
-        array<double, Body::sum_count> hidden{};
-        Body::look_under_mask(team, pass, band, hidden);
-        add(hidden);
-      }
+      const auto more = team.scan_transposed(pass, band, steps, entered, carries);
+      unroll<Body::sum_count>([&](int i) { total[i] += more[i]; });
+      for (index_t k = 0; k < steps; ++k, --band.row) entered.look_under_mask(team, pass, band);
     }
     return total;
   }
@@ -142,7 +140,6 @@ token_sums<Body::sum_count> scan_bands(Context& work, const with_inputs<Real, Bo
   const token_sums<Body::sum_count> sums{work.template scratch<double>(bands * Body::sum_count),
                                          bands};
   work.for_each_team(bands, kernel{pass, job.body, sums}, pass.layout.tokens_per(bands));
-  job.body.add_diagnostics(work, sums, 0);
   return sums;
 }
 
@@ -162,23 +159,65 @@ const double* carries_into_parts(Context& work, const with_inputs<Real, Body>& j
   return carries;
 }
 
-/// Carries a double from each row's end to its start. Masked tokens hand it on unchanged.
+/// The place of a scan's count of missing tokens among its sums.
+template <class Body>
+inline constexpr int missing_sum = Body::sum_count - (Body::observes_output ? 5 : 1);
+
+/// Only the CPU scans in bands, so the host can read what they found.
+template <class Body>
+bool lacks_nothing(const Body& body, const token_sums<Body::sum_count>& sums, index_t rows) {
+  for (index_t band = 0; band < sums.tasks; ++band) {
+    if (sums.records[band * Body::sum_count + missing_sum<Body>] != 0) return false;
+  }
+  return std::none_of(body.starts, body.starts + rows,
+                      [](double start) { return math::is_missing(start); });
+}
+
+template <int Sums>
+struct mark_scanned_row {
+  row_sums<Sums> sums;
+  int missing_at;
+  const double* starts;
+  const double* kept;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    return is_left_out(kept, row) || sums.of(row)[missing_at] > 0 ? math::missing() : starts[row];
+  }
+};
+
+template <int Sums>
+struct scanned {
+  row_sums<Sums> sums;
+  /// By row: NaN for one that is missing, whose outputs mean nothing. It may be null if none is.
+  const double* present;
+};
+
+/// Carries a double from each row's end to its start. Masked tokens hand it on unchanged. Which
+/// rows are missing is known only afterwards, so that a sound batch is read once.
 template <class Context, class Real, class Body>
-token_sums<Body::sum_count> scan_tokens(Context& work, const with_inputs<Real, Body>& job,
-                                        const output_streams<Body>& outputs) {
-  if constexpr (Context::may_transpose && !Body::reads_row) {
-    if (work.is_time_major()) return scan_bands(work, job, outputs);
+scanned<Body::sum_count> scan_tokens(Context& work, const with_inputs<Real, Body>& job,
+                                     const output_streams<Body>& outputs) {
+  // A band cannot tell its rows apart, so one with a missing reward is scanned again by rows.
+  if constexpr (Context::may_transpose && !Body::reads_row && !Body::is_stored) {
+    if (work.is_time_major() && work.kept == nullptr) {
+      const auto sums = scan_bands(work, job, outputs);
+      if (lacks_nothing(job.body, sums, work.rollouts())) {
+        job.body.add_diagnostics(work, sums, 0);
+        return {{sums, {}}, nullptr};
+      }
+    }
   }
   const double* const carries = carries_into_parts(work, job);
   auto pass = prepare_pass<per_token>(work, job, outputs);
   pass.layout.segment_length = Context::scan_part_length;
   const index_t slots = pass.layout.slots();
-  const token_sums<Body::sum_count> sums{work.template scratch<double>(slots * Body::sum_count),
-                                         slots};
+  const row_sums<Body::sum_count> sums{
+      {work.template scratch<double>(slots * Body::sum_count), slots}, pass.layout};
   work.for_each_team(slots, scan_part<decltype(pass), Body>{pass, job.body, carries, sums},
                      pass.layout.tokens_per(slots));
   job.body.add_diagnostics(work, sums, 0);
-  return sums;
+  return {sums, map_rollouts(work, mark_scanned_row<Body::sum_count>{sums, missing_sum<Body>,
+                                                                     job.body.starts, work.kept})};
 }
 
 }  // namespace calibrant::detail

@@ -1,126 +1,139 @@
-// Notices two columns of log-probs that are one token out of line. The rule is ours.
+// Refuses two columns of log-probs that are one token out of line. The test is ours.
+//
+// Its trials are the dips of the first column: tokens that are clearly less likely than both their
+// neighbours. At each it asks whether the second column, one token earlier or later, repeats the
+// dip's value, and whether it has a dip there. Even for a second column that has nothing to do with
+// the first, those have a chance of at most 4/27 and 1/3, whatever its distribution. For one that
+// is in line they are rarer. Chernoff's bound then keeps false alarms under 1e-9 a call.
 #pragma once
 
 #include <calibrant/core/moments.hpp>
+#include <calibrant/detail/base/random.hpp>
 #include <calibrant/detail/engine/context.hpp>
 
 namespace calibrant::detail {
 
-/// How well the log-probs of two columns fit each other, under one alignment.
-struct alignment_fit {
-  double count = 0;
-  double gaps = 0;
-  /// The sums of x, y, x², y² and xy.
-  summands<5> sums{};
+struct dip_counts {
+  double dips = 0;
+  /// Where the second column has a dip of its own: a token earlier, in line, and a token later.
+  summands<3> matched{};
+  /// Where it has the dip's value at only one of those three.
+  summands<3> copied{};
+  /// A hash of where the dips lie.
+  std::uint64_t pattern = 0;
 
-  /// Capped, so that no one token decides. The roots tell likely tokens from certain ones.
-  CALIBRANT_HOST_DEVICE static alignment_fit of(double one, double other) {
-    const double x = math::sqrt(math::sqrt(math::clamp(-one, 0.0, 10.0)));
-    const double y = math::sqrt(math::sqrt(math::clamp(-other, 0.0, 10.0)));
-    return {1, math::min(math::abs(one - other), 10.0), {{x, y, x * x, y * y, x * y}}};
+  CALIBRANT_HOST_DEVICE void merge(const dip_counts& other) {
+    dips += other.dips;
+    matched.merge(other.matched);
+    copied.merge(other.copied);
+    pattern += other.pattern;
   }
 
-  CALIBRANT_HOST_DEVICE void merge(const alignment_fit& other) {
-    count += other.count;
-    gaps += other.gaps;
-    sums.merge(other.sums);
-  }
-
-  /// 0 if it is negative, or a column hardly varies.
-  [[nodiscard]] CALIBRANT_HOST_DEVICE double correlation() const {
-    const double of_x = count * sums[2] - sums[0] * sums[0];
-    const double of_y = count * sums[3] - sums[1] * sums[1];
-    if (math::min(of_x, of_y) <= 1e-6 * count * count) return 0;
-    return math::max((count * sums[4] - sums[0] * sums[1]) / math::sqrt(of_x * of_y), 0.0);
-  }
-};
-
-/// Over pairs of adjacent tokens: the columns as they lie, and moved either way.
-struct alignments {
-  alignment_fit in_line{};
-  alignment_fit early{};
-  alignment_fit late{};
-
-  CALIBRANT_HOST_DEVICE void merge(const alignments& other) {
-    in_line.merge(other.in_line);
-    early.merge(other.early);
-    late.merge(other.late);
-  }
-
-  /// Even a few pairs show a shifted copy: a shift halves the gap, and more if chance could.
-  [[nodiscard]] CALIBRANT_HOST_DEVICE bool shift_closes_the_gap() const {
-    return early.count > 2 &&
-           4 * math::min(early.gaps, late.gaps) < in_line.gaps * (1 - math::sqrt(2 / early.count));
-  }
-
-  /// For unlike models: what a shift adds to the correlation, in standard errors.
-  [[nodiscard]] CALIBRANT_HOST_DEVICE double shift_gain() const {
-    return (math::max(early.correlation(), late.correlation()) - in_line.correlation()) *
-           math::sqrt(early.count);
-  }
-
+  /// Four bounds of e^-23 each add up to 4e-10. The chances are raised a little, since neighbouring
+  /// trials share a token.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool show_a_shift() const {
-    return shift_closes_the_gap() || shift_gain() > 4.5;
+    return surprise(copied, 0.16) > 23 || surprise(matched, 0.4) > 23;
   }
 
   /// Most batches are sound, and a part of the sample shows that.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool rule_out_a_shift() const {
-    return early.count >= 48 && shift_gain() < 1 && !shift_closes_the_gap();
+    return dips >= 16 && matched[1] > 1.5 * math::max(matched[0], matched[2]);
+  }
+
+ private:
+  /// Minus the log of Chernoff's bound on the better shift's successes. Text that repeats itself
+  /// every other token fits both shifts alike, and counts for neither.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double surprise(const summands<3>& found,
+                                                      double chance) const {
+    const double most = math::max(found[0], found[2]);
+    const double rival = math::max(found[1], math::min(found[0], found[2]));
+    if (most <= chance * dips || most <= 1.25 * rival) return 0;
+    const double rest = dips - most;
+    return most * math::log(most / dips / chance) +
+           (rest > 0 ? rest * math::log(rest / dips / (1 - chance)) : 0);
   }
 };
 
-/// A shift moves every token, so a small sample shows it, and the cost does not grow with the
-/// batch.
+/// A shift moves every token, so a sample shows it, and the cost does not grow with the batch.
 template <class Real, class Mask>
 struct sample_shift {
   static constexpr index_t most_rows = 64;
-  static constexpr index_t most_pairs = 512;
+  static constexpr index_t stretch = 64;
+  static constexpr index_t most_stretches = 128;
+  /// Smaller dips may be rounding, or the same few tokens in a loop.
+  static constexpr double least_depth = 0.1;
 
   token_layout layout;
   token_stream<const Mask> mask;
   token_stream<const Real> first;
   token_stream<const Real> second;
-  mean_terms shifted;
+  check in_line;
 
   template <class Team>
-  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t only) const {
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t /*only*/) const {
     const index_t rows = math::min(layout.rows, most_rows);
-    alignments seen;
-    for (index_t k = 0; k < rows && !seen.rule_out_a_shift(); ++k) {
+    std::uint64_t patterns[most_rows];
+    dip_counts seen;
+    for (index_t k = 0; k < rows; ++k) {
       const segment row = layout.whole_row(k * layout.rows / rows);
-      const index_t count = math::min(row.end - 1, most_pairs / rows);
-      const index_t step = count > 0 ? (row.end - 1) / count : 0;
-      seen.merge(team.template merge_range<alignments>(
-          0, count, [&](index_t i) { return fits_at(row, i * step); }));
+      const index_t stretches = math::min(divide_up(row.end, stretch), most_stretches / rows);
+      dip_counts own;
+      for (index_t i = 0; i < stretches; ++i) {
+        const index_t begin = math::max(i * stretch, i * row.end / stretches);
+        own.merge(team.template merge_range<dip_counts>(begin, math::min(begin + stretch, row.end),
+                                                        [&](index_t t) { return trial(row, t); }));
+        if (own.rule_out_a_shift()) return;
+      }
+      // Rollouts with the same text are one piece of evidence.
+      patterns[k] = own.pattern;
+      index_t earliest = 0;
+      while (patterns[earliest] != own.pattern) ++earliest;
+      if (earliest == k) seen.merge(own);
+      if (seen.rule_out_a_shift()) return;
     }
-    // The verdict stands for every row, so that an empty rank has no say.
-    const auto all = static_cast<double>(layout.rows);
-    team.once([&] { shifted.set_sum(only, seen.show_a_shift() ? all : 0, all); });
+    if (seen.show_a_shift()) team.once([&] { in_line.report(0); });
   }
 
-  [[nodiscard]] CALIBRANT_HOST_DEVICE alignments fits_at(const segment& row, index_t t) const {
-    if (mask.data != nullptr && (mask.at(row, t) == 0 || mask.at(row, t + 1) == 0)) return {};
-    const double a[] = {first.at(row, t), first.at(row, t + 1)};
-    const double b[] = {second.at(row, t), second.at(row, t + 1)};
-    if (!math::is_finite(a[0] + a[1] + b[0] + b[1])) return {};
-    alignment_fit in_line = alignment_fit::of(a[0], b[0]);
-    in_line.merge(alignment_fit::of(a[1], b[1]));
-    return {in_line, alignment_fit::of(a[1], b[0]), alignment_fit::of(a[0], b[1])};
+  /// NaN, which is never a dip or beside one, where the row has no such token.
+  [[nodiscard]] CALIBRANT_INLINE double at(token_stream<const Real> column, const segment& row,
+                                           index_t t) const {
+    const bool has = t >= 0 && t < row.end && (mask.data == nullptr || mask.at(row, t) != 0);
+    return has ? column.at(row, t) : math::missing();
+  }
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE dip_counts trial(const segment& row, index_t t) const {
+    const double dip = at(first, row, t);
+    const double fall = at(first, row, t - 1) - dip;
+    const double rise = at(first, row, t + 1) - dip;
+    if (!(fall > least_depth && rise > least_depth)) return {};
+    double near[5];
+    for (int i = 0; i < 5; ++i) near[i] = at(second, row, t + i - 2);
+    if (math::is_missing(near[1] + near[2] + near[3])) return {};
+
+    dip_counts one{1, {}, {}, draw(0, t)};
+    double copies = 0;
+    for (int i = 0; i < 3; ++i) {
+      one.matched.values[i] = near[i + 1] < near[i] && near[i + 1] < near[i + 2] ? 1 : 0;
+      one.copied.values[i] = math::abs(near[i + 1] - dip) < math::min(fall, rise) / 8 ? 1 : 0;
+      copies += one.copied[i];
+    }
+    if (copies > 1) one.copied = {};
+    return one;
   }
 };
 
 template <class First, class Second, class Context>
-void look_for_shift(Context& work, list<First, Second> /*columns*/) {
+void refuse_shift(Context& work, list<First, Second> /*columns*/) {
   static const std::string words =
-      message("`", Second::text, "` fits `", First::text,
-              "` far better when moved by one token; logits at position t predict token t + 1");
+      message("fits `", First::text,
+              "` far better when moved by one token; the logits at position t predict token t + 1");
   const token_layout layout = work.template layout<typename First::extent>();
   const auto mask = work.template mask<typename First::extent>();
   work.for_each_team(
       1,
       sample_shift<typename Context::real, pointee<decltype(mask.data)>>{
           layout, mask, work.template stream<First>(), work.template stream<Second>(),
-          work.add_mean("shifted_tokens", 1, {words.c_str()})},
+          work.add_check({Second::text, words.c_str(), nullptr})},
       1);
 }
 

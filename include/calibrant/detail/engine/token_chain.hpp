@@ -26,8 +26,8 @@ struct token_step {
   using reads = list<>;
   static constexpr int rule_count = 0;
   static constexpr int sum_count = 0;
-  /// Whether whole rows may have been dropped by now.
-  static constexpr bool may_drop = false;
+  /// Whether it reads stored values, which a pass may be writing over.
+  static constexpr bool is_stored = false;
   /// Whether `apply` depends on the row. If none does, a pass may run across rows.
   static constexpr bool reads_row = false;
 
@@ -38,9 +38,9 @@ struct token_step {
     return signal;
   }
   /// Called after each segment, while its mask is in the cache.
-  template <class At, class Team, class Pass, class Sums>
-  CALIBRANT_INLINE static void look_under_mask(Team /*team*/, const Pass& /*pass*/,
-                                               const segment& /*part*/, Sums& /*sums*/) {}
+  template <class At, class Team, class Pass>
+  CALIBRANT_INLINE void look_under_mask(Team /*team*/, const Pass& /*pass*/,
+                                        const segment& /*part*/) const {}
   void describe_rules(check_text* /*rules*/) const {}
   void add_diagnostics(auto& /*work*/, const auto& /*sums*/, int /*first_sum*/) const {}
 };
@@ -51,7 +51,7 @@ struct chain : Step {
   using reads = join<typename Earlier::reads, typename Step::reads>;
   static constexpr int rule_count = Earlier::rule_count + Step::rule_count;
   static constexpr int sum_count = Earlier::sum_count + Step::sum_count;
-  static constexpr bool may_drop = Earlier::may_drop || Step::may_drop;
+  static constexpr bool is_stored = Earlier::is_stored || Step::is_stored;
   static constexpr bool reads_row = Earlier::reads_row || Step::reads_row;
 
   Earlier earlier;
@@ -72,11 +72,10 @@ struct chain : Step {
     apply<step_place<0, 0, 0, true>>(typename Step::real{0}, inputs, sink);
   }
 
-  template <class At = step_place<0, 0, 0, true>, class Team, class Pass, class Sums>
-  CALIBRANT_INLINE static void look_under_mask(Team team, const Pass& pass, const segment& part,
-                                               Sums& sums) {
-    Earlier::template look_under_mask<At>(team, pass, part, sums);
-    Step::template look_under_mask<typename At::template after<Earlier>>(team, pass, part, sums);
+  template <class At = step_place<0, 0, 0, true>, class Team, class Pass>
+  CALIBRANT_INLINE void look_under_mask(Team team, const Pass& pass, const segment& part) const {
+    earlier.template look_under_mask<At>(team, pass, part);
+    Step::template look_under_mask<typename At::template after<Earlier>>(team, pass, part);
   }
 
   void describe_rules(check_text* rules) const {
@@ -115,9 +114,9 @@ struct silent : Chain {
   CALIBRANT_INLINE Real apply(Real start, const Inputs& inputs, Sink& sink) const {
     return Chain::template apply<typename At::silenced>(start, inputs, sink);
   }
-  template <class At, class Team, class Pass, class Sums>
-  CALIBRANT_INLINE static void look_under_mask(Team /*team*/, const Pass& /*pass*/,
-                                               const segment& /*part*/, Sums& /*sums*/) {}
+  template <class At, class Team, class Pass>
+  CALIBRANT_INLINE void look_under_mask(Team /*team*/, const Pass& /*pass*/,
+                                        const segment& /*part*/) const {}
   void add_diagnostics(auto& /*work*/, const auto& /*sums*/, int /*first_sum*/) const {}
 };
 
@@ -142,7 +141,6 @@ struct row_value {
 template <class Real>
 struct scale_step : token_step {
   static constexpr bool reads_row = true;
-  static constexpr bool may_drop = true;
 
   row_value<Real> factor;
 
@@ -161,7 +159,7 @@ struct stored_values {
 
 struct stored_step : token_step {
   using reads = list<stored_values>;
-  static constexpr bool may_drop = true;
+  static constexpr bool is_stored = true;
 
   template <class At, class Real, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real /*signal*/, const Inputs& inputs, Sink& /*sink*/) const {

@@ -47,7 +47,7 @@ struct token_layout {
   }
 
   /// Of padded rows: each token's number becomes a row.
-  [[nodiscard]] token_layout transposed() const { return {width, rows}; }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE token_layout transposed() const { return {width, rows}; }
 
   /// The mean number of tokens in each of `parts`.
   [[nodiscard]] index_t tokens_per(index_t parts) const {
@@ -74,7 +74,9 @@ struct token_stream {
   CALIBRANT_INLINE T& at(const segment& part, index_t token) const {
     return data[part.row * row_stride + (part.start + token) * stride];
   }
-  [[nodiscard]] token_stream transposed() const { return {data, stride, row_stride}; }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE token_stream transposed() const {
+    return {data, stride, row_stride};
+  }
 };
 
 template <class View>

@@ -73,6 +73,22 @@ struct scan_result {
   affine_map leaving;
 };
 
+/// Ignores all that a body tells it. A sink for one purpose derives from it.
+struct idle_sink {
+  index_t token;
+
+  CALIBRANT_INLINE void flag_input(int /*input*/, bool /*bad*/) const {}
+  CALIBRANT_INLINE void flag_rule(int /*rule*/, bool /*broken*/) const {}
+  CALIBRANT_INLINE void count(int /*sum*/, bool /*yes*/) const {}
+  CALIBRANT_INLINE void add(int /*sum*/, double /*value*/) const {}
+  CALIBRANT_INLINE void write(int /*output*/, double /*value*/) const {}
+  CALIBRANT_INLINE void pass_left(double /*gain*/) const {}
+  CALIBRANT_INLINE void restart(bool /*yes*/) const {}
+  CALIBRANT_INLINE void scale_carry(double /*factor*/) const {}
+  CALIBRANT_INLINE void scale_output(double /*share*/) const {}
+  [[nodiscard]] CALIBRANT_INLINE bool is_token(index_t other) const { return token == other; }
+};
+
 template <class Body, class Real>
 CALIBRANT_INLINE bool is_bad_output(Real output) {
   return Body::may_write_missing ? math::abs(output) == math::infinity<Real>()
@@ -118,7 +134,7 @@ struct token_pass {
   CALIBRANT_HOST_DEVICE void report_flags(const segment& part, index_t token,
                                           const Body& body) const {
     if (!is_active(part, token)) return;
-    reporting_sink sink{first_check, part.row, token, load(part, token)};
+    reporting_sink sink{{token}, first_check, part.row, load(part, token)};
     body(sink.values, sink);
   }
 
@@ -126,11 +142,16 @@ struct token_pass {
     first_check.next(Inputs + Rules).report(part.row, token);
   }
 
+  /// Takes the token as this pass numbers it, and reports it as the caller does.
+  CALIBRANT_HOST_DEVICE void report_rule(int rule, const segment& part, index_t token) const {
+    first_check.next(Inputs + rule)
+        .report(is_transposed ? token : part.row, is_transposed ? part.row : token);
+  }
+
  private:
-  struct reporting_sink {
+  struct reporting_sink : idle_sink {
     check first;
     index_t row;
-    index_t token;
     array<Real, Inputs> values;
 
     CALIBRANT_INLINE void flag_input(int i, bool bad) const {
@@ -139,14 +160,6 @@ struct token_pass {
     CALIBRANT_INLINE void flag_rule(int i, bool broken) const {
       if (broken) first.next(Inputs + i).report(row, token);
     }
-    CALIBRANT_INLINE void count(int /*sum*/, bool /*yes*/) const {}
-    CALIBRANT_INLINE void add(int /*sum*/, double /*value*/) const {}
-    CALIBRANT_INLINE void write(int /*output*/, double /*value*/) const {}
-    CALIBRANT_INLINE void pass_left(double /*gain*/) const {}
-    CALIBRANT_INLINE void restart(bool /*yes*/) const {}
-    CALIBRANT_INLINE void scale_carry(double /*factor*/) const {}
-    CALIBRANT_INLINE void scale_output(double /*share*/) const {}
-    [[nodiscard]] CALIBRANT_INLINE bool is_token(index_t other) const { return token == other; }
   };
 };
 

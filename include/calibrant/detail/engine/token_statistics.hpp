@@ -7,17 +7,20 @@
 
 namespace calibrant::detail {
 
-/// Sums 1 and the signal, which it stores if it has an output.
+/// Counts the missing tokens and the others, and sums the signal, which it stores if it has an
+/// output.
 template <class Real, int Outputs = 0>
 struct total_step : token_step, token_body<Real, double, Outputs> {
-  static constexpr int sum_count = 2;
+  static constexpr int sum_count = 3;
   static constexpr bool may_write_missing = true;
 
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real signal, const Inputs& /*inputs*/, Sink& sink) const {
     if constexpr (Outputs > 0) sink.write(0, signal);
-    sink.count(At::sum, !lacks(sink, signal));
-    sink.add(At::sum + 1, signal_or(sink, signal, 0));
+    const bool missing = lacks(sink, signal);
+    sink.count(At::sum, missing);
+    sink.count(At::sum + 1, !missing);
+    sink.add(At::sum + 2, signal_or(sink, signal, 0));
     return signal;
   }
 };
@@ -26,16 +29,21 @@ template <int Count>
 struct row_total {
   double count = 0;
   summands<Count> sums;
+  /// A total that lacks a part is missing.
+  double lacking = 0;
 
   CALIBRANT_HOST_DEVICE void operator+=(const row_total& other) {
     count += other.count;
     sums.merge(other.sums);
+    lacking += other.lacking;
   }
-  CALIBRANT_HOST_DEVICE friend bool is_present(const row_total& total) { return total.count > 0; }
+  CALIBRANT_HOST_DEVICE friend bool is_present(const row_total& total) {
+    return total.count > 0 && total.lacking == 0;
+  }
 };
 
-/// Takes a pass's last sums, a count and Count more.
-template <int Count, int Sums>
+/// Takes a pass's last sums: the missing tokens if it CountsMissing, the others, and Count more.
+template <int Count, bool CountsMissing, int Sums>
 struct load_row_total {
   row_sums<Sums> sums;
 
@@ -43,13 +51,14 @@ struct load_row_total {
     const array<double, Sums> all = sums.of(row);
     row_total<Count> total{all[Sums - Count - 1], {}};
     for (int i = 0; i < Count; ++i) total.sums.values[i] = all[Sums - Count + i];
+    if constexpr (CountsMissing) total.lacking = all[Sums - Count - 2];
     return total;
   }
 };
 
-template <int Count = 1, int Sums>
+template <int Count = 1, bool CountsMissing = false, int Sums>
 const row_total<Count>* row_totals(auto& work, const row_sums<Sums>& sums) {
-  return map_rollouts(work, load_row_total<Count, Sums>{sums});
+  return map_rollouts(work, load_row_total<Count, CountsMissing, Sums>{sums});
 }
 
 /// Sums 1, the distance from a centre, and its square.

@@ -92,8 +92,8 @@ struct map_segment {
     const segment part = pass.layout.at_slot(slot);
     Body entered = body;
     entered.enter(part.row);
-    auto total = team.map(pass, part, entered);
-    Body::look_under_mask(team, pass, part, total);
+    const auto total = team.map(pass, part, entered);
+    entered.look_under_mask(team, pass, part);
     team.once([&] { sums.store(slot, total); });
   }
 };

@@ -13,8 +13,11 @@ struct token_span {
   Real value;
 };
 
+/// An advantage goes to each token of its turn. A reward is paid once, at the last unmasked one.
+enum class turn_value { advantage, reward };
+
 /// Values has `enter(row)` and `operator()(site)`.
-template <class Real, class Values, class Begins, class Ends, class Mask>
+template <class Real, class Values, class Begins, class Ends, class Mask, class TokenMask>
 struct order_spans {
   Values values;
   Begins begins;
@@ -22,16 +25,23 @@ struct order_spans {
   token_stream<const Mask> mask;
   turn_slots slots;
   token_layout tokens;
+  token_stream<const TokenMask> token_mask;
+  turn_value kind;
+  Real if_missing;
   token_span<Real>* spans;
   check whole;
   check within_row;
   check forwards;
   check apart;
   check fits;
+  check trained;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
-    const auto length = static_cast<double>(tokens.whole_row(row).end);
+    const segment own = tokens.whole_row(row);
+    const auto length = static_cast<double>(own.end);
     index_t reached = 0;
+    index_t first_empty = -1;
+    bool loses_reward = false;
     // Copies, which the compiler knows that no store changes.
     const Values value_at = values;
     const Begins begin_at = begins;
@@ -48,17 +58,43 @@ struct order_spans {
       const double end = end_at(at);
       if (!(begin <= end && end <= length)) {
         (end > length ? within_row : forwards).report(row, turn);
-        continue;
+        return;
       }
       const token_span<Real> span{static_cast<index_t>(begin), static_cast<index_t>(end),
-                                  static_cast<Real>(math::is_missing(value) ? 0 : value)};
+                                  math::value_or(static_cast<Real>(value), if_missing)};
       if (static_cast<double>(span.begin) != begin || static_cast<double>(span.end) != end)
         whole.report(row, turn);
       if (span.begin < reached) apart.report(row, turn);
-      if (!math::is_finite(span.value)) fits.report(row, turn);
+      if (math::abs(span.value) == math::infinity<Real>()) fits.report(row, turn);
       spans[at.slot] = span;
       reached = span.end;
+
+      const index_t last = last_unmasked(own, span.begin, span.end);
+      if (last < 0 && first_empty < 0) first_empty = turn;
+      if (kind == turn_value::advantage) continue;
+      loses_reward = loses_reward || (last < 0 && span.value != 0);
+      if (last >= 0) spans[at.slot] = {last, span.end, span.value};
     }
+    if (first_empty >= 0 && (loses_reward ? last_unmasked(own, 0, own.end) >= 0 : leaves_out(own)))
+      trained.report(row, first_empty);
+  }
+
+  /// Of the tokens from `begin` up to `end`, or -1.
+  [[nodiscard]] CALIBRANT_INLINE index_t last_unmasked(const segment& row, index_t begin,
+                                                       index_t end) const {
+    while (end > begin && token_mask.data != nullptr && token_mask.at(row, end - 1) == 0) --end;
+    return end > begin ? end - 1 : -1;
+  }
+
+  /// Whether an unmasked token lies in no turn. Beside an empty turn, that shows wrong bounds.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE bool leaves_out(const segment& row) const {
+    index_t reached = 0;
+    for (site at = slots.start_of(row.row); at.turn < at.of.end; ++at.turn) {
+      if (mask.data != nullptr && mask.at(at.of, at.turn) == 0) continue;
+      if (last_unmasked(row, reached, static_cast<index_t>(begins(at))) >= 0) return true;
+      reached = static_cast<index_t>(ends(at));
+    }
+    return last_unmasked(row, reached, row.end) >= 0;
   }
 };
 
@@ -89,29 +125,35 @@ struct fill_segment {
   }
 };
 
-/// The checks of `values` must be the last that were declared.
+/// The checks of `values` must be the last that were declared. After an estimator, a missing turn's
+/// tokens get 0.
 template <class Real, class Values>
 void fill_turns(auto& work, const turn_slots& slots, const token_layout& layout,
-                const Values& values, const token_stream<Real>& output) {
+                const Values& values, turn_value kind, const token_stream<Real>& output) {
   auto* const spans = work.template scratch<token_span<Real>>(slots.count());
   auto begins = read_turns<column::turn_begin>(work);
   auto ends = read_turns<column::turn_end>(work);
   const auto turn_mask = work.template mask<per_turn>();
+  const auto mask = work.template mask<per_token>();
   const auto rule = [&](const char* argument, const char* words) {
     return add_turn_check(work, slots, argument, words);
   };
   work.for_each(work.rollouts(),
                 order_spans<Real, Values, decltype(begins), decltype(ends),
-                            pointee<decltype(turn_mask.data)>>{
-                    values, begins, ends, turn_mask, slots, layout, spans,
+                            pointee<decltype(turn_mask.data)>, pointee<decltype(mask.data)>>{
+                    values, begins, ends, turn_mask, slots, layout, mask, kind,
+                    work.present == nullptr ? math::missing<Real>() : 0, spans,
                     rule("turn_begin", "and turn_end must be whole numbers"),
                     rule("turn_end", "is past the rollout's last token"),
                     rule("turn_begin", "is after turn_end"),
                     rule("turn_begin", "overlaps the turn before it"),
-                    rule("the turn's value", "overflows the output's type")},
+                    rule("the turn's value", "overflows the output's type"),
+                    rule("turn_begin",
+                         "and turn_end hold no unmasked token, so the turn would never be trained "
+                         "or paid; they count from the row's first token, and turn_end is one "
+                         "past the turn's last")},
                 8 * slots.layout.tokens_per(work.rollouts()));
 
-  const auto mask = work.template mask<per_token>();
   work.for_each_team(
       layout.slots(),
       fill_segment<Real, pointee<decltype(mask.data)>>{layout, output, mask, slots, spans},

@@ -1,6 +1,7 @@
 // The arguments of a fit, which runs on the host: checked, and copied to double.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <type_traits>
@@ -78,7 +79,7 @@ std::vector<double> read_weights(const char* like, std::size_t count, const Weig
   return shares;
 }
 
-/// One finite state a row.
+/// One state a row. Those of a fit are finite, but one that is only scored may be missing.
 struct state_table {
   std::size_t rows = 0;
   std::size_t width = 0;
@@ -86,6 +87,10 @@ struct state_table {
 
   [[nodiscard]] std::span<const double> operator[](std::size_t row) const {
     return {values.data() + row * width, width};
+  }
+
+  [[nodiscard]] bool is_missing(std::size_t row) const {
+    return std::ranges::any_of((*this)[row], [](double value) { return math::is_missing(value); });
   }
 
   void push_back(std::span<const double> state) {
@@ -121,7 +126,8 @@ inline void check_ratio_samples(const state_table& source, const state_table& ta
 
 /// Takes [rollouts, features], [rollouts] for one feature, or a list of lists.
 template <class Array>
-state_table read_states(const char* name, const Array& array) {
+state_table read_states(const char* name, const Array& array,
+                        const domain& accepted = accepts::finite) {
   const auto given = host_input(array);
   if (given.rank() > 2) {
     fail(name, " has shape ", to_text(given.shape()), "; expected [rollouts, features]");
@@ -144,14 +150,15 @@ state_table read_states(const char* name, const Array& array) {
              message("has ", state.size(), " features, but the first state has ", table.width));
     }
     for (std::size_t j = 0; j < state.size(); ++j) {
-      check_value(name, table.rows, state[j], accepts::finite, static_cast<index_t>(j));
+      check_value(name, table.rows, state[j], accepted, static_cast<index_t>(j));
     }
     table.push_back(state);
   }
   return table;
 }
 
-inline const state_table& read_states(const char* /*name*/, const state_table& checked) {
+inline const state_table& read_states(const char* /*name*/, const state_table& checked,
+                                      const domain& /*accepted*/ = accepts::finite) {
   return checked;
 }
 

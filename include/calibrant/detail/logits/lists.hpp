@@ -22,13 +22,18 @@ struct token_lists {
   }
 };
 
-/// States says which rows are `masked`. A negative id is padding.
-template <class Id, class States>
+struct no_placeholders {
+  CALIBRANT_HOST_DEVICE bool operator()(index_t /*row*/, index_t /*place*/) const { return false; }
+};
+
+/// States says which rows are `masked`. A negative id is padding, and so is a placeholder.
+template <class Id, class States, class Placeholders>
 struct sort_list {
   logit_rows<const Id> ids;
   States states;
   vocabulary_part part;
   token_lists lists;
+  Placeholders is_placeholder;
   check known;
   check distinct;
 
@@ -36,6 +41,7 @@ struct sort_list {
     listed_token* const list = lists.of(row);
     index_t count = 0;
     for (index_t place = 0; place < ids.length && !states[row].masked; ++place) {
+      if (is_placeholder(row, place)) continue;
       const auto id = static_cast<index_t>(ids.row(row)[place]);
       if (id >= part.total) known.report(row, place, cause::out_of_range);
       if (part.knows(id)) list[count++] = {id, place};
@@ -66,9 +72,10 @@ struct sort_list {
   }
 };
 
-template <class Id, class States>
+template <class Id, class States, class Placeholders = no_placeholders>
 token_lists sorted_lists(auto& work, const char* name, index_t rows, logit_rows<const Id> ids,
-                         States states, vocabulary_part part, bool may_repeat) {
+                         States states, vocabulary_part part, bool may_repeat,
+                         Placeholders placeholders = {}) {
   const token_lists lists{work.template scratch<listed_token>(rows * ids.length),
                           work.template scratch<index_t>(rows), ids.length};
   const check known =
@@ -79,8 +86,10 @@ token_lists sorted_lists(auto& work, const char* name, index_t rows, logit_rows<
       may_repeat
           ? check{}
           : work.add_check({name, "repeats an earlier id", "row", "entry", ids.length}, rows);
-  work.for_each(rows, sort_list<Id, States>{ids, states, part, lists, known, distinct},
-                32 * ids.length);
+  work.for_each(
+      rows,
+      sort_list<Id, States, Placeholders>{ids, states, part, lists, placeholders, known, distinct},
+      32 * ids.length);
   return lists;
 }
 

@@ -5,6 +5,17 @@
 
 namespace calibrant::detail {
 
+/// Servers write -9999, or a type's lowest value, where they have no log-prob. No model gives that.
+template <class Real>
+struct top_k_placeholders {
+  logit_rows<const Real> logprobs;
+
+  CALIBRANT_HOST_DEVICE bool operator()(index_t row, index_t place) const {
+    const double logprob = logprobs.row(row)[place];
+    return logprob < -9000 && math::is_finite(logprob);
+  }
+};
+
 template <class Real>
 struct normalize_top_k {
   /// Rounding can take a list's sum to 1 or above, and the tail's log-ratio must stay finite.
@@ -197,7 +208,7 @@ struct teacher_top_k {
  private:
   token_lists sorted(auto& work, const auto& student, by_row<const divergence_state> states) const {
     return sorted_lists(work, "teacher_tokens", student.rows, tokens, states, student.reading.part,
-                        false);
+                        false, top_k_placeholders<Real>{logprobs});
   }
 };
 

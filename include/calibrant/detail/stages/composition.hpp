@@ -13,6 +13,18 @@ enum class signal_kind { tokens = -1, none, rollouts, intervals, turns };
 
 enum class also_takes { nothing, intervals, any_signal };
 
+/// What a stage does to rewards that a later one could undo or bias, and what it would do to those.
+struct reward_effects {
+  /// It scales all of a group's rewards by one trust.
+  bool scales_groups = false;
+  /// Its rewards are noisy, and only their mean is right.
+  bool right_on_average = false;
+  /// Scaling a group's rewards does not change its result.
+  bool standardizes = false;
+  /// Its result is not linear in the rewards.
+  bool nonlinear = false;
+};
+
 struct stage_traits {
   role part;
   /// At the head of a pipeline, the stage gets the batch's rewards of this kind.
@@ -21,6 +33,7 @@ struct stage_traits {
   signal_kind gives;
   bool needs_groups = false;
   also_takes also = also_takes::nothing;
+  reward_effects effects{};
 };
 
 /// A stage has `traits`, the lists `reads` and `writes` (its further outputs), and
@@ -40,7 +53,9 @@ enum class misfit {
   turns_to_tokens,
   rollouts_to_tokens,
   intervals_to_points,
-  needs_turns
+  needs_turns,
+  undoes_trust,
+  biases_labels
 };
 
 /// A join that loses nothing is no misfit. An advantage is not paid at the last token.
@@ -59,6 +74,14 @@ constexpr misfit misfit_of(signal_kind given, const stage_traits& stage) {
   const bool taken = stage.also == also_takes::any_signal ||
                      (stage.also == also_takes::intervals && given == signal_kind::intervals);
   return taken ? misfit::none : misfit_of(given, stage.takes, stage.part != role::finisher);
+}
+
+constexpr misfit misfit_of(const reward_effects& so_far, const stage_traits& stage) {
+  if (stage.takes == signal_kind::none || stage.part == role::finisher) return misfit::none;
+  if (so_far.scales_groups && stage.effects.standardizes) return misfit::undoes_trust;
+  const bool bends =
+      stage.effects.standardizes || stage.effects.nonlinear || stage.part == role::filter;
+  return so_far.right_on_average && bends ? misfit::biases_labels : misfit::none;
 }
 
 constexpr signal_kind given_by(const stage_traits& stage, signal_kind given) {
@@ -81,6 +104,8 @@ struct composition {
   bool makes_intervals = false;
   /// How many stages make the reward, if that is one number a rollout; else -1.
   int reward_stages = -1;
+  /// What has been done to the last signal.
+  reward_effects effects{};
 };
 
 constexpr composition compose(std::initializer_list<stage_traits> stages) {
@@ -103,7 +128,11 @@ constexpr composition compose(std::initializer_list<stage_traits> stages) {
     } else if (!may_start) {
       fault = misfit::two_sources;
     }
+    if (fault == misfit::none) fault = misfit_of(whole.effects, stage);
     if (whole.fault == misfit::none) whole.fault = fault;
+    if (stage.takes == signal_kind::none) whole.effects = {};
+    whole.effects.scales_groups |= stage.effects.scales_groups;
+    whole.effects.right_on_average |= stage.effects.right_on_average;
     ++count;
     may_start = stage.part == role::filter;
     only_filters &= may_start;
@@ -148,6 +177,15 @@ constexpr bool require_sound() {
   static_assert(Fault != misfit::needs_turns,
                 "calibrant: a stage needs one value a turn, as reward::given_turns and "
                 "advantage::turns give");
+  static_assert(Fault != misfit::undoes_trust,
+                "calibrant: this estimator divides by the group's spread, which undoes a trust "
+                "that the group shares; use advantage::dr_grpo, advantage::rloo or "
+                "advantage::batch_scaled, or let the trust act through reward::sum or "
+                "advantage::reshaped");
+  static_assert(Fault != misfit::biases_labels,
+                "calibrant: a budget's rewards are right only on average, so a filter or a stage "
+                "that is not linear in them brings the judge's bias back; put calibrators before "
+                "the budget, and follow it with advantage::dr_grpo or advantage::rloo");
   return Fault == misfit::none;
 }
 

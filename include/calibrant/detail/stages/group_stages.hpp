@@ -30,9 +30,10 @@ struct terms_plan {
     return same;
   }
   CALIBRANT_HOST_DEVICE static bool counts(const member& own) { return is_present(own.value); }
-  CALIBRANT_HOST_DEVICE static Summary summarize(group<member> members) {
+  CALIBRANT_HOST_DEVICE static Summary summarize(const member* members, index_t size,
+                                                 index_t /*missing*/, double /*rounding*/) {
     Summary all{};
-    for (const member& own : members) all.merge(own.terms);
+    for (index_t i = 0; i < size; ++i) all.merge(members[i].terms);
     return all;
   }
 
@@ -88,30 +89,31 @@ struct estimate_rollout {
 
   CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
     const Summary& members = groups.of(row);
-    const Value own = signal.load(row);
+    Value own = signal.load(row);
     const site at = site_of(row, groups.is_first_member(row));
     [[maybe_unused]] const bool several = !lone.count(groups, row);
     if constexpr (std::is_same_v<Summary, reward_group>) {
       flat.set(row, several && members.flat() ? 1 : 0, at.leads);
       if (is_present(own) && !math::is_finite(members.statistics().squares))
         variance_fits.report(row);
+      if (is_present(own) && members.flat()) own = members.highest();
     } else if constexpr (std::is_same_v<Summary, interval_group>) {
       flat.set(row, several && members.midpoints().squares == 0 ? 1 : 0, at.leads);
     }
     call.enter(row);
     if (is_present(own)) return finite(row, call(at, own, members), true);
     if constexpr (Call::takes_missing) call(at, own, members);
-    return 0;
+    return math::missing();
   }
 };
 
 template <class Part>
 struct estimator_stage : policy_stage<Part> {
   using policy = policy_of<Part>;
-  static constexpr stage_traits traits{
+  static constexpr stage_traits traits = policy_stage<Part>::as(
       role::estimator, group_estimator<policy> ? signal_kind::rollouts : signal_kind::intervals,
-      signal_kind::rollouts, true,
-      interval_estimator<policy> ? also_takes::intervals : also_takes::nothing};
+      signal_kind::rollouts,
+      interval_estimator<policy> ? also_takes::intervals : also_takes::nothing);
 
   template <class Value>
   by_rollout<double> run(auto& work, const by_rollout<Value>& rewards) const {
@@ -137,6 +139,7 @@ struct estimator_stage : policy_stage<Part> {
                            reward_checks::of(work, "the estimator's advantage")},
                        std::is_same_v<Value, interval> ? 128 : call.cost);
       call.store_outputs(work);
+      require_comparisons(work, rewards.values, advantages);
       return {advantages};
     }
   }
@@ -181,7 +184,7 @@ struct sum_or_missing {
   const row_total<1>* totals;
 
   CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    return totals[row].count > 0 ? totals[row].sums[0] : math::missing();
+    return is_present(totals[row]) ? totals[row].sums[0] : math::missing();
   }
 };
 
@@ -190,8 +193,8 @@ template <class Part>
 struct filter_stage : policy_stage<Part> {
   using policy = policy_of<Part>;
   using writes = join<columns<output::kept>, typename policy_stage<Part>::writes>;
-  static constexpr stage_traits traits{role::filter, signal_kind::rollouts, signal_kind::none, true,
-                                       also_takes::any_signal};
+  static constexpr stage_traits traits = policy_stage<Part>::as(
+      role::filter, signal_kind::rollouts, signal_kind::none, also_takes::any_signal);
 
   template <class Signal>
   auto run(auto& work, const Signal& rewards) const {
@@ -223,6 +226,7 @@ struct filter_stage : policy_stage<Part> {
             work.add_check(variance_overflow)},
         call.cost);
     call.store_outputs(work);
+    require_comparisons(work, rewards, work.kept);
   }
 };
 

@@ -39,7 +39,8 @@ class law_trial {
       });
     };
     return batch(groups_, column::mask = mask(tokens, 9), column::reference_mask = mask(tokens, -1),
-                 column::turn_mask = mask(turns, 9), (keyword<Names>{} = column_of<Names>())...);
+                 column::turn_mask = mask(turns, 9), (keyword<Names>{} = column_of<Names>())...)
+        .with({.masked_is_padding = true});
   }
 
   template <class Name>
@@ -112,7 +113,12 @@ class law_trial {
     if (name == "terminated" || name == "truncated") return unit < 0.05 ? 1 : 0;
     if (name == "lower" || name == "upper") return (unit + (name == "upper" ? 1 : 0)) / 2;
     if (name.ends_with("logprobs")) return -3 * unit;
-    if (Name::accepted.may_be_missing && !has_features<Name> && (row + at) % 11 == missing_row)
+    // A row's last `next_values` must agree with its `bootstrap_value`.
+    if (name == "next_values") return roll<name_of<column::bootstrap_value>>(row, 0);
+    if (name == "bootstrap_value") return unit;
+    // One missing token makes its rollout missing, so most rows have none.
+    if (Name::accepted.may_be_missing && !has_features<Name> && row % 11 == missing_row &&
+        at % 5 == 0)
       return math::missing();
     // One group's rewards are all equal, and another's are 0 or 1.
     if (name == "reward" && row % 5 < 2) return row % 5 == 0 || unit < 0.5 ? 1 : 0;

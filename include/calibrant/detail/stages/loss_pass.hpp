@@ -43,9 +43,9 @@ bool idle_without_advantage(const objective::loss_settings& set) {
   }
 }
 
-/// Throws if a term lacks its column, and returns the words for a setting that has no effect.
+/// Throws if a term lacks its column.
 template <class Terms>
-const char* check_terms(const auto& work, const objective::loss_settings& set) {
+void check_terms(const auto& work, const objective::loss_settings& set) {
   const auto has = [&]<const auto & Column>() {
     return work.template given<typename Terms::template term<Column>>();
   };
@@ -57,13 +57,14 @@ const char* check_terms(const auto& work, const objective::loss_settings& set) {
     fail("entropy_bonus needs a loss of `logprobs`, and the column entropy");
   if (math::is_finite(set.off_policy_limit) && !work.template given<typename Terms::advantage>())
     fail("off_policy_limit needs a loss of `logprobs`, and advantages");
-  if (set.kl != usual.kl && !anchored) return "`kl` needs ref_policy_logprobs";
-  const bool weighs = has.template operator()<column::sampler_logprobs>() &&
-                      set.sampler_weight != objective::sampler_weighting::none;
   const bool tuned = set.sampler_weight == objective::sampler_weighting::masked ||
                      set.sampler_level != usual.sampler_level || set.sampler_floor != 0 ||
                      set.sampler_cap != usual.sampler_cap;
-  return tuned && !weighs ? "the settings of sampler weights need sampler_logprobs" : nullptr;
+  if (tuned && set.sampler_weight != objective::sampler_weighting::none &&
+      !has.template operator()<column::sampler_logprobs>())
+    fail(
+        "the settings of sampler weights need a loss of `logprobs`, and the column "
+        "sampler_logprobs");
 }
 
 template <class Real>
@@ -174,7 +175,7 @@ template <class Reads, class Context, class Loss>
 void run_loss(Context& work, const Loss& loss, const objective::loss_settings& set) {
   using real = real_of<Context>;
   using terms = with_terms<Loss, Reads>;
-  work.note_unused_settings(check_terms<terms>(work, set));
+  check_terms<terms>(work, set);
 
   const bool by_rollout = aggregation_of<Loss>(set) == objective::aggregation::rollout_mean;
   plan_loss_row<real> plan{{set.divisor, by_rollout, nullptr},
@@ -202,7 +203,8 @@ void run_loss(Context& work, const Loss& loss, const objective::loss_settings& s
       plan.sampled = sum_rows<3>(work, sums);
   }
 
-  const terms whole{loss, by_token, kl_term(set.kl), set.kl_weight, set.entropy_bonus};
+  const terms whole{loss,          by_token,          kl_term(set.kl),
+                    set.kl_weight, set.entropy_bonus, set.continuous_actions};
   auto pass = bind_tokens<loss_body, member::token_loss>(work, whole, no_plan);
   pass.body.rows = map_rollouts(work, plan);
   map_tokens(work, then(no_tokens(work), pass),

@@ -149,10 +149,13 @@ struct with_terms {
                           term<column::sampler_logprobs>, term<column::ref_policy_logprobs>,
                           term<column::entropy>>,
                      Reads>;
-  using term_notes = notes<note::if_given<column::ref_policy_logprobs, note::mean<"kl">>,
-                           note::if_given<column::entropy, note::mean<"entropy">>,
-                           note::if_given<column::sampler_logprobs, note::mean<"sampler_weight">>,
-                           note::output<output::entropy_gradient>>;
+  using term_notes =
+      notes<note::if_given<column::ref_policy_logprobs, note::mean<"kl">>,
+            note::if_given<column::entropy, note::mean<"entropy">>,
+            note::if_given<column::sampler_logprobs, note::mean<"sampler_weight">>,
+            note::output<output::entropy_gradient>, note::positive_logprob<"logprobs">,
+            note::positive_logprob<"old_logprobs">, note::positive_logprob<"sampler_logprobs">,
+            note::positive_logprob<"ref_policy_logprobs">>;
   using reports =
       join<reports_of<Loss>, std::conditional_t<is_policy_loss<Loss>, term_notes, list<>>>;
   using same_tokens = same_tokens_of<Loss>;
@@ -163,6 +166,7 @@ struct with_terms {
   kl_term kl_of;
   double kl_weight;
   double entropy_bonus;
+  bool continuous_actions;
 
   /// `rest` is the loss's own columns and notes, and then the notes of the terms.
   template <class Real, class... Rest>
@@ -190,6 +194,11 @@ struct with_terms {
       nth<own + 1>(rest...) = entropy;
       nth<own + 2>(rest...) = weight;
       nth<own + 3>(rest...) = -bonus;
+      const Real highest = highest_logprob<Real>(continuous_actions);
+      nth<own + 4>(rest...) = logprob > highest;
+      nth<own + 5>(rest...) = given_old > highest;
+      nth<own + 6>(rest...) = sampler > highest;
+      nth<own + 7>(rest...) = reference > highest;
     }
     return total;
   }

@@ -33,14 +33,28 @@ concept takes_rewards_from = contains<name_of<Column>, reads_of<Policy>> && !req
   requires Policy::are_advantages;
 };
 
+/// From the constants that concepts/policy.hpp lists.
+template <class Policy>
+constexpr reward_effects effects_of() {
+  reward_effects effects;
+  if constexpr (requires { requires Policy::shared_by_group; }) effects.scales_groups = true;
+  if constexpr (requires { requires Policy::right_on_average; }) effects.right_on_average = true;
+  if constexpr (requires { requires Policy::standardizes; }) effects.standardizes = true;
+  if constexpr (requires { requires Policy::nonlinear; }) effects.nonlinear = true;
+  return effects;
+}
+
 template <class Part>
 struct policy_stage {
   using policy_type = policy_of<Part>;
   using reads = join<reads_of<policy_type>, row_reads_of<policy_type>>;
   using writes = decltype(outputs_in(reports_of<policy_type>{}));
 
-  static constexpr stage_traits as(role own, signal_kind takes, signal_kind gives) {
-    return {own, takes, gives, reads_episodes(reads{})};
+  static constexpr stage_traits as(role own, signal_kind takes, signal_kind gives,
+                                   also_takes also = also_takes::nothing) {
+    const bool needs_groups = reads_episodes(reads{}) || own == role::filter ||
+                              (own == role::estimator && gives == signal_kind::rollouts);
+    return {own, takes, gives, needs_groups, also, effects_of<policy_type>()};
   }
 
   Part part;

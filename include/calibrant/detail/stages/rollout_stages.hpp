@@ -153,9 +153,8 @@ struct rollout_calibrator_stage : policy_stage<Part> {
 
 template <class Part>
 struct interval_calibrator_stage : policy_stage<Part> {
-  static constexpr stage_traits traits{
-      role::calibrator, signal_kind::rollouts, signal_kind::intervals,
-      reads_episodes(typename policy_stage<Part>::reads{}), also_takes::intervals};
+  static constexpr stage_traits traits = policy_stage<Part>::as(
+      role::calibrator, signal_kind::rollouts, signal_kind::intervals, also_takes::intervals);
 
   template <class Value>
   by_rollout<interval> run(auto& work, const by_rollout<Value>& rewards) const {

@@ -6,10 +6,17 @@
 
 namespace calibrant::detail {
 
-/// Its last sums are a count and the policy's Count terms.
+template <class Policy>
+concept skips_missing = requires {
+  requires Policy::skips_missing;
+};
+
+/// Its last sums are the count of missing tokens if that matters, the count of the others, and the
+/// policy's Count terms.
 template <class Call, class Real, int Count, bool IsSource>
 struct terms_body : Call, token_body<Real, double, 0, double> {
-  static constexpr int sum_count = 1 + Count;
+  static constexpr bool counts_missing = !IsSource && !skips_missing<decltype(Call::policy)>;
+  static constexpr int sum_count = (counts_missing ? 2 : 1) + Count;
 
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real reward, const Inputs& inputs, Sink& sink) const {
@@ -20,8 +27,10 @@ struct terms_body : Call, token_body<Real, double, 0, double> {
     } else {
       terms = this->template evaluate<At>(inputs, sink, given, Real{1}, reward);
     }
-    sink.count(At::sum, given);
-    unroll<Count>([&](int i) { sink.add(At::sum + 1 + i, math::select(given, terms[i], 0.0)); });
+    constexpr int first = At::sum + sum_count - Count;
+    if constexpr (counts_missing) sink.count(first - 2, !given);
+    sink.count(first - 1, given);
+    unroll<Count>([&](int i) { sink.add(first + i, math::select(given, terms[i], 0.0)); });
     return reward;
   }
 };
@@ -76,13 +85,16 @@ struct token_reducer_stage : policy_stage<Part> {
     const auto terms = bind_tokens<terms_of<count, false>::template body, member::reward_terms>(
         work, policy, no_plan);
     return finish_rows(work, policy,
-                       row_totals<count>(work, map_tokens(work, then(tokens, terms))));
+                       row_totals<count, !skips_missing<policy_of<Part>>>(
+                           work, map_tokens(work, then(tokens, terms))));
   }
 };
 
 template <class Call, int Count>
 struct total_turn_terms {
   by_turn rewards;
+  /// By row: how many turns it should have. Null if missing ones are skipped.
+  const double* wanted;
   Call call;
 
   CALIBRANT_HOST_DEVICE row_total<Count> operator()(index_t row) const {
@@ -92,6 +104,7 @@ struct total_turn_terms {
       total.count += 1;
       total.sums.merge(call(at, rewards.values[at.slot]));
     }
+    if (wanted != nullptr) total.lacking = wanted[row] - total.count;
     return total;
   }
 };
@@ -105,9 +118,12 @@ struct turn_reducer_stage : policy_stage<Part> {
     constexpr int count =
         summand_count<result_of<member::turn_terms, policy_of<Part>, double, list<double>>>;
     const auto& policy = this->policy_in(work);
+    const double* const wanted =
+        skips_missing<policy_of<Part>> ? nullptr : count_turns(work, rewards.slots);
     auto call = bind<member::turn_terms, scope::turn>(work, policy);
-    return finish_rows(work, policy,
-                       map_rollouts(work, total_turn_terms<decltype(call), count>{rewards, call}));
+    return finish_rows(
+        work, policy,
+        map_rollouts(work, total_turn_terms<decltype(call), count>{rewards, wanted, call}));
   }
 };
 

@@ -1,6 +1,7 @@
 // The stage that scans each row backwards.
 #pragma once
 
+#include <calibrant/detail/engine/missing_rows.hpp>
 #include <calibrant/detail/engine/scan.hpp>
 #include <calibrant/detail/stages/rollout_call.hpp>
 #include <calibrant/detail/stages/token_call.hpp>
@@ -10,35 +11,26 @@ namespace calibrant::detail {
 using episode_ends =
     columns<column::if_given<column::terminated>, column::if_given<column::truncated>>;
 
-struct row_start {
-  double carry = 0;
-  /// 0 for a rollout that was dropped, or whose reward is missing: it gets no advantage.
-  double weight = 1;
-};
-
 /// Call is `unfit` for a policy with no `after_row`.
 template <class Call>
 struct start_row {
   Call call;
-  rollout_reader kept;
-  rollout_reader paid;
 
-  CALIBRANT_HOST_DEVICE row_start operator()(index_t row) const {
-    if constexpr (fits<Call>) call.enter(row);
-    if (is_dropped(kept, row) || is_dropped(paid, row)) return {0, 0};
-    if constexpr (fits<Call>) return {call(site_of(row)), 1};
-    return {};
-  }
-  CALIBRANT_HOST_DEVICE static bool is_dropped(rollout_reader marks, index_t row) {
-    return marks.values != nullptr && !is_present(marks.values[row]);
+  CALIBRANT_HOST_DEVICE double operator()([[maybe_unused]] index_t row) const {
+    if constexpr (fits<Call>) {
+      call.enter(row);
+      return call(site_of(row));
+    }
+    return 0;
   }
 };
 
 template <class Real, bool Measures>
 using scan_sum = std::conditional_t<Measures, double, Real>;
 
-/// If it Measures, its last sums are 1, its output less a centre, that squared, and the centre.
-template <class Call, class Real, bool MayDrop, bool Measures>
+/// It counts the missing rewards, for which it takes 0. If it Measures, its last sums are then 1,
+/// its output less a centre, that squared, and the centre.
+template <class Call, class Real, bool Measures>
 struct scan_body : Call,
                    token_body<Real, scan_sum<Real, Measures>, 1 + Call::further_outputs,
                               scan_sum<Real, Measures>> {
@@ -50,19 +42,18 @@ struct scan_body : Call,
   static constexpr bool is_shared = std::is_same_v<step_of<decltype(Call::policy)>, shared_step>;
   static constexpr bool scales_output = is_plain || is_shared;
   static constexpr bool observes_output = Measures;
-  static constexpr bool reads_row = Call::reads_row || MayDrop;
   static constexpr int rule_count = Call::rule_count + (varies ? 1 : 0);
-  static constexpr int sum_count = Call::sum_count + (Measures ? 4 : 0);
+  static constexpr int sum_count = Call::sum_count + (Measures ? 5 : 1);
 
-  const row_start* starts = nullptr;
-  row_start start{};
+  const double* starts = nullptr;
+  double start = 0;
   double centre = 0;
 
   CALIBRANT_INLINE void enter(index_t row) {
     Call::enter(row);
     start = starts[row];
   }
-  [[nodiscard]] CALIBRANT_INLINE double last_carry() const { return start.carry; }
+  [[nodiscard]] CALIBRANT_INLINE double last_carry() const { return math::value_or(start, 0); }
   [[nodiscard]] CALIBRANT_INLINE double decay() const {
     if constexpr (!varies) return this->policy.scan_discount();
     return 1;
@@ -70,15 +61,16 @@ struct scan_body : Call,
 
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real reward, const Inputs& inputs, Sink& sink) const {
-    auto step =
-        this->template evaluate<At>(inputs, sink, true, Real{1}, signal_or(sink, reward, 0));
+    const bool missing = lacks(sink, reward);
+    sink.count(At::sum + Call::sum_count, missing);
+    auto step = this->template evaluate<At>(inputs, sink, true, Real{1},
+                                            math::select(missing, Real{0}, reward));
     if constexpr (restarts) {
       sink.restart(
           math::either(inputs[At::input + (terminated >= 0 ? terminated : truncated)] != 0,
                        inputs[At::input + (truncated >= 0 ? truncated : terminated)] != 0));
     }
-    const double weight = MayDrop ? start.weight : 1;
-    sink.pass_left(weight * step.add);
+    sink.pass_left(step.add);
     if constexpr (varies) {
       sink.flag_rule(At::rule + Call::rule_count,
                      !math::both(step.keep >= 0, is_shared || step.keep <= 1));
@@ -87,18 +79,18 @@ struct scan_body : Call,
     if constexpr (is_shared) sink.scale_output(step.share);
     if constexpr (is_plain) {
       sink.scale_output(step.keep);
-      sink.write(0, weight * step.add);
+      sink.write(0, step.add);
     } else {
-      sink.write(0, weight * step.value);
+      sink.write(0, step.value);
     }
-    if constexpr (Measures) sink.count(Call::sum_count, weight != 0);
+    if constexpr (Measures) sink.count(Call::sum_count + 1, true);
     return reward;
   }
 
   template <class Sink>
   CALIBRANT_INLINE void observe(double value, Sink& sink) const {
-    sink.add(Call::sum_count + 1, value - centre);
-    sink.add(Call::sum_count + 2, (value - centre) * (value - centre));
+    sink.add(Call::sum_count + 2, value - centre);
+    sink.add(Call::sum_count + 3, (value - centre) * (value - centre));
   }
 
   /// Completes the sums, and says whether their squares lost over 12 bits to the mean.
@@ -116,27 +108,27 @@ struct scan_body : Call,
   }
 };
 
-template <bool MayDrop, bool Measures>
+template <bool Measures>
 struct scan_of {
   template <class Call, class Real>
-  using body = scan_body<Call, Real, MayDrop, Measures>;
+  using body = scan_body<Call, Real, Measures>;
 };
 
-/// The signal, and then the scan.
-template <bool Measures = false, class Real, class Chain, class Policy>
-auto then_scan(auto& work, const with_inputs<Real, Chain>& signal, const Policy& policy) {
-  auto bound = bind_tokens<scan_of<Chain::may_drop, Measures>::template body, member::scan_back,
-                           per_token, episode_ends>(work, policy, no_plan);
+template <bool Measures = false, class Policy>
+auto bind_scan(auto& work, const Policy& policy) {
+  auto bound =
+      bind_tokens<scan_of<Measures>::template body, member::scan_back, per_token, episode_ends>(
+          work, policy, no_plan);
   check_setting("scan_discount", bound.body.decay(), accepts::probability);
   const auto start = [&]<class Call>(const Call& call) {
-    return map_rollouts(work, start_row<Call>{call, {work.kept}, {work.paid}});
+    return map_rollouts(work, start_row<Call>{call});
   };
   if constexpr (gives<Policy, member::after_row, double>) {
     bound.body.starts = start(bind<member::after_row>(work, policy));
   } else {
     bound.body.starts = start(unfit{});
   }
-  return then(signal, bound);
+  return bound;
 }
 
 template <class Real, class... Outputs>
@@ -160,23 +152,30 @@ struct scan_stage : policy_stage<Part> {
       // First, because the advantages may overwrite the rewards.
       if (const auto other = policy.output_scan()) {
         outputs[0] = {};
-        work.without_diagnostics(
-            [&] { scan_tokens(work, then_scan(work, tokens, *other), outputs); });
+        work.without_diagnostics([&] { scan(work, tokens, *other, outputs); });
         outputs = {{buffer}};
       }
     }
-    scan_tokens(work, then_scan(work, tokens, policy), outputs);
-    look_for_masked_ends(work);
+    scan(work, tokens, policy, outputs);
+    refuse_masked_ends(work);
     return stored_in(buffer);
+  }
+
+  static void scan(auto& work, const auto& tokens, const auto& policy, const auto& outputs) {
+    const auto step = bind_scan(work, policy);
+    work.present = scan_tokens(work, then(tokens, step), outputs).present;
+    clear_missing_rows(work, then(no_tokens(work), step), outputs, work.present);
   }
 };
 
 template <int Sums>
 struct load_scan_moments {
-  token_sums<Sums> sums;
+  scanned<Sums> scan;
 
   CALIBRANT_HOST_DEVICE moments operator()(index_t /*list*/, index_t part) const {
-    const double* const own = sums.records + Sums * (part + 1) - 4;
+    if (scan.present != nullptr && !is_present(scan.present[scan.sums.layout.at_slot(part).row]))
+      return {};
+    const double* const own = scan.sums.records + Sums * (part + 1) - 4;
     const double offset = own[1] / math::max(own[0], 1.0);
     return {own[0], own[3] + offset, math::max(own[2] - offset * own[1], 0.0)};
   }
@@ -185,9 +184,9 @@ struct load_scan_moments {
 /// The moments of a scan's outputs, which are not written.
 const moments* scan_moments(auto& work, const auto& signal, const auto& policy) {
   validate(policy);
-  const auto job = then_scan<true>(work, silenced(signal), policy);
-  const auto sums = scan_tokens(work, job, {});
-  return work.merged(sums.tasks, load_scan_moments<decltype(job.body)::sum_count>{sums});
+  const auto job = then(silenced(signal), bind_scan<true>(work, policy));
+  const auto scan = scan_tokens(work, job, {});
+  return work.merged(scan.sums.tasks, load_scan_moments<decltype(job.body)::sum_count>{scan});
 }
 
 template <class Name, class Ends>
@@ -207,8 +206,8 @@ struct shift_left<Name, list<End...>> {
 
 template <class Name, class Context>
 token_stream<typename Context::real> next_tokens(Context& work) {
-  const auto job =
-      then_scan(work, no_tokens(work), shift_left<typename Name::stored, typename Name::ends>{});
+  const auto job = then(no_tokens(work),
+                        bind_scan(work, shift_left<typename Name::stored, typename Name::ends>{}));
   const auto shifted = work.token_scratch();
   scan_tokens(work, job, {{shifted}});
   return shifted;

@@ -35,6 +35,26 @@ struct zero_if_missing : token_step {
   }
 };
 
+struct mark_present {
+  const double* present;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    return is_left_out(present, row) ? math::missing() : 1;
+  }
+};
+
+/// Token advantages hold 0 where a rollout is missing. A finisher must find NaN there again, to
+/// keep that rollout out of its statistics.
+template <class Context, class Signal>
+auto missing_again(Context& work, const Signal& advantages) {
+  if constexpr (std::is_same_v<Signal, with_inputs<real_of<Context>, stored_step>>) {
+    fill_missing_rows(work, work.token_buffer(), work.present, math::missing<real_of<Context>>());
+    return advantages;
+  } else {
+    return weigh(work, advantages, map_rollouts(work, mark_present{work.present}));
+  }
+}
+
 struct no_stage {
   using reads = list<>;
 
@@ -62,6 +82,34 @@ void agree_on_stage(const auto& work, const Stage& stage) {
   }
 }
 
+/// The one discount of two stages, either of which may have none, as NaN.
+inline double one_discount(double earlier, double later) {
+  if (is_present(earlier + later) && static_cast<float>(earlier) != static_cast<float>(later)) {
+    fail("rewards that are shaped or scaled for a gamma of ", earlier,
+         " meet a stage whose gamma is ", later, "; give these stages the same gamma");
+  }
+  return math::value_or(earlier, later);
+}
+
+/// Takes the discount that the rewards so far assume, and gives that after this stage. A stage that
+/// adds rewards up with its `gamma` settles it.
+template <class Stage>
+double discount_after(const Stage& stage, double assumed) {
+  constexpr stage_traits traits = Stage::traits;
+  if constexpr (requires { stage.assumed_discount(); }) {
+    return stage.assumed_discount();
+  } else if constexpr (requires { unwrap(stage.part).assumed_discount(); }) {
+    return one_discount(assumed, unwrap(stage.part).assumed_discount());
+  } else if constexpr (traits.takes == signal_kind::tokens &&
+                       (traits.part == role::estimator || traits.gives == signal_kind::rollouts)) {
+    if constexpr (requires { one_discount(0, unwrap(stage.part).gamma); })
+      one_discount(assumed, unwrap(stage.part).gamma);
+    return math::missing();
+  } else {
+    return assumed;
+  }
+}
+
 /// A label is the whole reward, so a `term` of a sum gets none. Only the `outermost` writes
 /// `output::reward` and the bounds.
 enum class nesting { outermost, base, term };
@@ -76,8 +124,21 @@ struct stage_sequence {
   using reads = join<typename source::reads, own_reads,
                      list_if<whole.makes_intervals, name_of<column::if_given<column::label>>>>;
   using writes = join<list<>, typename Stages::writes...>;
+  /// The columns that the rewards are made from.
+  using reward_reads =
+      join<typename source::reads, std::conditional_t<(Stages::traits.part < role::estimator ||
+                                                       Stages::traits.takes == signal_kind::none),
+                                                      typename Stages::reads, list<>>...>;
 
   tuple<Stages...> stages;
+
+  /// The discount that its last signal assumes, or NaN. Throws `error` if two stages disagree.
+  [[nodiscard]] double assumed_discount() const {
+    double assumed = math::missing();
+    each_type(list<Stages...>{},
+              [&]<class, int K>() { assumed = discount_after(get<K>(stages), assumed); });
+    return assumed;
+  }
 
   /// Returns the last signal. In a base, the filter `before_estimator` runs there.
   template <nesting Nesting, class Extra = no_stage>
@@ -85,9 +146,11 @@ struct stage_sequence {
     each_type(list<Stages...>{}, [&]<class, int K>() { agree_on_stage(work, get<K>(stages)); });
     const bool owned = work.owns_output;
     work.owns_output = owned && Nesting == nesting::outermost;
+    const double rounding = std::exchange(work.rounding, work.rounding_of(reward_reads{}));
     const auto last =
         resume<Nesting, 0, false>(work, source{}.run(work, no_signal{}), before_estimator);
     work.owns_output = owned;
+    work.rounding = rounding;
     return last;
   }
 
@@ -109,25 +172,27 @@ struct stage_sequence {
       store_rollouts<name_of<output::reward>>(work, signal.values);
     }
 
-    if constexpr (Done == size && Filtered && whole.estimates &&
-                  each[size - 1].part == role::finisher) {
+    if constexpr (Done == size && whole.estimates && each[size - 1].part == role::finisher &&
+                  each[size - 1].takes != signal_kind::turns) {
       return then(signal, zero_if_missing{});
     } else if constexpr (Done == size) {
       return signal;
-    } else if constexpr (Filtered && next.part == role::finisher) {
-      // To a finisher the dropped rollouts are missing, so they stay out of its statistics.
-      return resume<Nesting, Done + 1, true>(
-          work, get<Done>(stages).run(work, weigh(work, signal, work.kept)), extra);
+    } else if constexpr (follows_zeros(Done)) {
+      return resume<Nesting, Done + 1, Filtered>(
+          work, get<Done>(stages).run(work, missing_again(work, signal)), extra);
     } else if constexpr (next.part == role::filter && has_base<Done + 1>) {
       // It judges the rewards that the base's estimator compares.
       return resume<Nesting, Done + 2, true>(
           work, get<Done + 1>(stages).run(work, signal, get<Done>(stages)), extra);
     } else {
       constexpr bool filtered = Filtered || filters<type_at<Done, Stages...>>;
-      const auto given = run_stage<Nesting, Done>(work, signal, extra);
-      if constexpr (filtered && next.part == role::estimator && next.gives != signal_kind::tokens &&
-                    !has_base<Done>) {
-        return resume<Nesting, Done + 1, true>(work, weigh(work, given, work.kept, 0), extra);
+      auto given = run_stage<Nesting, Done>(work, signal, extra);
+      if constexpr (next.part == role::estimator &&
+                    kind_of<decltype(given)> == signal_kind::rollouts) {
+        // An estimator with a source of its own has not seen what a filter dropped.
+        const auto advantages = weigh(work, given, work.kept);
+        work.present = advantages.values;
+        return resume<Nesting, Done + 1, filtered>(work, advantages, extra);
       } else if constexpr (filtered && next.part < role::estimator &&
                            (next.part == role::source || filters<type_at<Done, Stages...>>)) {
         return resume<Nesting, Done + 1, true>(work, weigh(work, given, work.kept), extra);
@@ -145,9 +210,36 @@ struct stage_sequence {
     } else if constexpr (Nesting == nesting::base && each[Position].part == role::estimator) {
       const auto judged = extra.run(work, signal);
       return get<Position>(stages).run(work, weigh(work, judged, work.kept));
+    } else if constexpr (each[Position].part == role::finisher &&
+                         each[Position].takes == signal_kind::turns &&
+                         (Nesting == nesting::term || is_added_up_after(Position))) {
+      return get<Position>(stages).run(work, signal, turn_value::reward);
     } else {
       return get<Position>(stages).run(work, signal);
     }
+  }
+
+  /// Whether this is a finisher of tokens, just after the stage that first gave their advantages.
+  static constexpr bool follows_zeros(int position) {
+    if (position == 0 || each[position].part != role::finisher ||
+        each[position].takes != signal_kind::tokens)
+      return false;
+    const stage_traits before = each[position - 1];
+    return before.part == role::estimator ||
+           (whole.estimates && before.part == role::finisher && before.takes == signal_kind::turns);
+  }
+
+  /// Whether a later stage scans or reduces the tokens, and so would count a copied value many
+  /// times.
+  static constexpr bool is_added_up_after(int position) {
+    for (int later = position + 1; later < size; ++later) {
+      const stage_traits stage = each[later];
+      const bool scans = stage.part == role::estimator && stage.gives == signal_kind::tokens;
+      const bool reduces =
+          stage.takes == signal_kind::tokens && stage.gives == signal_kind::rollouts;
+      if (scans || reduces || stage.part == role::filter) return true;
+    }
+    return false;
   }
 
   template <int Position>

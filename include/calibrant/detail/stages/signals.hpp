@@ -73,7 +73,6 @@ const double* midpoints(auto& work, const by_rollout<Value>& signal) {
 template <class Real>
 struct pay_step : token_step {
   static constexpr bool reads_row = true;
-  static constexpr bool may_drop = true;
 
   row_value<Real> reward;
   const index_t* last_by_row;
@@ -90,15 +89,6 @@ struct pay_step : token_step {
   }
 };
 
-struct mark_present {
-  const double* values;
-  const double* earlier;
-
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    return !is_present(values[row]) ? math::missing() : earlier == nullptr ? 1 : earlier[row];
-  }
-};
-
 /// A rollout's reward is paid at its last unmasked token.
 template <class Context, class Signal>
 auto as_tokens(Context& work, const Signal& signal) {
@@ -109,7 +99,6 @@ auto as_tokens(Context& work, const Signal& signal) {
     static_assert(!terminates && !Context::template has<name_of<column::truncated>>,
                   "calibrant: rows with several episodes need token rewards, not one a rollout");
     const index_t* const last = last_tokens(work);
-    work.paid = map_rollouts(work, mark_present{signal.values, work.paid});
     return with_inputs<real_of<Context>, pay_step<real_of<Context>>>{{{}, {signal.values}, last},
                                                                      {}};
   }
@@ -119,7 +108,6 @@ template <class Value>
 struct weigh_rollout {
   by_rollout<Value> signal;
   const double* weights;
-  double if_missing;
 
   CALIBRANT_HOST_DEVICE Value operator()(index_t row) const {
     const double trust = weights[row];
@@ -129,7 +117,7 @@ struct weigh_rollout {
       return {range.clamp(trust * value.lower + (1 - trust) * range.lowest),
               range.clamp(trust * value.upper + (1 - trust) * range.highest)};
     } else {
-      return math::value_or(trust * value, if_missing);
+      return trust * value;
     }
   }
 };
@@ -145,8 +133,7 @@ struct weigh_turn {
 
 /// Scales each rollout's signal, and widens an interval towards its range. Null changes nothing.
 template <class Context, class Signal>
-auto weigh(Context& work, Signal signal, const double* weights,
-           double if_missing = math::missing()) {
+auto weigh(Context& work, Signal signal, const double* weights) {
   if constexpr (kind_of<Signal> == signal_kind::tokens) {
     return then(signal, scale_step<real_of<Context>>{{}, {weights, 1}});
   } else {
@@ -155,8 +142,7 @@ auto weigh(Context& work, Signal signal, const double* weights,
         signal.values = map_turns(work, signal.slots, weigh_turn{signal.values, weights});
     } else if constexpr (kind_of<Signal> != signal_kind::none) {
       using kernel = weigh_rollout<pointee<decltype(signal.values)>>;
-      if (weights != nullptr)
-        signal.values = map_rollouts(work, kernel{signal, weights, if_missing});
+      if (weights != nullptr) signal.values = map_rollouts(work, kernel{signal, weights});
     }
     return signal;
   }
@@ -166,6 +152,8 @@ auto weigh(Context& work, Signal signal, const double* weights,
 struct total_values {
   turn_slots slots;
   const double* values;
+  /// By row: how many values it should have. Null for one each.
+  const double* wanted = nullptr;
 
   CALIBRANT_HOST_DEVICE row_total<1> operator()(index_t row) const {
     row_total<1> total;
@@ -173,6 +161,7 @@ struct total_values {
       total.count += is_present(values[slot]) ? 1 : 0;
       total.sums.merge({math::value_or(values[slot], 0)});
     }
+    total.lacking = (wanted == nullptr ? 1 : wanted[row]) - total.count;
     return total;
   }
 };
@@ -190,9 +179,11 @@ auto with_totals(Context& work, const Signal& signal) {
   if constexpr (kind_of<Signal> == signal_kind::tokens) {
     const token_stream<real> buffer = work.token_buffer();
     const auto sums = map_tokens(work, then(signal, total_step<real, 1>{}), {{buffer}});
-    return totalled<with_inputs<real, stored_step>>{stored_in(buffer), row_totals(work, sums)};
+    return totalled<with_inputs<real, stored_step>>{stored_in(buffer),
+                                                    row_totals<1, true>(work, sums)};
   } else if constexpr (kind_of<Signal> == signal_kind::turns) {
-    return totalled<Signal>{signal, map_rollouts(work, total_values{signal.slots, signal.values})};
+    const total_values of_turns{signal.slots, signal.values, count_turns(work, signal.slots)};
+    return totalled<Signal>{signal, map_rollouts(work, of_turns)};
   } else {
     const total_values one_each{{{work.rollouts(), 1}}, midpoints(work, signal)};
     return totalled<Signal>{signal, map_rollouts(work, one_each)};

@@ -24,6 +24,7 @@ using main_output =
 template <class Sequence>
 using outputs_of = join<typename Sequence::writes,
                         list_if<Sequence::whole.reward_stages >= 0, name_of<output::reward>>,
+                        list_if<Sequence::whole.estimates, name_of<output::missing>>,
                         std::conditional_t<Sequence::whole.makes_intervals,
                                            columns<output::lower, output::upper>, list<>>>;
 
@@ -46,30 +47,27 @@ template <class... Names>
 join<list<typename Names::stored...>, decltype(stored_in_list(typename Names::ends{}))...>
     touched_by(list<Names...>);
 
-template <class Read, class... Names>
-join<list_if<Names::kind == keyword_kind::values && !contains<Names, Read>, Names>...> unread_in(
-    list<Names...>);
-
-template <class... Names>
-const char* unread_words(list<Names...> /*unread*/) {
-  if constexpr (sizeof...(Names) == 0) {
-    return nullptr;
-  } else {
-    constexpr bool rewards =
-        (contains<Names, columns<column::reward, column::token_rewards, column::turn_rewards>> ||
-         ...);
-    static const std::string words =
-        message("no stage reads", message(" `", Names::text, "`")...,
-                rewards ? "; reward::sum adds rewards of several kinds" : "");
-    return words.c_str();
-  }
+/// Throws if the batch has one of Names, and Reads has not. Any other spare column changes nothing.
+template <class Reads, class... Names>
+void refuse_unread(const auto& work, list<Names...> /*names*/, const char* remedy) {
+  each_type(list<Names...>{}, [&]<class Name, int>() {
+    if (!contains<Name, decltype(touched_by(Reads{}))> && work.template given<Name>())
+      fail("no stage reads `", Name::text, "`, so it would be lost; ", remedy);
+  });
 }
 
-/// The words of a warning, or null if Reads has all of the batch's columns.
-template <class Batch, class Reads>
-const char* unused_columns() {
-  using read = decltype(touched_by(Reads{}));
-  return unread_words(decltype(unread_in<read>(typename Batch::inputs_type::names{})){});
+/// A source that runs alone may share its batch with other pipelines.
+template <class Sequence>
+void refuse_unread_rewards(const auto& work) {
+  using reads = typename Sequence::reads;
+  if constexpr (Sequence::whole.estimates || Sequence::each[0].takes != signal_kind::none) {
+    refuse_unread<reads>(work,
+                         columns<column::reward, column::token_rewards, column::turn_rewards,
+                                 column::reward_parts>{},
+                         "add its source with reward::sum, or leave it out of the batch");
+  }
+  refuse_unread<reads>(work, columns<column::label>{},
+                       "labels count only for intervals and label budgets");
 }
 
 template <class Real, bool MayBeMissing>
@@ -95,6 +93,14 @@ struct kept_flag {
   }
 };
 
+struct missing_flag {
+  const double* present;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    return is_left_out(present, row) ? 1 : 0;
+  }
+};
+
 template <bool MayBeMissing, class Context, class Signal>
 void store(Context& work, const Signal& signal) {
   using real = real_of<Context>;
@@ -104,7 +110,8 @@ void store(Context& work, const Signal& signal) {
                   signal.values, as_stream(work.main_output()),
                   add_turn_check(work, signal.slots, "advantages", "overflows the output's type")});
   } else if constexpr (kind_of<Signal> != signal_kind::tokens) {
-    store_rollouts<name_of<of_rollouts::advantages>>(work, midpoints(work, signal));
+    store_rollouts<name_of<of_rollouts::advantages>>(work, midpoints(work, signal),
+                                                     MayBeMissing ? math::missing() : 0);
   } else if constexpr (!std::is_same_v<Signal, with_inputs<real, stored_step>>) {
     // What the outermost sequence has stored lies in the output already.
     write_tokens(work, then(signal, store_step<real, MayBeMissing>{}),
@@ -112,6 +119,10 @@ void store(Context& work, const Signal& signal) {
   }
   if constexpr (Context::template wants<name_of<output::kept>>) {
     store_rollouts<name_of<output::kept>, false>(work, map_rollouts(work, kept_flag{work.kept}));
+  }
+  if constexpr (Context::template wants<name_of<output::missing>>) {
+    store_rollouts<name_of<output::missing>, false>(work,
+                                                    map_rollouts(work, missing_flag{work.present}));
   }
 }
 

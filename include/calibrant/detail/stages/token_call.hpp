@@ -220,7 +220,7 @@ auto bind_tokens(Context& work, const Policy& policy, const Plan* plan) {
     if constexpr (is_per_rollout<Name>) bound.body.row_values[C].by_row = row_column<Name>(work);
   });
   each_type(streams{}, [&]<class Name, int S>() { bound.inputs[S] = stream_of<Name>(work); });
-  if constexpr (same_tokens_of<Policy>::size > 0) look_for_shift(work, same_tokens_of<Policy>{});
+  if constexpr (same_tokens_of<Policy>::size > 0) refuse_shift(work, same_tokens_of<Policy>{});
   return bound;
 }
 

@@ -9,7 +9,10 @@ template <class Call, class Real>
 struct source_step : Call {
   static constexpr bool is_given =
       takes_rewards_from<decltype(Call::policy), column::token_rewards>;
-  static constexpr int sum_count = Call::sum_count + (is_given ? 3 : 2);
+  static constexpr int rule_count = Call::rule_count + (is_given ? 1 : 0);
+  static constexpr int sum_count = Call::sum_count + 2;
+
+  bool masked_is_padding = false;
 
   template <class At, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real /*signal*/, const Inputs& inputs, Sink& sink) const {
@@ -19,29 +22,35 @@ struct source_step : Call {
     return reward;
   }
 
-  template <class At, class Team, class Pass, class Sums>
-  CALIBRANT_INLINE static void look_under_mask([[maybe_unused]] Team team,
-                                               [[maybe_unused]] const Pass& pass,
-                                               [[maybe_unused]] const segment& part,
-                                               [[maybe_unused]] Sums& sums) {
+  template <class At, class Team, class Pass>
+  CALIBRANT_INLINE void look_under_mask([[maybe_unused]] Team team,
+                                        [[maybe_unused]] const Pass& pass,
+                                        [[maybe_unused]] const segment& part) const {
     if constexpr (is_given) {
-      constexpr int input =
-          At::input + position_in<name_of<column::token_rewards>, typename Call::reads>;
-      sums[At::sum + Call::sum_count + 2] =
-          static_cast<double>(team.count(masked_nonzero{}, pass.mask, pass.inputs[input], part));
+      const auto rewards =
+          pass.inputs[At::input +
+                      position_in<name_of<column::token_rewards>, typename Call::reads>];
+      if (masked_is_padding || team.count(masked_nonzero{}, pass.mask, rewards, part) == 0) return;
+      team.each(part.begin, part.end, [&](index_t token) {
+        if (!pass.is_active(part, token) && masked_nonzero::holds(rewards.at(part, token)))
+          pass.report_rule(At::rule + Call::rule_count, part, token);
+      });
+    }
+  }
+
+  void describe_rules(check_text* rules) const {
+    Call::describe_rules(rules);
+    if (is_given) {
+      rules[Call::rule_count] = {"token_rewards",
+                                 "is not 0 under the mask, where it would be lost; give an outcome "
+                                 "as `reward`, which is paid at the last unmasked token, or set "
+                                 "`masked_is_padding`"};
     }
   }
 
   void add_diagnostics(auto& work, const auto& sums, int first) const {
     work.add_diagnostic("missing_token_rewards",
                         sums.terms(first + Call::sum_count, first + Call::sum_count + 1));
-    if constexpr (is_given) {
-      work.add_diagnostic("masked_rewards",
-                          sums.terms(first + Call::sum_count + 2, first + Call::sum_count + 1),
-                          diagnostic_kind::total,
-                          {"`token_rewards` is not 0 at masked tokens, which are skipped; give an "
-                           "outcome as `reward`, which is paid at the last unmasked token"});
-    }
     Call::add_diagnostics(work, sums, first);
   }
 };
@@ -90,7 +99,10 @@ struct token_source_stage : policy_stage<Part> {
       policy_stage<Part>::as(role::source, signal_kind::none, signal_kind::tokens);
 
   auto run(auto& work, no_signal /*start*/) const {
-    return bind_tokens<source_step, member::token_reward>(work, this->policy_in(work), no_plan);
+    auto step =
+        bind_tokens<source_step, member::token_reward>(work, this->policy_in(work), no_plan);
+    step.body.masked_is_padding = work.data.settings().masked_is_padding;
+    return step;
   }
 };
 

@@ -26,35 +26,32 @@ struct span_value_of {
 
   CALIBRANT_HOST_DEVICE void enter(index_t row) const { call.enter(row); }
   CALIBRANT_INLINE double operator()(const site& at) const {
-    return Call::takes_missing || is_present(values[at.slot]) ? call(at, values[at.slot]) : 0;
+    const double value = values[at.slot];
+    return Call::takes_missing || is_present(value) ? call(at, value) : value;
   }
 };
 
-template <class Mask, class Element>
-struct count_masked_turns {
-  token_layout layout;
-  token_stream<const Mask> mask;
+template <class Element>
+struct check_masked_turn {
   token_stream<const Element> rewards;
-  mean_terms lost;
+  check is_zero;
 
-  template <class Team>
-  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t row) const {
-    const index_t count = team.count(masked_nonzero{}, mask, rewards, layout.whole_row(row));
-    team.once([&] { lost.set(row, count > 0 ? 1 : 0); });
+  CALIBRANT_HOST_DEVICE double operator()(const site& /*at*/) const { return 0; }
+  CALIBRANT_HOST_DEVICE void masked(const site& at) const {
+    if (masked_nonzero::holds(static_cast<double>(rewards.at(at.of, at.turn))))
+      is_zero.report(at.of.row, at.turn);
   }
 };
 
-void look_under_turn_mask(auto& work, const token_layout& layout) {
-  const auto mask = work.template mask<per_turn>();
+void refuse_masked_turn_rewards(auto& work, const turn_slots& slots) {
+  if (work.data.settings().masked_is_padding || work.template mask<per_turn>().data == nullptr)
+    return;
   const auto rewards = as_stream(work.template input<name_of<column::turn_rewards>>());
-  const mean_terms lost =
-      work.add_mean("masked_turn_rewards", layout.rows,
-                    {"`turn_rewards` is not 0 at masked turns, which are skipped"});
-  work.for_each_team(
-      layout.rows,
-      count_masked_turns<pointee<decltype(mask.data)>, pointee<decltype(rewards.data)>>{
-          layout, mask, rewards, lost},
-      layout.tokens_per(layout.rows));
+  map_turns(work, slots,
+            check_masked_turn<pointee<decltype(rewards.data)>>{
+                rewards, add_turn_check(work, slots, "turn_rewards",
+                                        "is not 0 under the mask, where it would be lost; if it is "
+                                        "padding, set `masked_is_padding`")});
 }
 
 template <class Part>
@@ -65,7 +62,7 @@ struct turn_source_stage : policy_stage<Part> {
   by_turn run(auto& work, no_signal /*start*/) const {
     const turn_slots slots{work.template layout<per_turn>()};
     if constexpr (takes_rewards_from<policy_of<Part>, column::turn_rewards>)
-      look_under_turn_mask(work, slots.layout);
+      refuse_masked_turn_rewards(work, slots);
     auto call = bind<member::turn_reward, scope::turn>(work, this->policy_in(work));
     const check finite =
         add_turn_check(work, slots, "the turn's reward", accepts::finite_or_missing.description);
@@ -80,15 +77,17 @@ struct span_stage : policy_stage<Part> {
       join<typename policy_stage<Part>::reads, columns<column::turn_begin, column::turn_end>>;
   static constexpr stage_traits traits = policy_stage<Part>::as(Role, Takes, signal_kind::tokens);
 
-  auto run(auto& work, [[maybe_unused]] const auto& turns) const {
+  auto run(auto& work, [[maybe_unused]] const auto& turns,
+           turn_value kind = turn_value::advantage) const {
     const turn_slots slots{work.template layout<per_turn>()};
     const token_layout layout = work.template layout<per_token>();
     const auto buffer = work.token_buffer();
     auto call = bind<Member, scope::turn>(work, this->policy_in(work));
     if constexpr (Takes == signal_kind::none) {
-      fill_turns(work, slots, layout, call, buffer);
+      fill_turns(work, slots, layout, call, kind, buffer);
     } else {
-      fill_turns(work, slots, layout, span_value_of<decltype(call)>{turns.values, call}, buffer);
+      fill_turns(work, slots, layout, span_value_of<decltype(call)>{turns.values, call}, kind,
+                 buffer);
     }
     return stored_in(buffer);
   }
