@@ -31,7 +31,6 @@ from ._engine.errors import DataError
 from ._engine.pipeline import Pipeline, pipeline
 from ._engine.ranks import across
 from ._engine.result import Result, TokenStats
-from ._engine.warnings import InputWarning
 from ._head import head_divergence, head_loss, head_stats
 from ._head.divergence import divergence
 from ._head.softmax import TopK
@@ -43,7 +42,6 @@ __version__: str = _native.version
 
 __all__ = [
     "DataError",
-    "InputWarning",
     "Pipeline",
     "Result",
     "TokenStats",

@@ -11,8 +11,7 @@ from ._audit import flat
 from ._engine.arrays import Array, like, place_of
 from ._engine.ranks import gathered, joined_ranks, jointly, own_rank
 from ._engine.result import Result
-from ._engine.state import Stateful
-from ._engine.warnings import warn
+from ._engine.state import Configured
 
 
 def _of_all_ranks(values: Any) -> tuple[Any, slice]:
@@ -22,7 +21,7 @@ def _of_all_ranks(values: Any) -> tuple[Any, slice]:
     return np.concatenate(parts), slice(first, first + len(values))
 
 
-class Budget(Stateful):
+class Budget(Configured):
     """At each step `pick`, label the rollouts that it asks for, and `correct`.
 
     The scores are any source's, on any scale. In a pipeline, the budget itself is the stage that
@@ -30,6 +29,8 @@ class Budget(Stateful):
     """
 
     _kind = _native.Budget
+    #: As a stage, what it does to the rewards.
+    _effects = frozenset({"right_on_average", "nonlinear"})
 
     def __init__(self, *, share: float = 0.25, seed: int = 0, fade: float = 0.95) -> None:
         if not 0 <= operator.index(seed) < 2**64:
@@ -56,7 +57,8 @@ class Budget(Stateful):
     def correct(self, judge: Array, label: Array) -> Result:
         """A `reward` whose mean over the draw is the label, whatever the judge does.
 
-        Labels are NaN where they were not asked for. It learns from them afterwards.
+        Labels are NaN where they were not asked for. It learns from them afterwards. If clearly
+        over one in twenty of those asked for are NaN, it raises ValueError and learns nothing.
         """
         own_scores, own_labels = flat("judge", judge), flat("label", label)
         if len(own_labels) != len(own_scores):
@@ -71,11 +73,6 @@ class Budget(Stateful):
             "unanswered_labels": np.isnan(given[asked]),
             "missing_rewards": np.isnan(scores),
         }
-        if shares["unanswered_labels"].any():
-            warn(
-                "unanswered_labels: some that were asked for are NaN, so the judge's bias "
-                "remains there"
-            )
         self._native = learned
         return Result(
             {name: float(flags.mean()) if len(flags) else np.nan for name, flags in shares.items()},
@@ -92,9 +89,6 @@ class Budget(Stateful):
 
         If it was saved between `pick` and `correct`, `chance` is that pick's, for all ranks.
         """
-        wanted = self._native.settings()
         super().load_state_dict(state)
         chance = self._native.last_pick()[1]
         self.chance = chance if len(chance) else None
-        if (saved := self._native.settings()) != wanted:
-            warn(f"unused_settings: the saved budget goes on with its own share and fade, {saved}")

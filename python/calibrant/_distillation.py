@@ -10,8 +10,13 @@ from ._engine.errors import DataError
 from ._engine.loss import Aggregation, Loss
 from ._engine.pipeline import Pipeline
 from ._engine.ranks import jointly
+from ._engine.result import Result
 from ._engine.run import is_missing
 from .objective import Reinforce
+
+
+def _verified(reward: Array) -> Result:
+    return Result(kept=~is_missing(reward))
 
 
 @jointly
@@ -33,12 +38,12 @@ def calibrated_distillation(
     """Each token's `divergence` times TRAC's trust in the teacher there. The method is ours.
 
     The other columns are those of `trac`, and get no gradient. A token with no teacher's log-prob
-    has no trust.
+    has no trust, and nor has a rollout with no reward.
     """
     product = calibrate.ReliabilityProduct(
         calibrate.Expertise(), calibrate.Discrimination(), calibrate.Confidence()
     )
-    trusted = Pipeline(sources.TeacherLogprob(clip=clip), product.trust())(
+    trusted = Pipeline(_verified, sources.TeacherLogprob(clip=clip), product.trust())(
         reward=reward,
         groups=groups,
         logprobs=logprobs,
@@ -56,7 +61,7 @@ def calibrated_distillation(
         )
     with waiting():  # so that the loss's errors are renamed, and no others
         try:  # -A * logprob is the weighted sum that is wanted
-            total = Reinforce(aggregate=aggregate, divisor=divisor)(
+            total = Reinforce(aggregate=aggregate, divisor=divisor, continuous_actions=True)(
                 divergence, advantages=-trust, mask=mask, offsets=offsets
             )
         except DataError as fault:

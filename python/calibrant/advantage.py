@@ -182,12 +182,14 @@ class Vtrace(NativeStage):
     """V-trace, with the discount `gamma`. `old_logprobs` are of the policy that acted.
 
     The advantages hold the ratio of `logprobs` to those, up to `rho_cap`. `c_cap` caps the ratio
-    that carries later errors back.
+    that carries later errors back. A log-prob above 0 is an error, unless it is the density of
+    `continuous_actions`.
     """
 
     gamma: float = Gae.gamma
     rho_cap: float = 1.0
     c_cap: float = 1.0
+    continuous_actions: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,7 +218,10 @@ class Broadcast(NativeStage):
 
 
 class OntoTokens(NativeStage):
-    """Gives each turn's advantage to its unmasked tokens, and 0 to those between turns."""
+    """Gives each turn's advantage to its unmasked tokens, and 0 to those between turns.
+
+    In a pipeline, a turn's reward that a sum or a later stage adds up is paid once, at its last.
+    """
 
     _leading = ("advantages", "mask")
 
@@ -240,14 +245,20 @@ def reshaped(
     mask: Array = None,
     offsets: Array = None,
     beta: float = BETA,
+    masked_is_padding: bool = False,
 ) -> Result:
     """Each rollout's `advantages`, plus `beta` times its `token_rewards`.
 
     Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless its `mask`
-    is 0.
+    is 0. With `masked_is_padding`, a reward under the mask is no error.
     """
-    columns = {"token_rewards": token_rewards, "reward": advantages}
-    return call("reshaped", columns | {"mask": mask, "offsets": offsets, "beta": beta})
+    columns = {
+        "token_rewards": token_rewards,
+        "reward": advantages,
+        "mask": mask,
+        "offsets": offsets,
+    }
+    return call("reshaped", columns | {"beta": beta, "masked_is_padding": masked_is_padding})
 
 
 publish(globals())

@@ -5,9 +5,8 @@ returns a Result with what it was given, corrected, or with intervals.
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._engine.alone import call
@@ -17,12 +16,15 @@ from ._engine.publish import publish
 from ._engine.ranks import jointly
 from ._engine.result import Result, chained
 from ._engine.stages import NativeStage
-from ._engine.state import Stateful
-from ._engine.warnings import warn
+from ._engine.state import Configured, Stateful
 from .fit import CalibrationSet, MonotoneCurve
 
 if TYPE_CHECKING:
     from ._signatures.calibrate import *  # noqa: F403
+
+
+class _AdaptedAlpha(float):
+    """Only an adaptive level may ask for more than a calibration set can tell."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,18 @@ class Conformal(NativeStage):
     cap_quantile: float = 0.0
     _runs_alone_as = "conformal_prediction"
 
+    @classmethod
+    def _converted(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        arguments["adapts"] = isinstance(arguments["alpha"], _AdaptedAlpha)
+        return super()._converted(arguments)
+
 
 @dataclass(frozen=True, kw_only=True)
 class LengthTerm(NativeStage):
-    """Shrinks a reward whose `length` is past `free_length`. `halving_length` more halves it."""
+    """Shrinks a reward whose `length` is past `free_length`. `halving_length` more halves it.
+
+    A negative reward is left as it is.
+    """
 
     free_length: float
     halving_length: float
@@ -96,7 +106,7 @@ class TokenMean(NativeStage):
 
 
 class TokenSum(NativeStage):
-    """The sum of a row's token rewards."""
+    """The sum of a row's token rewards, which is missing if any is."""
 
 
 class TurnMean(NativeStage):
@@ -104,7 +114,7 @@ class TurnMean(NativeStage):
 
 
 class TurnSum(NativeStage):
-    """The sum of a row's turn rewards."""
+    """The sum of a row's turn rewards, which is missing if any is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,9 +126,12 @@ class PotentialShaping(NativeStage):
 
 @dataclass(frozen=True, kw_only=True)
 class VerifierVeto(NativeStage):
-    """Raises negative token rewards to 0 where the `reward` reaches `passing_reward`. Ours."""
+    """Raises negative token rewards to 0 where the `reward` reaches `passing_reward`. Ours.
 
-    passing_reward: float = 1.0
+    That setting is needed unless all rewards are 0 or 1.
+    """
+
+    passing_reward: float | None = None
 
 
 class Expertise(NativeStage):
@@ -159,12 +172,13 @@ def reliability_product(
     teacher_pass_rate: Array = None,
     teacher_entropy: Array = None,
     vocabulary: int = 0,
+    masked_is_padding: bool = False,
 ) -> Result:
     """Scales `token_rewards` by each factor whose columns are given. The formulas are ours.
 
     `reward`, `groups` and any `episodes` give discrimination, `teacher_pass_rate` expertise, and
     `teacher_entropy` confidence: exp(-H), or 1 - H / log(`vocabulary`) if that is set. `mask` and
-    `offsets` lay out the tokens.
+    `offsets` lay out the tokens, and with `masked_is_padding` a reward under the mask is no error.
     """
     if vocabulary and teacher_entropy is None:
         raise TypeError("`vocabulary` needs `teacher_entropy`")
@@ -178,7 +192,8 @@ def reliability_product(
     for name, own in factors.items():
         if any(column is not None for column in own.values()):
             tokens = {"token_rewards": result.token_rewards, "mask": mask, "offsets": offsets}
-            result = chained(result, call(name, tokens | own | {"vocabulary": vocabulary}))
+            settings = {"vocabulary": vocabulary, "masked_is_padding": masked_is_padding}
+            result = chained(result, call(name, tokens | own | settings))
     if result is given:
         raise TypeError("give the columns of at least one factor")
     return result
@@ -191,11 +206,17 @@ class ReturnScale(Stateful):
     """
 
     _kind = _native.ReturnState
+    #: As a stage, what it does to the rewards.
+    _effects = frozenset({"nonlinear"})
 
     def __init__(self, *, gamma: float = 0.99, clip: float = 10.0, epsilon: float = 1e-8) -> None:
         self._settings = {"gamma": gamma, "clip": clip, "epsilon": epsilon}
         self._native = self._kind()
         _native.check("return_scale", self._settings | self._moments(), None)
+
+    @property
+    def _discount(self) -> float:
+        return self._settings["gamma"]
 
     def _moments(self) -> dict[str, float]:
         return dict(zip(("count", "mean", "squares"), self._native.moments(), strict=True))
@@ -209,16 +230,21 @@ class ReturnScale(Stateful):
         truncated: Array = None,
         mask: Array = None,
         offsets: Array = None,
+        masked_is_padding: bool = False,
     ) -> Result:
         """Scales a batch, whose own returns count too, and records it."""
         columns = {"token_rewards": token_rewards, "mask": mask, "offsets": offsets}
-        columns |= {"terminated": terminated, "truncated": truncated}
+        columns |= {
+            "terminated": terminated,
+            "truncated": truncated,
+            "masked_is_padding": masked_is_padding,
+        }
         result = call("return_scale", columns | self._moments() | self._settings)
         self._record(result)
         return result
 
 
-class AdaptiveLevel(Stateful):
+class AdaptiveLevel(Configured):
     """Corrects `alpha` from labels that keep arriving, so that a run misses the share `target`.
 
     Each label moves it by `rate` (Gibbs and Candès, 2021).
@@ -232,7 +258,7 @@ class AdaptiveLevel(Stateful):
     @property
     def alpha(self) -> float:
         """The `alpha` to use for the next batch."""
-        return self._native.alpha()
+        return _AdaptedAlpha(self._native.alpha())
 
     @property
     def coverage(self) -> float:
@@ -242,13 +268,6 @@ class AdaptiveLevel(Stateful):
     def record(self, result: Result) -> None:
         """Takes the result of `conformal` or `recipes.range_grpo`, with labels, at this `alpha`."""
         self._record(result)
-
-    def load_state_dict(self, state: Mapping[str, bytes]) -> None:
-        """The state brings its own target and rate."""
-        wanted = self._native.settings()
-        super().load_state_dict(state)
-        if (saved := self._native.settings()) != wanted:
-            warn(f"unused_settings: the saved level goes on with its own target and rate, {saved}")
 
 
 publish(globals())

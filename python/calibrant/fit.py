@@ -9,7 +9,6 @@ import numpy as np
 from . import _native as _typed
 from ._engine.arrays import Array, choice, in_numpy, like, numbered, place_of
 from ._engine.state import Stateful, native_of
-from ._engine.warnings import warn
 
 _native: Any = _typed  # the arrays are passed as lists, whose lengths mypy cannot know
 #: How an error is scaled to a score: by sqrt(v (1 - v)) of the prediction, by 1, or by your own.
@@ -29,7 +28,7 @@ def _scale(
     lowest: float, highest: float, normalizer: str, floor: float
 ) -> tuple[float, float, int, float]:
     if normalizer != "binomial" and floor != _FLOOR:
-        warn("unused_settings: `floor` needs the binomial normalizer")
+        raise TypeError("`floor` needs the binomial normalizer")
     return lowest, highest, choice("normalizer", normalizer, ("binomial", "none", "given")), floor
 
 
@@ -205,7 +204,7 @@ class RangeJudge(Stateful):
         seed: int = 0,
     ) -> None:
         if ratio != "counts" and smoothing != _SMOOTHING:
-            warn('unused_settings: `smoothing` needs ratio="counts"')
+            raise TypeError('`smoothing` needs ratio="counts"')
         self._native = self._kind.fit(
             in_numpy("groups", numbered(groups), "int64"),
             *_numbers(state=state, reward=reward),

@@ -34,9 +34,12 @@ def pick_labels(groups: Groups, *, seed: int, per_group: int = 2, episodes: Arra
     return picked != 0
 
 
-def cut_windows(done: Array, length: int = 32) -> Windows:
-    """Cuts [rows, steps] into windows that cross no end of an episode, where `done` is 1."""
-    return Windows(*_native.cut_windows(in_numpy("done", done, "float64"), length))
+def cut_windows(done: Array, length: int = 32, *, time_major: bool = False) -> Windows:
+    """Cuts rows into windows of at most `length` steps, which end where `done` is 1.
+
+    `done` is [rows, steps] or, with `time_major`, [steps, environments].
+    """
+    return Windows(*_native.cut_windows(in_numpy("done", done, "float64"), length, time_major))
 
 
 class Curriculum:

@@ -9,7 +9,7 @@ from . import advantage
 from . import reward as sources
 from ._distillation import calibrated_distillation
 from ._engine.alone import call
-from ._engine.arrays import Array, Groups, zeros_like
+from ._engine.arrays import Array, Groups, place_of, zeros_like
 from ._engine.combinators import BETA
 from ._engine.ranks import jointly
 from ._engine.result import Result, chained
@@ -103,12 +103,13 @@ def range_grpo(
     normalizer: Array = None,
     episodes: Array = None,
     alpha: float = Conformal.alpha,
-    cap_quantile: float = 0.95,
+    cap_quantile: float = Conformal.cap_quantile,
     reference_width: float = Pairwise.reference_width,
 ) -> Result:
     """`calibrate.conformal`, and then `advantage.pairwise`. Also gives `lower` and `upper`.
 
-    A `fit.RangeJudge` makes the predictions, the weights and the calibration set.
+    A `fit.RangeJudge` makes the predictions, the weights and the calibration set. The paper has a
+    `cap_quantile` of 0.95, which narrows the intervals and voids their coverage.
     """
     return call("range_grpo", Conformal._converted(locals().copy()), ("lower", "upper"))
 
@@ -141,10 +142,13 @@ def reinforce_plus_plus(
     mask: Array = None,
     offsets: Array = None,
     gamma: float = advantage.DiscountedReturn.gamma,
+    masked_is_padding: bool = False,
 ) -> Result:
     """Whitened discounted returns. Also gives the `returns` themselves."""
-    returns = advantage.discounted_return(token_rewards, mask=mask, offsets=offsets, gamma=gamma)
-    result = chained(returns, advantage.whiten(returns.advantages, mask, offsets=offsets))
+    returns = advantage.discounted_return(
+        token_rewards, mask=mask, offsets=offsets, gamma=gamma, masked_is_padding=masked_is_padding
+    )
+    result = _whitened(returns, mask, offsets, returns.advantages)
     result.returns = returns.advantages
     return result
 
@@ -178,6 +182,15 @@ def gdpo(
     )
 
 
-def _whitened(by_rollout: Result, mask: Array, offsets: Array) -> Result:
-    by_token = advantage.broadcast(by_rollout.advantages, mask, offsets=offsets).advantages
-    return chained(by_rollout, advantage.whiten(by_token, mask, offsets=offsets))
+def _whitened(estimated: Result, mask: Array, offsets: Array, by_token: Array = None) -> Result:
+    """Missing rollouts are masked, so that they stay out of the statistics and get 0."""
+    missing = estimated.missing
+    if by_token is None:
+        by_token = advantage.broadcast(estimated.advantages, mask, offsets=offsets).advantages
+    # On a GPU, looking would wait for the device.
+    if place_of([missing]).device >= 0 or missing.any():
+        unmasked = zeros_like(by_token) == 0 if mask is None else mask
+        mask = advantage.broadcast(~missing, unmasked, offsets=offsets).advantages != 0
+    result = chained(estimated, advantage.whiten(by_token, mask, offsets=offsets))
+    result.missing = missing
+    return result

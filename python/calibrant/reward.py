@@ -61,9 +61,13 @@ class TeacherLogprob(NativeStage):
 
 @dataclass(frozen=True, kw_only=True)
 class KlPenalty(NativeStage):
-    """-`weight` (`logprobs` - `ref_policy_logprobs`) on each token."""
+    """-`weight` (`logprobs` - `ref_policy_logprobs`) on each token.
+
+    A log-prob above 0 is an error, unless it is the density of `continuous_actions`.
+    """
 
     weight: float = 0.05
+    continuous_actions: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

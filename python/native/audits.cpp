@@ -107,7 +107,7 @@ void bind_learners(nb::module_& module) {
   bind_state<level>(module, "AdaptiveLevel")
       .def(nb::init<double, double>())
       .def("settings", [](const level& own) { return std::pair(own.target(), own.rate()); })
-      .def("alpha", &level::alpha)
+      .def("alpha", [](const level& self) { return self.alpha().value; })
       .def("coverage", &level::coverage)
       .def("recorded", recorded<level>);
 }

@@ -28,7 +28,9 @@ using space = backend_type::space;
 /// The one element type that Python gives each column. `registry.py` must agree.
 template <class Name, class Real>
 using element_for = std::conditional_t<
-    Name::kind == detail::keyword_kind::mask, std::uint8_t,
+    Name::kind == detail::keyword_kind::mask ||
+        std::is_same_v<Name, detail::name_of<output::missing>>,
+    std::uint8_t,
     std::conditional_t<Name::kind == detail::keyword_kind::offsets, index_t,
                        std::conditional_t<detail::is_on_tokens<Name> || detail::has_features<Name>,
                                           Real, double>>>;
@@ -67,6 +69,11 @@ class job {
   [[nodiscard]] index_t whole(const char* setting) const {
     check_setting(setting, (*this)[setting], {-0x1p53, 0x1p53, false, "a size below 2^53"});
     return static_cast<index_t>((*this)[setting]);
+  }
+  /// Python gives these only where they hold.
+  [[nodiscard]] __attribute__((noinline)) batch_settings declared() const {
+    return {asked.settings.contains("masked_is_padding"),
+            asked.settings.contains("rounded_to_float")};
   }
   [[nodiscard]] reward_range range() const { return {(*this)["lowest"], (*this)["highest"]}; }
   [[nodiscard]] __attribute__((noinline)) bool has(const char* name) const {
@@ -133,7 +140,8 @@ class job {
     });
     const auto with = [&]<class... Outputs>(auto names, detail::list<Outputs...>) {
       return stages(
-          on, batch_of<(Grouped || sequence::whole.needs_groups), Real>(names), output<Real>(""),
+          on, batch_of<(Grouped || sequence::whole.needs_groups), Real>(names).with(declared()),
+          output<Real>(""),
           (detail::keyword<Outputs>{} = output<element_for<Outputs, Real>>(Outputs::text))...);
     };
     const detail::distinct<detail::outputs_of<sequence>> outputs;

@@ -36,7 +36,8 @@ objective::loss_settings settings_of(const job& w) {
           static_cast<objective::sampler_scope>(w.whole("sampler_level")),
           w["sampler_floor"],
           w["sampler_cap"],
-          w["off_policy_limit"]};
+          w["off_policy_limit"],
+          w.flag("continuous_actions")};
 }
 
 using term_columns =

@@ -116,7 +116,7 @@ void raise_in_python(const data_error& fault) {
   PyErr_SetObject(kind.ptr(), raised.ptr());
 }
 
-/// The diagnostics' values, their counts, and the warnings.
+/// The diagnostics' values, and their counts.
 nb::tuple wait_for(const pending& call) {
   const diagnostics stats = unlocked(call.get);
   nb::dict values;
@@ -126,7 +126,7 @@ nb::tuple wait_for(const pending& call) {
     values[name] = entry.count > 0 ? entry.value : math::missing();
     counts[name] = entry.count;
   }
-  return nb::make_tuple(values, counts, stats.warnings());
+  return nb::make_tuple(values, counts);
 }
 
 }  // namespace

@@ -55,8 +55,9 @@ void bind_judges(nb::module_& module) {
   });
   module.def("top_k_entropy",
              [](const std::vector<double>& logprobs) { return reward::top_k_entropy(logprobs); });
-  module.def("cut_windows", [](const numbers& done, index_t length) {
-    const judge::windows cut = unlocked([&] { return judge::cut_windows(seen(done), length); });
+  module.def("cut_windows", [](const numbers& done, index_t length, bool time_major) {
+    const judge::windows cut =
+        unlocked([&] { return judge::cut_windows(seen(done), length, time_major); });
     return std::vector{to_numpy(cut.turn_offsets), to_numpy(cut.turn_begin),
                        to_numpy(cut.turn_end)};
   });

@@ -33,15 +33,18 @@ template <class Sequence>
 description describe() {
   constexpr const char* roles[] = {"source", "calibrator", "filter", "estimator", "finisher"};
   constexpr detail::stage_traits first = Sequence::each[0];
-  description about{
-      .role = roles[static_cast<int>(Sequence::each[Sequence::size - 1].part)],
-      .takes = name_of(first.takes),
-      .gives = name_of(Sequence::size == 1 ? first.gives : Sequence::whole.gives),
-      // Python finds those that hold in its `Method.traits`.
-      .traits = {{"needs_groups", Sequence::whole.needs_groups},
-                 {"takes_intervals", first.takes == detail::signal_kind::intervals ||
-                                         first.also == detail::also_takes::intervals}},
-      .outputs = texts_of(typename Sequence::writes{})};
+  description about{.role = roles[static_cast<int>(Sequence::each[Sequence::size - 1].part)],
+                    .takes = name_of(first.takes),
+                    .gives = name_of(Sequence::size == 1 ? first.gives : Sequence::whole.gives),
+                    // Python finds those that hold in its `Method.traits`.
+                    .traits = {{"needs_groups", Sequence::whole.needs_groups},
+                               {"takes_intervals", first.takes == detail::signal_kind::intervals ||
+                                                       first.also == detail::also_takes::intervals},
+                               {"scales_groups", first.effects.scales_groups},
+                               {"standardizes", first.effects.standardizes},
+                               {"nonlinear", first.effects.nonlinear}},
+                    .outputs = texts_of(typename Sequence::writes{})};
+  if (Sequence::whole.estimates) about.outputs.emplace_back("missing");
   detail::each_type(typename Sequence::own_reads{}, [&]<class Name, int>() {
     about.columns.emplace_back(Name::text, axis_of<typename Name::stored>(), Name::optional);
   });

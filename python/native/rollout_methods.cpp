@@ -49,15 +49,17 @@ struct any_gate {
 };
 
 auto conformal_of(const job& w) {
-  return w.kept({"alpha", "cap", "cap_quantile"}, [&] {
-    return calibrate::conformal(w.on, *w.asked.set, {w["alpha"], w["cap"], w["cap_quantile"]});
+  return w.kept({"alpha", "adapts", "cap", "cap_quantile"}, [&] {
+    return calibrate::conformal(w.on, *w.asked.set,
+                                {{w["alpha"], w.flag("adapts")}, w["cap"], w["cap_quantile"]});
   });
 }
 
 auto range_grpo_of(const job& w) {
-  return w.kept({"alpha", "cap_quantile", "reference_width"}, [&] {
-    return recipes::range_grpo(w.on, *w.asked.set,
-                               {w["alpha"], w["cap_quantile"], w["reference_width"]});
+  return w.kept({"alpha", "adapts", "cap_quantile", "reference_width"}, [&] {
+    return recipes::range_grpo(
+        w.on, *w.asked.set,
+        {{w["alpha"], w.flag("adapts")}, w["cap_quantile"], w["reference_width"]});
   });
 }
 

@@ -36,7 +36,7 @@ const methods scan_methods{
     scan<true>("gae", MADE(advantage::gae{w["gamma"], w["lam"], w["returns_lam"]})),
     scan<true>("gae_by_row", MADE(advantage::gae_by_row{w["gamma"], w["returns_lam"]})),
     scan<false>("length_adaptive_gae", MADE(advantage::length_adaptive_gae{w["gamma"], w["alpha"]})),
-    scan<false>("vtrace", MADE(vtrace{{w["gamma"], w["rho_cap"], w["c_cap"]}})),
+    scan<false>("vtrace", MADE(vtrace{{w["gamma"], w["rho_cap"], w["c_cap"], false, w.flag("continuous_actions")}})),
     scan<true>("discounted_return", MADE(advantage::discounted_return{w["gamma"]})),
     scan<true, false>("remax", MADE(advantage::remax{})),
     whole("return_scale", MADE(pipeline(calibrate::return_scale{{{w["count"], w["mean"], w["squares"]}}, w["gamma"], w["clip"], w["epsilon"]}))),

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 
-from calibrant import InputWarning, advantage, calibrate, fit, pipeline, reward
+from calibrant import advantage, calibrate, fit, pipeline, reward
 from calibrant.judge import Budget
 
 #: A gamed judge: its best score is always wrong.
@@ -87,16 +87,17 @@ def test_a_restored_budget_goes_on_between_pick_and_correct():
     np.testing.assert_array_equal(restored.chance, budget.chance)
     assert (restored.correct(scores, labels).reward == budget.correct(scores, labels).reward).all()
     assert (restored.pick(scores) == budget.pick(scores)).all()
-    with pytest.warns(InputWarning, match="its own share"):
+    with pytest.raises(ValueError, match="but the saved one has"):
         Budget(share=0.5).load_state_dict(budget.state_dict())
 
 
-def test_a_saved_level_says_that_it_keeps_its_own_target():
-    saved = calibrate.AdaptiveLevel(0.1).state_dict()
-    level = calibrate.AdaptiveLevel(0.2)
-    with pytest.warns(InputWarning, match="its own target"):
-        level.load_state_dict(saved)
-    assert level.alpha == 0.1
+def test_a_saved_level_replaces_the_default_settings_and_no_others():
+    saved = calibrate.AdaptiveLevel(0.3).state_dict()
+    chosen, usual = calibrate.AdaptiveLevel(0.2), calibrate.AdaptiveLevel()
+    with pytest.raises(ValueError, match="but the saved one has"):
+        chosen.load_state_dict(saved)
+    usual.load_state_dict(saved)
+    assert (chosen.alpha, usual.alpha) == (0.2, 0.3)
 
 
 def test_misuse_is_refused_and_changes_nothing():
@@ -109,11 +110,9 @@ def test_misuse_is_refused_and_changes_nothing():
         budget.correct(scores, np.ones(5))
     with pytest.raises(ValueError, match="not the score that the last pick saw"):
         budget.correct(scores + 0.01, np.where(asked, 1, np.nan))
+    with pytest.raises(ValueError, match="2 of the 2 labels"):
+        budget.correct(scores, [None] * 5)
     assert budget.state_dict() == state
-    with pytest.warns(InputWarning, match="unanswered_labels"):
-        np.testing.assert_array_equal(
-            budget.correct(scores, [None] * 5).reward, [0, 0, np.nan, 0, 0]
-        )
     with pytest.raises(ValueError, match="share is 0"):
         Budget(share=0)
 

@@ -114,7 +114,7 @@ def test_bad_input(advantages):
         ("line 2, weight: is NaN", lines(prediction=0.5, weight=None), errors()),
         ("line 3, state: has 1 features, but the first state has 2", ragged, fitted),
         ("line 2, state: has 1 features, but the fit has 2", lines(state=[1]), fitted),
-        ("line 2, state[1]: is NaN", lines(state=[1, None]), fitted),
+        ("line 2, state[1]: is +inf", lines(state=[1, float("inf")]), fitted),
         ("line 2, weight: is not read", lines(state=[1, 1], weight=2), fitted),
         ("line 1, state: is absent", PAIR, fitted),
         ("every state is null", lines(state=[1, 1]), [*fitted, "--target", stateless]),

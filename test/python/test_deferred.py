@@ -7,13 +7,13 @@ import inspect
 import math
 import pickle
 import threading
-import warnings
 
 import pytest
 import torch
 
 import calibrant
 from calibrant import advantage, calibrate, deferred, fit, objective, pipeline, recipes, reward
+from calibrant._engine.deferred import check_later, open_block
 
 BAD = [1, 0, math.inf, 0]
 
@@ -70,17 +70,6 @@ def test_calls_wait_again_after_the_block_even_in_a_copy_of_its_context():
     check()
 
 
-def test_warnings_come_at_the_end():
-    with warnings.catch_warnings(record=True) as seen:
-        warnings.simplefilter("always")
-        with deferred():
-            advantage.grpo([1, 0], 1)
-            assert not seen
-    assert [(str(each.message).split(":")[0], each.filename) for each in seen] == [
-        ("lone_groups", __file__)
-    ]
-
-
 TOKENS, MASK = [[1.0, 0.0], [0.0, 2.0]], [[True, True], [True, False]]
 COMPOSED = {
     "chained": lambda: recipes.reinforce_plus_plus([[1.0, 0.0], [2.0, 0.0]], mask=MASK),
@@ -128,15 +117,14 @@ def test_a_transposed_mask_names_its_first_bad_flag(device, dtype, flag):
         advantage.whiten(values, mask[:1].expand(2, 2))
 
 
-def test_a_second_thread_that_reads_diagnostics_hides_no_later_error(monkeypatch):
-    def read_meanwhile(_):
-        monkeypatch.setattr("calibrant._engine.call.warn", lambda _: None)
+def test_a_second_thread_that_reads_diagnostics_hides_no_later_error():
+    def read_meanwhile():
         reader.start()
         reader.join(0.2)
 
-    monkeypatch.setattr("calibrant._engine.call.warn", read_meanwhile)
     with pytest.raises(ValueError, match="rollout 2"), deferred():
-        result, seen = advantage.grpo([1, 0], 1), []
+        result, seen = advantage.grpo([1, 0], 2), []
+        check_later(open_block(), "a check that takes its time", read_meanwhile)
         reader = threading.Thread(target=lambda: seen.append(result.diagnostics))
         own = result.diagnostics
         reader.join()

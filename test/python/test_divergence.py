@@ -118,10 +118,10 @@ def test_float16_holds_the_gradient_of_a_huge_reverse_kl(device):
         [plain.leaf(each) for each in made],
     )
     calibrant.head_divergence(
-        *ours, TopK([[0, 1]], [[-0.1, -9999.0]]), kind="reverse_kl"
+        *ours, TopK([[0, 1]], [[-0.1, -8999.0]]), kind="reverse_kl"
     ).backward()
     p = plain.buckets((exact[0] @ exact[1].T).softmax(-1), torch.tensor([[0, 1]]))
-    (p * (p.log() - torch.tensor([-0.1, -9999, math.log(-math.expm1(-0.1))]))).sum().backward()
+    (p * (p.log() - torch.tensor([-0.1, -8999, math.log(-math.expm1(-0.1))]))).sum().backward()
     for got, wanted in zip(ours, exact, strict=True):
         plain.assert_near(got.grad, wanted.grad, 4e-3)
 

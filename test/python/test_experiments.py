@@ -17,7 +17,7 @@ from training.reasoning import methods as chains
 from training.reasoning.networks import Networks, OtherNetworkError
 from training.sweep import settings_at
 
-pytestmark = pytest.mark.filterwarnings("error::calibrant.InputWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 # The weak judge's methods are the other judge's.
 CHAIN_METHODS = [

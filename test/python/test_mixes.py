@@ -25,7 +25,7 @@ BATCH = {
     "reward": np.array([1, 0, 0, 1, 1, 1, 1, 1, 0, 1, nan, 0]),
     "teacher_pass_rate": draw(0.3, 1, ROWS),
     "logprobs": draw(-2, -1, ROWS, TOKENS),
-    "teacher_logprobs": draw(-1.5, -0.5, ROWS, TOKENS),
+    "teacher_logprobs": draw(-1.25, -0.75, ROWS, TOKENS),
     "reference_logprobs": draw(-1, 0, ROWS, 2),
     "baseline_logprobs": draw(-3, -1, ROWS, 2),
     "lower": draw(0, 0.5, ROWS),
@@ -79,7 +79,9 @@ def expected(source, calibrator, estimator):
     result = np.zeros((ROWS, TOKENS) if estimator == "returns" else ROWS)
     for i in (i for i in range(ROWS) if not isnan(middle[i])):
         group = peers(i, middle)
-        if estimator == "grpo":
+        if estimator == "grpo" and calibrator == "product":
+            result[i] = middle[i] - middle[group].mean()
+        elif estimator == "grpo":
             result[i] = (middle[i] - middle[group].mean()) / (
                 sqrt(middle[group].var(ddof=1)) + 1e-6
             )
@@ -87,12 +89,10 @@ def expected(source, calibrator, estimator):
             result[i] = np.mean(
                 [(middle[i] - middle[j]) / (1 + (width[i] + width[j]) / 0.2) for j in group]
             )
-        else:
+        elif tokens is None or not np.isnan(tokens[i, MASK[i]]).any():
             later = middle[i] / 0.9 if tokens is None else 0
             for t in np.flatnonzero(MASK[i])[::-1]:
-                result[i, t] = later = (
-                    0 if tokens is None else np.nan_to_num(tokens[i, t])
-                ) + 0.9 * later
+                result[i, t] = later = (0 if tokens is None else tokens[i, t]) + 0.9 * later
     return result
 
 
@@ -115,7 +115,8 @@ def stages_for(source, calibrator, estimator):
     if (source == "judge" or calibrator == "conformal") and estimator != "pairwise":
         stages.append(calibrate.Midpoint())
     last = {
-        "grpo": advantage.Grpo(),
+        # GRPO would undo the trust.
+        "grpo": advantage.DrGrpo() if calibrator == "product" else advantage.Grpo(),
         "pairwise": advantage.Pairwise(),
         "returns": advantage.DiscountedReturn(gamma=0.9),
     }
@@ -130,12 +131,13 @@ def test_mix(source, calibrator, estimator, array):
         stages_for(source, calibrator, estimator),
         expected(source, calibrator, estimator),
     )
-    padded = {name: array(values, "float64") for name, values in BATCH.items()}
+    given = {name: BATCH[name] for name in BATCH if name != "reward" or calibrator == "product"}
+    padded = {name: array(values, "float64") for name, values in given.items()}
     array.check(stages(groups=SIZE, mask=array(MASK, "bool"), **padded).advantages, wanted, 1e-11)
 
     packed = {
         name: array(values[MASK] if values.shape == MASK.shape else values)
-        for name, values in BATCH.items()
+        for name, values in given.items()
     }
     offsets = [0, *MASK.sum(1).cumsum()]
     got = stages(groups=list("aaaabbbbcccc"), offsets=offsets, **packed).advantages

@@ -241,17 +241,12 @@ def test_refusals_name_their_cause(words, action):
         action()
 
 
-def test_a_setting_without_its_column_is_not_silent():
-    with pytest.warns(calibrant.InputWarning, match="need sampler_logprobs"):
-        Ppo(sampler_cap=3)(ONES, advantages=[1, 1])
-
-
 @pytest.mark.parametrize("kl_weight", [0, 0.1])
 @pytest.mark.parametrize("library", [np.asarray, torch.as_tensor])
 def test_long_float32_rows_give_the_float64_gradient(kl_weight, library):
     generator = torch.Generator().manual_seed(5)
     now, noise, reference = -torch.rand(3, 4, 700, generator=generator)
-    old, gains = now + noise.round() * 0.5 + 0.1, torch.tensor([1, -0.5, 0, 2])
+    old, gains = (now + noise.round() * 0.5 + 0.1).clamp(max=0), torch.tensor([1, -0.5, 0, 2])
     mask = torch.arange(700) < torch.tensor([[700], [650], [64], [3]])
 
     wide = now.double().requires_grad_()

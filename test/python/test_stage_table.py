@@ -35,12 +35,11 @@ SETTINGS = {
     "Rubric": lambda: {"weights": [1, 1]},
     "Scorer": lambda: {"model": fit.LinearModel([1, 1])},
     "Spread": lambda: {"threshold": 0},
+    "VerifierVeto": lambda: {"passing_reward": 0.5},
 }
 EXTENTS = {row["name"]: row["One value for each"] for row in rows("columns.md")}
 POINTS = (calibrate.Midpoint, calibrate.LowerBound, calibrate.UpperBound)
 MISFIT = "needs (one value a|plain rewards)|needs? (the column )?token_rewards"
-
-pytestmark = pytest.mark.filterwarnings("ignore::calibrant.InputWarning")
 
 
 def stage_of(row):

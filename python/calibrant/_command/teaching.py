@@ -1,12 +1,10 @@
 """Whether Range-GRPO's intervals for a judge are narrow enough to teach anything."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import advantage, calibrate, fit
-from .._engine.warnings import InputWarning
+from .. import advantage, calibrate, fit, reward
 from .judged_file import Judged
 
 #: Pairs are compared among at most so many rollouts, and so many of a group.
@@ -58,19 +56,17 @@ def teaching_of(judged: Judged, judge: str) -> Teaching | None:
     order = np.argsort(groups, kind="stable")
     place = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
     rows = order[(place < _OF_A_GROUP) & (groups[order] % (len(order) // _ROLLOUTS + 1) == 0)]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", InputWarning)
-        if given:
-            lower, upper = columns["lower"], columns["upper"]
-            advantage.pairwise(lower, upper, 1, **bounds)  # so that an error names the right row
-            lower, upper = lower[rows], upper[rows]
-        else:
-            scorer = fit.isotonic(scores[first], labels[first], weights[first])
-            held_out = fit.CalibrationSet(scorer(scores[second]), labels[second], **bounds)
-            held_out.reweigh(weights[second])
-            intervals = calibrate.conformal(scorer(scores[rows]), held_out)
-            lower, upper = intervals.lower, intervals.upper
-        result = advantage.pairwise(lower, upper, groups[rows], **bounds)
+    if given:
+        lower, upper = columns["lower"], columns["upper"]
+        reward.judge_interval(lower, upper, **bounds)  # so that an error names the right row
+        lower, upper = lower[rows], upper[rows]
+    else:
+        scorer = fit.isotonic(scores[first], labels[first], weights[first])
+        held_out = fit.CalibrationSet(scorer(scores[second]), labels[second], **bounds)
+        held_out.reweigh(weights[second])
+        intervals = calibrate.conformal(scorer(scores[rows]), held_out)
+        lower, upper = intervals.lower, intervals.upper
+    result = advantage.pairwise(lower, upper, groups[rows], **bounds)
     span = highest - lowest
     size = np.sqrt(np.mean(result.advantages**2)) / (labelled_size / span)
     return Teaching(given, result.diagnostics["interval_width"] / span, float(size))

@@ -36,5 +36,5 @@ def call(name: str, arguments: Mapping[str, Any], also: tuple[str, ...] = ()) ->
     setattr(result, method.field, outputs.pop("").T if batch.time_major else outputs.pop(""))
     for key, array in outputs.items():
         typed = as_result(batch.place, key, array, batch.real)
-        setattr(result, key, typed.T if batch.time_major else typed)
+        setattr(result, key, typed.T if batch.time_major and typed.ndim == 2 else typed)
     return result

@@ -41,7 +41,7 @@ def in_numpy(name: str, value: Array, dtype: str) -> Any:
     if np.ma.isMaskedArray(value):
         raise TypeError(f"{name} is a masked array; use NaN for missing values, or a mask")
     try:
-        array = np.asarray(value)
+        array = np.asarray(_with_missing_rows(value) if dtype.startswith("float") else value)
         if array.dtype.kind == "O" and dtype != "int64":
             array = array.astype(np.float64)
     except (TypeError, ValueError) as fault:
@@ -52,6 +52,14 @@ def in_numpy(name: str, value: Array, dtype: str) -> Any:
     if dtype == "bool" and array.dtype.kind not in "bu":
         return _as_mask(name, array.astype(np.float32) if array.dtype.kind == "V" else array)
     return array.astype(dtype, copy=not array.flags.aligned)
+
+
+def _with_missing_rows(value: Array) -> Array:
+    """None in the place of a whole row is a row of NaN."""
+    if not isinstance(value, list | tuple):
+        return value
+    shape = np.shape(next((row for row in value if row is not None), None))
+    return [np.full(shape, np.nan) if row is None else row for row in value] if shape else value
 
 
 def _as_mask(name: str, values: Any) -> Any:
@@ -212,6 +220,13 @@ def precision_of(values: Iterable[Array], otherwise: str) -> str:
     return found
 
 
+def is_narrow(value: Array) -> bool:
+    """Whether it holds floats of 32 bits or fewer, as an array or as a list of scalars."""
+    if isinstance(value, list | tuple):
+        value = next((each for each in value if each is not None), None)
+    return precision_of([value], "") == "float32"
+
+
 def where(condition: Array, if_true: Array, if_false: Array) -> Array:
     """`if_true` is an array."""
     if is_tensor(condition):
@@ -228,7 +243,7 @@ def zeros_like(array: Array) -> Array:
 
 def as_result(place: Place, name: str, values: Array, real: str) -> Array:
     """An output in the call's precision. A bound is rounded outwards, so that it covers no less."""
-    typed = place.convert(name, values, "bool" if name == "kept" else real)
+    typed = place.convert(name, values, "bool" if name in ("kept", "missing") else real)
     if name not in ("lower", "upper") or typed.dtype == values.dtype:
         return typed
     library = sys.modules["torch"] if is_tensor(typed) else np

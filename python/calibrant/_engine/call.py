@@ -1,7 +1,7 @@
 """The one crossing into the extension's methods."""
 
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .. import _native
@@ -10,7 +10,6 @@ from .deferred import check_later, open_block
 from .errors import DataError
 from .ranks import joined_ranks
 from .result import Result, arriving
-from .warnings import warn
 
 #: Whether this build can work on CUDA tensors.
 has_cuda: bool = _native.has_cuda
@@ -39,13 +38,11 @@ def run(
     outputs: Mapping[str, Any],
     settings: dict[str, Any],
     fitted: object = None,
-    unreported: Collection[str] | None = (),
     relocate: Callable[[DataError], DataError] | None = None,
 ) -> Result:
     """Takes arrays that already have the extension's dtypes, and returns only diagnostics.
 
-    It does not warn of those that are `unreported`, or of any if that is None. `relocate` puts
-    a data error in the caller's terms.
+    `relocate` puts a data error in the caller's terms.
     """
     try:
         pending = _native.run(
@@ -65,12 +62,9 @@ def run(
 
     def wait() -> None:
         try:
-            stats.diagnostics, stats.counts, warnings = pending.wait()
+            stats.diagnostics, stats.counts = pending.wait()
         except DataError as fault:
             raise relocate(fault) if relocate else fault from None
-        for text in warnings:
-            if unreported is not None and text.partition(":")[0] not in unreported:
-                warn(text)
 
     if (block := open_block()) is None:
         wait()

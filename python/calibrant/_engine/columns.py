@@ -5,11 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, numbered, place_of, precision_of, zeros_like
+from .arrays import Array, is_narrow, numbered, place_of, precision_of, zeros_like
 from .call import run
 from .ranks import joined_ranks
-from .registry import AXES, LAYOUTS, WIDE, Kind, Method, dtype_of
+from .registry import AXES, EXACT, LAYOUTS, WIDE, Kind, Method, dtype_of
 from .result import Result
+
+_NO_REWARDS = {*EXACT, *(name for name, axis in AXES.items() if axis == "token")} - {
+    "token_rewards"
+}
 
 
 def check_one_episode(columns: Collection[str]) -> None:
@@ -22,6 +26,8 @@ class Columns:
     group_size: Any = None
     #: Whether the caller's token arrays are [steps, environments].
     time_major = False
+    #: Whether rewards and episode flags under the mask mean nothing.
+    masked_is_padding = False
 
     def __init__(self, given: dict[str, Array], examples: Sequence[Array] = ()) -> None:
         """With no token column, the precision is that of the `examples`, or of the first column."""
@@ -30,6 +36,10 @@ class Columns:
         self.real = precision_of(map(given.get, wide), "") if wide else ""
         self.real = self.real or precision_of(
             examples or [*given.values()][:1], self.place.default_real
+        )
+        #: Whether rewards have float32's rounding, which they keep when they are widened.
+        self.rounded_to_float = any(
+            is_narrow(value) for name, value in given.items() if name not in _NO_REWARDS
         )
         self.columns: dict[str, Array] = {}
         for name, value in given.items():
@@ -98,7 +108,6 @@ class Columns:
         real: str,
         further: Collection[str],
         settings: dict[str, Any],
-        unreported: Collection[str] | None = (),
     ) -> tuple[Result, dict[str, Array]]:
         """Returns a method's diagnostics, and its outputs. The main one has an empty name."""
         for column in method.needed:
@@ -113,14 +122,18 @@ class Columns:
             inputs = dict.fromkeys(method.optional_tokens, zeros_like(inputs[present[0]])) | inputs
         if "needs_groups" in method.traits:
             settings |= self.grouping()
+        if settings.pop("masked_is_padding", False) or self.masked_is_padding:
+            settings["masked_is_padding"] = True
+        if self.rounded_to_float:
+            settings["rounded_to_float"] = True
         outputs = {"": self._empty(shape, real)}
         for key in further:
-            own_shape = self.shape("rollouts") if key == "kept" else shape
+            own_shape = self.shape("rollouts") if key in ("kept", "missing") else shape
             outputs[key] = self._empty(own_shape, dtype_of(key, real))
         fitted = settings.pop("fitted", None)
-        return run(self.place, method.name, inputs, outputs, settings, fitted, unreported), outputs
+        return run(self.place, method.name, inputs, outputs, settings, fitted), outputs
 
     def _empty(self, shape: Sequence[int], dtype: str) -> Array:
-        if self.time_major:
+        if self.time_major and len(shape) == 2:
             return self.place.empty(shape[::-1], dtype).T
         return self.place.empty(shape, dtype)

@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import operator
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .arrays import Array, where
+from .effects import one_discount
 from .pipeline import Pipeline, stages_of
 from .ranks import agree_on
 from .registry import Kind
@@ -86,8 +88,7 @@ class Sum(Stage):
     """The sum of sources, each of which may be a pipeline with its own calibrators.
 
     Beside tokens, a rollout's reward is paid at its last unmasked token. Beside intervals it is a
-    point within its source's range. A rollout is missing if any of its terms is, and a token
-    or turn only if all are.
+    point within its source's range. The sum is missing wherever any of its terms is.
     """
 
     _role = "source"
@@ -105,18 +106,26 @@ class Sum(Stage):
         return {name for term in self._terms for name in term._own_columns()}
 
     def _follow(self, flow: Flow) -> Flow:
-        kinds = {_source(self, term._end).kind for term in self._terms}
+        ends = [_source(self, term._end) for term in self._terms]
+        kinds = {end.kind for end in ends}
         known = _kind_of_sum(kinds - {"unknown"})
-        return flow._replace(kind="unknown" if "unknown" in kinds else known)
+        effects = frozenset[str]().union(*(end.effects for end in ends))
+        discount = None
+        for end in ends:
+            discount = one_discount(discount, end.discount, "another term")
+        return flow._replace(
+            kind="unknown" if "unknown" in kinds else known,
+            # Beside another term, a trust sets their ratio, which no estimator undoes.
+            effects=effects - {"scales_groups"} if len(ends) > 1 else effects,
+            discount=discount,
+        )
 
     def _apply(self, run: Run, signal: Signal | None) -> Signal:
         terms = [_source(self, term._flow(run, "term")) for term in self._terms]
         kind = _kind_of_sum({term.kind for term in terms})
-        if kind == "tokens":
-            total = functools.reduce(_add_present, (run.as_tokens(term).values for term in terms))
-            return run.weigh(Signal("tokens", total), run.paid)
-        if kind == "turns":
-            return Signal("turns", functools.reduce(_add_present, (term.values for term in terms)))
+        if kind in ("tokens", "turns"):
+            alike = map(run.as_tokens, terms) if kind == "tokens" else terms
+            return Signal(kind, functools.reduce(operator.add, (term.values for term in alike)))
         ends = sum(term.range[0] for term in terms), sum(term.range[1] for term in terms)
         lower = sum(term.values for term in terms)
         if kind == "rollouts":
@@ -131,10 +140,6 @@ class Sum(Stage):
                 )
         upper = sum(term.values if term.upper is None else term.upper for term in terms)
         return Signal("intervals", lower, upper, ends)
-
-
-def _add_present(one: Array, other: Array) -> Array:
-    return where(is_missing(one), other, one + _or_zero(other))
 
 
 def _or_zero(values: Array) -> Array:
@@ -184,6 +189,9 @@ class ReliabilityProduct(Stage):
     def _own_columns(self) -> set[str]:
         own = {name for factor in self._factors for name in factor._own_columns()}
         return own if self._against is None else own | self._against._own_columns()
+
+    def _effects(self) -> frozenset[str]:
+        return frozenset[str]().union(*(factor._effects() for factor in self._factors))
 
     def _follow(self, flow: Flow) -> Flow:
         if self._gives_trust and (flow.kind == "intervals" or flow.kind == "turns"):
@@ -295,6 +303,7 @@ class Reshaped(Stage):
         assert signal is not None
         agree_on("advantage.Reshaped's beta", self._beta)
         base = _base(self._base._flow(run, "base", self._filter))
+        base = run.weigh(base, run.present)
         if signal.kind in ("rollouts", "intervals"):
             return Signal(
                 "rollouts", base.values + self._beta * _or_zero(signal.midpoints), estimated=True

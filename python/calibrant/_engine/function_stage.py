@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, is_tensor, where
+from .arrays import Array, is_narrow, is_tensor, where
 from .deferred import waiting
 from .errors import reworded
 from .registry import AXES, COLUMNS, SIGNAL_COLUMNS, Kind
-from .result import UNDER_MASK, Result
+from .result import Result
 from .run import Run, Signal, is_missing, misfit
 from .stages import OF_A_SOURCE, Flow, Stage
 
 _KIND_OF: dict[str, Kind] = {name: kind for kind, names in SIGNAL_COLUMNS.items() for name in names}
+_BY_ROLLOUT = ("rollouts", "intervals")
 
 
 class FunctionStage(Stage):
@@ -43,6 +44,19 @@ class FunctionStage(Stage):
     def _own_columns(self) -> set[str]:
         return {each.name for each in self._parameters}
 
+    def _effects(self) -> frozenset[str]:
+        return getattr(self._owner, "_effects", frozenset())
+
+    def _discount(self) -> float | None:
+        return getattr(self._owner, "_discount", None)
+
+    @property
+    def _owner(self) -> object:
+        """A budget, for one, can be a stage itself or through its method."""
+        function = self._function
+        function = function.func if isinstance(function, functools.partial) else function
+        return getattr(function, "__self__", function)
+
     def _follow(self, flow: Flow) -> Flow:
         return flow._replace(kind="unknown")
 
@@ -64,6 +78,8 @@ class FunctionStage(Stage):
             for each in self._parameters
             if each.name in known or each.default is each.empty
         }
+        if run.masked_is_padding and "masked_is_padding" in self._own_columns():
+            arguments["masked_is_padding"] = True
         in_order = [
             arguments.pop(each.name)
             for each in self._parameters
@@ -78,8 +94,11 @@ class FunctionStage(Stage):
                 signal is None and made.kind != "intervals" and not isinstance(returned, Result)
             )
             # A function works on whole arrays, so what it leaves under the mask means nothing.
-            unreported = UNDER_MASK if is_source else None
-            made = _keep_missing(run, run.checked(made, unreported=unreported), signal)
+            made = run.checked(made, quiet=not is_source, padded=True)
+            if signal is None and made.estimated:
+                for read in self._rewards_read(run):
+                    run.leave_out(_has_gaps(run, read) & _has_gaps(run, made))
+            made = _keep_missing(run, made, signal)
         except (TypeError, ValueError) as fault:
             raise reworded(fault, f"the result of {self}: {fault}") from None
         if signal is not None and not offered.keys() & self._own_columns():
@@ -89,6 +108,11 @@ class FunctionStage(Stage):
             wanted = " and ".join(offered)
             raise TypeError(f"{self} would ignore the stages before it; let it take {wanted}")
         return made
+
+    def _rewards_read(self, run: Run) -> list[Signal]:
+        """The batch's own, which a function at the head of a pipeline may take."""
+        names = _KIND_OF.keys() & self._own_columns() & run.columns.keys() - {"lower", "upper"}
+        return [Signal(_KIND_OF[name], run.columns[name]) for name in sorted(names)]
 
     def _wants_it_paid(self, run: Run, signal: Signal) -> bool:
         """A rollout's reward reaches a function of token rewards at the row's last token."""
@@ -155,6 +179,8 @@ class FunctionStage(Stage):
             ):
                 raise ValueError("kept must be true or false for each rollout")
             run.keep(kept == 1)
+        if returned.missing is not None:
+            run.leave_out(run.convert("missing", returned.missing))
         if returned.advantages is not None:
             return replace(self._signal_from(run, returned.advantages, given), estimated=True)
         if returned.lower is not None or returned.upper is not None:
@@ -172,6 +198,7 @@ class FunctionStage(Stage):
         if isinstance(values, tuple) and len(values) == 2:
             lower = _signal_like(run, "rollouts", values[0], given)
             return replace(lower, kind="intervals", upper=run.convert("upper", values[1]))
+        run.rounded_to_float |= is_narrow(values)
         values = values if hasattr(values, "shape") else run.convert("reward", values)
         read = {AXES.get(name) for name in self._own_columns() & run.given.keys()} | {
             given and given.kind[:-1]
@@ -219,22 +246,29 @@ def _signal_like(run: Run, kind: Kind, values: Array, given: Signal | None) -> S
 
 def _keep_missing(run: Run, made: Signal, given: Signal | None) -> Signal:
     """What was missing stays so, or gets the advantage 0. No other advantage may be NaN."""
-    by_rollout = ("rollouts", "intervals")
-    if given is not None and (given.kind == made.kind or given.kind in by_rollout):
+    if made.estimated:
+        if given is not None and not given.estimated:
+            # A function may fill in for a missing token. If it leaves NaN, the rollout is missing.
+            gaps = _has_gaps(run, given)
+            run.leave_out(gaps if given.kind in _BY_ROLLOUT else gaps & _has_gaps(run, made))
+        if run.kept is not None:
+            run.leave_out(is_missing(run.kept))
+        made = run.zero_dropped(made, run.present)
+        if is_missing(made.values).any():
+            raise ValueError("an advantage is NaN; remember that a missing reward is NaN")
+    elif given is not None and (given.kind == made.kind or given.kind in _BY_ROLLOUT):
         absent = is_missing(given.values)
         if given.kind != made.kind:
             absent = run.spread(run.convert("reward", absent), made) != 0
-        # A token without a reward still has an advantage.
-        absent = (
-            absent
-            if given.kind in by_rollout or given.estimated or not made.estimated
-            else absent & is_missing(made.values)
-        )
-        fill = 0.0 if made.estimated else math.nan
-        upper = None if made.upper is None else where(~absent, made.upper, fill)
-        made = replace(made, values=where(~absent, made.values, fill), upper=upper)
-    if made.estimated:
-        made = run.zero_dropped(made, run.kept)
-        if is_missing(made.values).any():
-            raise ValueError("an advantage is NaN; remember that a missing reward is NaN")
+        upper = None if made.upper is None else where(~absent, made.upper, math.nan)
+        made = replace(made, values=where(~absent, made.values, math.nan), upper=upper)
     return made
+
+
+def _has_gaps(run: Run, signal: Signal) -> Array:
+    """Whether each rollout lacks any of its values."""
+    if signal.kind in _BY_ROLLOUT:
+        return is_missing(signal.values)
+    flags = run.convert(SIGNAL_COLUMNS[signal.kind][0], is_missing(signal.values))
+    total, gaps = f"{signal.kind[:-1]}_sum", Signal(signal.kind, flags)
+    return run.native(total, gaps, "rollouts", unreported=None, masked_is_padding=True).values > 0

@@ -129,8 +129,6 @@ class Aggregated:
         batch: "Batch",
         columns: Mapping[str, Any],
         divisor: float | None,
-        *,
-        quiet: bool = False,
         **changed: float,
     ) -> tuple[Result, Any, Any]:
         """The diagnostics, and the gradients by the first column and by any entropy."""
@@ -143,7 +141,6 @@ class Aggregated:
             batch.columns | dict(columns),
             outputs,
             self._numbers(divisor) | changed,
-            unreported=None if quiet else (),
             relocate=_in_callers_names,
         )
         if stats.counts["loss"] == 0:
@@ -155,7 +152,15 @@ class Aggregated:
 
 _NO_TERMS: dict[str, float] = {
     **dict.fromkeys(
-        ["kl_weight", "entropy_bonus", "sampler_weight", "sampler_level", "sampler_floor"], 0.0
+        [
+            "kl_weight",
+            "entropy_bonus",
+            "sampler_weight",
+            "sampler_level",
+            "sampler_floor",
+            "continuous_actions",
+        ],
+        0.0,
     ),
     "kl": get_args(KlEstimator).index("k3"),
     "sampler_cap": 2.0,
@@ -227,7 +232,7 @@ class Batch:
         rows = self.place.empty(self.shape, "float64")
         with alone(), within(None):  # undefined rows must not become indices
             inputs = {"reward": numbers, **layout}
-            run(self.place, "broadcast", inputs, {"": rows}, {}, unreported=None)
+            run(self.place, "broadcast", inputs, {"": rows}, {})
         return rows.long() if is_tensor(rows) else rows.astype(np.int64)
 
     def _advantages(self, given: Array) -> Any:

@@ -15,7 +15,7 @@ from .loss import (
     loss_precision,
 )
 from .ranks import jointly
-from .result import Result, note_unused
+from .result import Result
 
 #: The column that each diagnostic needs.
 _SHOWN_WITH = {
@@ -54,6 +54,8 @@ class Objective(Aggregated):
     sampler_floor: float = 0.0
     sampler_cap: float = 2.0
     off_policy_limit: float | None = None
+    #: Whether the log-probs are densities, which may be above 0. Otherwise that is an error.
+    continuous_actions: bool = False
 
     def __call__(
         self,
@@ -110,13 +112,17 @@ class Objective(Aggregated):
     def _own_columns(self, columns: dict[str, Any]) -> dict[str, Any]:
         return {}
 
-    def _evaluate(
-        self, batch: Batch, divisor: float | None, *, quiet: bool = False
-    ) -> tuple[Result, Any, Any]:
+    def _evaluate(self, batch: Batch, divisor: float | None) -> tuple[Result, Any, Any]:
         given = batch.columns
         for setting, column in (("kl_weight", "ref_policy_logprobs"), ("entropy_bonus", "entropy")):
             if getattr(self, setting) != 0 and column not in given:
                 raise TypeError(f"{setting} is set, so {column} is needed")
+        tuned = self.sampler_weight == "masked" or any(
+            getattr(self, name) != getattr(Objective, name)
+            for name in ("sampler_level", "sampler_floor", "sampler_cap")
+        )
+        if tuned and self.sampler_weight != "none" and "sampler_logprobs" not in given:
+            raise TypeError("the settings of sampler weights need sampler_logprobs")
         # The extension takes all the terms' columns or, in float32, none. Stand-ins change nothing.
         plain = batch.real == "float32" and given.keys().isdisjoint(_SHOWN_WITH.values())
         terms = {} if plain else _SHOWN_WITH
@@ -125,25 +131,9 @@ class Objective(Aggregated):
         idle = _UNWEIGHTED if "sampler_logprobs" not in given else {}
         if plain:
             idle = idle | {"kl": get_args(KlEstimator).index(Objective.kl)}
-        outcome = self._run(
-            batch, columns | self._own_columns(columns), divisor, quiet=quiet, **idle
-        )
+        outcome = self._run(batch, columns | self._own_columns(columns), divisor, **idle)
         stats = outcome[0]
         for name, column in terms.items():
             if column not in given:
                 del stats.diagnostics[name], stats.counts[name]
-        if not quiet:
-            self._note_unused_settings(stats, given)
         return outcome
-
-    def _note_unused_settings(self, stats: Result, given: dict[str, Any]) -> None:
-        if self.kl != Objective.kl and "ref_policy_logprobs" not in given:
-            note_unused(stats, "unused_settings", "`kl` needs ref_policy_logprobs")
-        tuned = self.sampler_weight == "masked" or any(
-            getattr(self, name) != getattr(Objective, name)
-            for name in ("sampler_level", "sampler_floor", "sampler_cap")
-        )
-        if tuned and "sampler_logprobs" not in given:
-            note_unused(
-                stats, "unused_settings", "the settings of sampler weights need sampler_logprobs"
-            )

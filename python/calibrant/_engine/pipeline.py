@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from .arrays import Array, as_result
+from .effects import with_effects
 from .function_stage import FunctionStage
 from .ranks import jointly
 from .registry import COLUMNS, SIGNAL_COLUMNS, Kind
-from .result import UNDER_MASK, Result, note_unused
-from .run import Run, Signal
+from .result import Result
+from .run import Run, Signal, is_missing
 from .stages import Flow, Stage, library_stage
+from .state import all_or_nothing
 
 Nesting = Literal["outermost", "base", "term"]
 
@@ -52,6 +54,7 @@ class Pipeline:
             raise TypeError(f"{stage} cannot follow the estimator")
         if flow.kind and not stage._takes and stage._role != "function" and not flow.may_start:
             raise TypeError(f"{stage} must start its pipeline; reward.Sum adds several sources")
+        flow = with_effects(flow, stage)
         flow = stage._follow(flow if flow.kind else flow._replace(kind=self._implied(stage)))
         return flow._replace(may_start=stage._role in ("filter", "function"))
 
@@ -65,9 +68,17 @@ class Pipeline:
     def __repr__(self) -> str:
         return f"pipeline({', '.join(map(repr, self._stages))})"
 
+    def __call__(self, *, masked_is_padding: bool = False, **columns: Array) -> Result:
+        """The Result has every stage's diagnostics and outputs, and the last reward.
+
+        With `masked_is_padding`, a reward or an episode's flag under the mask is no error. If the
+        call fails, no stage has learned from it.
+        """
+        with all_or_nothing():
+            return self._call(columns, masked_is_padding=masked_is_padding)
+
     @jointly
-    def __call__(self, **columns: Array) -> Result:
-        """The Result has every stage's diagnostics and outputs, and the last reward."""
+    def _call(self, columns: dict[str, Array], *, masked_is_padding: bool) -> Result:
         known = COLUMNS | self._own_columns()
         for name in columns.keys() - known:
             guess = "".join(
@@ -75,10 +86,14 @@ class Pipeline:
             )
             raise TypeError(f"there is no column named {name}{guess}")
         run = Run(columns)
+        run.masked_is_padding = masked_is_padding
         signal = self._flow(run, "outermost")
+        self._refuse_unread(run, signal)
         result = run.result
         if signal.estimated:
             result.advantages = signal.values
+            rows = run.shape("rollouts", signal.columns)
+            result.missing = is_missing(run.ones(rows) if run.present is None else run.present)
         else:
             _publish(signal, result)
             result.reward = signal.midpoints if signal.kind == "intervals" else result.reward
@@ -86,12 +101,28 @@ class Pipeline:
             if getattr(result, name) is not None:
                 setattr(result, name, as_result(run.place, name, getattr(result, name), run.real))
         result.kept = None if run.kept is None else run.kept == 1
-        if run.unread:
-            names = "".join(f" `{name}`" for name in sorted(run.unread))
-            rewards = run.unread & {"reward", "token_rewards", "turn_rewards"}
-            remedy = "; reward.Sum adds rewards of several kinds" * bool(rewards)
-            note_unused(result, "unused_columns", f"no stage reads{names}{remedy}")
         return result
+
+    def _refuse_unread(self, run: Run, last: Signal) -> None:
+        """Any other spare column changes nothing. A lone source may share its batch with others."""
+        remedies = {"label": "labels count only for intervals and label budgets"}
+        if last.estimated or self._first:
+            rewards = ("reward", "token_rewards", "turn_rewards", "reward_parts")
+            remedies |= dict.fromkeys(rewards, "add its source with reward.Sum, or leave it out")
+        if any(stage._role == "estimator" and stage._adds_up_tokens() for stage in self._stages):
+            remedies["next_values"] = "give a row's last as its bootstrap_value"
+        for name in sorted(run.unread & remedies.keys()):
+            raise TypeError(f"no stage reads `{name}`, so it would be lost; {remedies[name]}")
+
+    def _pays_turns(self, position: int, nesting: Nesting) -> bool:
+        """Whether this stage takes turn rewards to tokens that something then adds up."""
+        stage, later = self._stages[position], self._stages[position + 1 :]
+        if stage._role != "finisher" or stage._takes != "turns":
+            return False
+        is_hint = any(each._role == "estimator" and not each._adds_up_tokens() for each in later)
+        is_added = any(each._adds_up_tokens() for each in later)
+        may_be_added = any(each._role in ("function", "filter") for each in later)
+        return nesting == "term" or is_added or (may_be_added and not is_hint)
 
     def _own_columns(self) -> set[str]:
         return {name for stage in self._stages for name in stage._own_columns()}
@@ -110,7 +141,7 @@ class Pipeline:
             )
         signal: Signal | None = None
         flow = Flow()
-        for stage in self._stages:
+        for position, stage in enumerate(self._stages):
             after = self._after(flow, stage)
             if signal is None and (kind := self._implied(stage)):
                 signal = run.weigh(_given(run, kind, stage._role), run.kept)
@@ -124,7 +155,10 @@ class Pipeline:
                         base_filter._apply(run, signal)
                     signal, base_filter = run.weigh(signal, run.kept), None
             kept = run.kept
-            signal = _step(run, stage, signal)
+            if signal is not None and not signal.estimated and self._pays_turns(position, nesting):
+                signal = run.native("pay_turns", signal, "tokens", unreported=None)
+            else:
+                signal = _step(run, stage, signal)
             flow = after._replace(
                 kind="" if signal is None else signal.kind,
                 estimated=signal is not None and signal.estimated,
@@ -173,16 +207,16 @@ def _parts_of(stages: Iterable[object]) -> list[object]:
 
 
 def _step(run: Run, stage: Stage, signal: Signal | None) -> Signal | None:
-    """Every stage finds the dropped rollouts missing, and as advantages they leave it as 0."""
+    """Every stage finds NaN at the missing rollouts, and as advantages they leave it as 0."""
     taken = signal if stage._takes or stage._role == "function" else None
     if taken is not None and taken.estimated:
-        taken = run.weigh(taken, run.kept)
+        taken = run.weigh(taken, run.present)
     kept = run.kept
     made = stage._apply(run, taken)
     if made is None:
         return None
     if made.estimated:
-        return run.zero_dropped(made, run.kept)
+        return run.zero_dropped(made, run.present)
     own_code = stage._role == "function"
     return run.weigh(made, run.kept) if taken is None or own_code or run.kept is not kept else made
 
@@ -193,14 +227,14 @@ def _given(run: Run, kind: Kind, role: str = "") -> Signal:
     if not all(name in run.columns for name in names):
         raise TypeError(f"this pipeline names no source, so it needs {' and '.join(names)}")
     # A finisher's are advantages, and nothing is lost where those are masked.
-    unreported = None if kind == "intervals" else UNDER_MASK * (role == "finisher")
-    return run.checked(Signal(kind, *(run.columns[name] for name in names)), unreported=unreported)
+    given = Signal(kind, *(run.columns[name] for name in names))
+    return run.checked(given, quiet=kind == "intervals", padded=role == "finisher")
 
 
 def _labelled(run: Run, signal: Signal, nesting: Nesting) -> Signal:
     if signal.kind != "intervals" or signal.labelled or nesting == "term":
         return signal
-    return run.weigh(run.checked(signal, label=True, unreported=()), run.kept)
+    return run.weigh(run.checked(signal, label=True, quiet=False), run.kept)
 
 
 def _publish(signal: Signal, result: Result) -> None:

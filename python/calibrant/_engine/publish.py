@@ -36,6 +36,7 @@ _SHARED = {
     "truncated": "An episode ends within a row where `terminated` or `truncated` is set.",
     "next_values": "`next_values` gives the value after a step that is cut short.",
     "bootstrap_value": "`bootstrap_value` is the value after a row's last token.",
+    "masked_is_padding": "With `masked_is_padding`, a reward or a flag under the mask is no error.",
     "time_major": "With `time_major`, token arrays and results are [steps, environments].",
 }
 
@@ -80,6 +81,10 @@ def _parameters_of(stage: type[NativeStage]) -> Iterator[Parameter]:
     if method.takes == "intervals":
         for name, end in zip(("lowest", "highest"), Signal.range, strict=True):
             yield Parameter(name, by_name, default=end, annotation=float)
+    if method.role != "finisher" and not {"token_rewards", "turn_rewards"}.isdisjoint(
+        [*leading, *needed]
+    ):
+        yield Parameter("masked_is_padding", by_name, default=False, annotation=bool)
     if "truncated" in optional and method.role == "estimator":
         yield Parameter("time_major", by_name, default=False, annotation=bool)
 

@@ -63,4 +63,6 @@ COLUMNS = frozenset({*AXES, *EXACT})
 
 def dtype_of(name: str, real: str) -> str:
     """Of a column or a further output."""
+    if name == "missing":
+        return "bool"
     return real if name in WIDE or name == "returns" else EXACT.get(name, "float64")

@@ -7,10 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .arrays import Array
 from .deferred import deferred
-from .warnings import warn
-
-#: The diagnostics of rewards that were given at masked tokens or turns.
-UNDER_MASK = ("masked_rewards", "masked_turn_rewards")
 
 Numbers = dict[str, float]
 #: Changes a result's diagnostics and counts.
@@ -73,6 +69,8 @@ class Result(_Awaiting):
     kept: Array = None
     #: Each turn's reward.
     turn_rewards: Array = None
+    #: Whether the estimator left each rollout out, since its reward is missing or was filtered.
+    missing: Array = None
 
     def __setstate__(self, state: Any) -> None:
         """A pickle of an earlier release may lack fields."""
@@ -129,22 +127,10 @@ def chained(earlier: Result, later: Result) -> Result:
     """The later stage's result, with the diagnostics of both."""
 
     def put_first(diagnostics: Numbers, counts: Numbers) -> None:
-        # Only the first stage sees what lay under the mask.
-        first = {name: value for name, value in earlier.diagnostics.items() if name in UNDER_MASK}
-        both = earlier.diagnostics | diagnostics | first, earlier.counts | counts
+        both = earlier.diagnostics | diagnostics, earlier.counts | counts
         for own, whole in zip((diagnostics, counts), both, strict=True):
             own.clear()
             own.update(whole)
 
     amend(later, put_first, earlier)
     return later
-
-
-def note_unused(result: Result, name: str, advice: str) -> None:
-    """For `unused_columns` and `unused_settings`, where the extension cannot see them."""
-
-    def note(diagnostics: Numbers, counts: Numbers) -> None:
-        diagnostics[name] = counts[name] = 1.0
-
-    amend(result, note)
-    warn(f"{name}: {advice}")

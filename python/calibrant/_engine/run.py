@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .arrays import Array, where
+from .arrays import Array, is_narrow, where
 from .columns import Columns, check_one_episode
 from .registry import COLUMNS, EXACT, LAYOUTS, METHODS, SIGNAL_COLUMNS, WIDE, Kind, Method, dtype_of
 from .result import Numbers, Result, amend
@@ -67,11 +67,15 @@ class Run(Columns):
         self.given = {name: value for name, value in columns.items() if value is not None}
         known = {name: value for name, value in self.given.items() if name in COLUMNS}
         super().__init__(known, list(self.given.values()))
+        self.rounded_to_float |= any(
+            is_narrow(self.given[name]) for name in self.given.keys() - known
+        )
         self.result = Result()
         self.unread = self.given.keys() - EXACT.keys()
-        #: By row: 1, or NaN where a filter has dropped it, or the reward to pay is missing.
+        #: By row: 1, or NaN where a filter has dropped it. None until one has run.
         self.kept: Array = None
-        self.paid: Array = None
+        #: The same, where the estimator has left it out. None if it has left out none.
+        self.present: Array = None
 
     def native(
         self,
@@ -106,12 +110,14 @@ class Run(Columns):
         further += ["reward"] * (
             gives == "rollouts" and method.role in ("source", "calibrator") and real != "float64"
         )
-        stats, outputs = self.cross(method, inputs, shape, real, further, settings, unreported)
+        stats, outputs = self.cross(method, inputs, shape, real, further, settings)
         if unreported is not None:
             self.report(stats, unreported)
         for key in method.outputs:
             if key == "kept":
                 self.keep(outputs[key] != 0)
+            elif key == "missing":
+                self.leave_out(outputs[key])
             else:
                 setattr(self.result, key, outputs[key])
         if gives == "intervals":
@@ -155,6 +161,13 @@ class Run(Columns):
     def keep(self, kept: Array) -> None:
         self.kept = self.marks(kept, self.kept)
 
+    def leave_out(self, missing: Array) -> None:
+        """Takes the rollouts that an estimator found missing. Those that were dropped are too."""
+        earlier = self.kept if self.present is None else self.present
+        # On a GPU, looking would wait for the device.
+        none = self.place.device < 0 and not missing.any()
+        self.present = earlier if none else self.marks(~missing, earlier)
+
     def spread(self, by_row: Array, like: Signal) -> Array:
         """Each rollout's value at each of its unmasked tokens or turns."""
         if like.kind in ("rollouts", "intervals"):
@@ -190,13 +203,15 @@ class Run(Columns):
         if signal.kind == "tokens":
             return signal
         check_one_episode(self.columns)
-        self.paid = self.marks(~is_missing(signal.values), self.paid)
         return self.native("pay", signal, "tokens", unreported=None)
 
     def checked(
-        self, signal: Signal, *, label: bool = False, unreported: Collection[str] | None = None
+        self, signal: Signal, *, label: bool = False, quiet: bool = True, padded: bool = False
     ) -> Signal:
-        """The signal through the checks of a source, with 0 at what is masked."""
+        """The signal through the checks of a source, with 0 at what is masked.
+
+        Unless it is `padded`, a reward there is an error.
+        """
         name = {
             "rollouts": "outcome",
             "intervals": "judge_interval",
@@ -209,7 +224,8 @@ class Run(Columns):
             signal,
             signal.kind,
             columns=columns | signal.columns,
-            unreported=unreported,
+            unreported=None if quiet else (),
+            masked_is_padding=padded,
         )
         return replace(signal, values=same.values, upper=same.upper, labelled=label)
 

@@ -10,15 +10,15 @@ from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
 from .. import _native
 from .alone import call
-from .arrays import choice, where
+from .arrays import choice
 from .registry import METHODS, SIGNAL_COLUMNS, Kind, Method
-from .result import UNDER_MASK, Result
-from .run import Run, Signal, is_missing, misfit
+from .result import Result
+from .run import Run, Signal, misfit
 from .state import Stateful, native_of
 
 _METHOD_OF = {name.title().replace("_", ""): method for name, method in METHODS.items()}
 #: What the source in front of a lone stage reports. A pipeline reports these where they belong.
-OF_A_SOURCE = ("missing_rewards", "missing_token_rewards", *UNDER_MASK)
+OF_A_SOURCE = ("missing_rewards", "missing_token_rewards")
 _OF_INTERVALS = ("missing_intervals", "labelled_rollouts", "interval_width", "coverage")
 
 
@@ -35,6 +35,10 @@ class Flow(NamedTuple):
     estimated: bool = False
     #: What a filter has judged may give way to a new source.
     may_start: bool = True
+    #: What has been done to the rewards that a later stage could undo or bias.
+    effects: frozenset[str] = frozenset()
+    #: The gamma for which they were shaped or scaled.
+    discount: float | None = None
 
 
 class Stage(ABC):
@@ -45,6 +49,18 @@ class Stage(ABC):
     _takes: Kind | Literal[""] = ""
     #: Whether it goes on working on intervals, so that labels must wait.
     _widens = False
+
+    def _effects(self) -> frozenset[str]:
+        """Those of `reward_effects` in C++ that hold."""
+        return frozenset()
+
+    def _discount(self) -> float | None:
+        """The gamma that it assumes or, if it adds up tokens, applies."""
+        return None
+
+    def _adds_up_tokens(self) -> bool:
+        """Whether it scans or reduces a row's token rewards."""
+        return False
 
     @abstractmethod
     def _follow(self, flow: Flow) -> Flow:
@@ -100,6 +116,18 @@ class NativeStage(Stage):
     def _own_columns(self) -> set[str]:
         return set(self._method.axes)
 
+    def _effects(self) -> frozenset[str]:
+        return self._method.traits
+
+    def _discount(self) -> float | None:
+        return getattr(self, "gamma", 1.0 if self._adds_up_tokens() else None)
+
+    def _adds_up_tokens(self) -> bool:
+        method = self._method
+        return method.takes == "tokens" and (
+            method.role == "estimator" or method.gives == "rollouts"
+        )
+
     def _arguments(self) -> dict[str, Any]:
         """For `Run.native`. A fit is read at each call, so that `reweigh` takes effect."""
         return self._converted({each.name: getattr(self, each.name) for each in fields(self)})
@@ -153,8 +181,6 @@ class NativeStage(Stage):
             made = replace(made, range=(arguments["lowest"], arguments["highest"]))
         elif given is not None:
             made = replace(made, range=given.range)
-        if method.role == "estimator" and gives == "tokens":
-            made = self._without_absent_rows(run, made)
         return replace(
             made, estimated=method.role == "estimator" or (given is not None and given.estimated)
         )
@@ -171,14 +197,6 @@ class NativeStage(Stage):
             **self._arguments(),
         )
         return signal
-
-    def _without_absent_rows(self, run: Run, advantages: Signal) -> Signal:
-        """A row that was dropped, or has no reward, gets 0, and its values as returns."""
-        for marks in (run.kept, run.paid):
-            if marks is not None and "returns" in self._method.outputs:
-                absent = run.spread(run.convert("reward", is_missing(marks)), advantages) != 0
-                run.result.returns = where(absent, run.columns["values"], run.result.returns)
-        return run.zero_dropped(advantages, run.paid)
 
 
 @functools.cache

@@ -1,12 +1,37 @@
 """The base of all that must outlast a checkpoint."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from .deferred import check_so_far
 from .result import Result
 
 Self = TypeVar("Self", bound="Stateful")
+
+#: What each object held before it changed in the open `all_or_nothing` block.
+_undo: ContextVar[list[tuple["Stateful", dict[str, Any]]] | None] = ContextVar("undo", default=None)
+
+
+@contextlib.contextmanager
+def all_or_nothing() -> Iterator[None]:
+    """If the block fails, all state that changed in it is as it was, so the call can be retried."""
+    outer = _undo.get()
+    changes: list[tuple[Stateful, dict[str, Any]]] = []
+    token = _undo.set(changes)
+    try:
+        yield
+        if changes:
+            check_so_far()  # within `deferred`, a later stage may yet have failed
+    except BaseException:
+        for changed, before in reversed(changes):
+            vars(changed).update(before)
+        raise
+    finally:
+        _undo.reset(token)
+    if outer is not None:
+        outer += changes
 
 
 class Stateful:
@@ -19,6 +44,8 @@ class Stateful:
 
         def __setattr__(self, name: str, value: Any) -> None:
             check_so_far()  # so that nothing learns from a failed call's undefined results
+            if (changes := _undo.get()) is not None:
+                changes.append((self, vars(self).copy()))
             super().__setattr__(name, value)
 
     def state_dict(self) -> dict[str, bytes]:
@@ -29,7 +56,12 @@ class Stateful:
         """Raises ValueError, and changes nothing, if the state is damaged or of another kind."""
         if "state" not in state:
             raise ValueError("this is not the state_dict of a calibrant object")
-        self._native = self._kind.load(state["state"])
+        loaded = self._kind.load(state["state"])
+        self._check_loaded(loaded)
+        self._native = loaded
+
+    def _check_loaded(self, loaded: Any) -> None:
+        """Raises ValueError if that state cannot take this one's place."""
 
     @classmethod
     def _of(cls: type[Self], native: Any) -> Self:
@@ -46,6 +78,18 @@ class Stateful:
     def _record(self, result: Result) -> None:
         entries = [(name, value, result.counts[name]) for name, value in result.diagnostics.items()]
         self._native = self._native.recorded(entries)
+
+
+class Configured(Stateful):
+    """Its state holds its settings, which replace the defaults but no others."""
+
+    def _check_loaded(self, loaded: Any) -> None:
+        own, saved = self._native.settings(), loaded.settings()
+        if own not in (saved, type(self)()._native.settings()):
+            raise ValueError(
+                f"this {type(self).__name__} has the settings {own}, but the saved one has "
+                f"{saved}; make it with those or with none, or start afresh"
+            )
 
 
 def native_of(name: str, given: object, kind: type[Stateful]) -> Any:

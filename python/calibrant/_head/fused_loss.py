@@ -43,11 +43,10 @@ def fused_loss(
     batch.columns["logprobs"] = hidden.new_full(batch.shape, -1, dtype=torch.float64)
     batch.columns["entropy"] = hidden.new_ones(batch.shape, dtype=torch.float64)
     with alone(sharded):  # shards all hold the same rollouts
-        whole = objective._evaluate(batch, divisor, quiet=True)[0]
+        whole = objective._evaluate(batch, divisor)[0]
     divisor = whole.diagnostics["divisor"]
     rows = unmasked_rows(tensors)
     _check_tokens(tensors["tokens"], rows, int(settings["vocabulary"]) or len(tensors["weight"]))
-    _check_signs(batch, rows)
     if skip and objective._idle_without_advantage():
         rows = _without_idle_rollouts(batch, rows)
     plan.agree_on_chunks(
@@ -89,13 +88,6 @@ def _check_tokens(tokens: Tensor, rows: Tensor, vocabulary: int) -> None:
     for row in rows[(ids < 0) | (ids >= vocabulary)][:1].tolist():
         cause = "is out of range; expected an id from 0 to the vocabulary's size less 1"
         raise bad_row("tokens", tokens.shape, row, cause)
-
-
-def _check_signs(batch: Batch, rows: Tensor) -> None:
-    """Unlike a continuous action's, a token's log-prob is never above 0."""
-    for name in (name for name in batch.columns if name.endswith("_logprobs")):
-        for row in rows[batch.columns[name].flatten()[rows] > 1e-3][:1].tolist():
-            raise bad_row(name, batch.shape, row, "is above 0; a cross-entropy has the other sign")
 
 
 def _offsets(batch: Batch) -> list[int]:
@@ -155,7 +147,7 @@ def _run_chunks(
         if not any(needed):
             continue
         with alone():
-            _, *gradients = objective._evaluate(batch, divisor, quiet=True)
+            _, *gradients = objective._evaluate(batch, divisor)
         for age, (chunk, states) in enumerate(reversed(done)):
             slopes = [each.view(-1)[chunk] for each in gradients]
             if any(each.any() for each in slopes):

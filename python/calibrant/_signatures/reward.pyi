@@ -14,17 +14,17 @@ def judged(judge: Any) -> calibrant.Result:
 def prediction(prediction: Any) -> calibrant.Result:
     """A scorer's `prediction`."""
 
-def given_tokens(token_rewards: Any, *, mask: Any = None, offsets: Any = None) -> calibrant.Result:
-    """The batch's `token_rewards`. `token_rewards` has one reward a token. Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless its `mask` is 0."""
+def given_tokens(token_rewards: Any, *, mask: Any = None, offsets: Any = None, masked_is_padding: bool = False) -> calibrant.Result:
+    """The batch's `token_rewards`. `token_rewards` has one reward a token. Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless its `mask` is 0. With `masked_is_padding`, a reward or a flag under the mask is no error."""
 
-def given_turns(turn_rewards: Any, *, turn_mask: Any = None, turn_offsets: Any = None) -> calibrant.Result:
-    """The batch's `turn_rewards`. `turn_rewards` has one reward a turn. `turn_mask` and `turn_offsets` lay out turns as `mask` and `offsets` do tokens."""
+def given_turns(turn_rewards: Any, *, turn_mask: Any = None, turn_offsets: Any = None, masked_is_padding: bool = False) -> calibrant.Result:
+    """The batch's `turn_rewards`. `turn_rewards` has one reward a turn. `turn_mask` and `turn_offsets` lay out turns as `mask` and `offsets` do tokens. With `masked_is_padding`, a reward or a flag under the mask is no error."""
 
 def teacher_logprob(logprobs: Any, teacher_logprobs: Any, *, mask: Any = None, offsets: Any = None, clip: float = 5.0, student_temperature: float = 0.0, teacher_temperature: float = 0.0, allow_different_temperatures: bool = False) -> calibrant.Result:
     """`teacher_logprobs` minus the student's `logprobs`, up to a size of `clip`. `student_temperature` and `teacher_temperature` are 0 if undeclared. Declared ones must agree, unless `allow_different_temperatures` is set. Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless its `mask` is 0."""
 
-def kl_penalty(logprobs: Any, ref_policy_logprobs: Any, *, mask: Any = None, offsets: Any = None, weight: float = 0.05) -> calibrant.Result:
-    """-`weight` (`logprobs` - `ref_policy_logprobs`) on each token. Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless its `mask` is 0."""
+def kl_penalty(logprobs: Any, ref_policy_logprobs: Any, *, mask: Any = None, offsets: Any = None, weight: float = 0.05, continuous_actions: bool = False) -> calibrant.Result:
+    """-`weight` (`logprobs` - `ref_policy_logprobs`) on each token. A log-prob above 0 is an error, unless it is the density of `continuous_actions`. Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless its `mask` is 0."""
 
 def reference_probability(reference_logprobs: Any, baseline_logprobs: Any, *, format_ok: Any = None, reference_mask: Any = None, reference_offsets: Any = None, pooling: Literal['mean', 'geometric_mean', 'product'] = 'mean', subtract_baseline: bool = True, format_weight: float = 0.1) -> calibrant.Result:
     """How much a rollout's reasoning raises the probability of the reference answer. `pooling` makes one probability of `reference_logprobs`. With `subtract_baseline`, that of `baseline_logprobs` is taken off. Any `format_ok` makes up `format_weight` of the reward. `reference_mask` and `reference_offsets` lay out the reference's tokens."""
