@@ -324,6 +324,21 @@ def test_a_pipelines_own_state_is_the_methods():
     assert fresh.state_dict() == used.state_dict() != calibrate.ReturnScale().state_dict()
 
 
+def test_too_few_scores_are_refused_at_the_start_but_not_when_alpha_adapts(tmp_path):
+    few = fit.RangeJudge(range(8), [[row, 1] for row in range(8)], [0, 1] * 4)
+    with pytest.raises(ValueError, match=r"has 4 scores, but an alpha of 0\.1 needs 9"):
+        CalibrantTrainer(method=RangeGrpo(judge, few), **tiny.arguments(tmp_path))
+    # Every label misses its interval, which takes alpha to 0.
+    trainer = CalibrantTrainer(
+        reward_funcs=lambda completions, **_: [float(text.count("a") < 3) for text in completions],
+        method=dataclasses.replace(range_grpo(), adapt=0.02),
+        **tiny.arguments(tmp_path),
+    )
+    for _ in range(2):
+        one_generation(trainer)
+    assert trainer._metrics["train"]["calibrant/alpha"] == pytest.approx([0.1, 0])
+
+
 def test_a_checkpoint_without_the_methods_state_is_refused(tmp_path):
     settings = {"max_steps": 1, "save_strategy": "steps", "save_steps": 1}
     CalibrantTrainer(reward_funcs=half_wrong, **tiny.arguments(tmp_path, **settings)).train()
