@@ -75,7 +75,8 @@ class AuditReport:
     labelled_groups: int
     #: How many rollouts have no score.
     unjudged: int
-    #: Whether 30 labels in 10 groups have a score. If not, every estimate is unknown.
+    #: Whether 30 labels in 10 groups have a score, and look like a fair sample. If not, every
+    #: estimate is unknown, but for the `label_skew` of an unfair one.
     enough_labels: bool
     #: Whether a score means what a label does.
     same_scale: bool

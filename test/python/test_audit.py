@@ -47,7 +47,9 @@ def test_the_true_reward_is_ppi_with_a_jackknife_by_group():
     assert got.true_reward == pytest.approx((whole, whole - reach, whole + reach), abs=1e-8)
     assert got.judge_error.value == pytest.approx(judge.mean() - whole)
     assert got.label_skew.lower < 0 < got.label_skew.upper
-    assert audit(judge, label, 8).label_skew.upper < 0
+    unfair = audit(judge, label, 8)
+    assert unfair.label_skew.upper < 0
+    assert not unfair.enough_labels and not unfair.true_reward.known
 
 
 def test_with_all_labels_the_metrics_are_the_usual_ones():

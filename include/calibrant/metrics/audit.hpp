@@ -37,7 +37,8 @@ struct audit_report {
   index_t labelled_groups = 0;
   /// How many rollouts have no score.
   index_t unjudged = 0;
-  /// Whether 30 labels in 10 groups have a score beside them. If not, every estimate is unknown.
+  /// Whether 30 labels in 10 groups have a score beside them, and look like a fair sample. If not,
+  /// every estimate is unknown, but for the `label_skew` of an unfair one.
   bool enough_labels = false;
   /// Whether a score means what a label does. If not, `judge_error` and the calibration are
   /// unknown, and the gap that is watched for length and for gaming is that of a fitted line.
@@ -167,17 +168,25 @@ struct audit {
     report.same_scale = same_scale.value_or(fit.look_alike());
     if (!report.enough_labels) return report;
 
+    const jackknife score = mean_score(groups);
+    const jackknife skew = score_skew(groups);
+    const estimate unfair =
+        skew.interval(4 * std::sqrt(fit.judge.population_variance()) / fit.effective_labels());
+    report.label_skew = unfair;
+    // About three standard errors. Every estimate below takes the labels to be drawn at random.
+    if (std::abs(unfair.value) >
+        1.5 * (unfair.upper - unfair.value) + 1e-12 * std::abs(score.interval().value)) {
+      report.enough_labels = false;
+      return report;
+    }
+
     const double lambda = std::clamp(fit.slope, 0.0, report.same_scale ? 1 : math::infinity());
     const jackknife reward = mean_reward(groups, fit, lambda);
-    const jackknife score = mean_score(groups);
     report.true_reward = fit.in_range(reward.interval(fit.unseen()));
     report.labels_alone = fit.in_range(mean_label(groups).interval(fit.unseen()));
     report.judge_mean = fit.judge_in_unit ? clamped(score.interval(), 0, 1) : score.interval();
-    const jackknife skew = score_skew(groups);
     const jackknife error = score.plus(-1, mean_label(groups, true)).plus(lambda, skew);
     if (report.same_scale) report.judge_error = error.interval(fit.unseen());
-    report.label_skew =
-        skew.interval(4 * std::sqrt(fit.judge.population_variance()) / fit.effective_labels());
     report.worth_in_labels = worth_in_labels(table, fit, lambda);
     report.labels_needed = labels_needed(reward, fit, precision * fit.span());
 

@@ -233,20 +233,15 @@ def _method(found: Findings) -> list[str]:
     ]
 
 
-def cautions(found: Findings) -> list[str]:
-    audit, said = found.audit, list(found.gaps)
-    skew = audit.label_skew
-    if abs(skew.value) > 1.5 * (skew.upper - skew.value) + 1e-12 * abs(audit.judge_mean.value):
-        said.append(
-            "The labels do not look like a random sample: their rollouts' mean score is off "
-            f"that of all by {span(skew)}. Unless each row gives its chance of being "
-            "labelled, the answers may be wrong."
-        )
-    return said
-
-
 def answers(found: Findings) -> list[Answer]:
     audit = found.audit
+    if not audit.enough_labels and audit.label_skew.known:
+        unfair = (
+            "The labels do not look like a random sample: their rollouts' mean score is off that "
+            f"of all by {span(audit.label_skew)}."
+        )
+        remedy = "Label rollouts at random, or give each row its chance of being labelled."
+        return [Answer("Can it be audited?", [unfair, remedy])]
     if not audit.enough_labels:
         counts = f"There are too few labels to conclude anything: {audit.labels:,}"
         counts += f" in {audit.labelled_groups:,} groups."
@@ -264,7 +259,7 @@ def answers(found: Findings) -> list[Answer]:
             )
         ]
     asked = [
-        Answer("Take care.", cautions(found)),
+        Answer("Take care.", list(found.gaps)),
         Answer("What is the true mean reward?", _level(found)),
         Answer("Does it rank a group's rollouts rightly?", _ranking(found)),
         Answer("Is it calibrated?", _calibration(found)),

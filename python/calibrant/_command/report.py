@@ -60,7 +60,7 @@ def _table(first: str, rows: list[tuple[str, Findings]]) -> list[list[str]]:
             [
                 name,
                 f"{audit.labels:,}",
-                *(values if audit.enough_labels else ["too few labels", "", ""]),
+                *(values if audit.enough_labels else ["too few fair labels", "", ""]),
                 gamed,
             ]
         )
