@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,12 +33,12 @@ class Judged:
     judges: dict[str, Any]
 
     def where(self, rows: Any) -> "Judged":
-        return Judged(
-            *(
-                {name: each[rows] for name, each in part.items()}
-                for part in (self.columns, self.judges)
-            )
-        )
+        columns = {name: each[rows] for name, each in self.columns.items()}
+        return Judged(columns, {name: each[rows] for name, each in self.judges.items()})
+
+
+def _end_to_end(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _part_name(value: Any) -> Any:
@@ -69,17 +69,9 @@ class JudgedFiles:
         self.computed: set[str] = set()
 
         batches = [self._read(rows) for rows in self._reader]
-        names = dict.fromkeys(name for each in batches for name in each.columns)
         self.notes = self._reader.notes
-        self.all = self._whole(
-            Judged(
-                {name: np.concatenate([each.columns[name] for each in batches]) for name in names},
-                {
-                    name: np.concatenate([each.judges[name] for each in batches])
-                    for name in self._judges
-                },
-            )
-        )
+        columns = _end_to_end([each.columns for each in batches])
+        self.all = self._whole(Judged(columns, _end_to_end([each.judges for each in batches])))
 
     def _read(self, rows: Rows) -> Judged:
         size = len(rows.batch.places)
@@ -139,9 +131,8 @@ class JudgedFiles:
         absent = [name for name in NUMBERS[1:] if np.isnan(read.columns[name]).all()]
         if ("lower" in absent) != ("upper" in absent):
             raise ValueError("the rows have only one of lower and upper; an interval needs both")
-        read = replace(
-            read, columns={name: each for name, each in read.columns.items() if name not in absent}
-        )
+        for name in absent:
+            del read.columns[name]
         if not self._episodes:
             return read
         keys = np.column_stack([read.columns["group"], read.columns["episode"]])[::-1]
@@ -154,9 +145,7 @@ class JudgedFiles:
 
     def parts(self) -> Iterator[tuple[str, Judged]]:
         def order(name: str) -> tuple[float, str]:
-            return float(name) if re.fullmatch(r"-?[0-9.]*[0-9]", name) and name.count(
-                "."
-            ) < 2 else math.inf, name
+            return float(name) if re.fullmatch(r"-?[0-9]*\.?[0-9]+", name) else math.inf, name
 
         for name in sorted(self._parts, key=order):
             yield name, self.all.where(self.all.columns["part"] == self._parts[name])

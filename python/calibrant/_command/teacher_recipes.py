@@ -111,8 +111,13 @@ TRAC = Recipe(
     _trac,
     "GRPO plus a teacher's token reward, as far as the teacher is trusted",
     (
-        *("reward", "teacher_pass_rate", "logprobs", "teacher_logprobs", "teacher_entropy"),
-        *("mask", "tokens"),
+        "reward",
+        "teacher_pass_rate",
+        "logprobs",
+        "teacher_logprobs",
+        "teacher_entropy",
+        "mask",
+        "tokens",
     ),
     settings_of(
         recipes.trac,

@@ -26,12 +26,12 @@ def _scaled(batch: Batch) -> bool:
 
 def _gae(batch: Batch, **settings: Any) -> Result:
     discounts = {name: batch.config.get(name, 1.0) for name in ("gamma", "lam")}
-    values, steps = batch.tokens("values"), batch.by_step()
-    mask = steps["mask"]
-    estimate = advantage.gae(values=values, **steps, **(discounts | settings))
-    result = chained(estimate, advantage.whiten(estimate.advantages, mask))
-    # A row with no reward teaches the critic nothing.
-    result.returns = estimate.returns.where(mask == batch.mask, values)
+    estimate = advantage.gae(
+        values=batch.tokens("values"), **batch.by_step(), **(discounts | settings)
+    )
+    present = batch.mask & ~estimate.missing[:, None]
+    result = chained(estimate, advantage.whiten(estimate.advantages, present))
+    result.returns = estimate.returns
     return result
 
 
@@ -43,11 +43,8 @@ def _gdpo(batch: Batch, **settings: Any) -> Result:
     parts = np.stack([batch.term(key) for key in keys], axis=1)
     # A sum is missing where any of its terms is, and where none applies.
     absent = np.isnan([np.array(batch[key], np.float32) for key in keys]).all(axis=0)
-    missing = np.isnan(parts).any(axis=1) | absent
-    parts[missing] = np.nan
-    return recipes.gdpo(
-        parts, **batch.grouping, weights=weights, mask=batch.without(missing), **settings
-    )
+    parts[absent] = np.nan
+    return recipes.gdpo(parts, **batch.grouping, weights=weights, mask=batch.mask, **settings)
 
 
 def _trac(batch: Batch, *, confidence: bool = True, **settings: Any) -> Result:
@@ -56,7 +53,7 @@ def _trac(batch: Batch, *, confidence: bool = True, **settings: Any) -> Result:
         batch.reward,
         **batch.grouping,
         **columns,
-        mask=batch.without(batch.reward.isnan()),
+        mask=batch.mask,
         teacher_pass_rate=batch["teacher_pass_rate"],
         confidence=confidence,
         **({"divide_by_std": _scaled(batch)} | temperatures | settings),
@@ -96,7 +93,7 @@ ESTIMATORS: dict[str, Any] = {
         **b.by_step(), **({"gamma": b.config.get("gamma", 1.0)} | s)
     ),
     "reinforce_plus_plus_baseline": lambda b, **s: recipes.reinforce_plus_plus_baseline(
-        b.reward, **b.grouping, mask=b.without(b.reward.isnan()), **s
+        b.reward, **b.grouping, mask=b.mask, **s
     ),
     "gdpo": _gdpo,
     "trac": _trac,

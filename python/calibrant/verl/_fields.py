@@ -97,17 +97,13 @@ class Batch:
         applies = {group for group, x in zip(self._groups, values, strict=True) if not np.isnan(x)}
         return np.where([group in applies for group in self._groups], values, np.float32(0))
 
-    def without(self, missing: Any) -> torch.Tensor:
-        """The mask, less these rows, which so stay out of any statistic."""
-        return self.mask & ~torch.as_tensor(missing, device=self.mask.device)[:, None]
-
     def by_step(self) -> dict[str, Any]:
-        """The `token_rewards` and the `mask` for a scan, less the rows whose reward is missing.
+        """The `token_rewards` and the `mask` for a scan.
 
         verl puts a score on a response's last token, even if a tool wrote that or rollout
         correction masked it. The last trained token before it has earned it.
         """
-        mask = self.without(self.token_rewards.isnan().any(dim=-1))
+        mask = self.mask
         earner = torch.where(mask, torch.arange(mask.shape[-1], device=mask.device), 0).cummax(-1)
         rewards = self.token_rewards.where(mask.any(dim=-1, keepdim=True), 0)
         paid = torch.zeros_like(rewards).scatter_add(-1, earner.values, rewards)
@@ -154,8 +150,7 @@ class Batch:
 _REMEDIES = {
     "values": "set critic.enable=True",
     "reward_baselines": "ReMax has no baseline, since verl samples the greedy reply only in its "
-    "old "
-    "trainer, and only for adv_estimator=remax; return that reply's reward from the reward "
+    "old trainer, and only for adv_estimator=remax; return that reply's reward from the reward "
     "function",
     "teacher_entropy": "give it as a field, set +algorithm.calibrant.confidence=False, or have "
     "verl's teacher return a top k with distillation.distillation_loss.loss_mode=forward_kl_topk",
