@@ -194,8 +194,6 @@ def _as_text(given: Any) -> str:
 
 
 def _have_verdicts(rows: Array) -> Array:
-    if len(rows) == 0:
-        return np.zeros(0, bool)
     # A new context joins no ranks, which may each ask their judge a different number of times.
     return ~np.isnan(Context().run(judge_reply, "choice", option_probabilities=rows).reward)
 
