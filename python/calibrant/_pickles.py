@@ -8,18 +8,36 @@ from ._engine.function_stage import FunctionStage
 
 #: What the public modules take from private ones.
 _EXPORTED = {
-    "advantage": "Reshaped",
-    "calibrate": "ReliabilityProduct",
-    "judge": "Budget",
-    "metrics": "AuditPart AuditReport Estimate GamingReport GamingWatch audit ranking_lead",
-    "objective": "Loss Objective",
-    "recipes": "calibrated_distillation",
-    "reward": "Sum Weighted",
+    "advantage": ["Reshaped"],
+    "calibrate": ["ReliabilityProduct"],
+    "judge": ["Budget"],
+    "metrics": [
+        "AuditPart",
+        "AuditReport",
+        "Estimate",
+        "GamingReport",
+        "GamingWatch",
+        "audit",
+        "ranking_lead",
+    ],
+    "objective": ["Loss", "Objective"],
+    "recipes": ["calibrated_distillation"],
+    "reward": ["Sum", "Weighted"],
 }
 #: The modules that are gone, but that the pickles of releases 0.1 and 0.2 name.
 _FORMER_HOMES = (
-    "_call _combinators _deferred _divergence _function_stage _loss _objective _pipeline _ranks "
-    "_result _softmax _token_stats"
+    "_call",
+    "_combinators",
+    "_deferred",
+    "_divergence",
+    "_function_stage",
+    "_loss",
+    "_objective",
+    "_pipeline",
+    "_ranks",
+    "_result",
+    "_softmax",
+    "_token_stats",
 )
 
 
@@ -27,10 +45,10 @@ def name_publicly(at_the_top: Iterable[str]) -> None:
     """Makes new pickles name the public modules, and lets every former home lead to them."""
     former = ModuleType("calibrant._former")
     vars(former)["FunctionStage"] = FunctionStage
-    homes = {f"calibrant.{home}": names.split() for home, names in _EXPORTED.items()}
+    homes = {f"calibrant.{home}": names for home, names in _EXPORTED.items()}
     for home, names in {"calibrant": at_the_top, **homes}.items():
         for name in names:
             if callable(exported := getattr(sys.modules[home], name)):
                 exported.__module__ = home
                 setattr(former, name, exported)
-    sys.modules.update({f"calibrant.{home}": former for home in _FORMER_HOMES.split()})
+    sys.modules.update({f"calibrant.{home}": former for home in _FORMER_HOMES})
