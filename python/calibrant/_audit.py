@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _native
 from ._engine.arrays import Array, Groups, in_numpy, numbered
+from ._engine.errors import require
 from ._engine.ranks import gathered, joined_ranks, jointly
 from ._engine.state import Stateful
 
@@ -142,13 +143,7 @@ def flat(name: str, values: Array, dtype: str = "float64") -> Any:
 
 def _judged(groups: Groups, **columns: Array) -> Any:
     """The arrays of all ranks, as the extension takes them."""
-    for name, needed in {
-        "groups": groups,
-        "judge": columns["judge"],
-        "label": columns["label"],
-    }.items():
-        if needed is None:
-            raise TypeError(f"{name} is needed, but is None")
+    require(groups=groups, judge=columns["judge"], label=columns["label"])
     own = [flat(name, [] if values is None else values) for name, values in columns.items()]
     judge, *others = (np.concatenate(parts) for parts in zip(*gathered(own), strict=True))
     if isinstance(groups, int | np.integer):

@@ -13,6 +13,7 @@ from ._audit import ranking_lead as ranking_lead
 from ._engine.arrays import Array, Groups
 from ._engine.call import run
 from ._engine.columns import Columns
+from ._engine.errors import require
 from ._engine.ranks import jointly
 
 
@@ -35,22 +36,17 @@ class Coverage(NamedTuple):
 
 
 def _measure(method: str, **columns: Array) -> dict[str, float]:
-    batch = _batch(**columns)
+    require(**columns)
+    batch = Columns(columns)
     settings = batch.grouping() if "groups" in columns else {}
     return run(batch.place, method, batch.columns, {}, settings).diagnostics
-
-
-def _batch(**columns: Array) -> Columns:
-    for name, column in columns.items():
-        if column is None:
-            raise TypeError(f"{name} is needed, but is None")
-    return Columns(columns)
 
 
 @jointly
 def calibration(prediction: Array, label: Array, *, bins: int = 10) -> Calibration:
     """The Brier score, and the expected calibration error over equal bins weighted by count."""
-    batch = _batch(prediction=prediction, label=label)
+    require(prediction=prediction, label=label)
+    batch = Columns({"prediction": prediction, "label": label})
     table = batch.place.empty((min(max(operator.index(bins), 0), 1001), 3), "float64")
     stats = run(batch.place, "calibration", batch.columns, {"": table}, {"bins": bins}).diagnostics
     return Calibration(stats["brier"], stats["ece"], table)

@@ -11,16 +11,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._engine.arrays import Array, is_tensor, place_of, uncompiled
-from ._engine.loss import (
-    Aggregated,
-    Aggregation,
-    Batch,
-    BinaryDivergence,
-    Loss,
-    loss_of,
-    loss_precision,
-)
+from ._engine.arrays import Array, is_tensor, uncompiled
+from ._engine.errors import require
+from ._engine.loss import Aggregated, Aggregation, Batch, BinaryDivergence, Loss, loss_of
 from ._engine.objective import Objective
 from ._engine.ranks import jointly
 
@@ -186,12 +179,6 @@ class ValueLoss(Aggregated):
     def _loss(
         self, columns: dict[str, Array], layout: dict[str, Array], divisor: float | None
     ) -> Loss:
-        for name, value in columns.items():
-            if value is None:
-                raise TypeError(f"{name} is needed, but is None")
-        place = place_of([*columns.values(), *layout.values()])
-        real = loss_precision(place, columns)
-        values = place.convert("values", columns["values"], real)
-        batch = self._batch(place, values.shape, columns | layout | {"values": values}, real)
-        stats, gradient, _ = self._run(batch, {}, divisor)
+        require(**columns)
+        stats, gradient, _ = self._run(self._batch_of(columns | layout), {}, divisor)
         return loss_of(stats, [columns["values"]], [gradient])

@@ -85,7 +85,7 @@ def open_block() -> deferred | None:
 
 
 @contextmanager
-def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
     outside = variable.set(value)
     try:
         yield
@@ -95,13 +95,13 @@ def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
 
 def within(block: deferred | None) -> AbstractContextManager[None]:
     """Carries a block to another thread. With None, calls wait and nothing earlier is checked."""
-    return _setting(_block, block)
+    return setting(_block, block)
 
 
 def waiting() -> AbstractContextManager[None]:
     """Checks the calls so far. Its own calls wait, even in a deferred block that it holds."""
     check_so_far()
-    return _setting(_must_wait, True)
+    return setting(_must_wait, True)
 
 
 def check_so_far() -> None:

@@ -1,4 +1,4 @@
-"""The error for a bad value in the data."""
+"""The errors for bad data."""
 
 import copy
 from typing import TypeVar
@@ -37,6 +37,12 @@ class DataError(ValueError):
         fault = reworded(self, column + str(self).removeprefix(self.column))
         fault.column = column
         return fault
+
+
+def require(**columns: object) -> None:
+    for name, column in columns.items():
+        if column is None:
+            raise TypeError(f"{name} is needed, but is None")
 
 
 def reworded(fault: Fault, message: str) -> Fault:

@@ -26,6 +26,8 @@ class FunctionStage(Stage):
         self._function = function
         inner = function.func if isinstance(function, functools.partial) else function
         self._name = getattr(inner, "__name__", type(inner).__name__)
+        #: A budget, for one, can be a stage itself or through its method.
+        self._owner = getattr(inner, "__self__", inner)
         # A recipe is a whole pipeline, whose `reward` is the verifier's.
         self._role = (
             "source" if getattr(inner, "__module__", "") == "calibrant.recipes" else "function"
@@ -34,6 +36,7 @@ class FunctionStage(Stage):
         self._parameters = [
             each for each in declared if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
         ]
+        self._first = self._parameters[0].name if self._parameters else ""
 
     def __repr__(self) -> str:
         return f"the function {self._name}"
@@ -49,13 +52,6 @@ class FunctionStage(Stage):
 
     def _discount(self) -> float | None:
         return getattr(self._owner, "_discount", None)
-
-    @property
-    def _owner(self) -> object:
-        """A budget, for one, can be a stage itself or through its method."""
-        function = self._function
-        function = function.func if isinstance(function, functools.partial) else function
-        return getattr(function, "__self__", function)
 
     def _follow(self, flow: Flow) -> Flow:
         return flow._replace(kind="unknown")
@@ -102,9 +98,8 @@ class FunctionStage(Stage):
         except (TypeError, ValueError) as fault:
             raise reworded(fault, f"the result of {self}: {fault}") from None
         if signal is not None and not offered.keys() & self._own_columns():
-            first = self._parameters[0].name if self._parameters else ""
-            if first in _KIND_OF and not signal.estimated and signal.kind != "rollouts":
-                raise misfit(self, signal.kind, _KIND_OF[first])
+            if self._first in _KIND_OF and not signal.estimated and signal.kind != "rollouts":
+                raise misfit(self, signal.kind, _KIND_OF[self._first])
             wanted = " and ".join(offered)
             raise TypeError(f"{self} would ignore the stages before it; let it take {wanted}")
         return made
@@ -116,12 +111,11 @@ class FunctionStage(Stage):
 
     def _wants_it_paid(self, run: Run, signal: Signal) -> bool:
         """A rollout's reward reaches a function of token rewards at the row's last token."""
-        first = self._parameters[0].name if self._parameters else ""
         return (
             signal.kind == "rollouts"
             and not signal.estimated
-            and first == "token_rewards"
-            and first not in run.given
+            and self._first == "token_rewards"
+            and "token_rewards" not in run.given
             and "reward" not in self._own_columns()
         )
 
@@ -130,8 +124,7 @@ class FunctionStage(Stage):
         if signal is None:
             return {}
         offered = {"advantages": signal.values} if signal.estimated else signal.columns
-        first = self._parameters[0].name if self._parameters else ""
-        by_name = offered.keys() & self._own_columns()
+        first, by_name = self._first, offered.keys() & self._own_columns()
         if first and not by_name and first not in {*COLUMNS, *run.given, "advantages"}:
             offered[first] = (
                 signal.values if signal.upper is None else (signal.values, signal.upper)

@@ -12,7 +12,7 @@ from .. import _native
 from .arrays import NUMPY, Array, Place, choice, is_tensor, number, place_of, precision_of
 from .call import run
 from .deferred import within
-from .errors import DataError
+from .errors import DataError, require
 from .ranks import agree_on, alone, gathered, joined_ranks, jointly, ranks_hold
 from .result import Result, TokenStats
 
@@ -103,7 +103,7 @@ class Aggregated:
             given["divisor"] = divisor
         if given["divisor"] is None and self.aggregate == "constant":
             raise ValueError("aggregate='constant' needs a divisor")
-        numbers = dict(_NO_TERMS)
+        numbers = dict(NO_TERMS)
         for name, value in given.items():
             if name in _CHOICES:
                 numbers[name] = choice(name, value, get_args(_CHOICES[name]))
@@ -119,6 +119,13 @@ class Aggregated:
 
     def _needs_rollouts(self) -> bool:
         return self.aggregate == "rollout_mean"
+
+    def _batch_of(self, columns: dict[str, Array]) -> "Batch":
+        """The first column gives the shape."""
+        place, first = place_of(columns.values()), next(iter(columns))
+        real = _precision(place, columns)
+        values = place.convert(first, columns[first], real)
+        return self._batch(place, values.shape, columns | {first: values}, real)
 
     def _batch(self, place: Any, shape: Any, columns: dict[str, Array], real: str) -> "Batch":
         needs_rollouts = len(shape) == 1 and self._needs_rollouts()
@@ -150,7 +157,8 @@ class Aggregated:
         return stats, outputs[""], outputs.get("entropy_gradient")
 
 
-_NO_TERMS: dict[str, float] = {
+#: The extension's settings for a loss with no further terms.
+NO_TERMS: dict[str, float] = {
     **dict.fromkeys(
         [
             "kl_weight",
@@ -236,8 +244,7 @@ class Batch:
         return rows.long() if is_tensor(rows) else rows.astype(np.int64)
 
     def _advantages(self, given: Array) -> Any:
-        if given is None:
-            raise TypeError("advantages is needed, but is None")
+        require(advantages=given)
         values = self.place.convert("advantages", given, self.real)
         shape = tuple(values.shape)
         if shape == self.shape:
@@ -268,7 +275,7 @@ class Batch:
         return rows.expand(self.shape) if is_tensor(rows) else np.broadcast_to(rows, self.shape)
 
 
-def loss_precision(place: Place, columns: Mapping[str, Array]) -> str:
+def _precision(place: Place, columns: Mapping[str, Array]) -> str:
     """The extension has float32 losses only for the CPU. Ranks agree on float64 without asking."""
     narrow = place.device < 0 and joined_ranks.get() is None
     first = precision_of([next(iter(columns.values()))], "float64")

@@ -1,10 +1,12 @@
 """A policy's loss, with the terms that combine with any."""
 
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
-from .arrays import Array, place_of, uncompiled
+from .arrays import Array, uncompiled
+from .errors import require
 from .loss import (
+    NO_TERMS,
     Aggregated,
     Batch,
     KlEstimator,
@@ -12,7 +14,6 @@ from .loss import (
     SamplerLevel,
     SamplerWeight,
     loss_of,
-    loss_precision,
 )
 from .ranks import jointly
 from .result import Result
@@ -23,12 +24,7 @@ _SHOWN_WITH = {
     "entropy": "entropy",
     "sampler_weight": "sampler_logprobs",
 }
-_UNWEIGHTED = {
-    "sampler_weight": 0.0,
-    "sampler_level": 0.0,
-    "sampler_floor": 0.0,
-    "sampler_cap": 2.0,
-}
+_UNWEIGHTED = {name: value for name, value in NO_TERMS.items() if name.startswith("sampler_")}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,13 +84,8 @@ class Objective(Aggregated):
 
     @jointly
     def _loss(self, columns: dict[str, Array], divisor: float | None) -> Loss:
-        if columns["logprobs"] is None:
-            raise TypeError("logprobs is needed, but is None")
-        place = place_of(columns.values())
-        real = loss_precision(place, columns)
-        logprobs = place.convert("logprobs", columns["logprobs"], real)
-        batch = self._batch(place, logprobs.shape, columns | {"logprobs": logprobs}, real)
-        stats, *gradients = self._evaluate(batch, divisor)
+        require(logprobs=columns["logprobs"])
+        stats, *gradients = self._evaluate(self._batch_of(columns), divisor)
         return loss_of(stats, [columns["logprobs"], columns["entropy"]], gradients)
 
     def _needs_rollouts(self) -> bool:
@@ -130,7 +121,7 @@ class Objective(Aggregated):
         columns = dict.fromkeys(["old_logprobs", *terms.values()], old) | given
         idle = _UNWEIGHTED if "sampler_logprobs" not in given else {}
         if plain:
-            idle = idle | {"kl": get_args(KlEstimator).index(Objective.kl)}
+            idle = idle | {"kl": NO_TERMS["kl"]}
         outcome = self._run(batch, columns | self._own_columns(columns), divisor, **idle)
         stats = outcome[0]
         for name, column in terms.items():

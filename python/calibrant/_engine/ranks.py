@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from .. import _native
-from .deferred import waiting
+from .deferred import setting, waiting
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -55,14 +55,9 @@ def across(group: Any = None) -> Iterator[None]:
         joined_group.set(None)
 
 
-@contextmanager
-def alone(wanted: bool = True) -> Iterator[None]:
+def alone(wanted: bool = True) -> AbstractContextManager[None]:
     """Leaves the other ranks out of the calls in the block."""
-    inside = joined_ranks.set(None if wanted else joined_ranks.get())
-    try:
-        yield
-    finally:
-        joined_ranks.reset(inside)
+    return setting(joined_ranks, None if wanted else joined_ranks.get())
 
 
 def jointly(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
@@ -97,6 +92,11 @@ def gathered(value: Returned) -> list[Returned]:
     values = [value] * distributed.get_world_size(joined_group.get())
     distributed.all_gather_object(values, value, joined_group.get())
     return values
+
+
+def gathered_items(items: list[Returned]) -> list[Returned]:
+    """Every rank's list, end to end."""
+    return [item for rank in gathered(items) for item in rank]
 
 
 def own_rank() -> int:

@@ -1,10 +1,9 @@
 """A student's divergence from a teacher, from logits."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
-from .._engine.arrays import NUMPY, Array, TorchPlace, is_tensor, place_of, uncompiled
+from .._engine.arrays import NUMPY, Array, TorchPlace, is_tensor, uncompiled
 from .._engine.ranks import jointly, locally
 from .softmax import (
     DivergenceKind,
@@ -84,18 +83,12 @@ def _of_tensors(logits: Any, teacher: Any, mask: Array, settings: Settings) -> A
         logits = logits.float() if logits.element_size() == 2 else logits
     columns["logits"] = logits
     values, states = forward(place, "divergence", columns | {"mask": mask}, settings)
-    pullback = functools.partial(_pullback, list(columns), settings)
+    names = list(columns)
+
+    def pullback(kept: Sequence[Any], upstream: list[Any], _: Sequence[bool]) -> list[Any]:
+        saved = dict(zip(names, kept[1:], strict=True))
+        gradient = saved["logits"].new_empty(saved["logits"].shape)
+        backward(TorchPlace(gradient), "divergence", saved, settings, kept[0], upstream, gradient)
+        return [gradient]
+
     return attached([values], [logits], [states, *columns.values()], pullback)[0]
-
-
-def _pullback(
-    names: list[str],
-    settings: Settings,
-    kept: Sequence[Any],
-    upstream: list[Any],
-    _: Sequence[bool],
-) -> list[Any]:
-    columns = dict(zip(names, kept[1:], strict=True))
-    gradient = columns["logits"].new_empty(columns["logits"].shape)
-    backward(place_of([gradient]), "divergence", columns, settings, kept[0], upstream, gradient)
-    return [gradient]

@@ -1,8 +1,6 @@
 """A loss and its gradients, in one pass over the chunks of an output head."""
 
-import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -15,7 +13,7 @@ from .._engine.objective import Objective
 from .._engine.ranks import alone
 from .._engine.result import Result, TokenStats
 from .passes import Pass, Plan, bad_row, checked, student, unmasked_rows
-from .products import GradientSums, Handover
+from .products import GradientSums
 from .softmax import Settings
 
 
@@ -57,29 +55,14 @@ def fused_loss(
     with alone(sharded):
         stats = _with_skipped(objective._evaluate(batch, divisor)[0], whole.counts["loss"])
     loss = hidden.new_tensor(stats.diagnostics["loss"], dtype=torch.float32)
-    pullback = functools.partial(_pullback, plan.handover)
-    own = (
-        None
-        if skip
-        else TokenStats(
-            *(
-                batch.columns[name].float() * batch.columns["mask"]
-                for name in ("logprobs", "entropy")
-            )
-        )
+    (loss,) = attached(
+        [loss],
+        student(tensors),
+        sums,
+        lambda kept, slopes, _: plan.handover(kept, float(slopes[0])),
     )
-    return Loss(
-        attached([loss], student(tensors), sums, pullback)[0],
-        stats.diagnostics,
-        stats.counts,
-        stats=own,
-    )
-
-
-def _pullback(
-    handover: Handover, sums: Sequence[Any], upstream: list[Tensor], _: Sequence[bool]
-) -> list[Tensor | None]:
-    return handover(sums, float(upstream[0]))
+    seen = (batch.columns[name].float() * batch.columns["mask"] for name in ("logprobs", "entropy"))
+    return Loss(loss, stats.diagnostics, stats.counts, stats=None if skip else TokenStats(*seen))
 
 
 def _check_tokens(tokens: Tensor, rows: Tensor, vocabulary: int) -> None:

@@ -187,17 +187,9 @@ class Served:
 
     def score(self, step: Step, contexts: list[list[int]], targets: list[list[int]]) -> list[Any]:
         rows = [row for row, target in enumerate(targets) if target]
-        scores = dict(
-            zip(
-                rows,
-                self._server.score([contexts[row] for row in rows], [targets[row] for row in rows]),
-                strict=True,
-            )
-        )
-        return [
-            None if (own := scores.get(row)) is None else np.array(own[:2])
-            for row in range(len(targets))
-        ]
+        scores = self._server.score([contexts[row] for row in rows], [targets[row] for row in rows])
+        found = {row: np.array(own[:2]) for row, own in zip(rows, scores, strict=True) if own}
+        return [found.get(row) for row in range(len(targets))]
 
     def answer(self, step: Step, contexts: list[list[int]], seed: int) -> list[str | None]:
         how = sampling_of(step.trainer.args)

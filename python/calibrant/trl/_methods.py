@@ -9,7 +9,7 @@ import torch
 from trl.trainer.utils import nanstd
 
 from .. import advantage, calibrate, recipes
-from .._engine.ranks import gathered
+from .._engine.ranks import gathered_items
 from .._engine.result import Result
 from ..fit import RangeJudge
 from ._step import Step, of_all_ranks
@@ -209,9 +209,7 @@ class RangeGrpo(OwnRewards):
             self._level.record(result)
             step._log("alpha", [alpha])
         if step.training:
-            self._recent = [*self._recent, *(state for rank in gathered(states) for state in rank)][
-                -self.window :
-            ]
+            self._recent = (self._recent + gathered_items(states))[-self.window :]
         return result
 
     def state_dict(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import torch
 
 from .. import advantage, filter, reward
 from .._engine.pipeline import Pipeline
-from .._engine.ranks import gathered
+from .._engine.ranks import gathered, gathered_items
 from .._engine.result import Result
 from ..filter import SpreadSchedule
 from ._methods import Grpo, OwnRewards
@@ -138,7 +138,7 @@ class Rlpr(OwnRewards):
     def _baselines_of(self, step: Step, own: list[tuple[str, str]]) -> list[float]:
         """Of prompts and their references. The first step scores all that the run will meet."""
         trainer = step.trainer
-        asked = [each for rank in gathered(own) for each in rank]
+        asked = gathered_items(own)
         coming = self._coming(trainer) if step.training and not self._has_trained else ()
         self._has_trained |= step.training
         new = [

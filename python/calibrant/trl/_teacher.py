@@ -9,7 +9,7 @@ import torch
 from transformers import AutoTokenizer
 from trl.trainer.utils import create_model_from_path
 
-from .._engine.ranks import gathered
+from .._engine.ranks import gathered_items
 from ..servers import Server
 from ._alignment import Retold
 from ._heads import innermost
@@ -137,11 +137,7 @@ class Teacher:
         failed = [
             values is None for values, each in zip(scores, retold, strict=True) if each.tokens
         ]
-        if (
-            isinstance(self._host, InProcess)
-            and (everywhere := [x for rank in gathered(failed) for x in rank])
-            and all(everywhere)
-        ):
+        if isinstance(self._host, InProcess) and set(gathered_items(failed)) == {True}:
             raise ValueError("the teacher can score no rollout: they are longer than its context")
         step._log("teacher_failures", failed)
 

@@ -1,8 +1,8 @@
 """Carries the fields that verl's own call to an estimator leaves behind."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any
@@ -12,23 +12,21 @@ import torch
 
 from .. import advantage
 from .._engine.arrays import in_numpy
+from .._engine.deferred import setting
 
 carried: ContextVar[tuple[Mapping[str, Any], dict[str, Any] | None]] = ContextVar(
     "carried", default=(MappingProxyType({}), None)
 )
 
 
-@contextmanager
-def carrying(fields: Mapping[str, Any], metrics: dict[str, Any] | None = None) -> Iterator[None]:
+def carrying(
+    fields: Mapping[str, Any], metrics: dict[str, Any] | None = None
+) -> AbstractContextManager[None]:
     """Within the block, estimators can read `fields`, and they add their diagnostics to `metrics`.
 
     Each field has one entry a row of the batch: a number, or a list.
     """
-    outside = carried.set((fields, metrics))
-    try:
-        yield
-    finally:
-        carried.reset(outside)
+    return setting(carried, (fields, metrics))
 
 
 #: The id that verl gives the rows with which it fills a batch.
