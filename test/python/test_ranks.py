@@ -44,8 +44,11 @@ def everything(rows):
     ]
     schedule.record(results[-1])
     schedule.finish_step()
-    scale(student, mask=mask)
-    values = [*(result.advantages for result in results), scale(teacher, mask=mask).token_rewards]
+    scale(student * mask, mask=mask)
+    values = [
+        *(result.advantages for result in results),
+        scale(teacher * mask, mask=mask).token_rewards,
+    ]
     return values, [
         *(result.diagnostics for result in results),
         *(result.counts for result in results),

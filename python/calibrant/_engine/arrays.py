@@ -58,7 +58,8 @@ def _with_missing_rows(value: Array) -> Array:
     """None in the place of a whole row is a row of NaN."""
     if not isinstance(value, list | tuple):
         return value
-    shape = np.shape(next((row for row in value if row is not None), None))
+    first: Any = next((row for row in value if row is not None), None)
+    shape = np.shape(first)
     return [np.full(shape, np.nan) if row is None else row for row in value] if shape else value
 
 
