@@ -199,6 +199,10 @@ def reliability_product(
     return result
 
 
+# As a stage before an estimator of groups, it gets `groups`, and so has a trust that they share.
+vars(reliability_product)["_effects"] = frozenset({"scales_groups"})
+
+
 class ReturnScale(Stateful):
     """Divides token rewards by the std of all the returns so far, and clips them at `clip`.
 

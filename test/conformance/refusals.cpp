@@ -101,6 +101,15 @@ CASE("a teacher that is one token out of line is refused") {
     expect_error(words, [&] { teach(rig, student, moved(teacher, by), 16); });
 }
 
+CASE("a shifted copy is refused even if a template puts every rollout's dips at the same place") {
+  numbers student;
+  for (int row = 0; row < 32; ++row)
+    student.insert(student.end(), {-0.01, -0.01, -1 - 0.1 * row, -0.01, -0.01});
+  teach(rig, student, student, 32);
+  for (const int by : {-1, 1})
+    expect_error("far better when moved", [&] { teach(rig, student, moved(student, by), 32); });
+}
+
 CASE("chance, repeated rollouts and text that alternates are not taken for a shift") {
   for (unsigned seed = 0; seed < 20; ++seed)
     teach(rig, logprobs(512, seed), logprobs(512, 100 + seed), 1U << seed % 6);

@@ -29,6 +29,7 @@ table vetoed_and_sharp(const rollouts& rows, double passing) {
   return each_token(rows, [&](const rollout& row, std::size_t t) {
     const double reward = given[static_cast<std::size_t>(&row - rows.data())][t];
     const bool vetoed = row.reward >= passing && reward < 0;
+    if (std::isnan(row.reward)) return row.reward;
     return (vetoed ? 0 : reward) * std::exp(-4 * row.teacher_entropy[t]);
   });
 }

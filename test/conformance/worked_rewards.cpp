@@ -87,6 +87,7 @@ CASE("a turn's reward is paid once, at its last unmasked token") {
   expect_equal(run({0, 1}, onto, advantage::discounted_return{}), {1, 1, 0, 1, 1, 1});
   expect_equal(run({nan, 1}, onto, advantage::discounted_return{}), numbers(6, 0));
   expect_equal(run({2, 1}, reward::weighted(1, onto)), {0, 2, 0, 0, 0, 1});
+  expect_equal(run({nan, 1}, reward::weighted(1, onto)), {nan, nan, 0, 0, 0, 1});
   expect_equal(run({2, 1}, onto), {2, 2, 0, 1, 1, 1});
 }
 

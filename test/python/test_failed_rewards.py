@@ -240,3 +240,45 @@ def test_a_budget_refuses_many_timeouts_and_bears_a_few():
         budget.correct(scores, np.where(np.arange(100) % 4 == 0, np.nan, labels))
     labels[:3] = np.nan
     assert list(budget.correct(scores, labels).reward[3:]) == list(labels[3:])
+
+
+def test_a_budget_notices_timeouts_that_no_small_batch_shows():
+    def train(fails):
+        budget, scores = judge.Budget(share=1), np.full(4, 0.5)
+        for step in range(200):
+            budget.pick(scores)
+            budget.correct(scores, [np.nan if fails(step) else 0, 0, 1, 1])
+
+    train(lambda step: step % 10 == 0)
+    with pytest.raises(ValueError, match="in the last steps are missing"):
+        train(lambda step: True)
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_function_at_the_head_cannot_revive_a_failed_reward(wrapped):
+    def passed(reward):
+        return (reward > 0.5) * 1.0
+
+    source = reward.Sum(passed) if wrapped else passed
+    result = pipeline(source, adv.DrGrpo())(reward=[np.nan, 1, 0], groups=3)
+    assert list(result.advantages) == [0, 0.5, -0.5]
+
+
+def test_the_veto_does_not_blame_a_timeout():
+    stages = reward.TeacherLogprob(), cal.VerifierVeto(), cal.TokenMean()
+    result = pipeline(*stages, adv.DrGrpo())(
+        reward=[np.nan, 1, 0], groups=3, logprobs=[[-1]] * 3, teacher_logprobs=[[-2]] * 3
+    )
+    assert list(result.advantages) == [0, 0.5, -0.5]
+
+
+def test_a_turn_that_failed_is_no_zero_in_a_mean_over_tokens():
+    stages = reward.GivenTurns(), adv.OntoTokens(), cal.TokenMean(), adv.DrGrpo()
+    result = pipeline(*stages)(
+        turn_rewards=[[np.nan], [1], [0]],
+        turn_begin=[[0]] * 3,
+        turn_end=[[2]] * 3,
+        mask=np.ones((3, 2)),
+        groups=3,
+    )
+    assert list(result.advantages) == [0, 0.25, -0.25]

@@ -386,3 +386,18 @@ def test_scratch_memory_is_bounded_and_can_be_released():
     held = resident_mib()
     calibrant.release_scratch()
     assert resident_mib() < held - 32
+
+
+@pytest.mark.parametrize("column", ["sampler_logprobs", "ref_policy_logprobs"])
+def test_every_column_of_a_loss_must_be_in_line(column):
+    logprobs = -np.random.default_rng(0).exponential(1, (8, 200))
+    columns = {"logprobs": logprobs, "old_logprobs": logprobs, "advantages": np.ones(8)}
+    loss = objective.Ppo(kl_weight=0.1 * (column == "ref_policy_logprobs"))
+    loss(**columns, **{column: logprobs})
+    with pytest.raises(ValueError, match=f"{column}.*moved by one token"):
+        loss(**columns, **{column: np.roll(logprobs, 1, axis=1)})
+
+
+def test_a_trust_is_known_in_its_function_too():
+    with pytest.raises(TypeError, match="undoes a trust"):
+        pipeline(calibrate.reliability_product, calibrate.TokenMean(), advantage.Grpo())

@@ -10,9 +10,9 @@ from calibrant import advantage, calibrate, pipeline, reward
 def test_the_veto_lifts_blame_only_from_rollouts_that_pass(array):
     given = array([[-1, 2], [-1, 2], [-1, 2], [nan, -3]])
     result = calibrate.verifier_veto(given, [1, 0.7, None, 2], passing_reward=1)
-    array.check(result.token_rewards, [[0, 2], [-1, 2], [-1, 2], [nan, 0]])
+    array.check(result.token_rewards, [[0, 2], [-1, 2], [nan, nan], [nan, 0]])
     lenient = calibrate.verifier_veto(given, [1, 0.7, None, 0.69], passing_reward=0.7)
-    array.check(lenient.token_rewards, [[0, 2], [0, 2], [-1, 2], [nan, -3]])
+    array.check(lenient.token_rewards, [[0, 2], [0, 2], [nan, nan], [nan, -3]])
 
 
 @pytest.mark.parametrize(

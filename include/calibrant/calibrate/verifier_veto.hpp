@@ -8,8 +8,8 @@
 namespace calibrant::calibrate {
 
 /// r ← max(r, 0) on the tokens of a rollout whose `reward` is at least `passing_reward`. Where a
-/// teacher is wrong, those are the rollouts that could correct it. Other rollouts, and those with
-/// no reward, are left as they are.
+/// teacher is wrong, those are the rollouts that could correct it. Other rollouts are left as
+/// they are, and one with no reward is missing.
 struct verifier_veto {
   using reads = columns<column::reward>;
   using reports = notes<note::refusal<

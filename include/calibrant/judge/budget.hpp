@@ -88,7 +88,8 @@ class budget {
 
   /// Returns rewards whose mean over the draw is the label, whatever the judge does, and then
   /// learns. Labels are NaN where they were not asked for. One that was, and is NaN, leaves a
-  /// guess. If that befalls clearly over one in twenty, it is an error, and nothing changes.
+  /// guess. If that befalls clearly over one in twenty, in this step or of late, it is an error,
+  /// and nothing changes.
   template <class Scores, class Labels>
   std::vector<double> correct(const Scores& scores, const Labels& labels) {
     return correct_among(nullptr, scores, labels);
@@ -112,6 +113,11 @@ class budget {
   /// The part of each chance that keeps watch where the judge is sure, which is where gaming shows.
   static constexpr double uniform_part = 0.15;
   static constexpr std::size_t most_labels = 1U << 16U;
+
+  struct answers {
+    double asked = 0;
+    double lost = 0;
+  };
 
   picked_labels pick_among(detail::communicator* others, const auto& given) {
     return detail::jointly(others, [&] {
@@ -167,8 +173,12 @@ class budget {
       rewards[row] =
           detail::corrected_guess(learned.guess(scores_[row]), labels[row], picked.chance[row]);
     }
-    check_answered(std::reduce(picked.asked.begin(), picked.asked.end(), 0.0),
-                   static_cast<double>(fresh.size()));
+    const double asked = std::reduce(picked.asked.begin(), picked.asked.end(), 0.0);
+    const answers now{asked, asked - static_cast<double>(fresh.size())};
+    const answers lately{0.98 * lately_.asked + now.asked, 0.98 * lately_.lost + now.lost};
+    check_answered(now, "");
+    if (now.lost > 0) check_answered(lately, " in the last steps");
+    lately_ = lately;
     if (!fresh.empty()) remember(fresh);
     scores_.clear();
     awaits_labels_ = false;
@@ -177,13 +187,13 @@ class budget {
 
   /// A verifier seldom fails at random, so guesses in its place bring the judge's bias back. The
   /// limit leaves two standard errors, so that a small batch may have bad luck.
-  static void check_answered(double asked, double answered) {
-    const double usual = 0.05 * asked;
-    if (asked - answered > usual + 2 * std::sqrt(usual) + 1) {
-      detail::fail(
-          asked - answered, " of the ", asked,
-          " labels that were asked for are missing, which would bias the rewards; get them "
-          "again or, if a timeout means a wrong answer, give that label");
+  static void check_answered(answers count, const char* when) {
+    const double usual = 0.05 * count.asked;
+    if (count.lost > usual + 2 * std::sqrt(usual) + 1) {
+      detail::fail(std::round(count.lost), " of the ", std::round(count.asked),
+                   " labels that were asked for", when,
+                   " are missing, which would bias the rewards; get them "
+                   "again or, if a timeout means a wrong answer, give that label");
     }
   }
 
@@ -270,6 +280,9 @@ class budget {
   bool awaits_labels_ = false;
   /// Of the last pick, on all ranks.
   std::vector<double> scores_;
+  /// Faded counts, by which small batches show a steady loss. They change no result, so are not
+  /// saved.
+  answers lately_;
 };
 
 }  // namespace judge

@@ -34,8 +34,8 @@ def with_effects(flow: Flow, stage: Stage) -> Flow:
     if "right_on_average" in flow.effects and bends:
         raise TypeError(
             f"a budget's rewards are right only on average, so {stage}, which is not linear in "
-            "them, brings the judge's bias back; put calibrators before the budget, and follow it "
-            "with advantage.DrGrpo() or advantage.Rloo()"
+            "them, brings the judge's bias back; apply a calibrator to the scores and the labels "
+            "alike, and follow the budget with advantage.DrGrpo() or advantage.Rloo()"
         )
     # A user's function may add another reward, beside which a trust counts.
     kept = (

@@ -94,6 +94,9 @@ class FunctionStage(Stage):
             if signal is None and made.estimated:
                 for read in self._rewards_read(run):
                     run.leave_out(_has_gaps(run, read) & _has_gaps(run, made))
+            if signal is None and self._role == "function":
+                for read in self._rewards_read(run):
+                    made = _keep_missing(run, made, read)
             made = _keep_missing(run, made, signal)
         except (TypeError, ValueError) as fault:
             raise reworded(fault, f"the result of {self}: {fault}") from None

@@ -43,7 +43,7 @@ def _gdpo(batch: Batch, **settings: Any) -> Result:
     parts = np.stack([batch.term(key) for key in keys], axis=1)
     # A sum is missing where any of its terms is, and where none applies.
     absent = np.isnan([np.array(batch[key], np.float32) for key in keys]).all(axis=0)
-    parts[absent] = np.nan
+    parts[absent | batch.reward.isnan().cpu().numpy()] = np.nan
     return recipes.gdpo(parts, **batch.grouping, weights=weights, mask=batch.mask, **settings)
 
 

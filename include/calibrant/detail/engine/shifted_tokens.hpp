@@ -5,6 +5,9 @@
 // dip's value, and whether it has a dip there. Even for a second column that has nothing to do with
 // the first, those have a chance of at most 4/27 and 1/3, whatever its distribution. For one that
 // is in line they are rarer. Chernoff's bound then keeps false alarms under 1e-9 a call.
+//
+// Rollouts that dip at the same places count once. Where a template makes all do so, a copy still
+// shows in the dips' values, of which each counts once.
 #pragma once
 
 #include <calibrant/core/moments.hpp>
@@ -21,18 +24,31 @@ struct dip_counts {
   summands<3> copied{};
   /// A hash of where the dips lie.
   std::uint64_t pattern = 0;
+  /// A bit for each dip's value, by its hash, and those of them that were ever not copied closely.
+  std::uint64_t values = 0;
+  std::uint64_t not_earlier = 0;
+  std::uint64_t not_later = 0;
 
   CALIBRANT_HOST_DEVICE void merge(const dip_counts& other) {
     dips += other.dips;
     matched.merge(other.matched);
     copied.merge(other.copied);
     pattern += other.pattern;
+    merge_values(other);
   }
 
-  /// Four bounds of e^-23 each add up to 4e-10. The chances are raised a little, since neighbouring
+  CALIBRANT_HOST_DEVICE void merge_values(const dip_counts& other) {
+    values |= other.values;
+    not_earlier |= other.not_earlier;
+    not_later |= other.not_later;
+  }
+
+  /// Six bounds of e^-23 each add up to 6e-10. The chances are raised a little, since neighbouring
   /// trials share a token.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool show_a_shift() const {
-    return surprise(copied, 0.16) > 23 || surprise(matched, 0.4) > 23;
+    const summands<3> repeated{{bits(values & ~not_earlier), 0, bits(values & ~not_later)}};
+    return surprise(copied, dips, 0.16) > 23 || surprise(matched, dips, 0.4) > 23 ||
+           surprise(repeated, bits(values), 0.16) > 23;
   }
 
   /// Most batches are sound, and a part of the sample shows that.
@@ -41,16 +57,22 @@ struct dip_counts {
   }
 
  private:
+  CALIBRANT_HOST_DEVICE static double bits(std::uint64_t set) {
+    double count = 0;
+    for (; set != 0; set &= set - 1) ++count;
+    return count;
+  }
+
   /// Minus the log of Chernoff's bound on the better shift's successes. Text that repeats itself
   /// every other token fits both shifts alike, and counts for neither.
-  [[nodiscard]] CALIBRANT_HOST_DEVICE double surprise(const summands<3>& found,
-                                                      double chance) const {
+  CALIBRANT_HOST_DEVICE static double surprise(const summands<3>& found, double trials,
+                                               double chance) {
     const double most = math::max(found[0], found[2]);
     const double rival = math::max(found[1], math::min(found[0], found[2]));
-    if (most <= chance * dips || most <= 1.25 * rival) return 0;
-    const double rest = dips - most;
-    return most * math::log(most / dips / chance) +
-           (rest > 0 ? rest * math::log(rest / dips / (1 - chance)) : 0);
+    if (most <= chance * trials || most <= 1.25 * rival) return 0;
+    const double rest = trials - most;
+    return most * math::log(most / trials / chance) +
+           (rest > 0 ? rest * math::log(rest / trials / (1 - chance)) : 0);
   }
 };
 
@@ -89,6 +111,7 @@ struct sample_shift {
       index_t earliest = 0;
       while (patterns[earliest] != own.pattern) ++earliest;
       if (earliest == k) seen.merge(own);
+      seen.merge_values(own);
       if (seen.rule_out_a_shift()) return;
     }
     if (seen.show_a_shift()) team.once([&] { in_line.report(0); });
@@ -111,13 +134,21 @@ struct sample_shift {
     if (math::is_missing(near[1] + near[2] + near[3])) return {};
 
     dip_counts one{1, {}, {}, draw(0, t)};
+    const double depth = math::min(fall, rise);
+    bool close[3];
     double copies = 0;
     for (int i = 0; i < 3; ++i) {
       one.matched.values[i] = near[i + 1] < near[i] && near[i + 1] < near[i + 2] ? 1 : 0;
-      one.copied.values[i] = math::abs(near[i + 1] - dip) < math::min(fall, rise) / 8 ? 1 : 0;
+      one.copied.values[i] = math::abs(near[i + 1] - dip) < depth / 8 ? 1 : 0;
+      close[i] = math::abs(near[i + 1] - dip) < depth / 64;
       copies += one.copied[i];
     }
     if (copies > 1) one.copied = {};
+    // Values that differ only by an engine's noise mostly share a bit.
+    const auto rounded = static_cast<index_t>(32 * math::min(math::abs(dip), 1e6));
+    one.values = std::uint64_t{1} << draw(1, rounded) % 64;
+    one.not_earlier = close[0] && !close[1] && !close[2] ? 0 : one.values;
+    one.not_later = close[2] && !close[1] && !close[0] ? 0 : one.values;
     return one;
   }
 };

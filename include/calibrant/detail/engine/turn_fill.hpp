@@ -73,7 +73,8 @@ struct order_spans {
       if (last < 0 && first_empty < 0) first_empty = turn;
       if (kind == turn_value::advantage) continue;
       loses_reward = loses_reward || (last < 0 && span.value != 0);
-      if (last >= 0) spans[at.slot] = {last, span.end, span.value};
+      // Zeros before a missing reward would count in a mean over the tokens.
+      if (last >= 0 && is_present(span.value)) spans[at.slot] = {last, span.end, span.value};
     }
     if (first_empty >= 0 && (loses_reward ? last_unmasked(own, 0, own.end) >= 0 : leaves_out(own)))
       trained.report(row, first_empty);

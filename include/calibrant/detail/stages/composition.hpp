@@ -184,8 +184,9 @@ constexpr bool require_sound() {
                 "advantage::reshaped");
   static_assert(Fault != misfit::biases_labels,
                 "calibrant: a budget's rewards are right only on average, so a filter or a stage "
-                "that is not linear in them brings the judge's bias back; put calibrators before "
-                "the budget, and follow it with advantage::dr_grpo or advantage::rloo");
+                "that is not linear in them brings the judge's bias back; apply a calibrator to "
+                "the scores and the labels alike, and follow the budget with advantage::dr_grpo or "
+                "advantage::rloo");
   return Fault == misfit::none;
 }
 

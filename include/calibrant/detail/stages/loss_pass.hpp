@@ -171,6 +171,13 @@ const row_total<Count>* sum_rows(auto& work, const auto& policy) {
   return row_totals<Count>(work, map_tokens(work, then(no_tokens(work), terms)));
 }
 
+template <class Name, class Context>
+void refuse_shift_if_given([[maybe_unused]] Context& work) {
+  if constexpr (Context::template has<Name>) {
+    if (work.template given<Name>()) refuse_shift(work, list<name_of<column::logprobs>, Name>{});
+  }
+}
+
 template <class Reads, class Context, class Loss>
 void run_loss(Context& work, const Loss& loss, const objective::loss_settings& set) {
   using real = real_of<Context>;
@@ -192,6 +199,8 @@ void run_loss(Context& work, const Loss& loss, const objective::loss_settings& s
     plan.terms = sum_rows<1>(work, loss_term_sum<Loss, Reads>{loss});
   sampler_bounds by_token = sampler_bounds::of(set, objective::sampler_scope::token);
   if constexpr (is_policy_loss<Loss>) {
+    refuse_shift_if_given<name_of<column::sampler_logprobs>>(work);
+    refuse_shift_if_given<name_of<column::ref_policy_logprobs>>(work);
     // Where a token's slope is that of its whole rollout's loss, the tokens share one weight.
     const bool shares = has_loss_term<Loss> && !stops_gradient<Loss>;
     const bool weighs_rows = work.template given<name_of<column::sampler_logprobs>>() &&

@@ -35,14 +35,6 @@ struct zero_if_missing : token_step {
   }
 };
 
-struct mark_present {
-  const double* present;
-
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    return is_left_out(present, row) ? math::missing() : 1;
-  }
-};
-
 /// Token advantages hold 0 where a rollout is missing. A finisher must find NaN there again, to
 /// keep that rollout out of its statistics.
 template <class Context, class Signal>

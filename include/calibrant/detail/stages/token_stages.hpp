@@ -109,6 +109,14 @@ struct token_source_stage : policy_stage<Part> {
 template <class Policy>
 concept has_batch_scan = fits<result_of<member::batch_scan, Policy, double>>;
 
+struct mark_present {
+  const double* present;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    return is_left_out(present, row) ? math::missing() : 1;
+  }
+};
+
 template <class Part, class Member, role Role>
 struct token_calibrator_stage : policy_stage<Part> {
   using policy = policy_of<Part>;
@@ -120,7 +128,15 @@ struct token_calibrator_stage : policy_stage<Part> {
   auto run(auto& work, const auto& rewards) const {
     const policy& own = this->policy_in(work);
     const auto tokens = as_tokens(work, rewards);
-    return then(tokens, bind_tokens<calibrator_step, Member>(work, own, plan(work, own, tokens)));
+    const auto made =
+        then(tokens, bind_tokens<calibrator_step, Member>(work, own, plan(work, own, tokens)));
+    if constexpr (Role == role::calibrator && contains<name_of<column::reward>, reads>) {
+      // What is made from a missing reward is missing.
+      const double* const verified = row_column<name_of<column::reward>>(work);
+      return weigh(work, made, map_rollouts(work, mark_present{verified}));
+    } else {
+      return made;
+    }
   }
 
   static const auto* plan(auto& work, const policy& own, const auto& tokens) {
