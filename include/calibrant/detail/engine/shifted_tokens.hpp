@@ -51,9 +51,11 @@ struct dip_counts {
            surprise(repeated, bits(values), 0.16) > 23;
   }
 
-  /// Most batches are sound, and a part of the sample shows that.
+  /// Most batches are sound, and a part of the sample shows that: the columns fit best in line, or
+  /// each shift fits under half of the dips, by two standard errors.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool rule_out_a_shift() const {
-    return dips >= 16 && matched[1] > 1.5 * math::max(matched[0], matched[2]);
+    const double shifted = math::max(matched[0], matched[2]);
+    return dips >= 16 && (matched[1] > 1.5 * shifted || shifted < dips / 2 - math::sqrt(dips));
   }
 
  private:
