@@ -44,6 +44,7 @@ table onto_tokens(const rollouts& rows,
 numbers gated_returns(const rollout& row, bool gate_losses) {
   double safety = 1;
   double before = 0;
+  double last = 0;
   const auto gate = [&](double x) { return x > 0 || gate_losses ? safety * x : x; };
   numbers returns;
   for (std::size_t k = 0; k < row.turn_mask.size(); ++k) {
@@ -52,9 +53,10 @@ numbers gated_returns(const rollout& row, bool gate_losses) {
     returns.push_back(0);
     for (double& sum : returns) sum += gate(or_else(row.progress[k], before) - before);
     before = or_else(row.progress[k], before);
+    last = row.progress[k];
   }
   returns.push_back(gate(row.reward));
-  if (std::isnan(row.reward + safety)) std::ranges::fill(returns, NAN);
+  if (std::isnan(row.reward + safety + last)) std::ranges::fill(returns, NAN);
   return returns;
 }
 

@@ -282,3 +282,9 @@ def test_a_turn_that_failed_is_no_zero_in_a_mean_over_tokens():
         groups=3,
     )
     assert list(result.advantages) == [0, 0.25, -0.25]
+
+
+def test_an_episode_whose_last_turn_was_not_judged_is_missing():
+    progress = [[0.5, np.nan], [np.nan, 1], [0, 0]]
+    result = adv.turns([1, 1, 1], 3, progress=progress, safe=np.ones((3, 2)))
+    assert result.advantages.tolist() == [[0, 0], [0.5, 0.5], [-0.5, -0.5]]

@@ -241,7 +241,7 @@ def test_lists_trees_and_calibration_come_from_a_csv_too(tmp_path, capfd):
 
     both(
         rows(
-            lambda g, _, r: {"group": g, "reward": r, "progress": [r, float("nan")], "safe": [1, 1]}
+            lambda g, _, r: {"group": g, "reward": r, "progress": [float("nan"), r], "safe": [1, 1]}
         ),
         "turns",
     )

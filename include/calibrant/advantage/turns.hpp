@@ -60,7 +60,6 @@ struct gate_episode {
     while (turns.goes_on_at(last + 1)) ++last;
 
     const double safety = gate_progress(lead, last);
-    final_safety.set(lead, safety, is_present(safety));
     const double reward = rewards[turns.table.row_at[lead]];
     const bool failed = math::is_missing(reward + safety);
     const double outcome = failed ? math::missing() : gate.gate(safety, reward);
@@ -77,15 +76,18 @@ struct gate_episode {
   }
 
  private:
-  /// Leaves each turn's reward in `returns`, and gives the safety of the whole episode.
+  /// Leaves each turn's reward in `returns`, and gives the safety of the whole episode. That is NaN
+  /// too if the last turn has no progress, since no later turn could make up for it.
   CALIBRANT_HOST_DEVICE double gate_progress(index_t lead, index_t last) const {
     double safety = 1;
     double reached = 0;
+    bool ends_judged = true;
     ratio unjudged;
     for (index_t position = lead; position <= last; ++position) {
       for (index_t slot = turns.first(position); slot < turns.end(position); ++slot) {
         if (progress.masked(slot)) continue;
-        const double now = math::is_missing(progress[slot]) ? reached : progress[slot];
+        ends_judged = is_present(progress[slot]);
+        const double now = ends_judged ? progress[slot] : reached;
         safety *= safe[slot];
         returns[slot] = is_present(safety) ? gate.gate(safety, now - reached) : 0;
         reached = now;
@@ -93,7 +95,8 @@ struct gate_episode {
       }
     }
     missing.set_sum(lead, unjudged.sum, unjudged.count);
-    return safety;
+    final_safety.set(lead, safety, is_present(safety));
+    return ends_judged ? safety : math::missing();
   }
 };
 
@@ -172,7 +175,7 @@ struct gate_gains_and_losses {
 ///   A_t = (gate(G_T, R) − its group mean) + (U_t − its mean)
 /// The last mean is over the group's episodes that have a turn t. The rewards are published
 /// (DC-Jev); the baselines are ours. A missing S leaves the progress to the next turn that has one.
-/// An episode that lacks its reward, or any turn's safety, is missing.
+/// An episode that lacks its reward, its last turn's S, or any turn's safety, is missing.
 template <class Gate = gate_gains>
 struct turns {
   static_assert(safety_gate<Gate>,
