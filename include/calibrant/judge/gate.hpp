@@ -1,4 +1,4 @@
-// How far a judge's doubt scales a reward or a node down. Published (DC-Jev).
+// How far a judge's uncertainty scales a reward or a node down. Published (DC-Jev).
 #pragma once
 
 #include <calibrant/core/domain.hpp>

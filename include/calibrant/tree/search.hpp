@@ -39,7 +39,7 @@ struct search_settings {
   double prune_below = 0.3;
   /// Unless this is 0, so many of the best nodes of each expansion are kept instead.
   std::size_t keep_best = 0;
-  /// The weight of doubt in `select`.
+  /// The weight of the judge's uncertainty in `select`.
   double exploration = 1.25;
   /// How often one node may be expanded.
   index_t expansions = 1;
@@ -106,8 +106,8 @@ class search {
     }
     std::vector<index_t> open;
     for (std::size_t k = 0; k < nodes_.size(); ++k) {
-      scores[k] += settings_.exploration * nodes_[k].doubt * std::sqrt(visits[entry_above(k)]) /
-                   (1 + visits[k + 1]);
+      scores[k] += settings_.exploration * nodes_[k].uncertainty *
+                   std::sqrt(visits[entry_above(k)]) / (1 + visits[k + 1]);
       if (is_open(k)) open.push_back(static_cast<index_t>(k));
     }
     return best(std::move(open), scores, count);
@@ -126,7 +126,7 @@ class search {
 
  private:
   struct node_state {
-    double doubt;
+    double uncertainty;
     index_t expansions;
     bool pruned;
     bool finished;

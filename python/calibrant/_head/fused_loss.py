@@ -33,7 +33,7 @@ def fused_loss(
         )
     tensors = checked(given)
     plan = Plan.of("token_stats", tensors, settings, chunk_rows)
-    hidden, sharded = tensors["hidden"], plan.handover.sharded
+    hidden, sharded = tensors["hidden"], plan.finisher.sharded
     batch = objective._batch(
         TorchPlace(hidden), hidden.shape[:-1], columns | {"mask": tensors.get("mask")}, "float64"
     )
@@ -59,7 +59,7 @@ def fused_loss(
         [loss],
         student(tensors),
         sums,
-        lambda kept, slopes, _: plan.handover(kept, float(slopes[0])),
+        lambda kept, slopes, _: plan.finisher(kept, float(slopes[0])),
     )
     seen = (batch.columns[name].float() * batch.columns["mask"] for name in ("logprobs", "entropy"))
     return Loss(loss, stats.diagnostics, stats.counts, stats=None if skip else TokenStats(*seen))
@@ -115,7 +115,7 @@ def _run_chunks(
     sizes = [len(chunk) for run in runs for chunk in run]
     needed = needs_gradient(student(tensors))
     sums = GradientSums(
-        student(tensors), needed, plan.dtype, chunks=len(sizes), sharded=plan.handover.sharded
+        student(tensors), needed, plan.dtype, chunks=len(sizes), sharded=plan.finisher.sharded
     )
     work = Pass(plan, tensors, max(sizes, default=0))
     work.check_settings()

@@ -15,7 +15,7 @@ from .._engine.arrays import Array, TorchPlace
 from .._engine.autograd import attached, needs_gradient
 from .._engine.errors import DataError
 from .._engine.ranks import agree_on, joined_group, joined_ranks
-from .products import GradientSums, Handover, Projection, move_rows, take
+from .products import GradientFinisher, GradientSums, Projection, move_rows, take
 from .softmax import RESULTS, STATE_WORDS, Settings, backward, converted, forward
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -91,7 +91,7 @@ class Plan:
     settings: Settings
     dtype: torch.dtype
     chunk_rows: int
-    handover: Handover
+    finisher: GradientFinisher
 
     @staticmethod
     def of(
@@ -119,9 +119,8 @@ class Plan:
                 f"{settings['vocabulary']} rows; for a shard use `across`"
             )
         dtypes = [tensors[name].dtype if name in tensors else None for name in _PARTS]
-        return Plan(
-            method, settings, dtype, chunk_rows, Handover(dtypes, sharded, joined_group.get())
-        )
+        finisher = GradientFinisher(dtypes, sharded, joined_group.get())
+        return Plan(method, settings, dtype, chunk_rows, finisher)
 
     def runs(self, rows: Tensor, offsets: Sequence[int] = ()) -> list[Sequence[Tensor]]:
         """The chunks of each run, as `plan_runs` in detail/head/chunks.hpp cuts them."""
@@ -138,7 +137,7 @@ class Plan:
 
     def agree_on_chunks(self, rows: Tensor, hidden: Tensor, columns: Mapping[str, Tensor]) -> None:
         """Shards take the same rows and columns, and all add up a gradient or none do."""
-        if not self.handover.sharded:
+        if not self.finisher.sharded:
             return
         shared = {"the rows that count": rows} | {
             name: each.flatten()[rows] for name, each in columns.items()
@@ -273,7 +272,7 @@ def _pullback(
     # The forward pass's own chunks give the very logits that its states came from.
     chunks = plan.chunks(rows, states)
     sums = GradientSums(
-        student(tensors), needed, plan.dtype, chunks=len(chunks), sharded=plan.handover.sharded
+        student(tensors), needed, plan.dtype, chunks=len(chunks), sharded=plan.finisher.sharded
     )
     work = Pass(plan, tensors, len(chunks[0][0]) if chunks else 0)
     for chunk, own_states in chunks:
@@ -282,4 +281,4 @@ def _pullback(
             work.load(chunk)
             work.backward(own_states, slopes, sums, gain)
     del work
-    return plan.handover(sums.finished())
+    return plan.finisher(sums.finished())

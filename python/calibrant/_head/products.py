@@ -128,8 +128,8 @@ def move_rows(array: Tensor, sources: Sequence[int], targets: Sequence[int]) -> 
 
 
 @dataclass(frozen=True)
-class Handover:
-    """Takes the sums to autograd: scaled, in their tensors' dtypes, and added over the shards."""
+class GradientFinisher:
+    """Adds the gradients over the shards, scales them, and casts them to their tensors' dtypes."""
 
     dtypes: Sequence[torch.dtype | None]
     sharded: bool

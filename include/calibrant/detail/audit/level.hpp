@@ -146,7 +146,7 @@ inline estimate labels_needed(const jackknife& reward, const label_fit& fit, dou
   const double kurtosis = seen > 0 ? reward.power_sum(4) / seen / seen : 0;
   const auto groups = static_cast<double>(reward.shifts.size());
   const double t = student_t(reward.groups - 1);
-  const double doubt = std::exp(t * std::sqrt(std::max(kurtosis - 1 / groups, 0.0)));
+  const double margin = std::exp(t * std::sqrt(std::max(kurtosis - 1 / groups, 0.0)));
   const double wanted = precision * precision / (t * t);
   // At k times the data, the variance is seen / k + unseen² / k².
   const auto needed = [&](double variance) {
@@ -154,7 +154,7 @@ inline estimate labels_needed(const jackknife& reward, const label_fit& fit, dou
         (variance + std::hypot(variance, 2 * fit.unseen() * std::sqrt(wanted))) / (2 * wanted);
     return std::ceil(fit.label_count * std::max(times - 1, 0.0));
   };
-  return {needed(seen), needed(seen / doubt), needed(seen * doubt)};
+  return {needed(seen), needed(seen / margin), needed(seen * margin)};
 }
 
 }  // namespace calibrant::detail

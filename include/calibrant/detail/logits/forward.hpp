@@ -31,7 +31,7 @@ CALIBRANT_INLINE index_t place_of(index_t token, const vocabulary_part& part, in
   return place >= 0 && place < length ? place : -1;
 }
 
-CALIBRANT_INLINE std::uint16_t seam_checksum(index_t position) {
+CALIBRANT_INLINE std::uint16_t position_hash(index_t position) {
   const std::uint64_t spread = static_cast<std::uint64_t>(position) * 0x9e3779b97f4a7c15U;
   return static_cast<std::uint16_t>((spread ^ spread >> 32U) * 0xbf58476d1ce4e5b9U >> 48U);
 }
@@ -157,8 +157,8 @@ struct merge_slices {
     const index_t token = token_at(tokens, row);
     const vocabulary_part& part = reading.part;
     state.entries = logits.length;
-    state.seams = static_cast<std::uint16_t>(seam_checksum(part.first + logits.length) -
-                                             seam_checksum(part.first));
+    state.range_checksum = static_cast<std::uint16_t>(position_hash(part.first + logits.length) -
+                                                      position_hash(part.first));
     reading.stamp(state);
     state.token = token;
     if (!part.knows(token)) return known_token.report(row, 0, cause::out_of_range);
@@ -229,13 +229,13 @@ struct completeness {
                                  .row_unit = "row"})) {}
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row, const softmax_state& state) const {
-    if ((state.doubts & softmax_state::tokens_differ) != 0) same_token.report(row);
-    if ((state.doubts & softmax_state::settings_differ) != 0) same_settings.report(row);
+    if ((state.flags & softmax_state::tokens_differ) != 0) same_token.report(row);
+    if ((state.flags & softmax_state::settings_differ) != 0) same_settings.report(row);
     if (state.entries != (state.masked ? 0 : vocabulary)) covered.report(row);
     if (state.masked) return;
-    const bool is_ours =
-        state.temperature != 0 && (state.doubts & softmax_state::made_by_hand) == 0;
-    if (math::is_missing(state.chosen) || (is_ours && state.seams != seam_checksum(vocabulary)))
+    const bool is_ours = state.temperature != 0 && (state.flags & softmax_state::made_by_hand) == 0;
+    if (math::is_missing(state.chosen) ||
+        (is_ours && state.range_checksum != position_hash(vocabulary)))
       covered.report(row);
     if (!(state.sum > 0)) possible.report(row);
   }

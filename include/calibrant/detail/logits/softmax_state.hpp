@@ -35,9 +35,9 @@ struct softmax_state {
 
   // The rest is the library's own. It leaves no padding, so that equal states are equal bytes.
   enum : std::uint8_t { tokens_differ = 1, settings_differ = 2, made_by_hand = 4 };
-  std::uint8_t doubts = 0;
-  /// Σ (checksum(end) − checksum(first)) over the parts, which cancels if they tile the vocabulary.
-  std::uint16_t seams = 0;
+  std::uint8_t flags = 0;
+  /// Σ (hash(end) − hash(first)) over the parts. It telescopes if they tile the vocabulary.
+  std::uint16_t range_checksum = 0;
   /// What the parts were made with. It is 0 until there is one.
   float temperature = 0;
   index_t token = 0;
@@ -102,20 +102,20 @@ struct softmax_state {
   }
 
   CALIBRANT_HOST_DEVICE void merge_origin(const softmax_state& other) {
-    doubts |= other.doubts;
-    seams = static_cast<std::uint16_t>(seams + other.seams);
+    flags |= other.flags;
+    range_checksum = static_cast<std::uint16_t>(range_checksum + other.range_checksum);
     if ((temperature == 0 && entries > 0) || (other.temperature == 0 && other.entries > 0))
-      doubts |= made_by_hand;
+      flags |= made_by_hand;
     if (temperature == 0) {
       temperature = other.temperature;
       softcap = other.softcap;
       scale = other.scale;
       token = other.token;
     } else if (other.temperature != 0) {
-      if (token != other.token) doubts |= tokens_differ;
+      if (token != other.token) flags |= tokens_differ;
       if (temperature != other.temperature || softcap != other.softcap || scale != other.scale ||
           math::is_missing(support) != math::is_missing(other.support))
-        doubts |= settings_differ;
+        flags |= settings_differ;
     }
   }
 };

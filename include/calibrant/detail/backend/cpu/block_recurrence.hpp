@@ -1,12 +1,12 @@
-// Solves carry[t] = gain[t] + decay[t] · carry[t + 1] over a block. Each carry follows from the one
-// four or eight tokens on, so as many fill a vector.
+// Solves carry[t] = gain[t] + decay[t] · carry[t + 1] over a block. Each carry is computed from
+// the one four or eight tokens later, so that one vector computes four or eight at once.
 #pragma once
 
 #include <calibrant/detail/backend/cpu/token_block.hpp>
 
 namespace calibrant::detail {
 
-/// What a block's tokens say about their carries.
+/// The coefficients of the recurrence at each token of a block.
 struct block_steps {
   alignas(64) block<double> gains;
   /// All ones at a token that takes no carry.
@@ -36,8 +36,8 @@ class block_recurrence {
     for (int t = 0; t < block_length; t += 8) across_ *= d8_;
   }
 
-  /// In vectors as wide as those of the loops on either side, so that each load finds its bytes in
-  /// one store.
+  /// Uses vectors as wide as those of the loops before and after it, so that the processor can
+  /// forward each store to the load that follows.
   __attribute__((always_inline)) affine_map solve_unbroken(block_steps& steps,
                                                            double incoming) const {
     const double first = has_octets_ ? solve_octets(steps, incoming) : solve_quads(steps, incoming);
@@ -80,7 +80,7 @@ class block_recurrence {
   }
 
  private:
-  /// The other lanes get 0. By a mask, since Valgrind 3.19 cannot run the usual `vmovq`.
+  /// Sets the other lanes to 0 with a mask, since Valgrind 3.19 cannot run the usual `vmovq`.
   template <class Vector>
   __attribute__((always_inline)) static void put_first(double value, Vector& lanes) {
     using words = decltype(lanes == value);

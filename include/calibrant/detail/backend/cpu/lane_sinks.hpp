@@ -1,18 +1,18 @@
-// What a token body tells of one lane, and how the lanes of a segment add up.
+// Collects the terms, counts and outputs of each vector lane, and sums them over a segment.
 #pragma once
 
 #include <calibrant/detail/backend/cpu/token_block.hpp>
 
 namespace calibrant::detail {
 
-/// What a block's lanes add up as integers, which compilers keep in registers.
+/// A block's counts and error flags, as integers that compilers keep in registers.
 template <class Body>
 struct block_counts {
   static_assert(block_length < 128);
 
   /// A byte for each count, so that one sum across a vector serves four.
   array<int, (Body::sum_count + 3) / 4> packed{};
-  int alarms = 0;
+  int flags = 0;
   /// Which sums have terms. The compiler knows, and drops the work on the others.
   array<bool, Body::sum_count> has_terms{};
 
@@ -21,7 +21,7 @@ struct block_counts {
 };
 
 // Terms and outputs wait in locals: the compiler then knows that writing them changes no input,
-// and a block that raised an alarm can be run again.
+// and a block that was flagged can be run again.
 template <class Body>
 using block_terms = array<block<typename Body::term_type>, Body::sum_count>;
 template <class Body>
@@ -62,11 +62,11 @@ class segment_sums {
   array<index_t, Body::sum_count> counts_{};
 };
 
-/// All ones are what a vector's comparison gives, but Clang 14 cannot vectorise an OR of them.
+/// A vector comparison gives all ones, but Clang 14 cannot vectorise an OR of such values.
 #ifdef __clang__
-inline constexpr int lane_alarm = 1;
+inline constexpr int lane_flag = 1;
 #else
-inline constexpr int lane_alarm = -1;
+inline constexpr int lane_flag = -1;
 #endif
 
 /// The sink of one lane, without its outputs. Lanes is the type of its block's mask.
@@ -82,10 +82,8 @@ struct lane_sink {
     return lane == static_cast<int>(math::clamp<index_t>(token - first, -1, block_length));
   }
 
-  /// A masked lane may raise a false alarm, which the report then dismisses.
-  CALIBRANT_INLINE void flag_input(int /*i*/, bool bad) {
-    integers.alarms |= lane_alarm * int{bad};
-  }
+  /// A masked lane may be flagged wrongly, so the report checks the mask again.
+  CALIBRANT_INLINE void flag_input(int /*i*/, bool bad) { integers.flags |= lane_flag * int{bad}; }
   CALIBRANT_INLINE void flag_rule(int i, bool broken) { flag_input(i, broken); }
   CALIBRANT_INLINE void count(int i, bool yes) { integers.add(i, on & -int{yes}); }
 
@@ -94,10 +92,10 @@ struct lane_sink {
     integers.has_terms[i] = true;
   }
 
-  /// Only a finite number less itself has no bit set. Like the test for NaN that it replaces, this
-  /// use keeps a product from being fused into a later sum, so both loops give the same bits.
+  /// x − x is 0 only if x is finite. Like the general loop's test for NaN, this use of x stops the
+  /// compiler from fusing a product into a later sum, so both loops give the same bits.
   CALIBRANT_INLINE void assume_finite(float value) requires std::is_same_v<Lanes, all_lanes> {
-    integers.alarms |= bit_cast<int>(value - value);  // NOLINT(misc-redundant-expression)
+    integers.flags |= bit_cast<int>(value - value);  // NOLINT(misc-redundant-expression)
   }
 };
 

@@ -87,7 +87,7 @@ __attribute__((noinline)) void store_wide(cpu_team team, const wide_logits& wide
   for (index_t i = whole; i < target.length; ++i) target[i] = T(wide.values[i]);
 }
 
-// Marked for the device too, because their callers are, but only ever run on the host.
+// These run only on the host, but are marked for the device too because their callers are.
 
 template <class Function, class T, class... More>
 CALIBRANT_HOST_DEVICE logit_terms<double> sum_logits([[maybe_unused]] cpu_team team,

@@ -47,7 +47,7 @@ softmax_state summarize_blocks(logit_slice<const T> logits, index_t left_out,
     for_each_logit_block(logits, add_block);
     return state;
   }
-  // The step that holds it is copied, together with the slice's last few.
+  // The step that holds the left-out logit is copied, together with the slice's last few logits.
   const index_t whole_steps = logits.length - logits.length % logit_step;
   const index_t gap = left_out - left_out % logit_step;
   const index_t after = std::min(gap + logit_step, whole_steps);
@@ -74,7 +74,7 @@ void differentiate_blocks(logit_slice<const T> logits, logit_slice<T> gradient, 
   });
 }
 
-// Marked for the device too, because their callers are, but only ever run on the host.
+// These run only on the host, but are marked for the device too because their callers are.
 
 template <class T>
 CALIBRANT_HOST_DEVICE softmax_state summarize_logits([[maybe_unused]] cpu_team team,

@@ -181,8 +181,8 @@ CALIBRANT_TARGET static index_t summarize_below(const T* logits, index_t count, 
   return done;
 }
 
-/// For any logits. Two passes over a block that stays in the first-level cache, while the next
-/// block is fetched.
+/// Takes any logits. It makes two passes over a block that stays in the first-level cache, while
+/// the next block is fetched.
 template <class T>
 CALIBRANT_TARGET static block_sums summarize(const T* logits, index_t count, float maximum_so_far,
                                              const softmax_scale& scale) {

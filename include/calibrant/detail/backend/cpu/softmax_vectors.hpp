@@ -28,7 +28,7 @@ struct block_sums {
 
 template <index_t Count, class T>
 __attribute__((always_inline)) inline void prefetch_logits(const T* now) {
-  // An integer, because the address may lie outside the array.
+  // The address is an integer, because it may lie outside the array.
   const std::uintptr_t later = reinterpret_cast<std::uintptr_t>(now) + logit_block * sizeof(T);
 #pragma GCC unroll 4
   for (std::uintptr_t byte = 0; byte < Count * sizeof(T); byte += 64) {

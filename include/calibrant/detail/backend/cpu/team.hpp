@@ -40,7 +40,7 @@ __attribute__((flatten, noinline)) auto run_baseline(const Arguments&... argumen
   return run_with<Loop>(16, arguments...);
 }
 
-/// Marked for the device too, because kernels are, but only ever run on the host.
+/// It runs only on the host, but is marked for the device too because kernels are.
 struct cpu_team {
   backend::isa isa;
 
@@ -100,7 +100,7 @@ struct cpu_team {
     return dispatch<scan_blocks, scan_result<Body::sum_count>>(pass, part, body, incoming);
   }
 
-  /// One step after another, from `band` back, with a carry for each of its tokens.
+  /// Scans the time steps backwards from `band`, with one carry for each token of the band.
   template <class Pass, class Body>
   [[nodiscard]] CALIBRANT_HOST_DEVICE auto scan_transposed(const Pass& pass, segment band,
                                                            index_t steps, const Body& body,

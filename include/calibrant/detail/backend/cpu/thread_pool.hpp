@@ -15,46 +15,46 @@
 namespace calibrant::detail {
 
 /// Worker threads that help their one caller through a list of tasks.
-class crew {
+class worker_threads {
  public:
-  crew() = default;
-  crew(const crew&) = delete;
-  crew& operator=(const crew&) = delete;
+  worker_threads() = default;
+  worker_threads(const worker_threads&) = delete;
+  worker_threads& operator=(const worker_threads&) = delete;
 
-  ~crew() {
+  ~worker_threads() {
     pthread_mutex_lock(&mutex_);
-    dismissed_ = true;
+    stopping_ = true;
     pthread_mutex_unlock(&mutex_);
     pthread_cond_broadcast(&posted_);
-    for (const pthread_t worker : workers_) pthread_join(worker, nullptr);
+    for (const pthread_t worker : handles_) pthread_join(worker, nullptr);
     pthread_cond_destroy(&posted_);
     pthread_cond_destroy(&finished_);
     pthread_mutex_destroy(&mutex_);
   }
 
   void run(index_t count, backend::task work, index_t helpers) {
-    hire(helpers);
+    grow_to(helpers);
     pthread_mutex_lock(&mutex_);
     work_ = &work;
     count_ = count;
     next_ = 0;
-    vacancies_ = helpers;
+    free_slots_ = helpers;
     pthread_mutex_unlock(&mutex_);
     for (index_t i = 0; i < helpers; ++i) pthread_cond_signal(&posted_);
     take_tasks();
 
     pthread_mutex_lock(&mutex_);
-    vacancies_ = 0;  // a worker that wakes late must not join
+    free_slots_ = 0;  // a worker that wakes late must not join
     while (busy_ > 0) pthread_cond_wait(&finished_, &mutex_);
     pthread_mutex_unlock(&mutex_);
   }
 
  private:
-  /// At the system's limit on threads, those that we have do the work.
-  void hire(index_t helpers) {
-    while (static_cast<index_t>(workers_.size()) < helpers) {
-      if (pthread_create(&workers_.emplace_back(), nullptr, serve, this) != 0)
-        return workers_.pop_back();
+  /// If the system refuses another thread, the existing ones do the work.
+  void grow_to(index_t helpers) {
+    while (static_cast<index_t>(handles_.size()) < helpers) {
+      if (pthread_create(&handles_.emplace_back(), nullptr, serve, this) != 0)
+        return handles_.pop_back();
     }
   }
 
@@ -62,15 +62,15 @@ class crew {
     for (index_t number = next_++; number < count_; number = next_++) (*work_)(number);
   }
 
-  static void* serve(void* employer) {
-    crew& own = *static_cast<crew*>(employer);
+  static void* serve(void* self) {
+    auto& own = *static_cast<worker_threads*>(self);
     pthread_mutex_lock(&own.mutex_);
-    while (!own.dismissed_) {
-      if (own.vacancies_ == 0) {
+    while (!own.stopping_) {
+      if (own.free_slots_ == 0) {
         pthread_cond_wait(&own.posted_, &own.mutex_);
         continue;
       }
-      --own.vacancies_;
+      --own.free_slots_;
       ++own.busy_;
       pthread_mutex_unlock(&own.mutex_);
       own.take_tasks();
@@ -84,39 +84,39 @@ class crew {
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
   pthread_cond_t posted_ = PTHREAD_COND_INITIALIZER;
   pthread_cond_t finished_ = PTHREAD_COND_INITIALIZER;
-  std::vector<pthread_t> workers_;
+  std::vector<pthread_t> handles_;
   const backend::task* work_ = nullptr;
   index_t count_ = 0;
   std::atomic<index_t> next_ = 0;
-  index_t vacancies_ = 0;
+  index_t free_slots_ = 0;
   index_t busy_ = 0;
-  bool dismissed_ = false;
+  bool stopping_ = false;
 };
 
 class thread_pool final : public backend::executor {
  public:
   /// 0 is one thread for each processor.
   explicit thread_pool(int threads) : threads_(threads) {}
-  ~thread_pool() override { abandon_crew_of_parent(); }
+  ~thread_pool() override { abandon_workers_of_parent(); }
 
   void run(index_t count, backend::task work) override {
-    abandon_crew_of_parent();
-    if (!crew_) {
-      crew_ = std::make_unique<crew>();
+    abandon_workers_of_parent();
+    if (!workers_) {
+      workers_ = std::make_unique<worker_threads>();
       owner_ = getpid();
       if (threads_ == 0) threads_ = sysconf(_SC_NPROCESSORS_ONLN);
     }
-    crew_->run(count, work, math::max<index_t>(math::min(count, threads_) - 1, 0));
+    workers_->run(count, work, math::max<index_t>(math::min(count, threads_) - 1, 0));
   }
 
  private:
-  /// A forked child has the crew's memory but not its threads, so it can neither use nor join it.
-  void abandon_crew_of_parent() {
-    if (crew_ && owner_ != getpid()) static_cast<void>(crew_.release());
+  /// A forked child has the workers' memory but not their threads, so it cannot use or join them.
+  void abandon_workers_of_parent() {
+    if (workers_ && owner_ != getpid()) static_cast<void>(workers_.release());
   }
 
   index_t threads_;
-  std::unique_ptr<crew> crew_;
+  std::unique_ptr<worker_threads> workers_;
   pid_t owner_ = 0;
 };
 

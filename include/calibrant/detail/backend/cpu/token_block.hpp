@@ -28,7 +28,7 @@ CALIBRANT_INLINE T kept_if(lane_mask on, T value) {
   return bit_cast<T>(bit_cast<bits>(value) & static_cast<bits>(on));
 }
 
-/// An integer, because the address may lie outside any array. Level is that of a cache, 1 or 2.
+/// The address is an integer, because it may lie outside any array. Level names the cache, 1 or 2.
 template <int Level = 1>
 __attribute__((always_inline)) inline void prefetch(std::intptr_t address) {
   // NOLINTNEXTLINE(*-no-int-to-ptr)
@@ -58,7 +58,7 @@ __attribute__((always_inline)) inline void prefetch_after(const T* start, index_
   if constexpr (Direction > 0) prefetch((later + 2 * page) & -page);  // starts its translation
 }
 
-/// Through vectors, because GCC's own memcpy keeps to narrow registers.
+/// Copies through vectors, because GCC's own memcpy uses only narrow registers.
 template <class T>
 __attribute__((always_inline)) inline void copy_block(const T* source, T* target) {
   using piece = char __attribute__((vector_size(32)));
@@ -118,7 +118,7 @@ struct token_block {
     unroll<Pass::input_count>([&](int i) { inputs[i] = read(pass.inputs[i], buffers.inputs[i]); });
   }
 
-  /// Not returned: Clang 14 packs a small result into one register, and then cannot vectorise.
+  /// Fills a parameter, since Clang 14 packs a small result in one register and cannot vectorise.
   CALIBRANT_INLINE void load(int lane, lane_mask on, array<real, Pass::input_count>& values) const {
     unroll<Pass::input_count>([&](int i) { values[i] = kept_if(on, inputs[i][lane]); });
   }

@@ -7,7 +7,7 @@
 
 namespace calibrant::detail {
 
-/// Whether each of 16 flags is the byte 1, as in most of most masks.
+/// Whether each of 16 flags is the byte 1, which is the usual case.
 template <class Mask>
 __attribute__((always_inline)) inline bool all_ones(const Mask* flags) {
   constexpr std::uint64_t ones = 0x0101010101010101;

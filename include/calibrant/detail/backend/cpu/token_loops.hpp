@@ -11,7 +11,7 @@ namespace calibrant::detail {
 /// inlined, and a template argument would treble the compiler's work before then.
 struct knows_its_vectors {};
 
-/// SSE2 alone is too rare to be worth a second loop's time in every build.
+/// Processors with only SSE2 are too rare to be worth the time that a second loop takes to compile.
 CALIBRANT_INLINE bool takes_whole_blocks([[maybe_unused]] int vector_bytes) {
 #if defined(__x86_64__)
   return vector_bytes > 16;
@@ -20,7 +20,7 @@ CALIBRANT_INLINE bool takes_whole_blocks([[maybe_unused]] int vector_bytes) {
 #endif
 }
 
-/// What a loop makes of one block.
+/// The results of one block.
 template <class Body>
 struct block_work {
   block_counts<Body>& integers;
@@ -41,8 +41,8 @@ CALIBRANT_INLINE void evaluate_lane(const Block& tokens, const Body& body, Sink&
   body(inputs, sink);
 }
 
-/// The fast loops only notice that something is wrong. By value, so that no address of their state
-/// escapes.
+/// Finds and reports the bad tokens of a flagged block. The arguments are copies, so that the fast
+/// loop's state can stay in registers.
 template <class Pass, class Body>
 __attribute__((noinline, cold)) void report_block(const Pass& pass, segment part, index_t first,
                                                   int length, Body body,
@@ -95,9 +95,9 @@ struct block_loop {
     alignas(64) block_outputs<Body> outputs;
     block_counts<Body> integers;
     action.evaluate(whole, all_lanes{}, true, block_work<Body>{integers, terms, outputs});
-    if (integers.alarms != 0) {
+    if (integers.flags != 0) {
       action.undo(whole.first);
-      whole.give_up();  // where one value is missing, more are likely to be
+      whole.disable();  // where one value is missing, more are likely to be
       return false;
     }
     sums.add(integers, terms);
@@ -117,7 +117,7 @@ struct block_loop {
     block_counts<Body> integers;
     action.evaluate(tokens, buffers.active, buffers.active_count == block_length,
                     block_work<Body>{integers, terms, outputs});
-    if (integers.alarms != 0)
+    if (integers.flags != 0)
       report_block(pass, tokens.part, tokens.first, tokens.length, body, outputs);
     sums.add(integers, terms);
     unroll<Pass::output_count>([&](int i) { tokens.store(pass.outputs[i], outputs[i]); });

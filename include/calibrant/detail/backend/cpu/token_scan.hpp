@@ -26,7 +26,7 @@ template <class Body>
 struct scan_block {
   const Body& body;
   block_recurrence recurrence;
-  /// Of the blocks so far, and of all but the last.
+  /// The carry's map over the blocks so far, and over all of them but the last.
   affine_map leaving;
   affine_map before{};
 

@@ -5,7 +5,7 @@
 
 namespace calibrant::detail {
 
-/// What one token says about its carry.
+/// Records how one token changes its carry.
 template <class Body, class Lanes>
 struct step_sink : lane_sink<Body, Lanes> {
   array<double, Body::output_count> offsets{};
@@ -24,7 +24,7 @@ struct step_sink : lane_sink<Body, Lanes> {
 template <class Body>
 struct step_block {
   const Body& body;
-  /// The carry of the band's first lane, and that lane.
+  /// The band's carries, and the index of its first lane.
   double* carries;
   index_t begin;
   /// The carries of the last block, as they were before it.

@@ -1,5 +1,4 @@
-// The usual block, which needs none of `token_block`'s care: it is whole and unmasked, and each
-// column's tokens lie side by side.
+// The fast path for the usual block, which is whole, unmasked and contiguous in every column.
 #pragma once
 
 #include <calibrant/detail/backend/cpu/token_count.hpp>
@@ -30,10 +29,10 @@ class whole_blocks {
     mask_ = start_of(pass.mask);
     unroll<Pass::input_count>([&](int i) { inputs_[i] = start_of(pass.inputs[i]); });
     unroll<Pass::output_count>([&](int i) { outputs_[i] = start_of(pass.outputs[i]); });
-    if (!side_by_side) give_up();
+    if (!side_by_side) disable();
   }
 
-  /// Whether the block that starts at `token` is of this kind.
+  /// Moves to the block that starts at `token`, and returns whether it is whole and unmasked.
   CALIBRANT_INLINE bool move_to(index_t token) {
     if (token < begin_ || token + block_length > end_) return false;
     first = token;
@@ -55,8 +54,8 @@ class whole_blocks {
     tested_ = -1;
   }
 
-  /// From now on no block is.
-  CALIBRANT_INLINE void give_up() { end_ = begin_; }
+  /// Makes `move_to` refuse every later block, so that the general loop takes the rest.
+  CALIBRANT_INLINE void disable() { end_ = begin_; }
 
   CALIBRANT_INLINE void load(int lane, lane_mask /*on*/,
                              array<real, Pass::input_count>& values) const {

@@ -10,7 +10,7 @@ namespace calibrant::detail {
 struct device_warp {
   static constexpr unsigned all = 0xffffffffU;
 
-  /// A thread holds only its own lane's.
+  /// Each thread holds only the value of its own lane.
   template <class T>
   struct lanes {
     T own;

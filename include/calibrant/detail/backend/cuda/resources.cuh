@@ -112,7 +112,7 @@ class mailbox {
   }
 
  private:
-  /// No check has this id.
+  /// A status that no check can report.
   static constexpr status_word never_ran = no_fault - 1;
 
   bool for_graph_;
@@ -128,8 +128,8 @@ class mailbox_pool {
     for (int i = 0; i < results_held_at_once; ++i) add(false);
   }
 
-  /// One that no result holds. A copy into it may still be queued, but the stream keeps the order.
-  /// A graph can run at any time, so it gets one to itself.
+  /// Finds a mailbox that no result holds. A copy into it may still be queued, but the stream keeps
+  /// the order. A graph can run at any time, so it gets a mailbox of its own.
   std::shared_ptr<mailbox> take(bool for_graph) {
     for (const auto& box : boxes_) {
       if (!for_graph && !box->for_graph() && box.use_count() == 1) return box;

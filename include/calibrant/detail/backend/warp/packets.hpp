@@ -66,7 +66,7 @@ struct packet_split {
   }
 };
 
-/// Loads that a lane issues before it uses the first.
+/// How many loads a lane issues before it uses the first.
 inline constexpr int packet_depth = 4;
 
 /// Packets `first`, `first + 32` and so on. Those past the end are all -inf.
@@ -84,7 +84,7 @@ CALIBRANT_INLINE array<packet, packet_depth> load_packets(logit_slice<const T> l
   return loaded;
 }
 
-/// The same for loose entries. One may be left out.
+/// Loads loose entries in the same way, and skips the one at `left_out`.
 template <class T>
 CALIBRANT_INLINE array<float, packet_depth> load_loose(logit_slice<const T> logits,
                                                        const packet_split& split, index_t first,

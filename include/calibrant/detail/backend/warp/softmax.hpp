@@ -8,7 +8,7 @@
 
 namespace calibrant::detail {
 
-/// Short enough that some dozens of rows fill a card, and that a lane's float sums stay accurate.
+/// Slices are short, so that some dozens of rows fill a GPU and a lane's float sums stay accurate.
 inline constexpr index_t warp_slice_length = 8192;
 inline constexpr index_t packet_step = index_t{packet_depth} * warp_size;
 

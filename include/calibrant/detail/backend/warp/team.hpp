@@ -116,7 +116,8 @@ struct warp_team {
     const auto after = [](affine_map left, affine_map right) {
       return affine_map{left.decay * right.decay, left.gain + left.decay * right.gain};
     };
-    // What all the lanes to the right do. The last lane's does nothing, so any lane may take it.
+    // Composes the maps of all lanes to the right. The last lane's is the identity, so a shuffle
+    // past the end is harmless.
     const affine_map nothing{1, 0};
     auto rest = Warp::shuffle_down(own, 1);
     Warp::each([&](int lane) { rest[lane] = lane < warp_size - 1 ? rest[lane] : nothing; });

@@ -52,9 +52,9 @@ struct lane_cursor {
   array<bool, depth> active{};
   array<array<real, Pass::input_count>, depth> inputs{};
   array<decltype(+typename Pass::mask_type{}), depth> mask{};
-  /// Faults are only noted on the way: the code that names them would hog the loop's registers.
+  /// The loop only notes a fault, since the code that reports it would take the loop's registers.
   int first_bad_output = 0;
-  int doubted_tiles = 0;
+  int withheld_tiles = 0;
 
   CALIBRANT_INLINE void start(const Pass& pass, const segment& part, int lane) {
     first_bad_output = length = static_cast<int>(part.end - part.begin);
@@ -90,12 +90,12 @@ struct lane_cursor {
     load_mask(pass, part, from + Direction * depth);
   }
 
-  /// After the last tile. The doubted ones were not stored, so their inputs are intact.
+  /// Call this after the last tile. A withheld tile was not stored, so its inputs are intact.
   template <class Body>
   CALIBRANT_INLINE void report(const Pass& pass, const segment& part, const Body& body) const {
-    const int from = Direction > 0 ? -doubted_tiles * depth : depth;
+    const int from = Direction > 0 ? -withheld_tiles * depth : depth;
     CALIBRANT_DETAIL_ROLLED
-    for (int k = from; k < from + doubted_tiles * depth; ++k) {
+    for (int k = from; k < from + withheld_tiles * depth; ++k) {
       if (exists(k)) pass.report_flags(part, part.begin + position(k), body);
     }
     if (first_bad_output < length) pass.report_output(part, part.begin + first_bad_output);
@@ -131,7 +131,7 @@ struct token_tile {
     [[nodiscard]] CALIBRANT_INLINE bool is_token(index_t other) const { return number == other; }
     CALIBRANT_INLINE void restart(bool yes) { restarts = math::either(restarts, yes); }
 
-    /// What it does to a scan's carry.
+    /// The map that this token applies to a scan's carry.
     [[nodiscard]] CALIBRANT_INLINE affine_map effect(const Body& body) const {
       return {active ? taken<Body::varies>(factor, body.decay()) : 1, active ? gain : 0};
     }
@@ -163,27 +163,27 @@ struct token_tile {
     unroll<Cursor::depth>([&](int k) { body(inputs[k], tokens[k]); });
   }
 
-  /// Moves the cursor on. From a flag on it stores nothing, as a pass may write over what it reads.
-  /// Those outputs count as bad, so that the call fails even if the flag does not come up again.
+  /// Stores the tile and advances the cursor. Once a token is flagged, later outputs are withheld,
+  /// since they may overwrite the inputs. They count as bad, so that the call is sure to fail.
   template <class Pass>
   CALIBRANT_INLINE void store(const Pass& pass, const segment& part, Cursor& cursor) const {
-    bool doubted = cursor.doubted_tiles > 0;
+    bool withheld = cursor.withheld_tiles > 0;
     unroll<Cursor::depth>([&](int k) {
-      doubted = math::either(doubted, math::both(tokens[k].active, tokens[k].flagged));
+      withheld = math::either(withheld, math::both(tokens[k].active, tokens[k].flagged));
     });
     unroll<Body::output_count>([&](int i) {
       array<real, Cursor::depth> values;
       unroll<Cursor::depth>([&](int k) {
         values[k] = tokens[k].active ? static_cast<real>(tokens[k].outputs[i]) : 0;
-        if (math::either(doubted, is_bad_output<Body>(values[k])))
+        if (math::either(withheld, is_bad_output<Body>(values[k])))
           cursor.first_bad_output = math::min(cursor.first_bad_output, cursor.position(k));
       });
-      if (doubted || pass.outputs[i].data == nullptr || !cursor.exists(0)) return;
+      if (withheld || pass.outputs[i].data == nullptr || !cursor.exists(0)) return;
       unroll<Cursor::depth>([&](int k) {
         if (k == 0 || cursor.exists(k)) cursor.at(pass.outputs[i], part, k) = values[k];
       });
     });
-    cursor.doubted_tiles += doubted;
+    cursor.withheld_tiles += withheld;
     cursor.first += Cursor::step;
   }
 };
