@@ -30,24 +30,33 @@ else()
 endif()
 skipped_test(manual.cuda "./run gpu compiles these snippets, and runs them if there is a GPU")
 
-# The headers of misuse.cpp are precompiled, since reading them is most of each test's time.
-set(misused ${CMAKE_CURRENT_BINARY_DIR}/misused.hpp)
-file(STRINGS misuse/misuse.cpp includes REGEX "^#include")
-list(JOIN includes "\n" includes)
-file(CONFIGURE OUTPUT ${misused} CONTENT "${includes}\n")
-add_test(NAME misuse.precompile
-         COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -I${include} -xc++-header ${misused} -o ${misused}.gch)
-set_tests_properties(misuse.precompile PROPERTIES FIXTURES_SETUP misused)
-add_misuse_tests(cpp ${CMAKE_CXX_COMPILER} misuse/misuse.cpp "-fsyntax-only;-include;${misused}")
-get_directory_property(misuses TESTS)
-list(FILTER misuses INCLUDE REGEX "^misuse[.]cpp[.]")
-set_tests_properties(${misuses} PROPERTIES FIXTURES_REQUIRED misused)
+# The source's headers are precompiled, since reading them is most of each test's time.
+function(precompiled_misuse_tests name source)
+  set(misused ${CMAKE_CURRENT_BINARY_DIR}/misused_${name}.hpp)
+  file(STRINGS ${source} includes REGEX "^#include")
+  list(JOIN includes "\n" includes)
+  file(CONFIGURE OUTPUT ${misused} CONTENT "${includes}\n")
+  add_test(NAME misuse.precompile_${name} COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -I${include}
+                                                  ${ARGN} -xc++-header ${misused} -o ${misused}.gch)
+  set_tests_properties(misuse.precompile_${name} PROPERTIES FIXTURES_SETUP misused_${name})
+  set(flags -fsyntax-only ${ARGN} -include ${misused})
+  add_misuse_tests(${name} ${CMAKE_CXX_COMPILER} ${source} "${flags}")
+  get_directory_property(misuses TESTS)
+  list(FILTER misuses INCLUDE REGEX "^misuse[.]${name}[.]")
+  set_tests_properties(${misuses} PROPERTIES FIXTURES_REQUIRED misused_${name})
+endfunction()
+
+precompiled_misuse_tests(cpp misuse/misuse.cpp)
+precompiled_misuse_tests(arrays misuse/arrays.cpp -isystem${eigen} -DONE_ERROR)
+target_link_libraries(no_misuse_arrays PRIVATE Eigen3::Eigen)
 
 if(TARGET libtorch)
   add_misuse_tests(torch ${CMAKE_CXX_COMPILER} misuse/torch.cpp
                    "-fsyntax-only;-isystem${CALIBRANT_LIBTORCH}/include")
   target_link_libraries(no_misuse_torch PRIVATE libtorch)
 endif()
+must_not_compile(no-exceptions ${CMAKE_CXX_COMPILER} ../include/calibrant/config.hpp
+                 "-fsyntax-only;-fno-exceptions" "reports errors by exceptions")
 set(refusal "without -ffast-math")
 foreach(flag fast-math finite-math-only unsafe-math-optimizations)
   if(flag MATCHES unsafe AND CMAKE_CXX_COMPILER_ID MATCHES Clang)

@@ -53,6 +53,7 @@ POLICY_MEMBERS = {
 
 #: What is public only so that the library can reach it. It may change in any release.
 MACHINERY = [
+    r"^namespace Eigen \{$.*?^\}  // namespace Eigen$",
     r"^namespace ((calibrant::)?detail(::\w+)*) \{$.*?^\}  // namespace \1$",
     r"^ private:$.*?(?=^ public:|^\};)",
     r"^struct detail::\w+ \{$.*?^\};",

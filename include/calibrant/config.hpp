@@ -6,6 +6,10 @@
 #include "calibrant needs C++20, so compile this file with -std=c++20 or later"
 #endif
 
+#if !defined(__cpp_exceptions) && !defined(__CUDACC__)
+#include "calibrant reports errors by exceptions, so compile this file without -fno-exceptions"
+#endif
+
 #include <cstdint>
 
 #include <calibrant/version.hpp>

@@ -21,7 +21,7 @@ struct aggregated {
 
   /// Fills `gradient` with the loss's derivative by its first column and, if asked,
   /// `output::entropy_gradient`. The diagnostics hold the `loss` and its `divisor`.
-  template <back_end Backend, class Batch, class Gradient, class... Outputs>
+  template <back_end Backend, class Batch, detail::unnamed Gradient, class... Outputs>
   result<Backend> operator()(Backend& on, const Batch& data, Gradient&& gradient,
                              const Outputs&... outputs) const {
     using policy = detail::policy_of<Loss>;
@@ -36,7 +36,7 @@ struct aggregated {
       detail::context work(on, data, detail::of_loss::gradient = std::forward<Gradient>(gradient),
                            outputs...);
       work.template agree_on_method<policy>([this] { validate(); });
-      if constexpr (complete) {
+      if constexpr (complete && decltype(work)::is_well_typed) {
         if constexpr (detail::contains<detail::name_of<column::token_advantages>, reads>) {
           detail::refuse_unread<reads>(
               work, columns<column::advantage>{},
@@ -46,6 +46,13 @@ struct aggregated {
       }
       return work.finish();
     });
+  }
+
+  /// Waits for the work, and returns the gradient as a new array like the batch's own.
+  template <back_end Backend, class Batch, class... Names, class... Views>
+  [[nodiscard]] auto operator()(Backend& on, const Batch& data,
+                                const detail::binding<Names, Views>&... outputs) const {
+    return detail::into_new_array<per_token>(*this, on, data, outputs...);
   }
 };
 

@@ -27,7 +27,7 @@ class pipeline {
   /// Fills `advantages`, which has one value a rollout or, if the last stage works on tokens or
   /// turns, the shape of their columns. Further outputs are named: `output::returns = returns`.
   /// Throws `error` for a wrong shape. On a GPU it enqueues the work and does not wait.
-  template <back_end Backend, class Batch, class Advantages, class... Outputs>
+  template <back_end Backend, detail::any_batch Batch, detail::unnamed Advantages, class... Outputs>
   result<Backend> operator()(Backend& on, const Batch& data, Advantages&& advantages,
                              const Outputs&... outputs) const {
     constexpr bool complete =
@@ -37,13 +37,30 @@ class pipeline {
     return detail::jointly(on, [&] {
       detail::context work(on, data, main = std::forward<Advantages>(advantages), outputs...);
       // The condition keeps the compiler's report to the one sentence that explains it.
-      if constexpr (sound && complete) {
+      if constexpr (sound && complete && decltype(work)::is_well_typed) {
         detail::refuse_unread_rewards<sequence>(work);
         detail::store<!sequence::whole.estimates>(
             work, sequence_.template run<detail::nesting::outermost>(work));
       }
       return work.finish();
     });
+  }
+
+  /// Waits for the work, and returns the advantages as a new array like the batch's own.
+  template <back_end Backend, detail::any_batch Batch, class... Names, class... Views>
+  [[nodiscard]] auto operator()(Backend& on, const Batch& data,
+                                const detail::binding<Names, Views>&... outputs) const {
+    using extent = typename detail::main_output<sequence::whole.gives>::extent;
+    return detail::into_new_array<extent>(*this, on, data, outputs...);
+  }
+
+  /// Only tells a caller who passes a bare array what to write.
+  template <back_end Backend, class Array, class... Rest>
+  requires(!detail::any_batch<Array>) result<Backend>
+  operator()(Backend& /*on*/, const Array& /*data*/, Rest&&... /*rest*/) const {
+    static_assert(detail::any_batch<Array>,
+                  "calibrant: a call takes its arrays in a batch, as in batch(column::reward = x)");
+    __builtin_unreachable();
   }
 
  private:

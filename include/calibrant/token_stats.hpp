@@ -143,7 +143,7 @@ struct token_stats {
 
   template <class Backend, class Given>
   void summarize(detail::call<Backend>& work, const Given& given,
-                 detail::by_row<softmax_state> states) const {
+                 detail::strided<softmax_state> states) const {
     const auto logits =
         given.template sliced<detail::given::logits>(Backend::runtime_type::logit_slice_length);
     const detail::logit_reading reading = read(given);
@@ -170,7 +170,7 @@ struct token_stats {
   }
 
   template <class Given>
-  static void conclude(auto& work, const Given& given, detail::by_row<const softmax_state> states,
+  static void conclude(auto& work, const Given& given, detail::strided<const softmax_state> states,
                        index_t total) {
     using real = typename Given::real;
     work.for_each(given.rows(), detail::finish_state<real>{

@@ -1,9 +1,14 @@
 // The CPU back end's threads: the same bits, a replaceable executor, and safety after fork.
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <filesystem>
+#include <fstream>
 #include <future>
+#include <map>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "catch.hpp"
@@ -26,6 +31,21 @@ struct backwards final : backend::executor {
     while (count > 0) work(--count);
   }
 };
+
+/// How many of 16 processors are left on a machine that has these files.
+index_t allowed_by(const std::string& cgroups, const std::map<std::string, std::string>& files) {
+  const auto root = std::filesystem::temp_directory_path() / ("cgroups" + std::to_string(getpid()));
+  std::filesystem::create_directories(root / "proc/self");
+  std::ofstream(root / "proc/self/cgroup") << cgroups;
+  for (const auto& [name, text] : files) {
+    const auto file = root / "sys/fs/cgroup" / name;
+    std::filesystem::create_directories(file.parent_path());
+    std::ofstream(file) << text << '\n';
+  }
+  const index_t allowed = detail::within_quotas(16, root);
+  std::filesystem::remove_all(root);
+  return allowed;
+}
 
 }  // namespace
 
@@ -74,3 +94,43 @@ TEST_CASE("a back end whose threads have started works after fork", "[fork]") {
   CHECK(status == 0);
   CHECK((work.run(*on) == before));
 }
+
+TEST_CASE("the default number of threads follows the tightest CPU quota") {
+  CHECK(allowed_by("", {}) == 16);
+  CHECK(allowed_by("0::/\n", {{"cpu.max", "max 100000"}}) == 16);
+  CHECK(allowed_by("0::/\n", {{"cpu.max", "150000 100000"}}) == 2);
+  CHECK(allowed_by("0::/\n", {{"cpu.max", "1000 100000"}}) == 1);
+  CHECK(allowed_by("0::/\n", {{"cpu.max", "6400000 100000"}}) == 16);
+  CHECK(allowed_by("0::/pod/job\n", {{"pod/job/cpu.max", "500000 100000"},
+                                     {"pod/cpu.max", "150000 50000"},
+                                     {"other/cpu.max", "100000 100000"}}) == 3);
+
+  const std::string version_1 = "5:cpuset:/other\n4:cpu,cpuacct:/docker/job\n0::/\n";
+  const auto quota_in = [&](const std::string& cgroup, const char* quota) {
+    return allowed_by(version_1, {{cgroup + "/cpu.cfs_quota_us", quota},
+                                  {cgroup + "/cpu.cfs_period_us", "100000"}});
+  };
+  CHECK(quota_in("cpu/docker/job", "400000") == 4);
+  CHECK(quota_in("cpu/docker/job", "-1") == 16);
+  CHECK(quota_in("cpu/other", "400000") == 16);
+  CHECK(quota_in("cpu", "400000") == 4);  // as the container itself sees it
+}
+
+#ifdef __linux__
+TEST_CASE("a caller that may use one processor starts no thread") {
+  const auto count_threads = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+  };
+  const auto started = [&] {
+    cpu_set_t one{};
+    CPU_SET(static_cast<std::size_t>(sched_getcpu()), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    backend::cpu on;
+    const auto before = count_threads();
+    workload().run(on);
+    return count_threads() - before;
+  };
+  // A thread of an earlier case may still be leaving the list.
+  CHECK(std::async(std::launch::async, started).get() <= 0);
+}
+#endif

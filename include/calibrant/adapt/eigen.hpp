@@ -1,21 +1,63 @@
-// Eigen's matrices, arrays, maps, refs and blocks as views, in either storage order.
+// Eigen's matrices, arrays and tensors, and their maps, blocks and expressions, in either order.
 #pragma once
 
+#include <memory>
 #include <type_traits>
+#include <utility>
 
 #include <Eigen/Core>
 
 #include <calibrant/core/adapter.hpp>
 #include <calibrant/core/half.hpp>
 
+// The Tensor module is slow to compile, so only those who use it should have to include it.
+namespace Eigen {
+template <class Scalar, int Rank, int Options, class Index>
+class Tensor;
+template <class Plain>
+class TensorRef;
+}  // namespace Eigen
+
 namespace calibrant {
 namespace detail {
 
-/// Only expressions that lie in memory have strides; evaluate any other first.
 template <class Array>
-concept eigen_in_memory = requires(Array& array) {
+concept eigen_dense = requires(const Array& array) {
   typename Array::PlainObject;
+  array.rowwise();
+};
+
+/// Only expressions that lie in memory have strides.
+template <class Array>
+concept eigen_in_memory = eigen_dense<Array> && requires(Array& array) {
   array.rowStride();
+  array.data();
+};
+
+template <class Array>
+using eigen_traits = Eigen::internal::traits<Array>;
+
+template <class Array>
+concept eigen_tensor = requires {
+  Array::NumDimensions;
+  eigen_traits<Array>::Layout;
+};
+
+template <class Array>
+concept eigen_tensor_map = requires {
+  typename Array::StoragePointerType;
+};
+
+/// A TensorRef has the members of a tensor in memory, but may stand for an expression.
+template <class Array>
+inline constexpr bool is_tensor_ref = false;
+template <class Plain>
+inline constexpr bool is_tensor_ref<Eigen::TensorRef<Plain>> = true;
+
+template <class Array>
+concept eigen_tensor_in_memory =
+    eigen_tensor<Array> && !is_tensor_ref<Array> && requires(Array & array) {
+  array.dimension(0);
   array.data();
 };
 
@@ -36,6 +78,67 @@ auto* with_our_halves(Scalar* data) {
   }
 }
 
+/// Plain is Eigen::Matrix or Eigen::Array. Rows and Columns are 1 or Eigen::Dynamic.
+template <template <class, int, int, int, int, int> class Plain, int Rows, int Columns, int Order>
+struct matrix_family {
+  static constexpr int rank = Rows == Columns ? 2 : 1;
+  using flat = matrix_family<Plain, Eigen::Dynamic, 1, Eigen::ColMajor>;
+  using owner = std::shared_ptr<const void>;
+  template <class T>
+  using of = Plain<T, Rows, Columns, Order, Rows, Columns>;
+
+  template <class Array>
+  static auto keep(Array&& array) {
+    return std::make_shared<of<typename std::remove_cvref_t<Array>::Scalar>>(
+        std::forward<Array>(array));
+  }
+
+  template <class T>
+  static of<T> make(const dimensions& shape) {
+    return of<T>(Rows == 1 ? 1 : shape[0], Columns == 1 ? 1 : shape[rank - 1]);
+  }
+};
+
+template <eigen_dense Array>
+struct array_family<Array> {
+  static constexpr int columns = Array::ColsAtCompileTime == 1 ? 1 : Eigen::Dynamic;
+  static constexpr int rows = Array::RowsAtCompileTime == 1 && columns != 1 ? 1 : Eigen::Dynamic;
+  static constexpr int order =
+      rows == 1 || (columns != 1 && Array::IsRowMajor) ? Eigen::RowMajor : Eigen::ColMajor;
+  using type =
+      std::conditional_t<std::is_same_v<typename eigen_traits<Array>::XprKind, Eigen::ArrayXpr>,
+                         matrix_family<Eigen::Array, rows, columns, order>,
+                         matrix_family<Eigen::Matrix, rows, columns, order>>;
+};
+
+template <int Rank, int Order>
+struct tensor_family {
+  static constexpr int rank = Rank;
+  using flat = tensor_family<1, Order>;
+  using owner = std::shared_ptr<const void>;
+
+  template <class Array>
+  static auto keep(Array&& array) {
+    using traits = eigen_traits<std::remove_cvref_t<Array>>;
+    using scalar = std::remove_const_t<typename traits::Scalar>;
+    return std::make_shared<Eigen::Tensor<scalar, Rank, Order, typename traits::Index>>(
+        std::forward<Array>(array));
+  }
+
+  template <class T>
+  static auto make(const dimensions& shape) {
+    using plain = Eigen::Tensor<T, Rank, Order, Eigen::Index>;
+    typename plain::Dimensions sizes;
+    for (int axis = 0; axis < Rank; ++axis) sizes[static_cast<unsigned>(axis)] = shape[axis];
+    return plain(sizes);
+  }
+};
+
+template <eigen_tensor Array>
+struct array_family<Array> {
+  using type = tensor_family<eigen_traits<Array>::NumDimensions, int{eigen_traits<Array>::Layout}>;
+};
+
 }  // namespace detail
 
 /// A type that is a vector at compile time has one dimension; any other is [rows, columns].
@@ -50,6 +153,23 @@ struct adapter<Array> {
     } else {
       return view(data, {array.rows(), array.cols()}, {array.rowStride(), array.colStride()});
     }
+  }
+};
+
+template <detail::eigen_tensor_in_memory Array>
+struct adapter<Array> {
+  static constexpr bool owns = !detail::eigen_tensor_map<Array>;
+
+  static auto view_of(auto& array) {
+    constexpr int rank = detail::family_of<Array>::rank;
+    dimensions shape;
+    for (unsigned axis = 0; axis != rank; ++axis) shape.push_back(array.dimension(axis));
+    dimensions strides = detail::row_major_strides(shape);
+    if constexpr (int{Array::Layout} == Eigen::ColMajor) {
+      for (int axis = 0; axis < rank; ++axis)
+        strides[axis] = axis == 0 ? 1 : strides[axis - 1] * shape[axis - 1];
+    }
+    return view(detail::with_our_halves(array.data()), shape, strides);
   }
 };
 

@@ -16,7 +16,8 @@ namespace backend {
 
 /// The settings of `backend::cpu`.
 struct cpu_settings {
-  /// The most threads to use, the caller's included. 0 is one for each processor.
+  /// The most threads to use, the caller's included. 0 is one for each processor that the affinity
+  /// mask and the container's CPU quota allow.
   int threads = 0;
   /// The instruction set. One that the processor lacks is an error.
   backend::isa isa = best_isa();
@@ -148,7 +149,7 @@ class cpu {
   using space = host_memory;
   using runtime_type = detail::cpu_runtime;
 
-  /// Uses every processor, and the best instruction set.
+  /// Uses every processor that it may, and the best instruction set.
   cpu() : cpu(cpu_settings{}) {}
   /// Throws `error` if a setting is out of range.
   explicit cpu(const cpu_settings& settings) : runtime_(settings) {}

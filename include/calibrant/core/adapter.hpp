@@ -42,6 +42,49 @@ concept adaptable = requires {
   adapter<std::remove_cvref_t<Array>>::owns;
 };
 
+/// Whether a view of an argument of this type stays valid after the expression that names it.
+template <class Array>
+concept viewable = adaptable<Array> &&
+    (std::is_lvalue_reference_v<Array> || !adapter<std::remove_cvref_t<Array>>::owns);
+
+/// adapt/ specialises this for a library's arrays and expressions. Its `type` stands for all of
+/// them that have one rank and storage order, and has these members:
+///   rank             the number of dimensions, or 0 if it is known only at run time
+///   keep(array)      evaluates or moves the array into a shared pointer, which converts to `owner`
+///   make<T>(shape)   a new array of the family
+///   flat             the same library's family of one dimension
+template <class Array>
+struct array_family {};
+
+template <class Array>
+using family_of = typename array_family<std::remove_cvref_t<Array>>::type;
+
+template <class Array>
+concept has_family = requires {
+  typename family_of<Array>;
+};
+
+template <class Array>
+concept packs_bits = requires(std::remove_cvref_t<Array> bits) {
+  bits.flip();
+};
+
+/// Fails to compile with one sentence, for an Array that is not `viewable`.
+template <class Array>
+constexpr void refuse_view() {
+  static_assert(!adaptable<Array>,
+                "calibrant: a view of a temporary container would dangle; give it a name first");
+  static_assert(adaptable<Array> || !has_family<Array>,
+                "calibrant: this argument must lie in memory, but is an expression; assign it to "
+                "an array, and pass that");
+  static_assert(adaptable<Array> || !packs_bits<Array>,
+                "calibrant: a std::vector<bool> packs its bits; use a std::vector<std::uint8_t>");
+  static_assert(
+      adaptable<Array> || has_family<Array> || packs_bits<Array>,
+      "calibrant: this is no array that the library knows; pass a contiguous container, "
+      "a view, or a dense array of a library whose header in calibrant/adapt/ you include");
+}
+
 }  // namespace detail
 
 /// std::vector, std::array, std::span and built-in arrays.
@@ -58,14 +101,11 @@ struct adapter<Array> {
 /// A `view` of any array that has an `adapter`.
 template <class Array>
 auto as_view(Array&& array) {
-  static_assert(detail::adaptable<Array>,
-                "calibrant: this type is not an array that the library knows; include its header "
-                "from calibrant/adapt/, or wrap its memory in a calibrant::view");
-  if constexpr (detail::adaptable<Array>) {
-    using adapted = adapter<std::remove_cvref_t<Array>>;
-    static_assert(std::is_lvalue_reference_v<Array> || !adapted::owns,
-                  "calibrant: a view of a temporary container would dangle; give it a name first");
-    return adapted::view_of(array);
+  if constexpr (detail::viewable<Array>) {
+    return adapter<std::remove_cvref_t<Array>>::view_of(array);
+  } else {
+    detail::refuse_view<Array>();
+    return view<float>();  // a stand-in, so that no further errors follow
   }
 }
 
@@ -92,12 +132,40 @@ auto as_input(Array&& array) {
   return view<const typename decltype(any)::element_type, typename decltype(any)::space>(any);
 }
 
+/// An input from a family of arrays. If it was an expression or a temporary, it owns its elements.
+template <class View, class Family>
+struct held_view : View {
+  typename Family::owner owner;
+};
+
+/// Like `as_input`, but also takes what its family can keep. Do not slice the result to a view.
+template <class Array>
+auto hold_input(Array&& array) {
+  if constexpr (!has_family<Array>) {
+    return as_input(std::forward<Array>(array));
+  } else if constexpr (viewable<Array>) {
+    return held_view<decltype(as_input(array)), family_of<Array>>{as_input(array), {}};
+  } else {
+    const auto kept = family_of<Array>::keep(std::forward<Array>(array));
+    return held_view<decltype(as_input(*kept)), family_of<Array>>{as_input(*kept), kept};
+  }
+}
+
+template <class T, class Space>
+constexpr void check_writable(const view<T, Space>& /*array*/) {
+  static_assert(!std::is_const_v<T>,
+                "calibrant: an output must be writable, but this array is const");
+}
+
 template <class Array>
 auto as_output(Array&& array) {
   const auto any = as_view(std::forward<Array>(array));
-  static_assert(!std::is_const_v<typename decltype(any)::element_type>,
-                "calibrant: an output must be writable, but this array is const");
-  return any;
+  check_writable(any);
+  if constexpr (std::is_const_v<typename decltype(any)::element_type>) {
+    return view<element_of<decltype(any)>, typename decltype(any)::space>();
+  } else {
+    return any;
+  }
 }
 
 }  // namespace detail

@@ -12,18 +12,55 @@ namespace detail {
 
 struct ungrouped {};
 
+/// The family of every array that has none from adapt/.
+struct vector_family {
+  static constexpr int rank = 1;
+  using flat = vector_family;
+
+  template <class T>
+  static std::vector<T> make(const dimensions& shape) {
+    return std::vector<T>(static_cast<std::size_t>(element_count(shape)));
+  }
+};
+
+template <class Column>
+struct column_family : std::type_identity<vector_family> {};
+template <class Name, class View, class Family>
+struct column_family<binding<Name, held_view<View, Family>>> : std::type_identity<Family> {};
+
+/// Whether the type of some rollout column lets it be [prompts, group size].
+template <class... Columns>
+inline constexpr bool may_be_by_prompt =
+    ((is_per_rollout<typename Columns::name> && column_family<Columns>::type::rank != 1) || ...);
+
+template <class Name>
+inline constexpr bool holds_token_values =
+    Name::kind == keyword_kind::values&& is_on_tokens<Name> && !holds_whole_numbers<Name>;
+
+template <class Name, class Element>
+inline constexpr bool may_hold =
+    holds_token_values<Name>             ? contains<Element, list<float, double, float16, bfloat16>>
+    : Name::kind == keyword_kind::values ? std::is_arithmetic_v<Element>
+                                         : std::is_integral_v<Element>;
+
 template <class Name, class Element>
 constexpr void check_column_type() {
-  static_assert(Name::kind != keyword_kind::output,
-                "calibrant: an output belongs in the call, not in the batch");
-  if constexpr (Name::kind == keyword_kind::offsets || Name::kind == keyword_kind::mask) {
-    static_assert(std::is_integral_v<Element>, "calibrant: offsets and masks must hold integers");
-  } else if constexpr (!is_on_tokens<Name> || holds_whole_numbers<Name>) {
-    static_assert(std::is_arithmetic_v<Element>,
-                  "calibrant: a rollout column must hold numbers, and so must flags");
-  } else {
-    static_assert(contains<Element, list<float, double, float16, bfloat16>>,
+  if constexpr (Name::kind == keyword_kind::output) {
+    static_assert(Name::kind != keyword_kind::output,
+                  "calibrant: an output belongs in the call, not in the batch");
+  } else if constexpr (adaptable<Element>) {
+    static_assert(!adaptable<Element>,
+                  "calibrant: a column is one array, not a list of them; join the rows, and give "
+                  "their starts as column::offsets");
+  } else if constexpr (Name::kind != keyword_kind::values) {
+    static_assert(may_hold<Name, Element>,
+                  "calibrant: offsets and masks must hold integers, or for a mask bool");
+  } else if constexpr (holds_token_values<Name>) {
+    static_assert(may_hold<Name, Element>,
                   "calibrant: a token column must hold float, double, float16 or bfloat16");
+  } else {
+    static_assert(may_hold<Name, Element>,
+                  "calibrant: a rollout column must hold numbers, and so must flags");
   }
 }
 
@@ -49,7 +86,7 @@ class shape_agreement {
  public:
   /// Takes the batch's named_arguments.
   template <class Inputs>
-  explicit shape_agreement(const Inputs& inputs) {
+  shape_agreement(const Inputs& inputs, bool takes_matrices) : takes_matrices_(takes_matrices) {
     inputs.each([this]<class Name>(Name, [[maybe_unused]] const auto& array) {
       if constexpr (Name::kind == keyword_kind::offsets) {
         packed_[position_in<typename Name::extent, axes>] = array.rank() > 0;
@@ -70,7 +107,13 @@ class shape_agreement {
     return widths_[position_in<Axis, axes>].value;
   }
 
-  void add_groups(index_t rollouts) { agree(rollouts_, rollouts, "the group index", "rollouts"); }
+  /// The width of the arrays that are [prompts, group size], or 0 if there are none.
+  [[nodiscard]] index_t group_size() const { return group_size_.value; }
+
+  void add_groups(const group_table& groups) {
+    groups_ = &groups;
+    agree(rollouts_, groups.own_rollouts, "the group index", "rollouts");
+  }
 
   /// Out of line, so that it is compiled once for each column and not for each batch too.
   template <class Name>
@@ -80,6 +123,7 @@ class shape_agreement {
         std::conditional_t<std::is_same_v<axis, per_turn>, turn_words, token_words>;
     if (shape.rank() == 0) return;
     if constexpr (is_per_rollout<Name>) {
+      if (takes_matrices_ && shape.rank() == 2) return add_by_prompt(Name::text, shape);
       check_rank(Name::text, shape, 1, "one value for each rollout");
       agree(rollouts_, shape[0], Name::text, "rollouts");
     } else if constexpr (has_features<Name>) {
@@ -112,6 +156,18 @@ class shape_agreement {
     const char* source = nullptr;
   };
 
+  /// A single column is only a vector. An index with other groups than the rows is refused, since
+  /// the matrix may be transposed.
+  void add_by_prompt(const char* name, const dimensions& shape) {
+    if (shape[1] == 1) return agree(rollouts_, shape[0], name, "rollouts");
+    if (groups_ != nullptr && groups_->fixed_size != shape[1]) {
+      fail(name, " has shape ", to_text(shape), ", so its rows are the groups; leave the group ",
+           "index out of the batch, or pass a vector with one value for each rollout");
+    }
+    agree(group_size_, shape[1], name, "rollouts a prompt");
+    agree(rollouts_, element_count(shape), name, "rollouts (its rows times its columns)");
+  }
+
   static void check_rank(const char* name, const dimensions& shape, int rank, const char* layout) {
     if (shape.rank() != rank) fail(name, " has shape ", to_text(shape), "; expected ", layout);
   }
@@ -123,7 +179,10 @@ class shape_agreement {
     }
   }
 
+  bool takes_matrices_;
   bool packed_[axes::size]{};
+  const group_table* groups_ = nullptr;
+  size_and_source group_size_;
   size_and_source rollouts_;
   size_and_source widths_[axes::size];
 };
@@ -140,7 +199,8 @@ struct batch_settings {
 };
 
 /// `batch(groups, column::reward = rewards, ...)`, or without `groups` where no stage needs them.
-/// It copies nothing: the arrays and the index must outlive the work on it.
+/// If a rollout column is a matrix of Eigen or xtensor, its rows are the groups.
+/// It copies no array, so the arrays and the index must outlive the work on it.
 /// Throws `error` if the shapes disagree.
 template <class GroupSpace, class... Columns>
 class batch {
@@ -184,8 +244,8 @@ class batch {
   friend detail::access;
 
   [[nodiscard]] detail::shape_agreement shapes() const {
-    detail::shape_agreement sizes(inputs_);
-    if (groups_ != nullptr) sizes.add_groups(groups_->own_rollouts);
+    detail::shape_agreement sizes(inputs_, detail::may_be_by_prompt<Columns...>);
+    if (groups_ != nullptr) sizes.add_groups(*groups_);
     sizes.add_all(inputs_);
     return sizes;
   }
@@ -208,10 +268,53 @@ inline constexpr bool batch_has = Batch::inputs_type::template has<detail::name_
 
 template <class... Names, class... Views>
 batch(detail::binding<Names, Views>...)
-    -> batch<detail::ungrouped, detail::binding<Names, Views>...>;
+    -> batch<std::conditional_t<detail::may_be_by_prompt<detail::binding<Names, Views>...>,
+                                host_memory, detail::ungrouped>,
+             detail::binding<Names, Views>...>;
 
 template <class Backend, class... Names, class... Views>
 batch(const group_index<Backend>&, detail::binding<Names, Views>...)
     -> batch<typename Backend::space, detail::binding<Names, Views>...>;
+
+namespace detail {
+
+template <class Batch>
+concept any_batch = requires {
+  typename Batch::group_space;
+};
+
+/// The token columns fix a call's precision. Without them, one column of doubles decides it.
+template <class... Names, class... Views>
+auto precision_of(list<binding<Names, Views>...> /*columns*/) {
+  using tokens = join<list_if<holds_token_values<Names>, element_of<Views>>...>;
+  using deciding = std::conditional_t<(tokens::size > 0), tokens, list<element_of<Views>...>>;
+  return std::conditional_t<contains<double, deciding>, double, float>{};
+}
+
+/// Runs a call into a new array, which is like the batch's first column of that Extent.
+template <class Extent, class GroupSpace, class... Columns>
+auto into_new_array(const auto& call, auto& on, const batch<GroupSpace, Columns...>& data,
+                    const auto&... outputs) {
+  constexpr int model =
+      position_in<std::true_type,
+                  list<std::bool_constant<std::is_same_v<typename Columns::name::extent, Extent> &&
+                                          Columns::name::kind != keyword_kind::offsets>...>>;
+  static_assert(model >= 0 || std::is_same_v<Extent, per_rollout>,
+                "calibrant: no column shows the result's shape; pass an array for it");
+  static_assert(named_arguments<Columns...>::template all_in<host_memory>,
+                "calibrant: a call returns only arrays in host memory; pass an array for it");
+  using column = type_at<(model >= 0 ? model : 0), Columns...>;
+  using family = typename column_family<column>::type;
+  const dimensions shape =
+      model >= 0 ? data.shape(keyword<typename column::name>{}) : dimensions{data.rollouts()};
+  auto array = std::conditional_t<(model >= 0), family, typename family::flat>::template make<
+      decltype(precision_of(list<Columns...>{}))>(shape);
+  const auto target = as_view(array);
+  if constexpr (named_arguments<Columns...>::template all_in<host_memory>)
+    call(on, data, target.shape() == shape ? target : reshape(target, shape), outputs...).get();
+  return array;
+}
+
+}  // namespace detail
 
 }  // namespace calibrant

@@ -40,7 +40,34 @@ struct group_table {
   index_t own_rollouts = 0;
   /// Of all ranks' ids, and else 0.
   std::size_t fingerprint = 0;
+  /// The size of `fixed_groups`, and else 0.
+  index_t fixed_size = 0;
 };
+
+struct mark_fixed_groups {
+  group_table table;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
+    const index_t start = row - row % table.fixed_size;
+    table.row_at[row] = row;
+    table.group_end[row] = row == start ? start + table.fixed_size : 0;
+    table.group_start[row] = start;
+    table.continues[row] = false;
+  }
+};
+
+/// A table that lasts for one call, in its scratch memory.
+group_table fixed_table(auto& work, fixed_groups groups) {
+  const group_table table{.rollouts = groups.rollouts,
+                          .row_at = work.template scratch<index_t>(groups.rollouts),
+                          .group_end = work.template scratch<index_t>(groups.rollouts),
+                          .group_start = work.template scratch<index_t>(groups.rollouts),
+                          .continues = work.template scratch<bool>(groups.rollouts),
+                          .own_rollouts = groups.rollouts,
+                          .fixed_size = groups.size};
+  work.for_each(groups.rollouts, mark_fixed_groups{table});
+  return table;
+}
 
 struct row_number_over {
   index_t divisor;
@@ -82,7 +109,7 @@ class group_index {
   ~group_index() = default;
 
   /// Indexes another batch, and allocates only if it has more rollouts than any before.
-  template <detail::adaptable Ids>
+  template <class Ids>
   void assign(Backend& on, const Ids& groups) {
     build(on, [&] {
       const auto ids = id_view(groups, "groups");
@@ -91,7 +118,7 @@ class group_index {
   }
 
   /// Rows of a group with the same episode id are one rollout: they count once in its statistics.
-  template <detail::adaptable Ids, detail::adaptable EpisodeIds>
+  template <class Ids, class EpisodeIds>
   void assign(Backend& on, const Ids& groups, const EpisodeIds& episodes) {
     build(on, [&] {
       const auto ids = id_view(groups, "groups");
@@ -110,6 +137,7 @@ class group_index {
       return sort::run(on, groups.rollouts, detail::row_number_over{groups.size},
                        detail::row_number_over{1}, memory_);
     });
+    table_.fixed_size = groups.size;
   }
 
   /// How many rows it indexes on this rank.
@@ -121,8 +149,9 @@ class group_index {
 
   template <class Ids>
   static auto id_view(const Ids& ids, const char* name) {
-    const auto array = detail::as_input(ids);
-    static_assert(std::integral<detail::element_of<decltype(array)>>,
+    auto array = detail::hold_input(ids);
+    static_assert(std::integral<detail::element_of<decltype(array)>> ||
+                      !(detail::adaptable<Ids> || detail::has_family<Ids>),
                   "calibrant: group ids must be integers; pass strings through number_ids");
     static_assert(std::is_same_v<typename decltype(array)::space, typename Backend::space>,
                   "calibrant: the group ids are not in this back end's memory space");

@@ -83,9 +83,14 @@ struct keyword {
     if constexpr (Name::kind == keyword_kind::output) {
       const auto bound = as_output(std::forward<Array>(array));
       return binding<Name, std::remove_const_t<decltype(bound)>>{bound};
-    } else {
-      const auto bound = as_input(std::forward<Array>(array));
+    } else if constexpr (viewable<Array> || has_family<Array>) {
+      const auto bound = hold_input(std::forward<Array>(array));
       return binding<Name, std::remove_const_t<decltype(bound)>>{bound};
+    } else {
+      refuse_view<Array>();
+      // The stand-in has a type that the column takes, so that no further errors follow.
+      constexpr bool whole = Name::kind != keyword_kind::values || holds_whole_numbers<Name>;
+      return binding<Name, view<const std::conditional_t<whole, int, float>>>{};
     }
   }
 };
@@ -95,11 +100,17 @@ inline constexpr bool is_binding = false;
 template <class Name, class View>
 inline constexpr bool is_binding<binding<Name, View>> = true;
 
+/// Tells a call that is given its first output from one that returns it.
+template <class T>
+concept unnamed = !is_binding<std::remove_cvref_t<T>>;
+
 template <class Name, class... Bindings>
 inline constexpr int times_bound = (0 + ... + int{std::is_same_v<Name, typename Bindings::name>});
 
+/// The engines see only plain views, whatever a binding holds beside them.
 template <class Name, class View>
-const View& bound_to(const binding<Name, View>& bound) {
+const view<typename View::element_type, typename View::space>& bound_to(
+    const binding<Name, View>& bound) {
   return bound.array;
 }
 

@@ -90,9 +90,8 @@ struct auroc {
     return detail::measure<detail::labelled_predictions::reads>(on, data, [](auto& work) {
       const auto loaded = detail::labelled_predictions::load(work);
       detail::add_auroc(work, "auroc", loaded, nullptr);
-      if constexpr (!std::is_same_v<typename Batch::group_space, detail::ungrouped>) {
+      if (work.has_groups())
         detail::add_auroc(work, "group_auroc", loaded, work.groups().group_start);
-      }
     });
   }
 };

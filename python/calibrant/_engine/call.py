@@ -25,7 +25,7 @@ def release_scratch() -> None:
 
 
 def set_threads(count: int) -> None:
-    """The most CPU threads a call may use. 0 follows PyTorch for tensors, and else uses all."""
+    """The most CPU threads a call may use. 0 follows PyTorch for tensors, else the CPU quota."""
     if operator.index(count) < 0:
         raise ValueError(f"the number of threads is {count}; expected 0 or above")
     _threads[0] = count

@@ -228,18 +228,30 @@ auto jointly(Backend& on, const Call& call) {
   return jointly(access::runtime(on).joined, call);
 }
 
-/// A one-dimensional view as a kernel holds it.
+/// One value for each row, as a kernel holds it. A matrix is counted in row-major order, whatever
+/// its strides. A null `data` is an argument that was not given.
 template <class T>
 struct strided {
-  T* data;
-  index_t stride;
+  T* data = nullptr;
+  index_t inner_size = 1;
+  index_t outer_stride = 0;
+  index_t inner_stride = 0;
 
-  CALIBRANT_HOST_DEVICE T& operator[](index_t i) const { return data[i * stride]; }
+  CALIBRANT_HOST_DEVICE T& operator[](index_t row) const {
+    if (inner_size == 1) return data[row * outer_stride];
+    return data[row / inner_size * outer_stride + row % inner_size * inner_stride];
+  }
+
+  [[nodiscard]] strided<const T> read_only() const {
+    return {data, inner_size, outer_stride, inner_stride};
+  }
 };
 
-template <class View>
-strided<typename View::element_type> as_strided(const View& array) {
-  return {array.data(), array.strides()[0]};
+/// Takes all dimensions but the last `skipped` as the rows.
+template <class T, class Space>
+strided<T> as_strided(const view<T, Space>& array, int skipped = 0) {
+  if (array.rank() - skipped <= 1) return {array.data(), 1, array.strides()[0], 0};
+  return {array.data(), array.shape()[1], array.strides()[0], array.strides()[1]};
 }
 
 }  // namespace calibrant::detail

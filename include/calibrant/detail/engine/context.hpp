@@ -19,6 +19,9 @@ constexpr bool has_precision(const binding<Name, View>* /*bound*/) {
          std::is_same_v<element_of<View>, Real>;
 }
 
+inline constexpr const char* lacks_groups =
+    "this call needs groups; give the batch a group_index, or rewards as [prompts, group size]";
+
 template <class Backend, class Batch, class Main, class... Outputs>
 class context;
 
@@ -35,10 +38,16 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
   static_assert(inputs_type::template all_in<space> && outputs_type::template all_in<space> &&
                     contains<GroupSpace, list<ungrouped, space>>,
                 "calibrant: an array or the group index is not in this back end's memory space");
-  static_assert(std::is_same_v<real, float> || std::is_same_v<real, double>,
+  static_assert(contains<real, list<float, double>>,
                 "calibrant: the output must hold float or double");
-  static_assert((has_precision<real>(static_cast<Columns*>(nullptr)) && ...) &&
-                    (has_precision<real>(static_cast<Outputs*>(nullptr)) && ...),
+  /// A call that fails these compiles no stage, so that its report is the one sentence.
+  static constexpr bool has_allowed_types =
+      contains<real, list<float, double>> &&
+      (may_hold<typename Columns::name, element_of<typename Columns::view_type>> && ...);
+  static constexpr bool is_well_typed =
+      has_allowed_types && (has_precision<real>(static_cast<Columns*>(nullptr)) && ...) &&
+      (has_precision<real>(static_cast<Outputs*>(nullptr)) && ...);
+  static_assert(is_well_typed || !has_allowed_types,
                 "calibrant: token columns and outputs must all hold float, or all double; beside "
                 "float, a column may hold 16-bit floats");
 
@@ -72,18 +81,27 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
         shapes_(access::shapes(given)) {
     shapes_.add_all(outputs_);
     check_no_overlap(main, further..., static_cast<const Columns&>(inputs_)...);
+    if constexpr (may_be_by_prompt<Columns...>) {
+      if (groups_ == nullptr && shapes_.group_size() > 0)
+        groups_ = &(matrix_rows_ = fixed_table(*this, {rollouts(), shapes_.group_size()}));
+    }
   }
+
+  /// Where an array's rank is known only at run time, `is_grouped` cannot tell.
+  [[nodiscard]] bool has_groups() const { return groups_ != nullptr; }
 
   [[nodiscard]] index_t rollouts() const { return shapes_.rollouts(); }
 
   /// For a stage that needs every row of a group at hand.
   [[nodiscard]] const group_table& groups() const {
+    if (!has_groups()) fail(lacks_groups);
     if (groups_->spans_ranks)
       fail("this stage needs whole groups, so build their index outside `across`");
     return *groups_;
   }
 
   [[nodiscard]] const group_table& groups_on_any_rank() const {
+    if (!has_groups()) fail(lacks_groups);
     if (groups_->spans_ranks && !this->spans_ranks())
       fail("a group index that was built in `across` works only there");
     return *groups_;
@@ -245,6 +263,7 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
   const inputs_type& inputs_;
   outputs_type outputs_;
   const group_table* groups_;
+  group_table matrix_rows_;
   shape_agreement shapes_;
   token_layout layouts_[axes::size];
   bool is_laid_out_[axes::size]{};

@@ -270,6 +270,7 @@ struct add_up_episode {
 template <class Context, class Total>
 const Total* episode_totals([[maybe_unused]] Context& work, const Total* values) {
   if constexpr (Context::is_grouped) {
+    if (!work.has_groups()) return values;
     const group_table& table = work.groups_on_any_rank();
     if (table.spans_ranks) values = work.gather_rows(values);
     auto* const totals = work.template scratch<Total>(table.rollouts);

@@ -55,7 +55,7 @@ auto wide_rows(const View& array) {
 template <class View>
 logit_rows<typename View::element_type> single_rows(const View& array) {
   if (array.rank() == 0) return wide_rows(array);
-  return {rows_of(array), 1, 1, 1};
+  return {as_strided(array), 1, 1, 1};
 }
 
 template <class Backend>

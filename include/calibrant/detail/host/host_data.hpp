@@ -38,7 +38,7 @@ inline void check_count(const char* name, std::size_t count, const char* other,
 
 template <class Array>
 auto host_input(const Array& array) {
-  const auto given = as_input(array);
+  auto given = hold_input(array);
   static_assert(std::is_same_v<typename decltype(given)::space, host_memory>,
                 "calibrant: fitting runs on the host, so its arrays must be in host memory");
   return given;

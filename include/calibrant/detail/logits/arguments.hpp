@@ -46,7 +46,7 @@ CALIBRANT_COLUMN(logits, per_logit, {});
 CALIBRANT_COLUMN(teacher_logits, per_logit, {});
 CALIBRANT_COLUMN(teacher_tokens, per_listed_token, {});
 CALIBRANT_COLUMN(teacher_logprobs, per_listed_token, {});
-CALIBRANT_COLUMN(tokens, per_token, {});
+CALIBRANT_COLUMN(tokens, per_token, {.whole_numbers = true});
 CALIBRANT_COLUMN(states, per_token, {});
 CALIBRANT_DETAIL_OUTPUT(gradient, per_logit);
 CALIBRANT_DETAIL_OUTPUT(values, per_token);
@@ -62,7 +62,8 @@ template <class Name, class Element, class State>
 constexpr void check_logit_argument_type() {
   if constexpr (has_vocabulary<Name>) {
     static_assert(contains<Element, list<float, float16, bfloat16>>,
-                  "calibrant: logits must hold float, calibrant::float16 or calibrant::bfloat16");
+                  "calibrant: logits and their gradient must hold float, float16 or bfloat16; cast "
+                  "yours to float");
   } else if constexpr (contains<Name, columns<given::tokens, given::teacher_tokens, column::support,
                                               column::mask>>) {
     static_assert(std::is_integral_v<Element>, "calibrant: tokens and masks must hold integers");
@@ -73,6 +74,16 @@ constexpr void check_logit_argument_type() {
   } else {
     static_assert(contains<Element, list<float, double>>,
                   "calibrant: log-probs, entropies and their gradients must hold float or double");
+  }
+}
+
+/// Logits of a type that was refused become floats, so that no further errors follow.
+template <class T, class Space>
+auto or_float_logits(const view<T, Space>& logits) {
+  if constexpr (contains<std::remove_const_t<T>, list<float, float16, bfloat16>>) {
+    return logits;
+  } else {
+    return view<const_like<T, float>, Space>();
   }
 }
 
@@ -113,16 +124,18 @@ class logit_arguments : public named_arguments<Bindings...> {
   template <const auto& Keyword, class Otherwise = void>
   [[nodiscard]] auto by_row() const {
     if constexpr (base::template has<name_of<Keyword>>) {
-      return rows_of(this->template get<name_of<Keyword>>());
+      return as_strided(this->template get<name_of<Keyword>>());
     } else {
-      return detail::by_row<Otherwise>{};
+      return detail::strided<Otherwise>{};
     }
   }
 
   /// An argument with a last dimension, in slices of this length.
   template <const auto& Keyword>
   [[nodiscard]] auto sliced(index_t slice_length = 1) const {
-    if constexpr (base::template has<name_of<Keyword>>) {
+    if constexpr (has_vocabulary<name_of<Keyword>>) {
+      return logit_rows_of(or_float_logits(this->template get<name_of<Keyword>>()), slice_length);
+    } else if constexpr (base::template has<name_of<Keyword>>) {
       return logit_rows_of(this->template get<name_of<Keyword>>(), slice_length);
     } else {
       return logit_rows<const index_t>{{}, 0, 0, 1};

@@ -22,15 +22,15 @@ struct row_gradient {
 /// One that is not finite flows through, so that a loss scaler can skip the step. A NaN becomes
 /// the usual one, since others can round to a finite bfloat16.
 template <class Real>
-CALIBRANT_HOST_DEVICE double upstream(const by_row<const Real>& given, index_t row) {
+CALIBRANT_HOST_DEVICE double upstream(const strided<const Real>& given, index_t row) {
   return given.data == nullptr ? 0 : math::value_or<double>(given[row], math::missing());
 }
 
 template <class Real>
 struct row_slopes {
-  by_row<const softmax_state> states;
-  by_row<const Real> of_logprobs;
-  by_row<const Real> of_entropy;
+  strided<const softmax_state> states;
+  strided<const Real> of_logprobs;
+  strided<const Real> of_entropy;
   logit_reading reading;
 
   /// Of the sampled token, or of another in the support.
@@ -56,8 +56,8 @@ struct row_slopes {
 
 template <class Token, class Real>
 struct plan_gradient : row_slopes<Real> {
-  by_row<const Token> tokens;
-  by_row<const Real> thresholds;
+  strided<const Token> tokens;
+  strided<const Real> thresholds;
   bool supported;
   row_gradient* plans;
   check known_token;

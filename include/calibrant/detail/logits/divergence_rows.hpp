@@ -8,7 +8,7 @@ namespace calibrant::detail {
 struct add_slices {
   const bucket_sums* by_slice;
   index_t slices;
-  by_row<divergence_state> states;
+  strided<divergence_state> states;
   bucket_sums* totals;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
@@ -25,8 +25,8 @@ struct finish_divergence {
   any_buckets buckets;
   bool has_tail;
   double checksum;
-  by_row<divergence_state> states;
-  by_row<Real> values;
+  strided<divergence_state> states;
+  strided<Real> values;
   check finite;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
@@ -42,7 +42,7 @@ struct finish_divergence {
 };
 
 struct check_checksum {
-  by_row<const divergence_state> states;
+  strided<const divergence_state> states;
   double checksum;
   check same;
 

@@ -14,13 +14,13 @@ inline constexpr check_text token_check{
     .row_unit = "row"};
 
 template <class Mask>
-CALIBRANT_HOST_DEVICE bool is_masked(const by_row<const Mask>& mask, index_t row) {
+CALIBRANT_HOST_DEVICE bool is_masked(const strided<const Mask>& mask, index_t row) {
   return mask.data != nullptr && mask[row] == 0;
 }
 
 /// Where nothing was sampled, token 0 stands in.
 template <class Token>
-CALIBRANT_HOST_DEVICE index_t token_at(const by_row<const Token>& tokens, index_t row) {
+CALIBRANT_HOST_DEVICE index_t token_at(const strided<const Token>& tokens, index_t row) {
   return tokens.data == nullptr ? 0 : static_cast<index_t>(tokens[row]);
 }
 
@@ -40,8 +40,8 @@ CALIBRANT_INLINE std::uint16_t position_hash(index_t position) {
 template <class T, class Token, class Mask>
 struct summarize_slice {
   logit_rows<const T> logits;
-  by_row<const Token> tokens;
-  by_row<const Mask> mask;
+  strided<const Token> tokens;
+  strided<const Mask> mask;
   vocabulary_part part;
   softmax_scale scale;
   softmax_state* by_slice;
@@ -102,9 +102,9 @@ CALIBRANT_INLINE softmax_state resummarize(Team team, logit_slice<const T> logit
 template <class T, class Token, class Mask, class Real>
 struct resummarize_slice {
   logit_rows<const T> logits;
-  by_row<const Token> tokens;
-  by_row<const Mask> mask;
-  by_row<const Real> thresholds;
+  strided<const Token> tokens;
+  strided<const Mask> mask;
+  strided<const Real> thresholds;
   logit_reading reading;
   softmax_state* by_slice;
   check valid;
@@ -131,11 +131,11 @@ struct resummarize_slice {
 template <class T, class Token, class Mask>
 struct merge_slices {
   logit_rows<const T> logits;
-  by_row<const Token> tokens;
-  by_row<const Mask> mask;
+  strided<const Token> tokens;
+  strided<const Mask> mask;
   logit_reading reading;
   const softmax_state* by_slice;
-  by_row<softmax_state> states;
+  strided<softmax_state> states;
   check sound_mask;
   check known_token;
 
@@ -173,9 +173,9 @@ struct merge_slices {
 /// The tokens, the mask and the thresholds may each be null.
 template <class T, class Token, class Mask, class Real>
 void summarize_rows(auto& work, const char* name, index_t rows, logit_rows<const T> logits,
-                    by_row<const Token> tokens, by_row<const Mask> mask,
-                    by_row<const Real> thresholds, const logit_reading& reading,
-                    by_row<softmax_state> states) {
+                    strided<const Token> tokens, strided<const Mask> mask,
+                    strided<const Real> thresholds, const logit_reading& reading,
+                    strided<softmax_state> states) {
   const index_t tasks = rows * logits.slices();
   const index_t cost = math::min(logits.length, logits.slice_length);
   auto* const by_slice = work.template scratch<softmax_state>(tasks);
@@ -243,9 +243,9 @@ struct completeness {
 
 template <class Real>
 struct finish_state {
-  by_row<const softmax_state> states;
-  by_row<Real> logprobs;
-  by_row<Real> entropy;
+  strided<const softmax_state> states;
+  strided<Real> logprobs;
+  strided<Real> entropy;
   completeness check_complete;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
@@ -257,15 +257,15 @@ struct finish_state {
 };
 
 struct copy_states {
-  by_row<softmax_state> target;
+  strided<softmax_state> target;
   const softmax_state* states;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const { target[row] = states[row]; }
 };
 
 struct merge_states {
-  by_row<softmax_state> total;
-  by_row<const softmax_state> more;
+  strided<softmax_state> total;
+  strided<const softmax_state> more;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const { total[row].merge(more[row]); }
 };

@@ -98,7 +98,7 @@ struct add_listed_support {
   logit_rows<const T> logits;
   token_lists lists;
   logit_reading reading;
-  by_row<softmax_state> states;
+  strided<softmax_state> states;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
     double support = -math::infinity();

@@ -62,7 +62,7 @@ struct slice_pairs {
   logit_rows<const U> teacher;
   logit_reading teacher_reading;
   Buckets buckets;
-  by_row<const divergence_state> states;
+  strided<const divergence_state> states;
 
   [[nodiscard]] CALIBRANT_INLINE bucket_terms<Buckets> terms(index_t row) const {
     return {buckets, log_probability(states[row].student, student.reading),
@@ -95,7 +95,7 @@ struct compare_slice {
 template <class Pairs, class T, class Real>
 struct differentiate_pair {
   Pairs pairs;
-  by_row<const Real> of_values;
+  strided<const Real> of_values;
   logit_rows<T> gradient;
 
   template <class Team>
@@ -114,7 +114,7 @@ struct differentiate_pair {
 /// Keeps a whole row's normalizer. The student's comes first, and starts the state.
 struct keep_normalizer {
   const softmax_state* summaries;
-  by_row<divergence_state> states;
+  strided<divergence_state> states;
   bool of_teacher;
   completeness check_complete;
 
@@ -128,11 +128,11 @@ struct keep_normalizer {
 
 template <class T, class Mask>
 void normalize_rows(auto& work, bool of_teacher, index_t rows, logit_rows<const T> logits,
-                    by_row<const Mask> mask, const logit_reading& reading,
-                    by_row<divergence_state> states, bool sharded) {
+                    strided<const Mask> mask, const logit_reading& reading,
+                    strided<divergence_state> states, bool sharded) {
   const char* const name = of_teacher ? "teacher_logits" : "logits";
   auto* const summaries = work.template scratch<softmax_state>(rows);
-  summarize_rows(work, name, rows, logits, by_row<const index_t>{}, mask, by_row<const float>{},
+  summarize_rows(work, name, rows, logits, strided<const index_t>{}, mask, strided<const float>{},
                  reading, {summaries, 1, 1});
   if (sharded) work.merge_across_ranks(summaries, rows);
   work.for_each(rows, keep_normalizer{summaries, states, of_teacher,
@@ -146,8 +146,8 @@ struct teacher_logits {
   logit_reading reading;
 
   template <class T, class Mask>
-  void compare(auto& work, const student_rows<T>& student, by_row<const Mask> mask,
-               by_row<divergence_state> states, bucket_sums* by_slice, bool sharded) const {
+  void compare(auto& work, const student_rows<T>& student, strided<const Mask> mask,
+               strided<divergence_state> states, bucket_sums* by_slice, bool sharded) const {
     normalize_rows(work, true, student.rows, logits, mask, reading, states, sharded);
     with_pairs(student, states.read_only(), [&]<class Pairs>(const Pairs& pairs) {
       work.for_each_team(student.tasks(), compare_slice<Pairs>{pairs, by_slice},
@@ -157,7 +157,7 @@ struct teacher_logits {
 
   template <class T, class Real>
   void differentiate(auto& work, const student_rows<T>& student,
-                     by_row<const divergence_state> states, by_row<const Real> of_values,
+                     strided<const divergence_state> states, strided<const Real> of_values,
                      logit_rows<T> gradient) const {
     with_pairs(student, states, [&]<class Pairs>(const Pairs& pairs) {
       work.for_each_team(student.tasks(),
@@ -168,7 +168,7 @@ struct teacher_logits {
 
  private:
   template <class T>
-  void with_pairs(const student_rows<T>& student, by_row<const divergence_state> states,
+  void with_pairs(const student_rows<T>& student, strided<const divergence_state> states,
                   const auto& action) const {
     if (student.buckets.mixes()) {
       action(

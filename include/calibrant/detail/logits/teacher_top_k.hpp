@@ -26,7 +26,7 @@ struct normalize_top_k {
   logit_rows<const Real> logprobs;
   token_lists lists;
   index_t vocabulary;
-  by_row<divergence_state> states;
+  strided<divergence_state> states;
   check valid;
   check listed;
   check adds_up;
@@ -52,7 +52,7 @@ struct normalize_top_k {
 template <class Real>
 struct listed_buckets {
   logit_rows<const Real> logprobs;
-  by_row<const divergence_state> states;
+  strided<const divergence_state> states;
   any_buckets buckets;
 
   CALIBRANT_HOST_DEVICE bucket<double> operator()(index_t row, listed_token token, double z) const {
@@ -126,7 +126,7 @@ CALIBRANT_HOST_DEVICE inline bucket<double> tail_bucket(const divergence_state& 
 template <class Real, class Upstream>
 struct plan_top_k {
   listed_buckets<Real> bucket_of;
-  by_row<const Upstream> of_values;
+  strided<const Upstream> of_values;
   logit_reading reading;
   row_gradient* plans;
 
@@ -159,8 +159,8 @@ struct teacher_top_k {
   logit_rows<const Real> logprobs;
 
   template <class T, class Mask>
-  void compare(auto& work, const student_rows<T>& student, by_row<const Mask> /*mask*/,
-               by_row<divergence_state> states, bucket_sums* by_slice, bool /*sharded*/) const {
+  void compare(auto& work, const student_rows<T>& student, strided<const Mask> /*mask*/,
+               strided<divergence_state> states, bucket_sums* by_slice, bool /*sharded*/) const {
     const token_lists lists = sorted(work, student, states.read_only());
     const index_t cost = 64 * lists.width;
     work.for_each(
@@ -191,7 +191,7 @@ struct teacher_top_k {
 
   template <class T, class Upstream>
   void differentiate(auto& work, const student_rows<T>& student,
-                     by_row<const divergence_state> states, by_row<const Upstream> of_values,
+                     strided<const divergence_state> states, strided<const Upstream> of_values,
                      logit_rows<T> gradient) const {
     const plan_top_k<Real, Upstream> plan{{logprobs, states, student.buckets},
                                           of_values,
@@ -206,7 +206,8 @@ struct teacher_top_k {
   }
 
  private:
-  token_lists sorted(auto& work, const auto& student, by_row<const divergence_state> states) const {
+  token_lists sorted(auto& work, const auto& student,
+                     strided<const divergence_state> states) const {
     return sorted_lists(work, "teacher_tokens", student.rows, tokens, states, student.reading.part,
                         false, top_k_placeholders<Real>{logprobs});
   }

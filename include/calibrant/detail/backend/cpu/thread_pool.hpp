@@ -3,16 +3,72 @@
 #pragma once
 
 #include <pthread.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdio>
+#include <cstdlib>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include <calibrant/core/executor.hpp>
 #include <calibrant/core/math.hpp>
 
 namespace calibrant::detail {
+
+/// The text of a small file, which is empty if it cannot be read.
+__attribute__((cold, noinline)) inline std::string file_text(const std::string& path) {
+  std::string text;
+  if (std::FILE* const file = std::fopen(path.c_str(), "r")) {
+    for (int letter = 0; (letter = std::fgetc(file)) != EOF;) text += static_cast<char>(letter);
+    std::fclose(file);
+  }
+  return text;
+}
+
+/// The processors that one cgroup's quota pays for, rounded up, or `most` if that is fewer.
+/// Version 2 has the quota and its period in one file, and version 1 in two.
+__attribute__((cold, noinline)) inline index_t within_quota(const std::string& cgroup,
+                                                            index_t most) {
+  const std::string text = file_text(cgroup + "/cpu.max") +
+                           file_text(cgroup + "/cpu.cfs_quota_us") +
+                           file_text(cgroup + "/cpu.cfs_period_us");
+  char* rest = nullptr;
+  const index_t quota = std::strtoll(text.c_str(), &rest, 10);  // "max" or -1 if there is none
+  const index_t period = std::strtoll(rest, nullptr, 10);
+  return quota > 0 && period > 0 ? math::min(divide_up(quota, period), most) : most;
+}
+
+/// The same for this process's cgroups and all above them. A container may see its host's path for
+/// a cgroup that is mounted as the root, which the walk up also finds. Tests give another `root`.
+__attribute__((cold, noinline)) inline index_t within_quotas(index_t most,
+                                                             const std::string& root = "") {
+  // Each line is "id:controllers:path", and that of version 2 names no controller.
+  const std::string lines = file_text(root + "/proc/self/cgroup");
+  for (const std::string controllers : {"", "cpu", "cpu,cpuacct", "cpuacct,cpu"}) {
+    const std::size_t found = lines.find(":" + controllers + ":/");
+    if (found == std::string::npos) continue;
+    const std::size_t start = lines.find('/', found);
+    const std::string path = lines.substr(start, lines.find('\n', start) - start);
+    const std::string mount =
+        root + (controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
+    for (std::size_t end = path.size(); end > 0; end = path.rfind('/', end - 1))
+      most = within_quota(mount + path.substr(0, end), most);
+    most = within_quota(mount, most);
+  }
+  return most;
+}
+
+/// How many threads can run at once, by the affinity mask and the container's quota.
+inline index_t usable_processors() {
+#ifdef __linux__
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+    return within_quotas(CPU_COUNT(&allowed));
+#endif
+  return within_quotas(sysconf(_SC_NPROCESSORS_ONLN));
+}
 
 /// Worker threads that help their one caller through a list of tasks.
 class worker_threads {
@@ -95,8 +151,8 @@ class worker_threads {
 
 class thread_pool final : public backend::executor {
  public:
-  /// 0 is one thread for each processor.
-  explicit thread_pool(int threads) : threads_(threads) {}
+  /// 0 asks for `usable_processors`, which are counted when the threads start.
+  explicit thread_pool(int threads) : wanted_(threads) {}
   ~thread_pool() override { abandon_workers_of_parent(); }
 
   void run(index_t count, backend::task work) override {
@@ -104,7 +160,7 @@ class thread_pool final : public backend::executor {
     if (!workers_) {
       workers_ = std::make_unique<worker_threads>();
       owner_ = getpid();
-      if (threads_ == 0) threads_ = sysconf(_SC_NPROCESSORS_ONLN);
+      threads_ = wanted_ > 0 ? wanted_ : usable_processors();
     }
     workers_->run(count, work, math::max<index_t>(math::min(count, threads_) - 1, 0));
   }
@@ -115,7 +171,8 @@ class thread_pool final : public backend::executor {
     if (workers_ && owner_ != getpid()) static_cast<void>(workers_.release());
   }
 
-  index_t threads_;
+  index_t wanted_;
+  index_t threads_ = 1;
   std::unique_ptr<worker_threads> workers_;
   pid_t owner_ = 0;
 };
