@@ -15,6 +15,8 @@ ROOMS = [
     "config.hpp",
     "detail/base/",
     "core/",
+    "concepts/arguments.hpp",
+    "detail/policy/",
     "concepts/",
     "detail/host/",
     "detail/engine/",
@@ -24,6 +26,12 @@ ROOMS = [
     "detail/ranks/",
     "ranks/",
     "detail/stages/",
+    # Each of these brings the stages of its shape.
+    "concepts/token_map.hpp",
+    "concepts/row_reduction.hpp",
+    "concepts/scan.hpp",
+    "concepts/turn_map.hpp",
+    "concepts/span_map.hpp",
     "calibrate/log_odds_line.hpp",  # which a fit gives
     "fit/",
     "judge/",
@@ -49,14 +57,7 @@ ROOMS = [
 ]
 METHODS = ("reward/", "calibrate/", "filter/", "advantage/", "objective/", "recipes/")
 #: The methods that hold other policies, and so may use the machinery.
-COMBINATORS = {
-    "advantage/decoupled.hpp",
-    "advantage/reshaped.hpp",
-    "advantage/siblings.hpp",
-    "advantage/turns.hpp",
-    "calibrate/reliability_product.hpp",
-    "reward/sum.hpp",
-}
+COMBINATORS = {"advantage/reshaped.hpp", "calibrate/reliability_product.hpp", "reward/sum.hpp"}
 #: A module of a Python room may import the extension, its own room, and the rooms before it.
 PYTHON_ROOMS = ["_native", "_engine", "_head"]
 #: Only these may import the command.

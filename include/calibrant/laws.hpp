@@ -4,6 +4,10 @@
 #include <calibrant/advantage/pairwise.hpp>
 #include <calibrant/backend/cpu.hpp>
 #include <calibrant/calibrate/reliability_product.hpp>
+#include <calibrant/concepts/row_reduction.hpp>
+#include <calibrant/concepts/scan.hpp>
+#include <calibrant/concepts/span_map.hpp>
+#include <calibrant/concepts/turn_map.hpp>
 #include <calibrant/detail/stages/law_trial.hpp>
 #include <calibrant/loss.hpp>
 #include <calibrant/pipeline.hpp>

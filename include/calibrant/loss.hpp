@@ -1,6 +1,7 @@
 // Runs a token's loss over a batch: its total, and its gradient.
 #pragma once
 
+#include <calibrant/concepts/token_map.hpp>
 #include <calibrant/detail/stages/loss_pass.hpp>
 
 namespace calibrant::objective {

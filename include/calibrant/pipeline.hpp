@@ -1,6 +1,8 @@
 // Composes a reward source, calibrators, filters and an estimator at compile time.
 #pragma once
 
+#include <calibrant/concepts/rollout_map.hpp>
+#include <calibrant/concepts/summary.hpp>
 #include <calibrant/detail/stages/store.hpp>
 #include <calibrant/reward/given.hpp>
 #include <calibrant/reward/judge_interval.hpp>
@@ -40,7 +42,7 @@ class pipeline {
       if constexpr (sound && complete && decltype(work)::is_well_typed) {
         detail::refuse_unread_rewards<sequence>(work);
         detail::store<!sequence::whole.estimates>(
-            work, sequence_.template run<detail::nesting::outermost>(work));
+            work, sequence_.template run<detail::nesting::outermost>(work, {}));
       }
       return work.finish();
     });

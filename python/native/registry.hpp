@@ -98,10 +98,11 @@ struct weights_of : detail::product_stage<detail::verifier_column, Factor> {
                                                detail::signal_kind::tokens,
                                                detail::signal_kind::rollouts, group_factor<Factor>};
 
-  detail::by_rollout<double> run(auto& work, const auto& rewards) const {
-    const auto* const totals = detail::with_totals(work, rewards).totals;
-    return {this->weigh_rows(
-        work, nullptr, detail::verifier_column::run<detail::nesting::term>(work).values, totals)};
+  detail::by_rollout<double> run(auto& work, const auto& rewards,
+                                 const detail::upstream& before) const {
+    const auto* const totals = detail::with_totals(work, rewards, before).values;
+    const auto verdicts = detail::verifier_column::run<detail::nesting::term>(work, before);
+    return {this->weigh_rows(work, nullptr, {verdicts.signal.values, totals, before.rounding})};
   }
 };
 

@@ -13,7 +13,10 @@ struct as_given {
   using reads = columns<>;
   using writes = columns<>;
 
-  static auto run(auto& /*work*/, const detail::by_rollout<double>& given) { return given; }
+  static auto run(auto& /*work*/, const detail::by_rollout<double>& given,
+                  const detail::upstream& /*before*/) {
+    return given;
+  }
 };
 
 /// After a rollout's reward, it leaves that at the last token.

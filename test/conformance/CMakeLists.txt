@@ -4,7 +4,7 @@ set(cases
   logits_accuracy.cpp logits_edges.cpp long_rows.cpp objective.cpp own_policies.cpp scans.cpp
   scans_time_major.cpp
   teacher_policies.cpp token_policies.cpp trac.cpp trainer_policies.cpp turn_policies.cpp
-  combinators.cpp user_methods.cpp refusals.cpp worked_rewards.cpp thresholds.cpp
+  combinators.cpp span_methods.cpp user_methods.cpp refusals.cpp worked_rewards.cpp thresholds.cpp
   head.cpp logits_teachers.cpp losses.cpp labels.cpp)
 set(references
   interval_reference.cpp judge_reference.cpp mix_reference.cpp reference.cpp sample.cpp)

@@ -2,56 +2,10 @@
 #pragma once
 
 #include <calibrant/advantage/grpo.hpp>
+#include <calibrant/concepts/span_map.hpp>
 #include <calibrant/core/weight_list.hpp>
-#include <calibrant/detail/stages/rollout_call.hpp>
 
-namespace calibrant {
-namespace detail {
-
-struct pick_feature {
-  feature_reader rows;
-  index_t feature;
-  /// By row: NaN for one that is left out. It may be null.
-  const double* present;
-
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    return is_left_out(present, row) ? math::missing() : rows(site_of(row))[feature];
-  }
-};
-
-/// Adds up a rollout's parts, but for those that its whole group lacks.
-struct add_applied_part {
-  /// Null for the first part.
-  const double* sum;
-  const double* rewards;
-  group_summaries<reward_group> groups;
-
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    return (sum == nullptr ? 0 : sum[row]) + (groups.of(row).size() > 0 ? rewards[row] : 0);
-  }
-};
-
-struct add_part {
-  advantage::grpo estimator;
-  double weight;
-  /// Null for the first part.
-  const double* sum;
-  const double* rewards;
-  group_summaries<reward_group> groups;
-  check variance_fits;
-
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    const reward_group& members = groups.of(row);
-    if (!math::is_finite(members.statistics().squares)) variance_fits.report(row);
-    const double so_far = sum == nullptr ? math::missing() : sum[row];
-    if (math::is_missing(rewards[row])) return so_far;
-    return math::value_or(so_far, 0) + weight * estimator.advantage(rewards[row], members);
-  }
-};
-
-}  // namespace detail
-
-namespace advantage {
+namespace calibrant::advantage {
 
 /// It starts a pipeline, and reads the parts r_k from `column::reward_parts`.
 ///   A = Σ_k w_k · GRPO(r_k)
@@ -59,6 +13,12 @@ namespace advantage {
 /// Published (GDPO), as verl computes it.
 class decoupled {
  public:
+  using role = as_estimator<void, per_rollout>;
+  using reads = columns<column::reward_parts>;
+  using scratch = temporaries<temporary<reward_list>>;
+  using reports = notes<note::refusal<"reward", "is in a group whose variance overflows a double">>;
+  static constexpr bool sees_missing = true;
+
   /// Takes one weight w_k for each part.
   explicit decoupled(const weight_list& weights, const grpo& estimator = {})
       : weights_(weights), estimator_(estimator) {
@@ -66,44 +26,45 @@ class decoupled {
   }
 
   void validate() const {
-    if (weights_.size() == 0) detail::fail("advantage::decoupled needs at least one weight");
+    if (weights_.size() == 0) throw_error("advantage::decoupled needs at least one weight");
     weights_.validate();
     estimator_.validate();
   }
+  void check_batch(const auto& data) const {
+    weights_.check_column("reward_parts", data.shape(column::reward_parts));
+  }
 
-  static constexpr detail::stage_traits traits{detail::role::estimator, detail::signal_kind::none,
-                                               detail::signal_kind::rollouts, true};
-  using reads = columns<column::reward_parts>;
-  using writes = detail::list<>;
-
-  detail::by_rollout<double> run(auto& work, detail::no_signal /*start*/) const {
-    weights_.check_column("reward_parts", work.data.shape(column::reward_parts));
-    const auto parts = detail::reader_of<detail::name_of<column::reward_parts>>(work);
-    const double* present = nullptr;
+  CALIBRANT_HOST_DEVICE void map_group(span_of<double> advantages, span_of<const feature_row> parts,
+                                       reward_list rewards, span_of<bool> overflows) const {
+    mark_missing(advantages, parts);
     for (int k = 0; k < weights_.size(); ++k) {
-      const double* const rewards =
-          detail::map_rollouts(work, detail::pick_feature{parts, k, nullptr});
-      const auto groups = detail::summarize_groups(work, detail::value_plan<double>{rewards});
-      present = detail::map_rollouts(work, detail::add_applied_part{present, rewards, groups});
+      for (index_t i = 0; i < parts.size(); ++i)
+        rewards.add(math::is_missing(advantages[i]) ? math::missing() : parts[i][k]);
+      const reward_group all = rewards.take();
+      overflows[0] = overflows[0] || !math::is_finite(all.statistics().squares);
+      for (index_t i = 0; i < parts.size() && all.size() > 0; ++i)
+        advantages[i] += weights_[k] * estimator_.advantage(parts[i][k], all);
     }
-    const double* sum = nullptr;
-    for (int k = 0; k < weights_.size(); ++k) {
-      const double* const rewards =
-          detail::map_rollouts(work, detail::pick_feature{parts, k, present});
-      const auto groups = detail::summarize_groups(work, detail::value_plan<double>{rewards});
-      if (k == 0) with_lone_groups(work, groups);
-      sum =
-          detail::map_rollouts(work, detail::add_part{estimator_, weights_[k], sum, rewards, groups,
-                                                      work.add_check(detail::variance_overflow)});
-    }
-    require_comparisons(work, present, sum);
-    return {sum};
   }
 
  private:
+  /// Leaves NaN for a rollout that lacks a part which another has, or that has no part at all.
+  CALIBRANT_HOST_DEVICE void mark_missing(span_of<double> advantages,
+                                          span_of<const feature_row> parts) const {
+    bool any_applies = false;
+    for (int k = 0; k < weights_.size(); ++k) {
+      bool applies = false;
+      for (const feature_row& own : parts) applies = applies || !math::is_missing(own[k]);
+      for (index_t i = 0; i < parts.size() && applies; ++i) {
+        if (math::is_missing(parts[i][k])) advantages[i] = math::missing();
+      }
+      any_applies = any_applies || applies;
+    }
+    for (index_t i = 0; i < parts.size() && !any_applies; ++i) advantages[i] = math::missing();
+  }
+
   weight_list weights_;
   grpo estimator_;
 };
 
-}  // namespace advantage
-}  // namespace calibrant
+}  // namespace calibrant::advantage

@@ -1,7 +1,7 @@
 // The reward of a greedy rollout as the baseline.
 #pragma once
 
-#include <calibrant/advantage/gae.hpp>
+#include <calibrant/concepts/scan.hpp>
 
 namespace calibrant::advantage {
 

@@ -2,12 +2,10 @@
 #pragma once
 
 #include <calibrant/advantage/grpo.hpp>
-#include <calibrant/detail/engine/forest.hpp>
-#include <calibrant/detail/stages/policy_stage.hpp>
+#include <calibrant/concepts/span_map.hpp>
 #include <calibrant/tree/backup.hpp>
 
-namespace calibrant {
-namespace advantage {
+namespace calibrant::advantage {
 
 /// The settings of `siblings`.
 struct sibling_settings {
@@ -19,75 +17,6 @@ struct sibling_settings {
   reward_range range{};
 };
 
-}  // namespace advantage
-
-namespace detail {
-
-template <class Estimator>
-struct estimate_tree {
-  Estimator estimator;
-  advantage::sibling_settings settings;
-  forest trees;
-  const double* rewards;
-  const double* values;
-  /// By row: Q, and later the top-level ancestor's advantage.
-  double* worth;
-  double* members;
-  double* advantages;
-  double rounding;
-  mean_terms ignored;
-  lone_groups lone;
-  check value_fits;
-  check finite;
-
-  CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
-    const index_t end = trees.table.group_end[first];
-    lone.share.set(first, end == first + 1 ? 1 : 0, end > first);
-    for (index_t position = end - 1; position >= first; --position) back_up(trees.order[position]);
-    for (index_t position = first; position < end;) position = compare_siblings(position);
-  }
-
- private:
-  CALIBRANT_HOST_DEVICE void back_up(index_t row) const {
-    if (settings.range.excludes(values[row])) value_fits.report(row);
-    child_values children;
-    const index_t eldest = trees.links[row].first_child;
-    for (index_t child = eldest; child >= 0; child = trees.links[child].next_sibling)
-      children.add(worth[child]);
-    const bool scored = !math::is_missing(rewards[row]);
-    worth[row] = eldest < 0 && scored ? rewards[row]
-                                      : detail::back_up(settings.backup, values[row], children);
-    ignored.set(row, eldest >= 0 ? 1 : 0, scored);
-  }
-
-  /// Takes the position of an eldest child, and returns the next such position.
-  CALIBRANT_HOST_DEVICE index_t compare_siblings(index_t position) const {
-    const index_t eldest = trees.order[position];
-    index_t size = 0;
-    index_t all = 0;
-    for (index_t row = eldest; row >= 0; row = trees.links[row].next_sibling, ++all) {
-      if (!math::is_missing(worth[row])) members[position + size++] = worth[row];
-    }
-    const reward_group compared = levelled(members + position, size, all - size, rounding);
-    const index_t parent = trees.links[eldest].parent;
-    for (index_t row = eldest; row >= 0; row = trees.links[row].next_sibling, ++position) {
-      const bool valued = !math::is_missing(worth[row]);
-      const double own =
-          valued ? estimator.advantage(compared.flat() ? compared.highest() : worth[row], compared)
-                 : 0;
-      worth[row] = parent < 0 ? own : worth[parent];
-      const double whole = parent < 0 ? own : own + settings.ancestor_weight * worth[row];
-      if (!math::is_finite(whole + compared.statistics().squares)) finite.report(row);
-      advantages[row] = valued ? whole : math::missing();
-    }
-    return position;
-  }
-};
-
-}  // namespace detail
-
-namespace advantage {
-
 /// Each row is a node, with `column::parent` and a judged `column::value`; a group is one prompt's
 /// trees. A leaf's worth Q is its reward, or else its value, and other nodes get theirs by
 /// `tree::backup`. With S as the estimator's advantage of a node's Q among its siblings':
@@ -96,10 +25,33 @@ namespace advantage {
 /// but for the second term.
 template <class Estimator = grpo>
 struct siblings {
-  static_assert(detail::gives<Estimator, detail::member::advantage, double,
-                              detail::list<double, reward_group>>,
-                "calibrant: advantage::siblings needs an estimator that sees only its group's "
-                "rewards, like grpo");
+  static_assert(
+      requires(const Estimator given, reward_group all) {
+        { given.advantage(0.0, all) } -> std::convertible_to<double>;
+      },
+      "calibrant: advantage::siblings needs an estimator that sees only its group's "
+      "rewards, like grpo");
+
+  /// What it keeps of each node while it works.
+  struct node {
+    /// Its first child's place, or -1.
+    index_t first_child;
+    /// The place of its parent's next child, or -1.
+    index_t next_sibling;
+    /// Q, and once the node has been compared, the S of its top-level ancestor.
+    double worth;
+  };
+
+  using role = as_estimator<per_rollout>;
+  using reads = columns<column::place<column::parent>, column::value>;
+  using scratch = temporaries<temporary<node>, temporary<index_t>, temporary<reward_list>>;
+  using reports =
+      notes<note::mean<"rewards_off_leaves">, note::refusal<"parent", "is part of a cycle">,
+            note::refusal<"value", "is outside the reward range, which is 0 to 1 unless it is set">,
+            note::refusal<"the node's advantage", "is not finite">>;
+  static constexpr bool sees_missing = true;
+  static constexpr bool nonlinear = true;
+  static constexpr bool standardizes = requires { requires Estimator::standardizes; };
 
   /// Compares siblings. Any estimator that sees only its group's rewards will do.
   Estimator estimator{};
@@ -114,35 +66,74 @@ struct siblings {
                   accepts::non_negative);
   }
 
-  static constexpr detail::stage_traits traits{
-      detail::role::estimator,
-      detail::signal_kind::rollouts,
-      detail::signal_kind::rollouts,
-      true,
-      detail::also_takes::nothing,
-      {.standardizes = detail::effects_of<Estimator>().standardizes, .nonlinear = true}};
-  using reads = columns<column::parent, column::value>;
-  using writes = detail::list<>;
+  CALIBRANT_HOST_DEVICE void map_group(span_of<const double> rewards, span_of<double> advantages,
+                                       span_of<const index_t> parents, span_of<const double> values,
+                                       span_of<node> nodes, span_of<index_t> order,
+                                       reward_list compared, span_of<double> off_leaf,
+                                       span_of<bool> on_cycle, span_of<bool> outside,
+                                       span_of<bool> not_finite) const {
+    if (!order_breadth_first(parents, nodes, order, on_cycle)) return;
 
-  detail::by_rollout<double> run(auto& work, detail::by_rollout<double> rewards) const {
-    const index_t rows = work.rollouts();
-    const auto numbers = [&] { return work.template scratch<double>(rows); };
-    double* const advantages = numbers();
-    work.for_each(rows,
-                  detail::estimate_tree<Estimator>{
-                      estimator, settings, detail::order_forest(work), rewards.values,
-                      detail::rollout_column<detail::name_of<column::value>>(work), numbers(),
-                      numbers(), advantages, math::max(work.rounding, work.rounding_of(reads{})),
-                      work.add_mean("rewards_off_leaves", rows), detail::lone_groups::declare(work),
-                      work.add_check({"value", detail::outside_range}),
-                      work.add_check({"the node's advantage", "is not finite"})});
-    require_comparisons(work, rewards.values, advantages);
-    return {advantages};
+    for (index_t k = order.size() - 1; k >= 0; --k) {
+      const index_t i = order[k];
+      tree::child_values children;
+      for (index_t child = nodes[i].first_child; child >= 0; child = nodes[child].next_sibling)
+        children.add(nodes[child].worth);
+      const bool is_leaf = nodes[i].first_child < 0;
+      const bool scored = !math::is_missing(rewards[i]);
+      nodes[i].worth = is_leaf && scored ? rewards[i] : settings.backup.worth(values[i], children);
+      if (scored) off_leaf[i] = is_leaf ? 0 : 1;
+      outside[i] = settings.range.excludes(values[i]);
+    }
+
+    for (index_t k = 0; k < order.size();) {
+      const index_t eldest = order[k];
+      for (index_t i = eldest; i >= 0; i = nodes[i].next_sibling) compared.add(nodes[i].worth);
+      const reward_group all = compared.take();
+      for (index_t i = eldest; i >= 0; i = nodes[i].next_sibling, ++k) {
+        const bool valued = !math::is_missing(nodes[i].worth);
+        const double own =
+            valued ? estimator.advantage(all.flat() ? all.highest() : nodes[i].worth, all) : 0;
+        nodes[i].worth = parents[i] < 0 ? own : nodes[parents[i]].worth;
+        const double whole = parents[i] < 0 ? own : own + settings.ancestor_weight * nodes[i].worth;
+        not_finite[i] = !math::is_finite(whole + all.statistics().squares);
+        advantages[i] = valued ? whole : math::missing();
+      }
+    }
+  }
+
+ private:
+  /// Links the nodes, and orders them with parents before children and siblings side by side.
+  /// Returns false, and marks a cycle, if some cannot be reached from the top.
+  CALIBRANT_HOST_DEVICE static bool order_breadth_first(span_of<const index_t> parents,
+                                                        span_of<node> nodes, span_of<index_t> order,
+                                                        span_of<bool> on_cycle) {
+    for (node& each : nodes) each.first_child = -1;
+    index_t top = -1;
+    for (index_t i = nodes.size() - 1; i >= 0; --i) {
+      index_t& eldest = parents[i] < 0 ? top : nodes[parents[i]].first_child;
+      nodes[i].next_sibling = eldest;
+      eldest = i;
+    }
+    index_t placed = 0;
+    for (index_t k = -1; k < placed; ++k) {
+      for (index_t i = k < 0 ? top : nodes[order[k]].first_child; i >= 0; i = nodes[i].next_sibling)
+        order[placed++] = i;
+    }
+    if (placed == nodes.size()) return true;
+
+    // From a node that was not reached, as many steps up as there are such nodes end on a cycle.
+    for (node& each : nodes) each.worth = 0;
+    for (index_t k = 0; k < placed; ++k) nodes[order[k]].worth = 1;
+    index_t i = 0;
+    while (nodes[i].worth != 0) ++i;
+    for (index_t step = placed; step < nodes.size(); ++step) i = parents[i];
+    for (; !on_cycle[i]; i = parents[i]) on_cycle[i] = true;
+    return false;
   }
 };
 
 template <class Estimator>
 siblings(Estimator, sibling_settings = {}) -> siblings<Estimator>;
 
-}  // namespace advantage
-}  // namespace calibrant
+}  // namespace calibrant::advantage

@@ -19,9 +19,9 @@ struct vtrace {
               column::logprobs, column::old_logprobs, column::if_given<column::truncated>>;
   using reports = notes<
       note::refusal<"truncated", "is set; for V-trace end the row there, with a `bootstrap_value`">,
-      note::positive_logprob<"logprobs">, note::positive_logprob<"old_logprobs">,
       note::output<output::returns>>;
   using same_tokens = columns<column::logprobs, column::old_logprobs>;
+  using logprob_columns = same_tokens;
 
   /// The discount γ for each unmasked token.
   double gamma = 1;
@@ -51,11 +51,8 @@ struct vtrace {
 
   template <class Real>
   CALIBRANT_INLINE shared_step scan_back(Real reward, Real value, Real next, Real logprob, Real old,
-                                         Real truncated, bool& cut_short, bool& positive,
-                                         bool& old_positive, Real& returns) const {
+                                         Real truncated, bool& cut_short, Real& returns) const {
     cut_short = truncated > 0;
-    positive = logprob > highest_logprob<Real>(continuous_actions);
-    old_positive = old > highest_logprob<Real>(continuous_actions);
     returns = value;
     const double ratio = math::exp(logprob - old);
     const double weight = math::min(ratio, rho_cap);

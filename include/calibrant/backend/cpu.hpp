@@ -6,6 +6,7 @@
 #include <cstring>
 #include <memory>
 
+#include <calibrant/core/domain.hpp>
 #include <calibrant/detail/backend/cpu/team.hpp>
 #include <calibrant/detail/backend/cpu/thread_pool.hpp>
 #include <calibrant/detail/base/arena.hpp>

@@ -69,18 +69,6 @@ inline constexpr detail::keyword<
     detail::special_read<detail::name_of<Column>, detail::reading::episode_total>>
     episode_total{};
 
-/// A token column at the row's next unmasked token. After the last it is the rollout column End, if
-/// the batch has that; else, and after an episode's end, it is 0. It costs a pass of its own.
-template <const auto& Column, const auto&... End>
-inline constexpr detail::keyword<
-    detail::special_read<detail::name_of<Column>, detail::reading::next, detail::name_of<End>...>>
-    next{};
-
-/// A token column at the row's last unmasked token, as a rollout column. It is missing if an
-/// episode ends there, or if the batch lacks the column.
-template <const auto& Column>
-inline constexpr detail::keyword<detail::last_read<detail::name_of<Column>>> last{};
-
 }  // namespace column
 
 /// How a `per_feature` column arrives: one rollout's values. A source may write over them.

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <calibrant/concepts/rollout_map.hpp>
-#include <calibrant/concepts/token_map.hpp>
 
 namespace calibrant {
 
@@ -12,9 +11,7 @@ namespace calibrant {
 /// whose result is finite. It sees the range mapped to [0, 1], and a plain reward as a point.
 /// summary.hpp applies to it too.
 template <class Policy>
-concept interval_estimator = detail::gives_somehow<
-    Policy, detail::member::advantage, double,
-    detail::with_plan<Policy, interval, detail::group_summary_of<Policy, interval>>>;
+concept interval_estimator = detail::estimates<Policy, interval>;
 
 /// Says how much a pair of intervals counts in `advantage::pairwise`. It has
 ///   double pair_weight(double width, double other_width)
@@ -27,13 +24,12 @@ concept pair_weighting = std::is_trivially_copyable_v<Policy> && requires(const 
 /// A `reliability_factor` with one weight for each group, which may be empty. It has
 ///   double group_weight(group<scored_rollout> rollouts)
 template <class Policy>
-concept group_factor =
-    detail::named_policy<Policy> && detail::gives<Policy, detail::member::group_weight, double,
-                                                  detail::list<group<scored_rollout>>>;
+concept group_factor = detail::has_form<Policy, detail::member::group_weight>;
 
 /// Gives a weight from 0 to 1 inside `calibrate::reliability_product`. Its mean is reported under
 /// its `static constexpr const char* name`.
 template <class Policy>
-concept reliability_factor = token_factor<Policy> || rollout_factor<Policy> || group_factor<Policy>;
+concept reliability_factor = detail::has_form<Policy, detail::member::token_weight> ||
+    rollout_factor<Policy> || group_factor<Policy>;
 
 }  // namespace calibrant

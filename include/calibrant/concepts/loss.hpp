@@ -45,9 +45,6 @@ CALIBRANT_INLINE with_slope<Real> ratio_from(Real log_ratio) {
 }  // namespace objective
 
 namespace detail {
-template <class Policy>
-concept has_loss_term = gives_real<Policy, member::loss_term>;
-
 template <class Loss>
 concept stops_gradient = requires {
   requires Loss::stops_gradient;
@@ -58,9 +55,6 @@ concept stops_gradient = requires {
 ///   with_slope<Real> token_loss(Real... columns)
 /// whose results are finite.
 template <class Policy>
-concept token_objective = std::is_trivially_copyable_v<Policy> && std::same_as<
-    detail::result_of<detail::member::token_loss, Policy, float,
-                      detail::list_if<detail::has_loss_term<Policy>, rollout_average<float>>>,
-    with_slope<float>>;
+concept token_objective = detail::has_form<Policy, detail::member::token_loss>;
 
 }  // namespace calibrant

@@ -9,6 +9,9 @@
 //                                          return a literal that warns of an unused setting, or
 //                                          null
 //   using same_tokens = columns<a, b>      two of its token columns that must line up
+//   using logprob_columns = columns<...>   token columns that are refused above 0, unless the
+//   policy
+//                                          has a member `continuous_actions` that is true
 //   double assumed_discount() const        the `gamma` that whatever adds up its rewards must have
 // One that takes a signal is not called where that is missing, unless it has
 //   static constexpr bool sees_missing = true
@@ -24,8 +27,8 @@
 #include <memory>
 #include <vector>
 
-#include <calibrant/concepts/signature.hpp>
 #include <calibrant/core/batch.hpp>
+#include <calibrant/detail/policy/signature.hpp>
 
 namespace calibrant {
 

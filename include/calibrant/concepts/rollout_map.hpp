@@ -10,41 +10,41 @@ namespace calibrant {
 ///   double reward(columns...)
 /// whose result is finite, or missing. It may state a `range`, for `reward::sum`.
 template <class Policy>
-concept rollout_source = detail::gives<Policy, detail::member::reward, double>;
+concept rollout_source = detail::has_form<Policy, detail::member::reward>;
 
 /// A source of one interval a rollout. It has
 ///   interval bounds(columns...)
 /// whose result is in order and within its member `reward_range range`, or is two NaNs.
 template <class Policy>
-concept interval_source = detail::gives<Policy, detail::member::bounds, interval> &&
-    std::convertible_to<decltype(Policy::range), reward_range>;
+concept interval_source = detail::has_form<Policy, detail::member::bounds>;
 
 /// Corrects each rollout's reward. It has
 ///   double calibrate(double reward, columns...)
 /// whose result is finite.
 template <class Policy>
-concept rollout_calibrator =
-    detail::gives<Policy, detail::member::calibrate, double, detail::with_plan<Policy, double>>;
+concept rollout_calibrator = detail::has_form<Policy, detail::member::calibrate>;
 
 /// Corrects each rollout's interval. It has
 ///   interval calibrate_interval(interval reward, columns...)
 /// whose result is in order, and within its own `range` or else the reward's. A plain reward
 /// arrives as a point.
 template <class Policy>
-concept interval_calibrator = detail::gives<Policy, detail::member::calibrate_interval, interval,
-                                            detail::with_plan<Policy, interval>>;
+concept interval_calibrator = detail::has_form<Policy, detail::member::calibrate_interval>;
 
 /// Turns each interval into one finite reward, in the same units. It has
 ///   double reduce(interval reward, columns...)
 template <class Policy>
-concept interval_reducer =
-    detail::gives<Policy, detail::member::reduce, double, detail::list<interval>>;
+concept interval_reducer = detail::has_form<Policy, detail::member::reduce>;
+
+/// Changes each rollout's advantage to a finite one, after the estimator. It has
+///   double finish_rollout(double advantage, columns...)
+template <class Policy>
+concept rollout_finisher = detail::has_form<Policy, detail::member::finish_rollout>;
 
 /// A `reliability_factor` with one weight for each rollout. It has
 ///   double rollout_weight(columns...)
 template <class Policy>
-concept rollout_factor =
-    detail::gives<Policy, detail::member::rollout_weight, double> && detail::named_policy<Policy>;
+concept rollout_factor = detail::has_form<Policy, detail::member::rollout_weight>;
 
 /// Reads a judge's answer in `reward::judge_reply`, from probabilities that sum to 1. It has
 ///   double answer(group<double> probabilities)

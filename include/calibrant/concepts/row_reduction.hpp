@@ -5,42 +5,27 @@
 // Law: the terms depend on their token alone. They are added in double, in no promised order.
 #pragma once
 
-#include <calibrant/concepts/policy.hpp>
+#include <calibrant/concepts/token_map.hpp>
+#include <calibrant/detail/stages/row_stages.hpp>
 
 namespace calibrant {
-
-namespace detail {
-
-template <class Result>
-inline constexpr int summand_count = 0;
-template <int Count>
-inline constexpr int summand_count<summands<Count>> = Count;
-
-template <class Policy, class Terms>
-concept finishes_row =
-    (summand_count<Terms> > 0) && gives<Policy, member::row_reward, double, list<Terms, double>>;
-
-}  // namespace detail
 
 /// Makes one reward from a row's tokens, or its reference's. Beside `row_reward` it has
 ///   summands<N> row_terms(Real... columns)
 /// The reward is finite or missing, and the count may be 0.
 template <class Policy>
-concept row_source =
-    detail::finishes_row<Policy, detail::result_of<detail::member::row_terms, Policy, float>>;
+concept row_source = detail::finishes_row<Policy, detail::member::row_terms>;
 
 /// Makes one reward from the token rewards of all rows of an episode. Beside `row_reward` it has
 ///   summands<N> reward_terms(Real reward, Real... columns)
 /// The result is finite. A rollout with no token reward is missing. So is one that lacks any,
 /// unless the policy has `static constexpr bool skips_missing = true`, as a mean does.
 template <class Policy>
-concept token_reducer = detail::finishes_row<
-    Policy, detail::result_of<detail::member::reward_terms, Policy, float, detail::list<float>>>;
+concept token_reducer = detail::finishes_row<Policy, detail::member::reward_terms, float>;
 
 /// The same as a `token_reducer`, for turns. It has
 ///   summands<N> turn_terms(double reward, columns...)
 template <class Policy>
-concept turn_reducer = detail::finishes_row<
-    Policy, detail::result_of<detail::member::turn_terms, Policy, double, detail::list<double>>>;
+concept turn_reducer = detail::finishes_row<Policy, detail::member::turn_terms, double>;
 
 }  // namespace calibrant

@@ -24,16 +24,12 @@ namespace calibrant {
 /// The group may be empty. It is asked for each rollout, so with columns it may keep part of a
 /// group.
 template <class Policy>
-concept group_filter =
-    detail::gives_somehow<Policy, detail::member::keep, bool,
-                          detail::list<detail::group_summary_of<Policy, double>>>;
+concept group_filter = detail::filters_groups<Policy>;
 
 /// Compares a reward with its group's, which include it. It has
 ///   double advantage(double reward, const reward_group& rewards, columns...)
 /// whose result is finite.
 template <class Policy>
-concept group_estimator = detail::gives_somehow<
-    Policy, detail::member::advantage, double,
-    detail::with_plan<Policy, double, detail::group_summary_of<Policy, double>>>;
+concept group_estimator = detail::estimates<Policy, double>;
 
 }  // namespace calibrant

@@ -3,25 +3,25 @@
 // Law: the result depends on that turn alone, and is finite or missing.
 #pragma once
 
-#include <calibrant/concepts/policy.hpp>
+#include <calibrant/concepts/token_map.hpp>
+#include <calibrant/detail/stages/turn_stages.hpp>
 
 namespace calibrant {
 
 /// A source of one reward a turn. It has
 ///   double turn_reward(columns...)
 template <class Policy>
-concept turn_source = detail::gives<Policy, detail::member::turn_reward, double>;
+concept turn_source = detail::has_form<Policy, detail::member::turn_reward>;
 
 /// A source that gives one reward to each token of a turn, and 0 to those between turns. It has
 ///   double span_reward(columns...)
 template <class Policy>
-concept span_source = detail::gives<Policy, detail::member::span_reward, double>;
+concept span_source = detail::has_form<Policy, detail::member::span_reward>;
 
 /// Gives a turn's advantage to each of its tokens, and 0 to those between turns. It has
 ///   double onto_span(double advantage, columns...)
 template <class Policy>
-concept span_broadcast =
-    detail::gives<Policy, detail::member::onto_span, double, detail::list<double>>;
+concept span_broadcast = detail::has_form<Policy, detail::member::onto_span>;
 
 /// Scales a change in progress by the safety so far, in `advantage::turns`. It has
 ///   double gate(double safety, double change)

@@ -5,27 +5,41 @@
 
 namespace calibrant {
 
+/// Values that lie side by side elsewhere, like a `std::span` that a GPU can use.
+template <class T>
+class span_of {
+ public:
+  span_of() = default;
+  /// Points at `size` values.
+  CALIBRANT_HOST_DEVICE span_of(T* values, index_t size) : values_(values), size_(size) {}
+  /// The same values, to be read only.
+  CALIBRANT_HOST_DEVICE operator span_of<const T>() const  // NOLINT(google-explicit-constructor)
+      requires(!std::is_const_v<T>) {
+    return {values_, size_};
+  }
+
+  /// How many values it has.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE index_t size() const { return size_; }
+  /// The first value.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE T* begin() const { return values_; }
+  /// One past the last value.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE T* end() const { return values_ + size_; }
+  /// One value.
+  CALIBRANT_HOST_DEVICE T& operator[](index_t i) const { return values_[i]; }
+
+ private:
+  T* values_ = nullptr;
+  index_t size_ = 0;
+};
+
 /// The rollouts of a group that have a reward. An episode in several rows appears once.
 template <class Member>
-class group {
+class group : public span_of<const Member> {
  public:
   group() = default;
   /// Points at members that lie elsewhere.
   CALIBRANT_HOST_DEVICE group(const Member* members, index_t size)
-      : members_(members), size_(size) {}
-
-  /// How many members it has.
-  [[nodiscard]] CALIBRANT_HOST_DEVICE index_t size() const { return size_; }
-  /// The first member.
-  [[nodiscard]] CALIBRANT_HOST_DEVICE const Member* begin() const { return members_; }
-  /// One past the last member.
-  [[nodiscard]] CALIBRANT_HOST_DEVICE const Member* end() const { return members_ + size_; }
-  /// One member.
-  CALIBRANT_HOST_DEVICE const Member& operator[](index_t i) const { return members_[i]; }
-
- private:
-  const Member* members_ = nullptr;
-  index_t size_ = 0;
+      : span_of<const Member>(members, size) {}
 };
 
 /// A group's rewards, with their statistics computed once, in double.
@@ -78,4 +92,19 @@ struct scored_rollout {
   double tokens;
 };
 
+namespace detail {
+
+CALIBRANT_INLINE bool within_rounding(double one, double other, double rounding) {
+  return math::abs(one - other) <= rounding * math::abs(one);
+}
+
+/// Makes rewards equal if they differ only by rounding, which a division by their std would scale
+/// up to full size.
+CALIBRANT_INLINE void level_rounding(span_of<double> rewards, double rounding) {
+  index_t alike = 1;
+  while (alike < rewards.size() && within_rounding(rewards[0], rewards[alike], rounding)) ++alike;
+  for (index_t i = 1; alike == rewards.size() && i < alike; ++i) rewards[i] = rewards[0];
+}
+
+}  // namespace detail
 }  // namespace calibrant

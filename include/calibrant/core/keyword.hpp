@@ -17,6 +17,12 @@ struct per_feature {
   /// What an error calls one of them.
   static constexpr const char* unit = "feature";
 };
+/// The extent of a column that is [rollouts, G], such as verdicts on pairs. Feature j concerns the
+/// j-th rollout of the group, in the order of their rows or episode ids.
+struct per_peer : per_feature {
+  /// What an error calls one of them.
+  static constexpr const char* unit = "peer";
+};
 /// The extent of a column with one value a token, padded or packed.
 struct per_token {
   /// What an error calls one of them.
@@ -53,7 +59,7 @@ struct per_node : any_shape {
 };
 
 /// How a policy reads a column, unless concepts/arguments.hpp says otherwise.
-enum class reading { plain, in_place, episode_total, next, last };
+enum class reading { plain, in_place, episode_total, next, last, place, at_truncation };
 
 enum class keyword_kind { values, mask, offsets, output };
 

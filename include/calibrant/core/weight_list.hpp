@@ -40,7 +40,7 @@ class weight_list {
   }
 
   /// How many weights it holds.
-  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE int size() const { return size_; }
   /// One weight.
   CALIBRANT_HOST_DEVICE double operator[](int k) const { return values_[k]; }
 

@@ -9,8 +9,8 @@ namespace calibrant::reward {
 /// Add it to a verifier's reward with `reward::sum`. Published (Ziegler et al., arXiv 1909.08593).
 struct kl_penalty {
   using reads = columns<column::logprobs, column::ref_policy_logprobs>;
-  using reports = notes<note::mean<"kl">, note::positive_logprob<"logprobs">,
-                        note::positive_logprob<"ref_policy_logprobs">>;
+  using reports = notes<note::mean<"kl">>;
+  using logprob_columns = reads;
   using same_tokens = reads;
 
   /// The size of the penalty.
@@ -21,10 +21,7 @@ struct kl_penalty {
   void validate() const { check_setting("kl_penalty::weight", weight, accepts::non_negative); }
 
   template <class Real>
-  CALIBRANT_INLINE Real token_reward(Real policy, Real reference, Real& kl, bool& positive,
-                                     bool& reference_positive) const {
-    positive = policy > highest_logprob<Real>(continuous_actions);
-    reference_positive = reference > highest_logprob<Real>(continuous_actions);
+  CALIBRANT_INLINE Real token_reward(Real policy, Real reference, Real& kl) const {
     kl = policy - reference;
     return -static_cast<Real>(weight) * kl;
   }

@@ -9,10 +9,8 @@ namespace calibrant::reward {
 /// The log-ratio is published (TRAC: Wu et al., ACL 2026); the clip is ours.
 struct teacher_logprob {
   using reads = columns<column::logprobs, column::teacher_logprobs>;
-  using reports = notes<note::share<"clipped_tokens">,
-                        note::refusal<"logprobs",
-                                      "is above 0; beside a teacher, expected a log-probability, "
-                                      "and not a logit or a probability">>;
+  using reports = notes<note::share<"clipped_tokens">>;
+  using logprob_columns = columns<column::logprobs>;
   using same_tokens = reads;
 
   /// The largest size of a token's reward.
@@ -39,9 +37,7 @@ struct teacher_logprob {
   }
 
   template <class Real>
-  CALIBRANT_INLINE Real token_reward(Real student, Real teacher, bool& clipped,
-                                     bool& positive) const {
-    positive = student > static_cast<Real>(accepts::rounding_slack);
+  CALIBRANT_INLINE Real token_reward(Real student, Real teacher, bool& clipped) const {
     const Real limit = math::narrow<Real>(clip);
     clipped = math::abs(teacher - student) > limit;
     return math::clamp(teacher - student, -limit, limit);

@@ -4,15 +4,18 @@
 #include <calibrant/core/domain.hpp>
 #include <calibrant/core/moments.hpp>
 
-namespace calibrant {
-namespace detail {
+namespace calibrant::tree {
 
-/// Of the children that have a Q.
+/// The worth Q of a node's children, as far as they have one.
 struct child_values {
+  /// How many have one.
   double count = 0;
+  /// The sum of those.
   double sum = 0;
+  /// The best of them.
   double best = 0;
 
+  /// Adds a child's Q, unless that is missing.
   CALIBRANT_HOST_DEVICE void add(double q) {
     if (math::is_missing(q)) return;
     best = count == 0 ? q : math::max(best, q);
@@ -20,10 +23,6 @@ struct child_values {
     ++count;
   }
 };
-
-}  // namespace detail
-
-namespace tree {
 
 /// With the node's judged value V:
 ///   Q = own_share · V + (1 − own_share) · the best of its children's Q
@@ -37,19 +36,14 @@ struct backup {
     check_setting("backup::own_share", own_share, accepts::probability);
     check_setting("backup::use_mean", use_mean ? 1 : 0, accepts::flag);
   }
+
+  /// The node's Q. Where its value or its children's worth is missing, the other is Q.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double worth(double value,
+                                                   const child_values& children) const {
+    if (children.count == 0) return value;
+    const double below = use_mean ? children.sum / children.count : children.best;
+    return math::is_missing(value) ? below : below + own_share * (value - below);
+  }
 };
 
-}  // namespace tree
-
-namespace detail {
-
-/// Where one side is missing, the other is Q.
-CALIBRANT_HOST_DEVICE inline double back_up(const tree::backup& rule, double value,
-                                            const child_values& children) {
-  if (children.count == 0) return value;
-  const double below = rule.use_mean ? children.sum / children.count : children.best;
-  return math::is_missing(value) ? below : below + rule.own_share * (value - below);
-}
-
-}  // namespace detail
-}  // namespace calibrant
+}  // namespace calibrant::tree

@@ -93,14 +93,13 @@ class search {
   /// It takes time linear in the nodes, and returns none once the search is over.
   [[nodiscard]] std::vector<index_t> select(std::size_t count = 1) const {
     // Entry 0 is the top's, and entry k + 1 node k's.
-    std::vector<detail::child_values> below(nodes_.size() + 1);
+    std::vector<child_values> below(nodes_.size() + 1);
     std::vector<double> visits(nodes_.size() + 1);
     std::vector<double> scores(nodes_.size());
     visits[0] = static_cast<double>(top_expansions_);
     for (std::size_t k = nodes_.size(); k-- > 0;) {
-      scores[k] = math::is_missing(rewards_[k])
-                      ? detail::back_up(settings_.backup, values_[k], below[k + 1])
-                      : rewards_[k];
+      scores[k] = math::is_missing(rewards_[k]) ? settings_.backup.worth(values_[k], below[k + 1])
+                                                : rewards_[k];
       below[entry_above(k)].add(scores[k]);
       visits[entry_above(k)] += visits[k + 1] += static_cast<double>(nodes_[k].expansions);
     }

@@ -35,6 +35,9 @@ inline constexpr int position_in<Wanted, list<First, Rest...>> =
 template <class Wanted, class List>
 inline constexpr bool contains = position_in<Wanted, List> >= 0;
 
+template <class Wanted, class... Types>
+concept one_of = contains<Wanted, list<Types...>>;
+
 template <class Model, class T>
 using const_like = std::conditional_t<std::is_const_v<Model>, const T, T>;
 

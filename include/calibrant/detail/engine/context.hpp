@@ -1,4 +1,5 @@
-// A call together with its arguments: what a stage runs in.
+// A call together with its arguments. Stages load their columns from it, and leave nothing in it
+// for each other.
 #pragma once
 
 #include <type_traits>
@@ -63,14 +64,6 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
                                         std::is_same_v<typename Main::name::extent, per_token>;
 
   const batch<GroupSpace, Columns...>& data;
-  /// By row: 1, or NaN where a filter has dropped the rollout. Null until one has run.
-  const double* kept = nullptr;
-  /// By row: NaN where the estimator has left the rollout out. Null if it has left out none.
-  const double* present = nullptr;
-  /// Rewards that differ by at most this share of their size are equal but for rounding.
-  double rounding = 0;
-  /// Whether a stage may store tokens in the first output, which a signal may be read from.
-  bool owns_output = true;
 
   context(Backend& on, const batch<GroupSpace, Columns...>& given, Main main, Outputs... further)
       : call<Backend>(on),
@@ -107,12 +100,12 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
     return *groups_;
   }
 
-  /// One value for each row of a group index that spans ranks.
+  /// `width` values for each row of a group index that spans ranks.
   template <class T>
-  const T* gather_rows(const T* own) {
+  T* gather_rows(const T* own, index_t width = 1) {
     this->agree_on("the group index, by its fingerprint", groups_->fingerprint);
-    const gathered<T> all = this->gather(own, rollouts());
-    if (all.count != groups_->rollouts || all.first_own != groups_->first_own)
+    const gathered<T> all = this->gather(own, rollouts() * width);
+    if (all.count != groups_->rollouts * width || all.first_own != groups_->first_own * width)
       fail("the group index was built across other ranks than these");
     return all.values;
   }
@@ -161,9 +154,9 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
     }
   }
 
-  /// Room for a token signal: the first output if it can serve, and else scratch memory.
-  token_stream<real> token_buffer() {
-    if (is_on_tokens<typename Main::name> && owns_output) return as_stream(main_output());
+  /// Room for a token signal: the first output if it can and may serve, and else scratch memory.
+  token_stream<real> token_buffer(bool may_use_output) {
+    if (is_on_tokens<typename Main::name> && may_use_output) return as_stream(main_output());
     return token_scratch();
   }
 

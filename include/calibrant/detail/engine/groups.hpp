@@ -38,20 +38,6 @@ struct group_summaries {
   }
 };
 
-CALIBRANT_INLINE bool within_rounding(double one, double other, double rounding) {
-  return math::abs(one - other) <= rounding * math::abs(one);
-}
-
-/// Makes rewards equal if they differ only by rounding, which a division by their std would scale
-/// up to full size.
-CALIBRANT_INLINE reward_group levelled(double* rewards, index_t size, index_t missing,
-                                       double rounding) {
-  index_t alike = 1;
-  while (alike < size && within_rounding(rewards[0], rewards[alike], rounding)) ++alike;
-  for (index_t i = 1; alike == size && i < size; ++i) rewards[i] = rewards[0];
-  return reward_group(group<double>(rewards, size), missing);
-}
-
 /// A Plan has the types `member` and `summary`, and:
 ///   load(row)                  the row's member
 ///   absorb(member, later)      joins a later row of its episode; false if the two disagree
@@ -111,6 +97,7 @@ inline constexpr check_text episode_disagrees{"reward",
 
 template <class Context, class Plan>
 group_summaries<typename Plan::summary> summarize_groups(Context& work, const Plan& plan,
+                                                         double rounding,
                                                          check_text disagrees = episode_disagrees) {
   const group_table& table = work.groups_on_any_rank();
   const index_t positions = table.rollouts;
@@ -123,39 +110,8 @@ group_summaries<typename Plan::summary> summarize_groups(Context& work, const Pl
     shared = work.gather_rows(members);
   }
   work.for_each(positions, gather_group<Plan>{plan, shared, table, members, summaries, entries,
-                                              work.rounding, work.add_check(disagrees)});
+                                              rounding, work.add_check(disagrees)});
   return {table, summaries, entries};
-}
-
-/// The diagnostic `lone_groups`.
-struct lone_groups {
-  mean_terms share;
-
-  static lone_groups declare(auto& work) {
-    return lone_groups{work.add_mean("lone_groups", work.rollouts())};
-  }
-
-  /// Returns whether the row's group is one.
-  template <class Summary>
-  CALIBRANT_HOST_DEVICE bool count(const group_summaries<Summary>& groups, index_t row) const {
-    const bool lone = groups.entry_of(row).size == 1;
-    share.set(row, lone ? 1 : 0, groups.is_first_member(row));
-    return lone;
-  }
-};
-
-template <class Summary>
-struct count_lone {
-  group_summaries<Summary> groups;
-  lone_groups lone;
-
-  CALIBRANT_HOST_DEVICE void operator()(index_t row) const { lone.count(groups, row); }
-};
-
-template <class Summary>
-group_summaries<Summary> with_lone_groups(auto& work, const group_summaries<Summary>& groups) {
-  work.for_each(work.rollouts(), count_lone<Summary>{groups, lone_groups::declare(work)});
-  return groups;
 }
 
 CALIBRANT_HOST_DEVICE inline bool same_reward(double a, double b) {
@@ -206,7 +162,8 @@ struct value_plan {
     if constexpr (std::is_same_v<Value, interval>) {
       return interval_group(group<interval>(members, size));
     } else {
-      return levelled(members, size, missing, rounding);
+      level_rounding({members, size}, rounding);
+      return reward_group(group<double>(members, size), missing);
     }
   }
 };
@@ -223,9 +180,9 @@ struct check_comparisons {
       if (table.group_end[position] == 0 && !table.continues[position]) return;
     }
     bool differ = rewards == nullptr && table.rollouts > 0 && table.group_end[0] < table.rollouts;
-    for (index_t row = 0, seen = -1; rewards != nullptr && row < table.own_rollouts; ++row) {
+    for (index_t row = 0, seen = -1; row < table.own_rollouts; ++row) {
       if (math::value_or(results[row], 0) != 0) return;
-      if (!is_present(rewards[row])) continue;
+      if (rewards == nullptr || !is_present(rewards[row])) continue;
       differ = differ || (seen >= 0 && !same_reward(rewards[row], rewards[seen]));
       seen = row;
     }
@@ -234,11 +191,10 @@ struct check_comparisons {
 };
 
 /// Refuses a batch in which no two rollouts share an id, if that made nothing of rewards that
-/// differ. A stage that can use a lone reward gives other `results`, and passes. Without the two
-/// arrays, the ids alone decide.
-template <class Value = double>
-void require_comparisons(auto& work, const Value* rewards = nullptr,
-                         const double* results = nullptr) {
+/// differ. A stage that can use a lone reward gives other `results`, and passes. Null
+/// `rewards` are taken to differ.
+template <class Value>
+void require_comparisons(auto& work, const Value* rewards, const double* results) {
   const check compares =
       work.add_check({"groups",
                       "every rollout has an id of its own, so no reward has another to be compared "

@@ -5,6 +5,19 @@
 
 namespace calibrant::detail {
 
+/// A rollout, or one of its turns.
+struct site {
+  segment of;
+  index_t turn = 0;
+  index_t slot = 0;
+  /// Whether it stands for its group in a diagnostic.
+  bool leads = true;
+};
+
+CALIBRANT_INLINE site site_of(index_t row, bool leads = true) {
+  return {{row, 0, 0, 0}, 0, 0, leads};
+}
+
 template <class Function, class Value>
 struct map_rollout {
   Function function;

@@ -196,10 +196,11 @@ struct scanned {
 /// rows are missing is known only afterwards, so that a sound batch is read once.
 template <class Context, class Real, class Body>
 scanned<Body::sum_count> scan_tokens(Context& work, const with_inputs<Real, Body>& job,
-                                     const output_streams<Body>& outputs) {
+                                     const output_streams<Body>& outputs,
+                                     const double* kept = nullptr) {
   // A band cannot tell its rows apart, so one with a missing reward is scanned again by rows.
   if constexpr (Context::may_transpose && !Body::reads_row && !Body::is_stored) {
-    if (work.is_time_major() && work.kept == nullptr) {
+    if (work.is_time_major() && kept == nullptr) {
       const auto sums = scan_bands(work, job, outputs);
       if (lacks_nothing(job.body, sums, work.rollouts())) {
         job.body.add_diagnostics(work, sums, 0);
@@ -217,7 +218,7 @@ scanned<Body::sum_count> scan_tokens(Context& work, const with_inputs<Real, Body
                      pass.layout.tokens_per(slots));
   job.body.add_diagnostics(work, sums, 0);
   return {sums, map_rollouts(work, mark_scanned_row<Body::sum_count>{sums, missing_sum<Body>,
-                                                                     job.body.starts, work.kept})};
+                                                                     job.body.starts, kept})};
 }
 
 }  // namespace calibrant::detail

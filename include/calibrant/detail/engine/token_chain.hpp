@@ -45,7 +45,8 @@ struct token_step {
   void add_diagnostics(auto& /*work*/, const auto& /*sums*/, int /*first_sum*/) const {}
 };
 
-/// Itself a step and, if Step is a `token_body`, a body.
+/// Two steps in a row, which together are a step. If the second is a `token_body`, it ends the
+/// chain, and a pass can run the whole.
 template <class Earlier, class Step>
 struct chain : Step {
   using reads = join<typename Earlier::reads, typename Step::reads>;

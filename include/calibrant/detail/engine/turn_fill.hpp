@@ -13,9 +13,6 @@ struct token_span {
   Real value;
 };
 
-/// An advantage goes to each token of its turn. A reward is paid once, at the last unmasked one.
-enum class turn_value { advantage, reward };
-
 /// Values has `enter(row)` and `operator()(site)`.
 template <class Real, class Values, class Begins, class Ends, class Mask, class TokenMask>
 struct order_spans {
@@ -26,7 +23,8 @@ struct order_spans {
   turn_slots slots;
   token_layout tokens;
   token_stream<const TokenMask> token_mask;
-  turn_value kind;
+  /// A reward is paid once, at the last unmasked token. An advantage goes to each token.
+  bool pays_once;
   Real if_missing;
   token_span<Real>* spans;
   check whole;
@@ -71,7 +69,7 @@ struct order_spans {
 
       const index_t last = last_unmasked(own, span.begin, span.end);
       if (last < 0 && first_empty < 0) first_empty = turn;
-      if (kind == turn_value::advantage) continue;
+      if (!pays_once) continue;
       loses_reward = loses_reward || (last < 0 && span.value != 0);
       // Zeros before a missing reward would count in a mean over the tokens.
       if (last >= 0 && is_present(span.value)) spans[at.slot] = {last, span.end, span.value};
@@ -126,25 +124,24 @@ struct fill_segment {
   }
 };
 
-/// The checks of `values` must be the last that were declared. After an estimator, a missing turn's
-/// tokens get 0.
+/// The checks of `values` must be the last that were declared.
 template <class Real, class Values>
 void fill_turns(auto& work, const turn_slots& slots, const token_layout& layout,
-                const Values& values, turn_value kind, const token_stream<Real>& output) {
+                const Values& values, bool pays_once, Real if_missing,
+                const token_stream<Real>& output) {
   auto* const spans = work.template scratch<token_span<Real>>(slots.count());
   auto begins = read_turns<column::turn_begin>(work);
   auto ends = read_turns<column::turn_end>(work);
   const auto turn_mask = work.template mask<per_turn>();
   const auto mask = work.template mask<per_token>();
   const auto rule = [&](const char* argument, const char* words) {
-    return add_turn_check(work, slots, argument, words);
+    return add_turn_check(work, argument, words);
   };
   work.for_each(work.rollouts(),
                 order_spans<Real, Values, decltype(begins), decltype(ends),
                             pointee<decltype(turn_mask.data)>, pointee<decltype(mask.data)>>{
-                    values, begins, ends, turn_mask, slots, layout, mask, kind,
-                    work.present == nullptr ? math::missing<Real>() : 0, spans,
-                    rule("turn_begin", "and turn_end must be whole numbers"),
+                    values, begins, ends, turn_mask, slots, layout, mask, pays_once, if_missing,
+                    spans, rule("turn_begin", "and turn_end must be whole numbers"),
                     rule("turn_end", "is past the rollout's last token"),
                     rule("turn_begin", "is after turn_end"),
                     rule("turn_begin", "overlaps the turn before it"),

@@ -5,19 +5,6 @@
 
 namespace calibrant::detail {
 
-/// A rollout, or one of its turns.
-struct site {
-  segment of;
-  index_t turn = 0;
-  index_t slot = 0;
-  /// Whether it stands for its group in a diagnostic.
-  bool leads = true;
-};
-
-CALIBRANT_INLINE site site_of(index_t row, bool leads = true) {
-  return {{row, 0, 0, 0}, 0, 0, leads};
-}
-
 /// Numbers the turns of all rows, the masked ones too.
 struct turn_slots {
   token_layout layout;
@@ -30,11 +17,17 @@ struct turn_slots {
     return {layout.whole_row(row), 0, first(row)};
   }
   [[nodiscard]] index_t count() const { return layout.tokens_per(1); }
+  /// Values by slot, as a column.
+  template <class T>
+  [[nodiscard]] token_stream<T> stream(T* values) const {
+    return {values, layout.offsets == nullptr ? layout.width : 0, 1};
+  }
 };
 
-check add_turn_check(auto& work, const turn_slots& slots, const char* argument, const char* words) {
-  return work.add_check({argument, words, "rollout", per_turn::unit, slots.layout.width},
-                        work.rollouts());
+check add_turn_check(auto& work, const char* argument, const char* words) {
+  return work.add_check(
+      {argument, words, "rollout", per_turn::unit, work.template layout<per_turn>().width},
+      work.rollouts());
 }
 
 /// A turn column where it lies.
@@ -45,8 +38,7 @@ struct turn_reader {
 
   /// Launch the kernel that reads next.
   void declare(auto& work) {
-    in_domain = add_turn_check(work, {work.template layout<per_turn>()}, Name::text,
-                               Name::accepted.description);
+    in_domain = add_turn_check(work, Name::text, Name::accepted.description);
   }
 
   /// NaN for a value that it has reported.

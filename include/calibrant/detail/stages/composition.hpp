@@ -4,12 +4,9 @@
 #include <initializer_list>
 #include <type_traits>
 
+#include <calibrant/detail/policy/function_table.hpp>
+
 namespace calibrant::detail {
-
-/// A `broken` part has had its own error.
-enum class role { source, calibrator, filter, estimator, finisher, broken };
-
-enum class signal_kind { tokens = -1, none, rollouts, intervals, turns };
 
 enum class also_takes { nothing, intervals, any_signal };
 
@@ -37,7 +34,7 @@ struct stage_traits {
 };
 
 /// A stage has `traits`, the lists `reads` and `writes` (its further outputs), and
-/// `run(context, signal)`, which returns the next signal.
+/// `run(context, signal, upstream)`. That returns the next signal, `with_marks` if it changes them.
 template <class Stage>
 concept stage_type = std::is_same_v<decltype(Stage::traits), const stage_traits>;
 
@@ -92,8 +89,8 @@ constexpr signal_kind given_by(const stage_traits& stage, signal_kind given) {
 
 /// A filter at the head brings `column::reward`, where a stage alone might read another column.
 constexpr bool follows_bare_filter(const stage_traits& stage) {
-  const bool scans = stage.part == role::estimator && stage.gives == signal_kind::tokens;
-  return scans || stage.takes == signal_kind::none || stage.takes == signal_kind::rollouts;
+  const bool is_scan = stage.part == role::estimator && stage.gives == signal_kind::tokens;
+  return is_scan || stage.takes == signal_kind::none || stage.takes == signal_kind::rollouts;
 }
 
 struct composition {

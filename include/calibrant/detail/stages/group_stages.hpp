@@ -47,17 +47,16 @@ struct terms_plan {
 };
 
 template <class Policy, class Value>
-concept has_group_terms = fits<result_of<member::group_terms, Policy, double, list<Value>>>;
-
-template <class Policy, class Value>
-auto summarize_for(auto& work, const Policy& policy, const value_plan<Value>& signal) {
+auto summarize_for(auto& work, const Policy& policy, const value_plan<Value>& signal,
+                   double rounding) {
   if constexpr (has_group_terms<Policy, Value>) {
     auto call = bind<member::group_terms>(work, policy);
     return summarize_groups(
         work, terms_plan<Value, decltype(call), group_summary_of<Policy, Value>>{signal, call},
+        rounding,
         {"reward", "differs from an earlier row of its episode, or a column read with it does"});
   } else {
-    return summarize_groups(work, signal);
+    return summarize_groups(work, signal, rounding);
   }
 }
 
@@ -83,7 +82,7 @@ struct estimate_rollout {
   group_summaries<Summary> groups;
   Call call;
   mean_terms flat;
-  lone_groups lone;
+  mean_terms lone;
   check variance_fits;
   reward_checks finite;
 
@@ -91,7 +90,8 @@ struct estimate_rollout {
     const Summary& members = groups.of(row);
     Value own = signal.load(row);
     const site at = site_of(row, groups.is_first_member(row));
-    [[maybe_unused]] const bool several = !lone.count(groups, row);
+    const bool several = groups.entry_of(row).size != 1;
+    lone.set(row, several ? 0 : 1, at.leads);
     if constexpr (std::is_same_v<Summary, reward_group>) {
       flat.set(row, several && members.flat() ? 1 : 0, at.leads);
       if (is_present(own) && !math::is_finite(members.statistics().squares))
@@ -108,22 +108,23 @@ struct estimate_rollout {
 };
 
 template <class Part>
-struct estimator_stage : policy_stage<Part> {
+struct stage_for<member::advantage, Part> : stage_base<member::advantage, Part> {
+  using companions = list<member::group_terms, member::batch_terms, member::batch_plan>;
   using policy = policy_of<Part>;
-  static constexpr stage_traits traits = policy_stage<Part>::as(
-      role::estimator, group_estimator<policy> ? signal_kind::rollouts : signal_kind::intervals,
-      signal_kind::rollouts,
-      interval_estimator<policy> ? also_takes::intervals : also_takes::nothing);
+  static constexpr stage_traits traits = stage_for::from_table(
+      estimates<policy, interval> ? also_takes::intervals : also_takes::nothing,
+      estimates<policy, double> ? signal_kind::rollouts : signal_kind::intervals);
 
   template <class Value>
-  by_rollout<double> run(auto& work, const by_rollout<Value>& rewards) const {
-    if constexpr (std::is_same_v<Value, double> && !group_estimator<policy>) {
-      return run(work, as_intervals(work, rewards));
+  by_rollout<double> run(auto& work, const by_rollout<Value>& rewards,
+                         const upstream& before) const {
+    if constexpr (std::is_same_v<Value, double> && !estimates<policy, double>) {
+      return run(work, as_intervals(work, rewards), before);
     } else {
       using summary = group_summary_of<policy, Value>;
       const policy& estimator = this->policy_in(work);
       const value_plan<Value> signal{rewards.values, rewards.range};
-      const auto groups = summarize_for(work, estimator, signal);
+      const auto groups = summarize_for(work, estimator, signal, before.rounding);
       auto call = bind<member::advantage>(
           work, estimator, plan(work, signal, groups),
           reads_beside<member::advantage, policy, with_plan<policy, Value, summary>>{});
@@ -131,13 +132,13 @@ struct estimator_stage : policy_stage<Part> {
                                   ? mean_terms{}
                                   : work.add_mean("flat_groups", work.rollouts());
       // An interval may visit its whole group, whose size only the back end knows.
-      const double* const advantages =
-          map_rollouts(work,
-                       estimate_rollout<Value, summary, decltype(call)>{
-                           signal, groups, call, flat, lone_groups::declare(work),
-                           work.add_check(variance_overflow),
-                           reward_checks::of(work, "the estimator's advantage")},
-                       std::is_same_v<Value, interval> ? 128 : call.cost);
+      const double* const advantages = map_rollouts(
+          work,
+          estimate_rollout<Value, summary, decltype(call)>{
+              signal, groups, call, flat, work.add_mean("lone_groups", work.rollouts()),
+              work.add_check(variance_overflow),
+              reward_checks::of(work, "the estimator's advantage")},
+          std::is_same_v<Value, interval> ? 128 : call.cost);
       call.store_outputs(work);
       require_comparisons(work, rewards.values, advantages);
       return {advantages};
@@ -180,53 +181,42 @@ struct filter_rollout {
   }
 };
 
-struct sum_or_missing {
-  const row_total<1>* totals;
-
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    return is_present(totals[row]) ? totals[row].sums[0] : math::missing();
-  }
-};
-
 /// Judges each rollout's value, midpoint or sum, and marks what the sequence then drops.
 template <class Part>
-struct filter_stage : policy_stage<Part> {
+struct stage_for<member::keep, Part> : stage_base<member::keep, Part> {
+  using companions = list<member::group_terms>;
   using policy = policy_of<Part>;
   using writes = join<columns<output::kept>, typename policy_stage<Part>::writes>;
-  static constexpr stage_traits traits = policy_stage<Part>::as(
-      role::filter, signal_kind::rollouts, signal_kind::none, also_takes::any_signal);
+  static constexpr stage_traits traits =
+      stage_for::from_table(also_takes::any_signal, signal_kind::rollouts);
 
   template <class Signal>
-  auto run(auto& work, const Signal& rewards) const {
+  auto run(auto& work, const Signal& rewards, const upstream& before) const {
     static_assert(kind_of<Signal> != signal_kind::none,
                   "calibrant: this filter has no reward to judge");
-    if constexpr (kind_of<Signal> == signal_kind::tokens || kind_of<Signal> == signal_kind::turns) {
-      const auto [stored, totals] = with_totals(work, rewards);
-      judge(work, map_rollouts(work, sum_or_missing{episode_totals(work, totals)}));
-      return stored;
-    } else {
-      judge(work, midpoints(work, rewards));
-      return rewards;
-    }
+    const auto judged = with_rollout_values(work, rewards, before);
+    return with_marks(judged.signal, {judge(work, judged.values, before), before.marks.present});
   }
 
-  void judge(auto& work, const double* rewards) const {
+  /// Returns the marks of the rollouts that are kept.
+  const double* judge(auto& work, const double* rewards, const upstream& before) const {
     using summary = group_summary_of<policy, double>;
     const policy& filter = this->policy_in(work);
-    const auto groups = summarize_for(work, filter, value_plan<double>{rewards});
+    const auto groups = summarize_for(work, filter, value_plan<double>{rewards}, before.rounding);
     auto call = bind<member::keep>(work, filter, no_plan,
                                    reads_beside<member::keep, policy, list<summary>>{});
     const index_t rows = work.rollouts();
-    work.kept = map_rollouts(
+    const double* const kept = map_rollouts(
         work,
         filter_rollout<summary, decltype(call)>{
-            groups, work.kept, call,
+            groups, before.marks.kept, call,
             work.add_mean(call.column_count > 0 ? "filtered_rollouts" : "filtered_groups", rows),
             has_group_terms<policy, double> ? mean_terms{} : work.add_mean("reward_spread", rows),
             work.add_check(variance_overflow)},
         call.cost);
     call.store_outputs(work);
-    require_comparisons(work, rewards, work.kept);
+    require_comparisons(work, rewards, kept);
+    return kept;
   }
 };
 

@@ -21,15 +21,15 @@ class law_trial {
   static constexpr index_t tokens = 70;
   static constexpr index_t turns = 4;
   static constexpr index_t missing_row = 7;
+  static constexpr index_t largest_group = 6;
 
   law_trial(Backend& on, const Pools& pools, bool reversed = false, column_shift shift = {})
       : on_(on),
         pools_(pools),
         reversed_(reversed),
         shift_(shift),
-        groups_(on, filled<index_t>({rows}, [](index_t row, index_t /*at*/) {
-                  return row == 0 || row == missing_row ? -1 - row : row % 5;
-                })) {}
+        groups_(on, filled<index_t>({rows},
+                                    [](index_t row, index_t /*at*/) { return group_of(row); })) {}
 
   template <class... Names>
   auto batch_of(list<Names...> /*columns*/) {
@@ -45,13 +45,18 @@ class law_trial {
 
   template <class Name>
   auto column_of() {
-    constexpr index_t fixed = is_on_tokens<Name> ? tokens : has_features<Name> ? 3 : turns;
+    constexpr index_t fixed = is_on_tokens<Name>   ? tokens
+                              : is_by_peer<Name>   ? largest_group
+                              : has_features<Name> ? 3
+                                                   : turns;
     const double shift = std::string_view(Name::text) == shift_.name ? shift_.by : 0;
     if constexpr (Pools::template has<Name>) {
       const auto& pool = pools_.template get<Name>();
       if (pool.size() == 0 || pool.rank() != (has_features<Name> ? 2 : 1))
         fail("the values for ", Name::text, " have shape ", to_text(pool.shape()),
              "; expected a list, of rows if it has features");
+      if (is_by_peer<Name> && pool.shape()[1] < largest_group)
+        fail("the values for ", Name::text, " need a row of ", largest_group, " peers");
       const auto value = [&](index_t i, index_t j) {
         return pool.data()[i * pool.strides()[0] + j * pool.strides()[1]];
       };
@@ -64,12 +69,13 @@ class law_trial {
           [&](index_t row, index_t at) {
             return value(static_cast<index_t>(roll<Name>(row, has_features<Name> ? 0 : at) *
                                               static_cast<double>(pool.shape()[0])),
-                         has_features<Name> ? at : 0) +
+                         has_features<Name> ? feature_of<Name>(row, at) : 0) +
                    shift;
           });
     } else {
-      return filled<Real>(shape_of<Name>(fixed),
-                          [&](index_t row, index_t at) { return made_up<Name>(row, at) + shift; });
+      return filled<Real>(shape_of<Name>(fixed), [&](index_t row, index_t at) {
+        return made_up<Name>(row, feature_of<Name>(row, at)) + shift;
+      });
     }
   }
 
@@ -92,6 +98,22 @@ class law_trial {
 
  private:
   template <class Name>
+  static constexpr bool is_by_peer = std::is_same_v<typename Name::extent, per_peer>;
+
+  static index_t group_of(index_t row) {
+    return row == 0 || row == missing_row ? -1 - row : row % 5;
+  }
+
+  /// In a reversed batch, a rollout's peers are in the reverse order too.
+  template <class Name>
+  [[nodiscard]] index_t feature_of(index_t row, index_t at) const {
+    if (!is_by_peer<Name> || !reversed_) return at;
+    index_t size = 0;
+    for (index_t other = 0; other < rows; ++other) size += group_of(other) == group_of(row) ? 1 : 0;
+    return at < size ? size - 1 - at : at;
+  }
+
+  template <class Name>
   static dimensions shape_of(index_t width) {
     return is_per_rollout<Name> ? dimensions{rows} : dimensions{rows, width};
   }
@@ -110,6 +132,13 @@ class law_trial {
     const std::string_view name = Name::text;
     if (name == "turn_begin" || name == "turn_end")
       return static_cast<double>(15 * at + (name == "turn_end" ? 12 : 0));
+    // Each group is a tree, in which a row's parent is one of the two before it.
+    if (name == "parent") {
+      const index_t parent = row - (row % 2 == 0 ? 5 : 10);
+      return parent > 0 && group_of(parent) == group_of(row)
+                 ? static_cast<double>(source_of(parent))
+                 : -1;
+    }
     if (name == "terminated" || name == "truncated") return unit < 0.05 ? 1 : 0;
     if (name == "lower" || name == "upper") return (unit + (name == "upper" ? 1 : 0)) / 2;
     if (name.ends_with("logprobs")) return -3 * unit;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <calibrant/detail/stages/loss_terms.hpp>
+#include <calibrant/detail/stages/row_stages.hpp>
 #include <calibrant/detail/stages/store.hpp>
 
 namespace calibrant::detail {

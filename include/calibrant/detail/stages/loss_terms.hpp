@@ -149,16 +149,19 @@ struct with_terms {
                           term<column::sampler_logprobs>, term<column::ref_policy_logprobs>,
                           term<column::entropy>>,
                      Reads>;
-  using term_notes =
-      notes<note::if_given<column::ref_policy_logprobs, note::mean<"kl">>,
-            note::if_given<column::entropy, note::mean<"entropy">>,
-            note::if_given<column::sampler_logprobs, note::mean<"sampler_weight">>,
-            note::output<output::entropy_gradient>, note::positive_logprob<"logprobs">,
-            note::positive_logprob<"old_logprobs">, note::positive_logprob<"sampler_logprobs">,
-            note::positive_logprob<"ref_policy_logprobs">>;
+  using term_notes = notes<note::if_given<column::ref_policy_logprobs, note::mean<"kl">>,
+                           note::if_given<column::entropy, note::mean<"entropy">>,
+                           note::if_given<column::sampler_logprobs, note::mean<"sampler_weight">>,
+                           note::output<output::entropy_gradient>>;
   using reports =
       join<reports_of<Loss>, std::conditional_t<is_policy_loss<Loss>, term_notes, list<>>>;
   using same_tokens = same_tokens_of<Loss>;
+  using logprob_columns =
+      join<logprob_columns_of<Loss>,
+           std::conditional_t<is_policy_loss<Loss>,
+                              columns<column::logprobs, column::old_logprobs,
+                                      column::sampler_logprobs, column::ref_policy_logprobs>,
+                              list<>>>;
   static constexpr int own = Reads::size + reports_of<Loss>::size;
 
   Loss loss;
@@ -194,11 +197,6 @@ struct with_terms {
       nth<own + 1>(rest...) = entropy;
       nth<own + 2>(rest...) = weight;
       nth<own + 3>(rest...) = -bonus;
-      const Real highest = highest_logprob<Real>(continuous_actions);
-      nth<own + 4>(rest...) = logprob > highest;
-      nth<own + 5>(rest...) = given_old > highest;
-      nth<own + 6>(rest...) = sampler > highest;
-      nth<own + 7>(rest...) = reference > highest;
     }
     return total;
   }

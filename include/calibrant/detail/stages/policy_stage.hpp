@@ -1,14 +1,7 @@
 // What the stages that policies become have in common.
 #pragma once
 
-#include <calibrant/concepts/comparison.hpp>
-#include <calibrant/concepts/loss.hpp>
-#include <calibrant/concepts/rollout_map.hpp>
-#include <calibrant/concepts/row_reduction.hpp>
-#include <calibrant/concepts/scan.hpp>
-#include <calibrant/concepts/summary.hpp>
-#include <calibrant/concepts/token_map.hpp>
-#include <calibrant/concepts/turn_map.hpp>
+#include <calibrant/concepts/policy.hpp>
 #include <calibrant/detail/stages/signals.hpp>
 
 namespace calibrant::detail {
@@ -50,13 +43,6 @@ struct policy_stage {
   using reads = join<reads_of<policy_type>, row_reads_of<policy_type>>;
   using writes = decltype(outputs_in(reports_of<policy_type>{}));
 
-  static constexpr stage_traits as(role own, signal_kind takes, signal_kind gives,
-                                   also_takes also = also_takes::nothing) {
-    const bool needs_groups = reads_episodes(reads{}) || own == role::filter ||
-                              (own == role::estimator && gives == signal_kind::rollouts);
-    return {own, takes, gives, needs_groups, also, effects_of<policy_type>()};
-  }
-
   Part part;
 
   /// The policy, once it has accepted this call.
@@ -84,6 +70,30 @@ struct policy_stage {
     return unwrap(part);
   }
 };
+
+/// What the stage of a policy's function Member has, unless it says otherwise.
+template <class Member, class Part>
+struct stage_base : policy_stage<Part> {
+  /// The other functions of the policy that it calls.
+  using companions = list<>;
+
+  static constexpr stage_traits from_table(also_takes also, signal_kind takes) {
+    const bool needs_groups = reads_episodes(typename policy_stage<Part>::reads{}) ||
+                              one_of<Member, member::advantage, member::keep>;
+    return {Member::part, takes, Member::gives, needs_groups, also, effects_of<policy_of<Part>>()};
+  }
+  static constexpr stage_traits traits = from_table(also_takes::nothing, Member::takes);
+};
+
+struct broken_stage {
+  static constexpr stage_traits traits{role::broken, signal_kind::none, signal_kind::none};
+  using reads = list<>;
+  using writes = list<>;
+};
+
+/// The stage that runs a policy's function Member. Each shape's header specialises it.
+template <class Member, class Part>
+struct stage_for : broken_stage {};
 
 template <class... Names>
 constexpr bool has_all([[maybe_unused]] const auto& work, list<Names...> /*names*/) {

@@ -106,8 +106,7 @@ struct note_sink {
     if constexpr (Note::kind == note_kind::output) {
       return {work.template scratch<double>(work.rollouts()), true};
     } else if constexpr (Note::kind == note_kind::refusal && Scope == scope::turn) {
-      return {.refused = add_turn_check(work, {work.template layout<per_turn>()}, Note::name,
-                                        Note::complaint)};
+      return {.refused = add_turn_check(work, Note::name, Note::complaint)};
     } else if constexpr (Note::kind == note_kind::refusal) {
       return {.refused = work.add_check(
                   {Note::name, Note::complaint, Scope == scope::batch ? nullptr : "rollout"})};

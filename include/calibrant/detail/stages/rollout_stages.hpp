@@ -110,11 +110,8 @@ reward_range range_of([[maybe_unused]] const auto& policy, reward_range otherwis
 }
 
 template <class Part>
-struct rollout_source_stage : policy_stage<Part> {
-  static constexpr stage_traits traits =
-      policy_stage<Part>::as(role::source, signal_kind::none, signal_kind::rollouts);
-
-  by_rollout<double> run(auto& work, no_signal /*start*/) const {
+struct stage_for<member::reward, Part> : stage_base<member::reward, Part> {
+  by_rollout<double> run(auto& work, no_signal /*start*/, const upstream& /*before*/) const {
     const auto& policy = this->policy_in(work);
     const auto checks = [&] { return reward_checks::of_source(work); };
     return {apply_policy<member::reward, true>(work, policy, no_values, checks), range_of(policy)};
@@ -122,11 +119,8 @@ struct rollout_source_stage : policy_stage<Part> {
 };
 
 template <class Part>
-struct interval_source_stage : policy_stage<Part> {
-  static constexpr stage_traits traits =
-      policy_stage<Part>::as(role::source, signal_kind::none, signal_kind::intervals);
-
-  by_rollout<interval> run(auto& work, no_signal /*start*/) const {
+struct stage_for<member::bounds, Part> : stage_base<member::bounds, Part> {
+  by_rollout<interval> run(auto& work, no_signal /*start*/, const upstream& /*before*/) const {
     const auto& policy = this->policy_in(work);
     const reward_range range = policy.range;
     range.validate();
@@ -136,28 +130,34 @@ struct interval_source_stage : policy_stage<Part> {
   }
 };
 
-template <class Part>
-struct rollout_calibrator_stage : policy_stage<Part> {
-  static constexpr stage_traits traits =
-      policy_stage<Part>::as(role::calibrator, signal_kind::rollouts, signal_kind::rollouts);
+template <one_of<member::calibrate, member::finish_rollout> Member, class Part>
+struct stage_for<Member, Part> : stage_base<Member, Part> {
+  using companions = list<member::batch_terms, member::batch_plan>;
 
-  by_rollout<double> run(auto& work, const by_rollout<double>& rewards) const {
+  by_rollout<double> run(auto& work, const by_rollout<double>& rewards,
+                         const upstream& /*before*/) const {
     const auto& policy = this->policy_in(work);
-    return {apply_policy<member::calibrate, false>(
+    return {apply_policy<Member, false>(
                 work, policy, rewards.values,
-                [&] { return reward_checks::of(work, "the calibrated reward"); },
+                [&] {
+                  return reward_checks::of(work, Member::part == role::finisher
+                                                     ? "the finished advantage"
+                                                     : "the calibrated reward");
+                },
                 plan_of_rollouts(work, policy, value_plan<double>{rewards.values})),
             rewards.range};
   }
 };
 
 template <class Part>
-struct interval_calibrator_stage : policy_stage<Part> {
-  static constexpr stage_traits traits = policy_stage<Part>::as(
-      role::calibrator, signal_kind::rollouts, signal_kind::intervals, also_takes::intervals);
+struct stage_for<member::calibrate_interval, Part> : stage_base<member::calibrate_interval, Part> {
+  using companions = list<member::batch_terms, member::batch_plan>;
+  static constexpr stage_traits traits =
+      stage_for::from_table(also_takes::intervals, signal_kind::rollouts);
 
   template <class Value>
-  by_rollout<interval> run(auto& work, const by_rollout<Value>& rewards) const {
+  by_rollout<interval> run(auto& work, const by_rollout<Value>& rewards,
+                           const upstream& /*before*/) const {
     const auto& policy = this->policy_in(work);
     const by_rollout<interval> given = as_intervals(work, rewards);
     const reward_range range = range_of(policy, given.range);
@@ -175,11 +175,8 @@ struct interval_calibrator_stage : policy_stage<Part> {
 };
 
 template <class Part>
-struct interval_reducer_stage : policy_stage<Part> {
-  static constexpr stage_traits traits =
-      policy_stage<Part>::as(role::calibrator, signal_kind::intervals, signal_kind::rollouts);
-
-  by_rollout<double> run(auto& work, const auto& rewards) const {
+struct stage_for<member::reduce, Part> : stage_base<member::reduce, Part> {
+  by_rollout<double> run(auto& work, const auto& rewards, const upstream& /*before*/) const {
     return {apply_policy<member::reduce, false>(
                 work, this->policy_in(work), as_intervals(work, rewards).values,
                 [&] { return reward_checks::of(work, "the reduced reward"); }),

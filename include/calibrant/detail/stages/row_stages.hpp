@@ -2,7 +2,7 @@
 #pragma once
 
 #include <calibrant/detail/stages/rollout_stages.hpp>
-#include <calibrant/detail/stages/token_call.hpp>
+#include <calibrant/detail/stages/turn_stages.hpp>
 
 namespace calibrant::detail {
 
@@ -47,14 +47,13 @@ std::conditional_t<(std::is_same_v<typename Names::extent, per_reference_token> 
     axis_of(list<Names...>);
 
 template <class Part>
-struct row_source_stage : policy_stage<Part> {
-  static constexpr stage_traits traits =
-      policy_stage<Part>::as(role::source, signal_kind::none, signal_kind::rollouts);
+struct stage_for<member::row_terms, Part> : stage_base<member::row_terms, Part> {
+  using companions = list<member::row_reward>;
 
-  by_rollout<double> run(auto& work, no_signal /*start*/) const {
+  by_rollout<double> run(auto& work, no_signal /*start*/, const upstream& /*before*/) const {
     using policy = policy_of<Part>;
     using axis = decltype(axis_of(reads_of<policy>{}));
-    constexpr int count = summand_count<result_of<member::row_terms, policy, float>>;
+    constexpr int count = term_count<policy, member::row_terms>;
     const policy& source = this->policy_in(work);
     const auto terms = bind_tokens<terms_of<count, true>::template body, member::row_terms, axis>(
         work, source, no_plan);
@@ -73,13 +72,11 @@ by_rollout<double> finish_rows(auto& work, const auto& policy, const row_total<C
 }
 
 template <class Part>
-struct token_reducer_stage : policy_stage<Part> {
-  static constexpr stage_traits traits =
-      policy_stage<Part>::as(role::calibrator, signal_kind::tokens, signal_kind::rollouts);
+struct stage_for<member::reward_terms, Part> : stage_base<member::reward_terms, Part> {
+  using companions = list<member::row_reward>;
 
-  by_rollout<double> run(auto& work, const auto& rewards) const {
-    constexpr int count =
-        summand_count<result_of<member::reward_terms, policy_of<Part>, float, list<float>>>;
+  by_rollout<double> run(auto& work, const auto& rewards, const upstream& /*before*/) const {
+    constexpr int count = term_count<policy_of<Part>, member::reward_terms, float>;
     const auto& policy = this->policy_in(work);
     const auto tokens = as_tokens(work, rewards);
     const auto terms = bind_tokens<terms_of<count, false>::template body, member::reward_terms>(
@@ -110,13 +107,11 @@ struct total_turn_terms {
 };
 
 template <class Part>
-struct turn_reducer_stage : policy_stage<Part> {
-  static constexpr stage_traits traits =
-      policy_stage<Part>::as(role::calibrator, signal_kind::turns, signal_kind::rollouts);
+struct stage_for<member::turn_terms, Part> : stage_base<member::turn_terms, Part> {
+  using companions = list<member::row_reward>;
 
-  by_rollout<double> run(auto& work, const by_turn& rewards) const {
-    constexpr int count =
-        summand_count<result_of<member::turn_terms, policy_of<Part>, double, list<double>>>;
+  by_rollout<double> run(auto& work, const by_turn& rewards, const upstream& /*before*/) const {
+    constexpr int count = term_count<policy_of<Part>, member::turn_terms, double>;
     const auto& policy = this->policy_in(work);
     const double* const wanted =
         skips_missing<policy_of<Part>> ? nullptr : count_turns(work, rewards.slots);

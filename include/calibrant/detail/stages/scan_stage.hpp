@@ -1,7 +1,7 @@
 // The stage that scans each row backwards.
 #pragma once
 
-#include <calibrant/detail/engine/missing_rows.hpp>
+#include <calibrant/core/scan_step.hpp>
 #include <calibrant/detail/engine/scan.hpp>
 #include <calibrant/detail/stages/rollout_call.hpp>
 #include <calibrant/detail/stages/token_call.hpp>
@@ -10,6 +10,31 @@ namespace calibrant::detail {
 
 using episode_ends =
     columns<column::if_given<column::terminated>, column::if_given<column::truncated>>;
+
+template <class Policy>
+concept bootstraps = requires {
+  requires Policy::bootstraps;
+};
+
+using next_if_truncated =
+    special_read<optional_read<name_of<column::next_values>>, reading::at_truncation>;
+
+/// The `after_row` of a scan that `bootstraps`.
+struct bootstrap_row {
+  using row_reads = list<optional_read<name_of<column::bootstrap_value>>,
+                         last_read<name_of<column::next_values>>>;
+  using row_reports =
+      notes<note::refusal<"bootstrap_value",
+                          "differs from the row's last `next_values`; give only one of the two">>;
+
+  double gamma;
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double after_row(double bootstrap, double next,
+                                                       bool& differ) const {
+    differ = next != 0 && math::abs(bootstrap - next) > 1e-3 * math::abs(next);
+    return gamma * math::value_or(bootstrap, math::value_or(next, 0));
+  }
+};
 
 /// Call is `unfit` for a policy with no `after_row`.
 template <class Call>
@@ -36,6 +61,7 @@ struct scan_body : Call,
                               scan_sum<Real, Measures>> {
   static constexpr int terminated = position_in<name_of<column::terminated>, typename Call::reads>;
   static constexpr int truncated = position_in<name_of<column::truncated>, typename Call::reads>;
+  static constexpr int next = position_in<next_if_truncated, typename Call::reads>;
   static constexpr bool restarts = terminated >= 0 || truncated >= 0;
   static constexpr bool varies = !gives<decltype(Call::policy), member::scan_discount, double>;
   static constexpr bool is_plain = std::is_same_v<step_of<decltype(Call::policy)>, scan_step>;
@@ -70,6 +96,7 @@ struct scan_body : Call,
           math::either(inputs[At::input + (terminated >= 0 ? terminated : truncated)] != 0,
                        inputs[At::input + (truncated >= 0 ? truncated : terminated)] != 0));
     }
+    if constexpr (next >= 0) bootstrap<At>(step, inputs, sink);
     sink.pass_left(step.add);
     if constexpr (varies) {
       sink.flag_rule(At::rule + Call::rule_count,
@@ -85,6 +112,27 @@ struct scan_body : Call,
     }
     if constexpr (Measures) sink.count(Call::sum_count + 1, true);
     return reward;
+  }
+
+  /// A truncated token takes no carry, so its step gets the critic's value in that place.
+  template <class At, class Step, class Inputs, class Sink>
+  CALIBRANT_INLINE void bootstrap(Step& step, const Inputs& inputs, Sink& sink) const {
+    bool cut_short = inputs[At::input + truncated] > 0;
+    if constexpr (terminated >= 0)
+      cut_short = math::both(cut_short, !(inputs[At::input + terminated] > 0));
+    const Real value = inputs[At::input + next];
+    sink.flag_input(At::input + next, math::both(cut_short, rejects<next_if_truncated>(value)));
+    const double carry = this->policy.gamma * math::select(cut_short, value, Real{0});
+    if constexpr (is_shared) {
+      step.value += step.share * carry;
+    } else if constexpr (!is_plain) {
+      step.value += carry;
+    }
+    if constexpr (varies) {
+      step.add += step.keep * carry;
+    } else {
+      step.add += decay() * carry;
+    }
   }
 
   template <class Sink>
@@ -114,16 +162,19 @@ struct scan_of {
   using body = scan_body<Call, Real, Measures>;
 };
 
-template <bool Measures = false, class Policy>
-auto bind_scan(auto& work, const Policy& policy) {
-  auto bound =
-      bind_tokens<scan_of<Measures>::template body, member::scan_back, per_token, episode_ends>(
-          work, policy, no_plan);
+template <bool Measures = false, class Context, class Policy>
+auto bind_scan(Context& work, const Policy& policy) {
+  constexpr bool truncates = Context::template has<name_of<column::truncated>>;
+  using ends = join<episode_ends, list_if<bootstraps<Policy> && truncates, next_if_truncated>>;
+  auto bound = bind_tokens<scan_of<Measures>::template body, member::scan_back, per_token, ends>(
+      work, policy, no_plan);
   check_setting("scan_discount", bound.body.decay(), accepts::probability);
   const auto start = [&]<class Call>(const Call& call) {
     return map_rollouts(work, start_row<Call>{call});
   };
-  if constexpr (gives<Policy, member::after_row, double>) {
+  if constexpr (bootstraps<Policy>) {
+    bound.body.starts = start(bind<member::after_row>(work, bootstrap_row{policy.gamma}));
+  } else if constexpr (gives<Policy, member::after_row, double>) {
     bound.body.starts = start(bind<member::after_row>(work, policy));
   } else {
     bound.body.starts = start(unfit{});
@@ -138,33 +189,41 @@ array<token_stream<Real>, 1 + sizeof...(Outputs)> output_streams_of(
 }
 
 template <class Part>
-struct scan_stage : policy_stage<Part> {
-  using reads = join<typename policy_stage<Part>::reads, episode_ends>;
-  static constexpr stage_traits traits =
-      policy_stage<Part>::as(role::estimator, signal_kind::tokens, signal_kind::tokens);
+struct stage_for<member::scan_back, Part> : stage_base<member::scan_back, Part> {
+  using companions = std::conditional_t<bootstraps<policy_of<Part>>, list<member::scan_discount>,
+                                        list<member::scan_discount, member::after_row>>;
+  using reads = join<
+      typename policy_stage<Part>::reads, episode_ends,
+      std::conditional_t<
+          bootstraps<policy_of<Part>>,
+          join<columns<column::if_given<column::next_values>>, bootstrap_row::row_reads>, list<>>>;
 
-  auto run(auto& work, const auto& rewards) const {
+  auto run(auto& work, const auto& rewards, const upstream& before) const {
     const auto& policy = this->policy_in(work);
     const auto tokens = as_tokens(work, rewards);
-    auto outputs = output_streams_of(work, work.token_buffer(), typename scan_stage::writes{});
+    auto outputs = output_streams_of(work, before.token_buffer(work), typename stage_for::writes{});
     const auto buffer = outputs[0];
     if constexpr (requires { policy.output_scan(); }) {
       // First, because the advantages may overwrite the rewards.
       if (const auto other = policy.output_scan()) {
         outputs[0] = {};
-        work.without_diagnostics([&] { scan(work, tokens, *other, outputs); });
+        work.without_diagnostics([&] { scan(work, tokens, *other, outputs, before); });
         outputs = {{buffer}};
       }
     }
-    scan(work, tokens, policy, outputs);
+    const double* const present = scan(work, tokens, policy, outputs, before);
     refuse_masked_ends(work);
-    return stored_in(buffer);
+    return with_marks(stored_in(buffer), {before.marks.kept, present});
   }
 
-  static void scan(auto& work, const auto& tokens, const auto& policy, const auto& outputs) {
+  /// Returns the marks of the rollouts that are present.
+  static const double* scan(auto& work, const auto& tokens, const auto& policy, const auto& outputs,
+                            const upstream& before) {
     const auto step = bind_scan(work, policy);
-    work.present = scan_tokens(work, then(tokens, step), outputs).present;
-    clear_missing_rows(work, then(no_tokens(work), step), outputs, work.present);
+    const double* const present =
+        scan_tokens(work, then(tokens, step), outputs, before.marks.kept).present;
+    clear_missing_rows(work, then(no_tokens(work), step), outputs, present);
+    return present;
   }
 };
 
@@ -182,10 +241,11 @@ struct load_scan_moments {
 };
 
 /// The moments of a scan's outputs, which are not written.
-const moments* scan_moments(auto& work, const auto& signal, const auto& policy) {
+const moments* scan_moments(auto& work, const auto& signal, const auto& policy,
+                            const double* kept) {
   validate(policy);
   const auto job = then(silenced(signal), bind_scan<true>(work, policy));
-  const auto scan = scan_tokens(work, job, {});
+  const auto scan = scan_tokens(work, job, {}, kept);
   return work.merged(scan.sums.tasks, load_scan_moments<decltype(job.body)::sum_count>{scan});
 }
 

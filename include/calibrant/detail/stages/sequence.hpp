@@ -28,38 +28,19 @@ struct given_columns {
   }
 };
 
-struct zero_if_missing : token_step {
-  template <class At, class Real, class Inputs, class Sink>
-  CALIBRANT_INLINE Real apply(Real signal, const Inputs& /*inputs*/, Sink& sink) const {
-    return signal_or(sink, signal, 0);
-  }
-};
-
-/// Token advantages hold 0 where a rollout is missing. A finisher must find NaN there again, to
-/// keep that rollout out of its statistics.
-template <class Context, class Signal>
-auto missing_again(Context& work, const Signal& advantages) {
-  if constexpr (std::is_same_v<Signal, with_inputs<real_of<Context>, stored_step>>) {
-    fill_missing_rows(work, work.token_buffer(), work.present, math::missing<real_of<Context>>());
-    return advantages;
-  } else {
-    return weigh(work, advantages, map_rollouts(work, mark_present{work.present}));
-  }
-}
-
 struct no_stage {
   using reads = list<>;
 
-  static auto run(auto& /*work*/, const auto& signal) { return signal; }
+  static auto run(auto& /*work*/, const auto& signal, const upstream& /*before*/) { return signal; }
 };
 
 template <signal_kind Kind, bool AreAdvantages>
-using implied_source =
-    type_at<static_cast<int>(Kind) + 1,
-            token_source_stage<given_columns<columns<column::token_rewards>, AreAdvantages>>,
-            no_stage, rollout_source_stage<given_columns<columns<column::reward>>>,
-            interval_source_stage<given_columns<columns<column::lower, column::upper>>>,
-            turn_source_stage<given_columns<columns<column::turn_rewards>, AreAdvantages>>>;
+using implied_source = type_at<
+    static_cast<int>(Kind) + 1,
+    stage_for<member::token_reward, given_columns<columns<column::token_rewards>, AreAdvantages>>,
+    no_stage, stage_for<member::reward, given_columns<columns<column::reward>>>,
+    stage_for<member::bounds, given_columns<columns<column::lower, column::upper>>>,
+    stage_for<member::turn_reward, given_columns<columns<column::turn_rewards>, AreAdvantages>>>;
 
 /// A filter anywhere inside a stage drops its rollouts from the whole call.
 template <class Stage>
@@ -102,8 +83,9 @@ double discount_after(const Stage& stage, double assumed) {
   }
 }
 
-/// A label is the whole reward, so a `term` of a sum gets none. Only the `outermost` writes
-/// `output::reward` and the bounds.
+/// Where a sequence stands. Only the `outermost` writes `output::reward` and the bounds. A `base`
+/// gives advantages to a combinator. A `term` gives it a part of the reward, and so gets no label,
+/// which stands for the whole.
 enum class nesting { outermost, base, term };
 
 template <class... Stages>
@@ -132,83 +114,103 @@ struct stage_sequence {
     return assumed;
   }
 
-  /// Returns the last signal. In a base, the filter `before_estimator` runs there.
-  template <nesting Nesting, class Extra = no_stage>
-  auto run(auto& work, const Extra& before_estimator = {}) const {
+  /// Returns the last signal, with its marks. In a base, `filter` runs just before the estimator.
+  template <nesting Nesting, class Filter = no_stage>
+  auto run(auto& work, const upstream& outer, const Filter& filter = {}) const {
     each_type(list<Stages...>{}, [&]<class, int K>() { agree_on_stage(work, get<K>(stages)); });
-    const bool owned = work.owns_output;
-    work.owns_output = owned && Nesting == nesting::outermost;
-    const double rounding = std::exchange(work.rounding, work.rounding_of(reward_reads{}));
-    const auto last =
-        resume<Nesting, 0, false>(work, source{}.run(work, no_signal{}), before_estimator);
-    work.owns_output = owned;
-    work.rounding = rounding;
-    return last;
+    const upstream start{
+        {outer.marks.kept}, work.rounding_of(reward_reads{}), Nesting == nesting::outermost};
+    return run_from<Nesting, 0, false>(work, source{}.run(work, no_signal{}, start), start, filter);
   }
 
  private:
-  /// Done stages have given `signal`.
-  template <nesting Nesting, int Done, bool Filtered, class Context, class Signal, class Extra>
-  auto resume(Context& work, Signal signal, const Extra& extra) const {
-    constexpr stage_traits next = each[Done];
-    constexpr bool is_new = Done == 0 || each[Done > 0 ? Done - 1 : 0].part != role::filter;
+  /// Runs the stages from the one at Position on. Filtered says whether an earlier one filters.
+  template <nesting Nesting, int Position, bool Filtered>
+  auto run_from(auto& work, const auto& given, upstream before, const auto& filter) const {
+    const auto signal = settle<Nesting, Position, Filtered>(work, given, before.marks);
+    if constexpr (Position == size) {
+      if constexpr (ends_in_missing_tokens()) {
+        return with_marks(zero_if_missing(signal), before.marks);
+      } else {
+        return with_marks(signal, before.marks);
+      }
+    } else if constexpr (each[Position].part == role::filter && has_base<Position + 1>) {
+      // It judges the rewards that the base's estimator compares.
+      const auto next = get<Position + 1>(stages).run(work, signal, before, get<Position>(stages));
+      return run_from<Nesting, Position + 2, true>(work, next.signal, before.after(next.marks),
+                                                   filter);
+    } else {
+      constexpr bool filtered = Filtered || filters<type_at<Position, Stages...>>;
+      before.is_added_up = Nesting == nesting::term || is_added_up_after(Position);
+      const auto next = leave_out<Position, filtered>(
+          work, run_stage<Nesting, Position>(work, signal, before, filter));
+      return run_from<Nesting, Position + 1, filtered>(work, next.signal, before.after(next.marks),
+                                                       filter);
+    }
+  }
+
+  /// Once the stages before Position have finished the rewards, puts labels in the place of their
+  /// intervals, and writes the outputs that show them.
+  template <nesting Nesting, int Position, bool Filtered, class Signal>
+  static Signal settle([[maybe_unused]] auto& work, Signal signal,
+                       [[maybe_unused]] row_marks marks) {
+    constexpr stage_traits next = each[Position];
+    constexpr bool is_new =
+        Position == 0 || each[Position > 0 ? Position - 1 : 0].part != role::filter;
     constexpr bool widens = next.part == role::calibrator &&
                             given_by(next, signal_kind::intervals) == signal_kind::intervals;
     if constexpr (kind_of<Signal> == signal_kind::intervals && is_new && !widens &&
                   Nesting != nesting::term) {
       signal.values = label_intervals(work, signal.values, signal.range);
-      if constexpr (Filtered) signal = weigh(work, signal, work.kept);
+      if constexpr (Filtered) signal = weigh(work, signal, marks.kept);
       if constexpr (Nesting == nesting::outermost) store_bounds(work, signal.values);
     }
-    if constexpr (Nesting == nesting::outermost && Done == whole.reward_stages) {
+    if constexpr (Nesting == nesting::outermost && Position == whole.reward_stages) {
       store_rollouts<name_of<output::reward>>(work, signal.values);
     }
+    return signal;
+  }
 
-    if constexpr (Done == size && whole.estimates && each[size - 1].part == role::finisher &&
-                  each[size - 1].takes != signal_kind::turns) {
-      return then(signal, zero_if_missing{});
-    } else if constexpr (Done == size) {
-      return signal;
-    } else if constexpr (follows_zeros(Done)) {
-      return resume<Nesting, Done + 1, Filtered>(
-          work, get<Done>(stages).run(work, missing_again(work, signal)), extra);
-    } else if constexpr (next.part == role::filter && has_base<Done + 1>) {
-      // It judges the rewards that the base's estimator compares.
-      return resume<Nesting, Done + 2, true>(
-          work, get<Done + 1>(stages).run(work, signal, get<Done>(stages)), extra);
+  template <nesting Nesting, int Position, class Signal>
+  auto run_stage(auto& work, [[maybe_unused]] const Signal& signal, const upstream& before,
+                 [[maybe_unused]] const auto& filter) const {
+    const auto& stage = get<Position>(stages);
+    if constexpr (each[Position].takes == signal_kind::none && !std::is_same_v<Signal, no_signal>) {
+      // A source after a filter starts anew.
+      return run_stage<Nesting, Position>(work, no_signal{}, before, filter);
+    } else if constexpr (Nesting == nesting::base && each[Position].part == role::estimator) {
+      const auto judged = with_marks(filter.run(work, signal, before), before.marks);
+      return with_marks(stage.run(work, weigh(work, judged.signal, judged.marks.kept),
+                                  before.after(judged.marks)),
+                        judged.marks);
+    } else if constexpr (follows_zeros(Position)) {
+      return with_marks(stage.run(work, missing_again(work, signal, before), before), before.marks);
     } else {
-      constexpr bool filtered = Filtered || filters<type_at<Done, Stages...>>;
-      auto given = run_stage<Nesting, Done>(work, signal, extra);
-      if constexpr (next.part == role::estimator &&
-                    kind_of<decltype(given)> == signal_kind::rollouts) {
-        // An estimator with a source of its own has not seen what a filter dropped.
-        const auto advantages = weigh(work, given, work.kept);
-        work.present = advantages.values;
-        return resume<Nesting, Done + 1, filtered>(work, advantages, extra);
-      } else if constexpr (filtered && next.part < role::estimator &&
-                           (next.part == role::source || filters<type_at<Done, Stages...>>)) {
-        return resume<Nesting, Done + 1, true>(work, weigh(work, given, work.kept), extra);
-      } else {
-        return resume<Nesting, Done + 1, filtered>(work, given, extra);
-      }
+      return with_marks(stage.run(work, signal, before), before.marks);
     }
   }
 
-  template <nesting Nesting, int Position>
-  auto run_stage(auto& work, const auto& signal, const auto& extra) const {
-    if constexpr (each[Position].takes == signal_kind::none &&
-                  !std::is_same_v<decltype(signal), const no_signal&>) {
-      return run_stage<Nesting, Position>(work, no_signal{}, extra);
-    } else if constexpr (Nesting == nesting::base && each[Position].part == role::estimator) {
-      const auto judged = extra.run(work, signal);
-      return get<Position>(stages).run(work, weigh(work, judged, work.kept));
-    } else if constexpr (each[Position].part == role::finisher &&
-                         each[Position].takes == signal_kind::turns &&
-                         (Nesting == nesting::term || is_added_up_after(Position))) {
-      return get<Position>(stages).run(work, signal, turn_value::reward);
+  /// Makes the rollouts that a filter has dropped missing in what the stage at Position gave.
+  template <int Position, bool Filtered, class Signal>
+  static auto leave_out([[maybe_unused]] auto& work, const marked<Signal>& given) {
+    constexpr role part = each[Position].part;
+    if constexpr (part == role::estimator && kind_of<Signal> == signal_kind::rollouts) {
+      // An estimator with a source of its own has not seen what a filter dropped.
+      const auto advantages = weigh(work, given.signal, given.marks.kept);
+      return with_marks(advantages, {given.marks.kept, advantages.values});
+    } else if constexpr (Filtered && part < role::estimator &&
+                         (part == role::source || filters<type_at<Position, Stages...>>)) {
+      return with_marks(weigh(work, given.signal, given.marks.kept), given.marks);
     } else {
-      return get<Position>(stages).run(work, signal);
+      return given;
     }
+  }
+
+  /// A finisher keeps a missing rollout's tokens NaN, unless it has put turns on them.
+  static constexpr bool ends_in_missing_tokens() {
+    const stage_traits last = each[size - 1];
+    return whole.estimates && last.part == role::finisher && last.gives == signal_kind::tokens &&
+           last.takes != signal_kind::turns;
   }
 
   /// Whether this is a finisher of tokens, just after the stage that first gave their advantages.
@@ -221,15 +223,14 @@ struct stage_sequence {
            (whole.estimates && before.part == role::finisher && before.takes == signal_kind::turns);
   }
 
-  /// Whether a later stage scans or reduces the tokens, and so would count a copied value many
-  /// times.
+  /// Whether a later stage scans or reduces the tokens.
   static constexpr bool is_added_up_after(int position) {
     for (int later = position + 1; later < size; ++later) {
       const stage_traits stage = each[later];
-      const bool scans = stage.part == role::estimator && stage.gives == signal_kind::tokens;
+      const bool accumulates = stage.part == role::estimator && stage.gives == signal_kind::tokens;
       const bool reduces =
           stage.takes == signal_kind::tokens && stage.gives == signal_kind::rollouts;
-      if (scans || reduces || stage.part == role::filter) return true;
+      if (accumulates || reduces || stage.part == role::filter) return true;
     }
     return false;
   }

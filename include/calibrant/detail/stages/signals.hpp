@@ -1,14 +1,53 @@
-// What stages pass on, and the joins between its kinds. NaN is missing. A token signal is a
-// `with_inputs` of a chain.
+// What one stage hands to the next: a signal, in which NaN is missing, and marks for the rollouts
+// that have been left out. The signals along tokens and turns are in row_signals.hpp.
 #pragma once
 
 #include <calibrant/detail/engine/groups.hpp>
-#include <calibrant/detail/engine/row_ends.hpp>
-#include <calibrant/detail/engine/token_statistics.hpp>
-#include <calibrant/detail/engine/turns.hpp>
 #include <calibrant/detail/stages/composition.hpp>
 
 namespace calibrant::detail {
+
+/// Both are by row, with NaN for a rollout that is left out. Each is null while none can be.
+struct row_marks {
+  /// 1 where no filter has dropped the rollout.
+  const double* kept = nullptr;
+  /// A number where the estimator has given the rollout an advantage.
+  const double* present = nullptr;
+};
+
+/// What a stage is told of its place in the call.
+struct upstream {
+  row_marks marks;
+  /// Rewards that differ by at most this share of their size are equal but for rounding.
+  double rounding = 0;
+  /// False inside a combinator, whose other signals may lie in the call's output.
+  bool may_use_output = true;
+  /// Whether the tokens that the stage gives will be added up, so that a copied value would count
+  /// many times.
+  bool is_added_up = false;
+
+  auto token_buffer(auto& work) const { return work.token_buffer(may_use_output); }
+  /// For the next stage, after one that has given these marks.
+  [[nodiscard]] upstream after(row_marks given) const {
+    return {given, rounding, may_use_output, is_added_up};
+  }
+};
+
+template <class Signal>
+struct marked {
+  Signal signal;
+  row_marks marks;
+};
+
+/// A signal that has marks keeps its own.
+template <class Signal>
+marked<Signal> with_marks(const Signal& signal, row_marks marks) {
+  return {signal, marks};
+}
+template <class Signal>
+marked<Signal> with_marks(const marked<Signal>& given, row_marks /*otherwise*/) {
+  return given;
+}
 
 struct no_signal {};
 
@@ -19,11 +58,7 @@ struct by_rollout {
   reward_range range{};
 };
 
-/// By slot. A masked turn has NaN.
-struct by_turn {
-  turn_slots slots;
-  const double* values;
-};
+struct by_turn;
 
 template <class Signal>
 inline constexpr signal_kind kind_of = static_cast<signal_kind>(
@@ -31,12 +66,6 @@ inline constexpr signal_kind kind_of = static_cast<signal_kind>(
 
 template <class Context>
 using real_of = typename std::remove_cvref_t<Context>::real;
-
-/// The start of a chain.
-template <class Context>
-with_inputs<real_of<Context>, token_step> no_tokens(const Context& /*work*/) {
-  return {};
-}
 
 struct as_point {
   const double* values;
@@ -70,40 +99,6 @@ const double* midpoints(auto& work, const by_rollout<Value>& signal) {
   }
 }
 
-template <class Real>
-struct pay_step : token_step {
-  static constexpr bool reads_row = true;
-
-  row_value<Real> reward;
-  const index_t* last_by_row;
-  index_t last = -1;
-
-  CALIBRANT_INLINE void enter(index_t row) {
-    reward.enter(row);
-    last = last_by_row[row];
-  }
-  template <class At, class Inputs, class Sink>
-  CALIBRANT_INLINE Real apply(Real /*signal*/, const Inputs& /*inputs*/, Sink& sink) const {
-    const Real elsewhere = math::is_missing(reward.value) ? reward.value : 0;
-    return math::select(sink.is_token(last), reward.value, elsewhere);
-  }
-};
-
-/// A rollout's reward is paid at its last unmasked token.
-template <class Context, class Signal>
-auto as_tokens(Context& work, const Signal& signal) {
-  if constexpr (kind_of<Signal> == signal_kind::tokens) {
-    return signal;
-  } else {
-    constexpr bool terminates = Context::template has<name_of<column::terminated>>;
-    static_assert(!terminates && !Context::template has<name_of<column::truncated>>,
-                  "calibrant: rows with several episodes need token rewards, not one a rollout");
-    const index_t* const last = last_tokens(work);
-    return with_inputs<real_of<Context>, pay_step<real_of<Context>>>{{{}, {signal.values}, last},
-                                                                     {}};
-  }
-}
-
 template <class Value>
 struct weigh_rollout {
   by_rollout<Value> signal;
@@ -122,72 +117,29 @@ struct weigh_rollout {
   }
 };
 
-struct weigh_turn {
-  const double* values;
-  const double* weights;
-
-  CALIBRANT_HOST_DEVICE double operator()(const site& at) const {
-    return weights[at.of.row] * values[at.slot];
-  }
-};
-
-/// Scales each rollout's signal, and widens an interval towards its range. Null changes nothing.
-template <class Context, class Signal>
-auto weigh(Context& work, Signal signal, const double* weights) {
-  if constexpr (kind_of<Signal> == signal_kind::tokens) {
-    return then(signal, scale_step<real_of<Context>>{{}, {weights, 1}});
-  } else {
-    if constexpr (kind_of<Signal> == signal_kind::turns) {
-      if (weights != nullptr)
-        signal.values = map_turns(work, signal.slots, weigh_turn{signal.values, weights});
-    } else if constexpr (kind_of<Signal> != signal_kind::none) {
-      using kernel = weigh_rollout<pointee<decltype(signal.values)>>;
-      if (weights != nullptr) signal.values = map_rollouts(work, kernel{signal, weights});
-    }
-    return signal;
-  }
+/// Scales each rollout's signal, and widens an interval towards its range. Null changes nothing,
+/// and a weight of NaN makes the rollout missing.
+template <class Value>
+by_rollout<Value> weigh(auto& work, by_rollout<Value> signal, const double* weights) {
+  if (weights != nullptr) signal.values = map_rollouts(work, weigh_rollout<Value>{signal, weights});
+  return signal;
 }
 
-/// A row's turns, or its one value.
-struct total_values {
-  turn_slots slots;
-  const double* values;
-  /// By row: how many values it should have. Null for one each.
-  const double* wanted = nullptr;
+no_signal weigh(auto& /*work*/, no_signal none, const double* /*weights*/) {
+  return none;
+}
 
-  CALIBRANT_HOST_DEVICE row_total<1> operator()(index_t row) const {
-    row_total<1> total;
-    for (index_t slot = slots.first(row); slot < slots.end(row); ++slot) {
-      total.count += is_present(values[slot]) ? 1 : 0;
-      total.sums.merge({math::value_or(values[slot], 0)});
-    }
-    total.lacking = (wanted == nullptr ? 1 : wanted[row]) - total.count;
-    return total;
-  }
-};
-
-template <class Signal>
-struct totalled {
+/// A signal that later stages can read again, with one value for each rollout.
+template <class Signal, class Value>
+struct summed_signal {
   Signal signal;
-  const row_total<1>* totals;
+  const Value* values;
 };
 
-/// Each row's count and sum. Tokens go on stored, which moves no more bytes than a second working.
-template <class Context, class Signal>
-auto with_totals(Context& work, const Signal& signal) {
-  using real = real_of<Context>;
-  if constexpr (kind_of<Signal> == signal_kind::tokens) {
-    const token_stream<real> buffer = work.token_buffer();
-    const auto sums = map_tokens(work, then(signal, total_step<real, 1>{}), {{buffer}});
-    return totalled<with_inputs<real, stored_step>>{stored_in(buffer),
-                                                    row_totals<1, true>(work, sums)};
-  } else if constexpr (kind_of<Signal> == signal_kind::turns) {
-    const total_values of_turns{signal.slots, signal.values, count_turns(work, signal.slots)};
-    return totalled<Signal>{signal, map_rollouts(work, of_turns)};
-  } else {
-    const total_values one_each{{{work.rollouts(), 1}}, midpoints(work, signal)};
-    return totalled<Signal>{signal, map_rollouts(work, one_each)};
-  }
+/// What a filter judges.
+template <class Value>
+auto with_rollout_values(auto& work, const by_rollout<Value>& signal, const upstream& /*before*/) {
+  return summed_signal<by_rollout<Value>, double>{signal, midpoints(work, signal)};
 }
 
 }  // namespace calibrant::detail

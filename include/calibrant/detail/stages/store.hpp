@@ -70,21 +70,6 @@ void refuse_unread_rewards(const auto& work) {
                        "labels count only for intervals and label budgets");
 }
 
-template <class Real, bool MayBeMissing>
-struct store_turn {
-  const double* values;
-  token_stream<Real> output;
-  check fits;
-
-  CALIBRANT_HOST_DEVICE double operator()(const site& at) const {
-    const double value = MayBeMissing ? values[at.slot] : math::value_or(values[at.slot], 0);
-    if (math::abs(output.at(at.of, at.turn) = static_cast<Real>(value)) == math::infinity<Real>())
-      fits.report(at.of.row, at.turn);
-    return value;
-  }
-  CALIBRANT_HOST_DEVICE void masked(const site& at) const { output.at(at.of, at.turn) = 0; }
-};
-
 struct kept_flag {
   const double* kept;
 
@@ -101,28 +86,22 @@ struct missing_flag {
   }
 };
 
+template <bool MayBeMissing, class Value>
+void write_signal(auto& work, const by_rollout<Value>& signal) {
+  store_rollouts<name_of<of_rollouts::advantages>>(work, midpoints(work, signal),
+                                                   MayBeMissing ? math::missing() : 0);
+}
+
 template <bool MayBeMissing, class Context, class Signal>
-void store(Context& work, const Signal& signal) {
-  using real = real_of<Context>;
-  if constexpr (kind_of<Signal> == signal_kind::turns) {
-    map_turns(work, signal.slots,
-              store_turn<real, MayBeMissing>{
-                  signal.values, as_stream(work.main_output()),
-                  add_turn_check(work, signal.slots, "advantages", "overflows the output's type")});
-  } else if constexpr (kind_of<Signal> != signal_kind::tokens) {
-    store_rollouts<name_of<of_rollouts::advantages>>(work, midpoints(work, signal),
-                                                     MayBeMissing ? math::missing() : 0);
-  } else if constexpr (!std::is_same_v<Signal, with_inputs<real, stored_step>>) {
-    // What the outermost sequence has stored lies in the output already.
-    write_tokens(work, then(signal, store_step<real, MayBeMissing>{}),
-                 {{as_stream(work.main_output())}});
-  }
+void store(Context& work, const marked<Signal>& last) {
+  write_signal<MayBeMissing>(work, last.signal);
   if constexpr (Context::template wants<name_of<output::kept>>) {
-    store_rollouts<name_of<output::kept>, false>(work, map_rollouts(work, kept_flag{work.kept}));
+    store_rollouts<name_of<output::kept>, false>(work,
+                                                 map_rollouts(work, kept_flag{last.marks.kept}));
   }
   if constexpr (Context::template wants<name_of<output::missing>>) {
-    store_rollouts<name_of<output::missing>, false>(work,
-                                                    map_rollouts(work, missing_flag{work.present}));
+    store_rollouts<name_of<output::missing>, false>(
+        work, map_rollouts(work, missing_flag{last.marks.present}));
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <calibrant/detail/engine/shifted_tokens.hpp>
 #include <calibrant/detail/stages/policy_stage.hpp>
+#include <calibrant/detail/stages/row_signals.hpp>
 
 namespace calibrant::detail {
 
@@ -27,12 +28,19 @@ inline constexpr bool may_have<list<Name>, Streams> =
     !is_on_tokens<Name> || contains<Name, Streams>;
 
 template <class Name>
-using stream_name = std::conditional_t<Name::how == reading::next, Name, typename Name::stored>;
+using stream_name =
+    std::conditional_t<Name::how == reading::next || Name::how == reading::at_truncation, Name,
+                       typename Name::stored>;
 
 template <class Names>
 inline constexpr bool any_per_rollout = false;
 template <class... Names>
 inline constexpr bool any_per_rollout<list<Names...>> = (is_per_rollout<Names> || ...);
+
+template <class Policy>
+concept takes_densities = requires(const Policy policy) {
+  policy.continuous_actions;
+};
 
 /// Streams are the token columns that the batch has. Any other is a constant NaN, which folds away.
 template <class Member, class Policy, class Real, class Streams, class Plan>
@@ -40,7 +48,9 @@ struct token_call : token_step {
   using reads = Streams;
   using names = typename Member::template columns<Policy>;
   using notes = typename Member::template notes<Policy>;
-  static constexpr int rule_count = notes_like<notes, note_kind::refusal>;
+  using logprobs = logprob_columns_of<Policy>;
+  static constexpr int refusal_count = notes_like<notes, note_kind::refusal>;
+  static constexpr int rule_count = refusal_count + logprobs::size;
   static constexpr int sum_count = 2 * notes_like<notes, note_kind::mean>;
   static constexpr int further_outputs = notes_like<notes, note_kind::output>;
   static constexpr bool takes_missing = sees_missing<Policy>;
@@ -74,6 +84,12 @@ struct token_call : token_step {
     each_type(notes{}, [&]<class Note, int>() {
       if (Note::kind == note_kind::refusal) *rules++ = {Note::name, Note::complaint};
     });
+    each_type(logprobs{}, [&]<class Name, int>() {
+      *rules++ = {Name::text,
+                  takes_densities<Policy>
+                      ? note::positive_logprob<"">::complaint
+                      : "is above 0, so it is a probability or a logit and not a log-probability"};
+    });
   }
 
   void add_diagnostics(auto& work, const auto& sums, int first) const {
@@ -98,6 +114,7 @@ struct token_call : token_step {
     auto result = Member::call(policy, Leading(leading)..., argument<At, Names, C>(inputs)...,
                                get<N>(noted)...);
     check_streams<At>(inputs, sink, present, noted, Streams{});
+    check_logprobs<At>(inputs, sink, present, logprobs{}, indices<logprobs::size>{});
     [[maybe_unused]] bool counted = present;
     if constexpr (std::is_same_v<Member, member::token_reward>) counted = !lacks(sink, result);
     (keep<At, Notes, N>(sink, get<N>(noted), Notes::kind == note_kind::refusal ? present : counted,
@@ -113,6 +130,18 @@ struct token_call : token_step {
     return is_per_rollout<Name> ? row_values[C].value : math::missing<Real>();
   }
 
+  template <class At, class Inputs, class Sink, class... Names, int... K>
+  CALIBRANT_INLINE void check_logprobs([[maybe_unused]] const Inputs& inputs,
+                                       [[maybe_unused]] Sink& sink, [[maybe_unused]] bool present,
+                                       list<Names...>, index_list<K...>) const {
+    [[maybe_unused]] Real highest = highest_logprob<Real>(false);
+    if constexpr (takes_densities<Policy>)
+      highest = highest_logprob<Real>(policy.continuous_actions);
+    (sink.flag_rule(At::rule + refusal_count + K,
+                    math::both(present, argument<At, Names, 0>(inputs) > highest)),
+     ...);
+  }
+
   template <class At, class Inputs, class Sink, class Noted, class... Names>
   CALIBRANT_INLINE static void check_streams([[maybe_unused]] const Inputs& inputs,
                                              [[maybe_unused]] Sink& sink,
@@ -124,11 +153,14 @@ struct token_call : token_step {
   }
 
   template <class Name, int Input, class Inputs, class Sink, class Noted>
-  CALIBRANT_INLINE static void check_stream(const Inputs& inputs, Sink& sink,
+  CALIBRANT_INLINE static void check_stream([[maybe_unused]] const Inputs& inputs,
+                                            [[maybe_unused]] Sink& sink,
                                             [[maybe_unused]] bool present,
                                             [[maybe_unused]] const Noted& noted) {
-    if constexpr (assumes_finite<Sink> && accepts_all_finite<Name, Real> &&
-                  !contains<note_type<note_kind::only_where, Name>, notes>) {
+    if constexpr (Name::how == reading::at_truncation) {
+      // Only the scan knows where it counts.
+    } else if constexpr (assumes_finite<Sink> && accepts_all_finite<Name, Real> &&
+                         !contains<note_type<note_kind::only_where, Name>, notes>) {
       sink.assume_finite(inputs[Input]);
     } else {
       sink.flag_input(Input,

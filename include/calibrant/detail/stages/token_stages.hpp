@@ -74,31 +74,9 @@ struct calibrator_step : Call {
   }
 };
 
-template <class Real>
-struct row_step : token_step {
-  static constexpr bool reads_row = true;
-
-  row_value<Real> value;
-
-  CALIBRANT_INLINE void enter(index_t row) { value.enter(row); }
-  template <class At, class Inputs, class Sink>
-  CALIBRANT_INLINE Real apply(Real /*signal*/, const Inputs& /*inputs*/, Sink& /*sink*/) const {
-    return value.value;
-  }
-};
-
-/// Every token has its rollout's value, or 1 if those are null.
-template <class Context>
-auto tokens_of(const Context& work, const double* values) {
-  return then(no_tokens(work), row_step<real_of<Context>>{{}, {values, 1}});
-}
-
 template <class Part>
-struct token_source_stage : policy_stage<Part> {
-  static constexpr stage_traits traits =
-      policy_stage<Part>::as(role::source, signal_kind::none, signal_kind::tokens);
-
-  auto run(auto& work, no_signal /*start*/) const {
+struct stage_for<member::token_reward, Part> : stage_base<member::token_reward, Part> {
+  auto run(auto& work, no_signal /*start*/, const upstream& /*before*/) const {
     auto step =
         bind_tokens<source_step, member::token_reward>(work, this->policy_in(work), no_plan);
     step.body.masked_is_padding = work.data.settings().masked_is_padding;
@@ -109,28 +87,19 @@ struct token_source_stage : policy_stage<Part> {
 template <class Policy>
 concept has_batch_scan = fits<result_of<member::batch_scan, Policy, double>>;
 
-struct mark_present {
-  const double* present;
-
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    return is_left_out(present, row) ? math::missing() : 1;
-  }
-};
-
-template <class Part, class Member, role Role>
-struct token_calibrator_stage : policy_stage<Part> {
+template <one_of<member::calibrate_token, member::finish_token> Member, class Part>
+struct stage_for<Member, Part> : stage_base<Member, Part> {
+  using companions = list<member::batch_scan, member::batch_plan>;
   using policy = policy_of<Part>;
   using reads = join<typename policy_stage<Part>::reads,
                      std::conditional_t<has_batch_scan<policy>, episode_ends, list<>>>;
-  static constexpr stage_traits traits =
-      policy_stage<Part>::as(Role, signal_kind::tokens, signal_kind::tokens);
 
-  auto run(auto& work, const auto& rewards) const {
+  auto run(auto& work, const auto& rewards, const upstream& before) const {
     const policy& own = this->policy_in(work);
     const auto tokens = as_tokens(work, rewards);
-    const auto made =
-        then(tokens, bind_tokens<calibrator_step, Member>(work, own, plan(work, own, tokens)));
-    if constexpr (Role == role::calibrator && contains<name_of<column::reward>, reads>) {
+    const auto made = then(
+        tokens, bind_tokens<calibrator_step, Member>(work, own, plan(work, own, tokens, before)));
+    if constexpr (Member::part == role::calibrator && contains<name_of<column::reward>, reads>) {
       // What is made from a missing reward is missing.
       const double* const verified = row_column<name_of<column::reward>>(work);
       return weigh(work, made, map_rollouts(work, mark_present{verified}));
@@ -139,11 +108,12 @@ struct token_calibrator_stage : policy_stage<Part> {
     }
   }
 
-  static const auto* plan(auto& work, const policy& own, const auto& tokens) {
+  static const auto* plan(auto& work, const policy& own, const auto& tokens,
+                          [[maybe_unused]] const upstream& before) {
     if constexpr (!fits<plan_of<policy, double>>) {
       return no_plan;
     } else if constexpr (has_batch_scan<policy>) {
-      return plan_from(work, own, scan_moments(work, tokens, own.batch_scan()));
+      return plan_from(work, own, scan_moments(work, tokens, own.batch_scan(), before.marks.kept));
     } else {
       return plan_from(work, own, token_moments(work, tokens));
     }
@@ -151,11 +121,8 @@ struct token_calibrator_stage : policy_stage<Part> {
 };
 
 template <class Part>
-struct broadcast_stage : policy_stage<Part> {
-  static constexpr stage_traits traits =
-      policy_stage<Part>::as(role::finisher, signal_kind::rollouts, signal_kind::tokens);
-
-  auto run(auto& work, const by_rollout<double>& advantages) const {
+struct stage_for<member::onto_token, Part> : stage_base<member::onto_token, Part> {
+  auto run(auto& work, const by_rollout<double>& advantages, const upstream& /*before*/) const {
     return then(
         tokens_of(work, advantages.values),
         bind_tokens<calibrator_step, member::onto_token>(work, this->policy_in(work), no_plan));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <calibrant/detail/engine/turn_fill.hpp>
-#include <calibrant/detail/stages/rollout_call.hpp>
+#include <calibrant/detail/stages/token_stages.hpp>
 
 namespace calibrant::detail {
 
@@ -49,45 +49,42 @@ void refuse_masked_turn_rewards(auto& work, const turn_slots& slots) {
   const auto rewards = as_stream(work.template input<name_of<column::turn_rewards>>());
   map_turns(work, slots,
             check_masked_turn<pointee<decltype(rewards.data)>>{
-                rewards, add_turn_check(work, slots, "turn_rewards",
+                rewards, add_turn_check(work, "turn_rewards",
                                         "is not 0 under the mask, where it would be lost; if it is "
                                         "padding, set `masked_is_padding`")});
 }
 
 template <class Part>
-struct turn_source_stage : policy_stage<Part> {
-  static constexpr stage_traits traits =
-      policy_stage<Part>::as(role::source, signal_kind::none, signal_kind::turns);
-
-  by_turn run(auto& work, no_signal /*start*/) const {
+struct stage_for<member::turn_reward, Part> : stage_base<member::turn_reward, Part> {
+  by_turn run(auto& work, no_signal /*start*/, const upstream& /*before*/) const {
     const turn_slots slots{work.template layout<per_turn>()};
     if constexpr (takes_rewards_from<policy_of<Part>, column::turn_rewards>)
       refuse_masked_turn_rewards(work, slots);
     auto call = bind<member::turn_reward, scope::turn>(work, this->policy_in(work));
     const check finite =
-        add_turn_check(work, slots, "the turn's reward", accepts::finite_or_missing.description);
+        add_turn_check(work, "the turn's reward", accepts::finite_or_missing.description);
     return {slots, map_turns(work, slots, turn_reward_of<decltype(call)>{call, finite})};
   }
 };
 
 /// Takes turns, or nothing, and gives each turn's tokens its value.
-template <class Part, class Member, role Role, signal_kind Takes>
-struct span_stage : policy_stage<Part> {
+template <one_of<member::span_reward, member::onto_span> Member, class Part>
+struct stage_for<Member, Part> : stage_base<Member, Part> {
   using reads =
       join<typename policy_stage<Part>::reads, columns<column::turn_begin, column::turn_end>>;
-  static constexpr stage_traits traits = policy_stage<Part>::as(Role, Takes, signal_kind::tokens);
-
-  auto run(auto& work, [[maybe_unused]] const auto& turns,
-           turn_value kind = turn_value::advantage) const {
+  auto run(auto& work, [[maybe_unused]] const auto& turns, const upstream& before) const {
     const turn_slots slots{work.template layout<per_turn>()};
     const token_layout layout = work.template layout<per_token>();
-    const auto buffer = work.token_buffer();
+    const auto buffer = before.token_buffer(work);
+    using real = pointee<decltype(buffer.data)>;
+    // After an estimator, a missing turn's tokens get 0.
+    const real if_missing = before.marks.present == nullptr ? math::missing<real>() : 0;
     auto call = bind<Member, scope::turn>(work, this->policy_in(work));
-    if constexpr (Takes == signal_kind::none) {
-      fill_turns(work, slots, layout, call, kind, buffer);
+    if constexpr (Member::part == role::source) {
+      fill_turns(work, slots, layout, call, false, if_missing, buffer);
     } else {
-      fill_turns(work, slots, layout, span_value_of<decltype(call)>{turns.values, call}, kind,
-                 buffer);
+      fill_turns(work, slots, layout, span_value_of<decltype(call)>{turns.values, call},
+                 before.is_added_up, if_missing, buffer);
     }
     return stored_in(buffer);
   }

@@ -5,6 +5,7 @@
 
 #include <calibrant/detail/backend/cpu/softmax_vectors.hpp>
 #include <calibrant/detail/backend/cpu/team.hpp>
+#include <calibrant/detail/backend/cpu/token_count.hpp>
 
 namespace calibrant::detail {
 

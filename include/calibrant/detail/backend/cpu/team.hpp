@@ -2,13 +2,20 @@
 #pragma once
 
 #include <calibrant/core/isa.hpp>
-#include <calibrant/detail/backend/cpu/token_convert.hpp>
-#include <calibrant/detail/backend/cpu/token_count.hpp>
-#include <calibrant/detail/backend/cpu/token_fill.hpp>
-#include <calibrant/detail/backend/cpu/token_scan.hpp>
-#include <calibrant/detail/backend/cpu/transposed_scan.hpp>
+#include <calibrant/detail/engine/token_layout.hpp>
 
 namespace calibrant::detail {
+
+// The loops over tokens are in the headers beside this one. Whatever runs on tokens includes them,
+// so that a program that has only rollouts need not.
+struct count_blocks;
+struct convert_blocks;
+struct map_blocks;
+struct scan_blocks;
+struct transposed_scan_blocks;
+struct knows_its_vectors;
+template <int Sums>
+struct scan_result;
 
 template <class Loop, class... Arguments>
 __attribute__((always_inline)) inline auto run_with([[maybe_unused]] int vector_bytes,

@@ -1,5 +1,4 @@
-// Asks a policy which functions it has. Each function's name is a type, with the compiler's
-// sentence for a near miss.
+// Asks a policy which functions of function_table.hpp it has, and whether they have the right form.
 #pragma once
 
 #include <concepts>
@@ -7,6 +6,20 @@
 
 #include <calibrant/concepts/arguments.hpp>
 #include <calibrant/core/interval.hpp>
+#include <calibrant/detail/policy/function_table.hpp>
+
+namespace calibrant {
+
+struct scan_step;
+struct discounted_step;
+struct varying_step;
+struct shared_step;
+template <class Real>
+struct with_slope;
+template <class Real>
+struct rollout_average;
+
+}  // namespace calibrant
 
 namespace calibrant::detail {
 
@@ -24,18 +37,19 @@ CALIBRANT_DETAIL_LIST(reports)
 CALIBRANT_DETAIL_LIST(plan_reports)
 CALIBRANT_DETAIL_LIST(row_reports)
 CALIBRANT_DETAIL_LIST(same_tokens)
+CALIBRANT_DETAIL_LIST(logprob_columns)
+CALIBRANT_DETAIL_LIST(scratch)
 #undef CALIBRANT_DETAIL_LIST
 
 template <class Policy>
 using none_of = list<>;
 
+#define CALIBRANT_DETAIL_NAME(NAME, ...) int NAME;
 struct member_names {
-  int reward, bounds, calibrate, calibrate_interval, reduce, rollout_weight, token_reward,
-      calibrate_token, token_weight, onto_token, finish_token, row_terms, reward_terms, turn_terms,
-      row_reward, turn_reward, span_reward, onto_span, keep, advantage, group_terms, batch_terms,
-      batch_scan, batch_plan, group_weight, scan_back, scan_discount, after_row, token_loss,
-      loss_term, validate, check_batch, reads, row_reads, reports, plan_reports, sees_missing;
+  CALIBRANT_DETAIL_FUNCTIONS(CALIBRANT_DETAIL_NAME)
+  int validate, check_batch, reads, row_reads, reports, plan_reports, sees_missing;
 };
+#undef CALIBRANT_DETAIL_NAME
 
 /// In this, a name is ambiguous if the policy has it in any form: overloaded, a template, private.
 template <class Policy>
@@ -53,9 +67,11 @@ concept points_to_data = std::is_member_object_pointer_v<Pointer> ||
    !requires { requires points_to_data<decltype(&POLICY::NAME)>; })
 // clang-format on
 
-// A macro, because only a literal can put the name into a compiler's message.
-#define CALIBRANT_DETAIL_MEMBER(NAME, READS, NOTES, FORM)                                       \
+#define CALIBRANT_DETAIL_MEMBER(NAME, ROLE, TAKES, GIVES, HEADER, READS, NOTES, FORM, ...)      \
   struct NAME {                                                                                 \
+    static constexpr role part = role::ROLE;                                                    \
+    static constexpr signal_kind takes = signal_kind::TAKES;                                    \
+    static constexpr signal_kind gives = signal_kind::GIVES;                                    \
     template <class P>                                                                          \
     using columns = READS##_of<P>;                                                              \
     template <class P>                                                                          \
@@ -78,41 +94,16 @@ concept points_to_data = std::is_member_object_pointer_v<Pointer> ||
                                    "of its `reads` and a reference for each of its `reports`"); \
       return Fits && Used;                                                                      \
     }                                                                                           \
+    template <bool Included>                                                                    \
+    static constexpr bool require_header() {                                                    \
+      static_assert(Included, "calibrant: for a policy with `" #NAME                            \
+                              "`, include <calibrant/concepts/" #HEADER ".hpp>");               \
+      return Included;                                                                          \
+    }                                                                                           \
   };
 
 namespace member {
-// clang-format off
-CALIBRANT_DETAIL_MEMBER(reward, reads, reports, "double (columns...)")
-CALIBRANT_DETAIL_MEMBER(bounds, reads, reports, "interval (columns...)` beside a `reward_range range")
-CALIBRANT_DETAIL_MEMBER(calibrate, reads, reports, "double (double reward, columns...)")
-CALIBRANT_DETAIL_MEMBER(calibrate_interval, reads, reports, "interval (interval, columns...)")
-CALIBRANT_DETAIL_MEMBER(reduce, reads, reports, "double (interval, columns...)")
-CALIBRANT_DETAIL_MEMBER(rollout_weight, reads, reports, "double (columns...)` beside a `name")
-CALIBRANT_DETAIL_MEMBER(token_reward, reads, reports, "Real (Real... columns)")
-CALIBRANT_DETAIL_MEMBER(calibrate_token, reads, reports, "Real (Real reward, Real... columns)")
-CALIBRANT_DETAIL_MEMBER(token_weight, reads, reports, "Real (Real... columns)` beside a `name")
-CALIBRANT_DETAIL_MEMBER(onto_token, reads, reports, "Real (Real advantage, Real... columns)")
-CALIBRANT_DETAIL_MEMBER(finish_token, reads, reports, "Real (Real advantage, Real... columns)")
-CALIBRANT_DETAIL_MEMBER(row_terms, reads, none, "summands<N> (Real... columns)")
-CALIBRANT_DETAIL_MEMBER(reward_terms, reads, none, "summands<N> (Real reward, Real... columns)")
-CALIBRANT_DETAIL_MEMBER(turn_terms, reads, none, "summands<N> (double reward, columns...)")
-CALIBRANT_DETAIL_MEMBER(row_reward, row_reads, reports, "double (summands<N>, double count, row_reads...)")
-CALIBRANT_DETAIL_MEMBER(turn_reward, reads, reports, "double (columns...)")
-CALIBRANT_DETAIL_MEMBER(span_reward, reads, reports, "double (columns...)")
-CALIBRANT_DETAIL_MEMBER(onto_span, reads, reports, "double (double advantage, columns...)")
-CALIBRANT_DETAIL_MEMBER(keep, reads, reports, "bool (const reward_group&, columns...)")
-CALIBRANT_DETAIL_MEMBER(advantage, reads, reports, "double (double or interval, const Group&, columns...)")
-CALIBRANT_DETAIL_MEMBER(group_terms, reads, none, "Summary (double or interval, columns...)")
-CALIBRANT_DETAIL_MEMBER(batch_terms, reads, none, "Summary (value, columns...)` or `Summary (const Group&)")
-CALIBRANT_DETAIL_MEMBER(batch_scan, none, none, "Scan ()")
-CALIBRANT_DETAIL_MEMBER(batch_plan, none, plan_reports, "Plan (const Summary&, plan_reports...)")
-CALIBRANT_DETAIL_MEMBER(group_weight, none, none, "double (group<scored_rollout>)` beside a `name")
-CALIBRANT_DETAIL_MEMBER(scan_back, reads, reports, "scan_step (Real reward, Real... columns)")
-CALIBRANT_DETAIL_MEMBER(scan_discount, none, none, "double ()")
-CALIBRANT_DETAIL_MEMBER(after_row, row_reads, row_reports, "double (row_reads..., row_reports...)")
-CALIBRANT_DETAIL_MEMBER(token_loss, reads, reports, "with_slope<Real> (Real... columns)")
-CALIBRANT_DETAIL_MEMBER(loss_term, reads, none, "Real (Real... columns)")
-// clang-format on
+CALIBRANT_DETAIL_FUNCTIONS(CALIBRANT_DETAIL_MEMBER)
 }  // namespace member
 #undef CALIBRANT_DETAIL_MEMBER
 
@@ -211,11 +202,6 @@ template <class Policy, class Member, class Result, class Leading = list<>,
 concept gives = std::is_trivially_copyable_v<Policy> &&
     std::convertible_to<result_of<Member, Policy, double, Leading, Reads>, Result>;
 
-/// With its columns or, as an error that a pipeline then names, without them.
-template <class Policy, class Member, class Result, class Leading>
-concept gives_somehow =
-    gives<Policy, Member, Result, Leading> || gives<Policy, Member, Result, Leading, list<>>;
-
 template <class Policy, class Member, class Leading = list<>>
 concept gives_real = std::is_trivially_copyable_v<Policy> &&
     std::floating_point<result_of<Member, Policy, float, Leading>>;
@@ -224,5 +210,98 @@ template <class Policy>
 concept named_policy = requires {
   { Policy::name } -> std::convertible_to<const char*>;
 };
+
+template <class Policy, class Value>
+concept has_group_terms = fits<result_of<member::group_terms, Policy, double, list<Value>>>;
+
+template <class Policy, class Value>
+concept has_batch_terms = fits<result_of<member::batch_terms, Policy, double, list<Value>>> || fits<
+    result_of<member::batch_terms, Policy, double, list<group_summary_of<Policy, Value>>, list<>>>;
+
+/// A function that sees a group may leave its columns to `group_terms`.
+template <class Policy, class Member, class Result, class Leading>
+concept columns_are_optional =
+    gives<Policy, Member, Result, Leading> || gives<Policy, Member, Result, Leading, list<>>;
+
+/// `reads` that neither the function nor the group's summary takes would be ignored. Beside a plan
+/// the function must take them, or the plan could pass for a column.
+template <class Policy, class Member, class Value, class Leading>
+concept takes_its_columns = fits<result_of<Member, Policy, double, Leading>> ||
+    (has_group_terms<Policy, Value> && !fits<plan_of<Policy, Value>>);
+
+template <class Policy, class Value>
+using estimator_arguments = with_plan<Policy, Value, group_summary_of<Policy, Value>>;
+
+template <class Policy, class Value>
+concept estimates =
+    columns_are_optional<Policy, member::advantage, double, estimator_arguments<Policy, Value>>;
+
+template <class Policy, class Value>
+concept estimates_with_columns = estimates<Policy, Value> &&
+    takes_its_columns<Policy, member::advantage, Value, estimator_arguments<Policy, Value>>;
+
+template <class Policy>
+concept filters_groups =
+    columns_are_optional<Policy, member::keep, bool, list<group_summary_of<Policy, double>>>;
+
+template <class Result>
+inline constexpr int summand_count = 0;
+template <int Count>
+inline constexpr int summand_count<summands<Count>> = Count;
+
+/// The N of the `summands<N>` that a function gives, or 0.
+template <class Policy, class Member, class... Leading>
+inline constexpr int term_count = summand_count<result_of<Member, Policy, float, list<Leading...>>>;
+
+template <class Policy, class Member, class... Leading>
+concept finishes_row = (term_count<Policy, Member, Leading...> > 0) &&
+                       gives<Policy, member::row_reward, double,
+                             list<summands<term_count<Policy, Member, Leading...>>, double>>;
+
+template <class Policy>
+using step_of = result_of<member::scan_back, Policy, float, list<float>>;
+
+template <class Policy>
+concept scans = std::is_trivially_copyable_v<Policy> &&
+    contains<step_of<Policy>,
+             std::conditional_t<gives<Policy, member::scan_discount, double>, list<discounted_step>,
+                                list<scan_step, varying_step, shared_step>>>;
+
+template <class Policy>
+concept has_loss_term = gives_real<Policy, member::loss_term>;
+
+template <class Policy>
+concept gives_loss = std::is_trivially_copyable_v<Policy> &&
+    std::is_same_v<result_of<member::token_loss, Policy, float,
+                             list_if<has_loss_term<Policy>, rollout_average<float>>>,
+                   with_slope<float>>;
+
+/// Defined in span_stage.hpp, without which a policy cannot state a `role`.
+template <class Policy, class Member>
+struct span_signature;
+
+template <class Policy, class Member>
+concept maps_spans = std::is_trivially_copyable_v<Policy> && requires {
+  typename Policy::role::takes;
+  requires span_signature<Policy, Member>::fits;
+};
+
+/// Whether the policy P has the function F in the form that the table states.
+template <class P, class F>
+inline constexpr bool has_form = false;
+
+// clang-format off
+#define CALIBRANT_DETAIL_FORM(NAME, ROLE, TAKES, GIVES, HEADER, READS, NOTES, FORM, ...) \
+  template <class P, class F = member::NAME>                                             \
+  concept fits_##NAME = __VA_ARGS__;                                                     \
+  template <fits_##NAME P>                                                               \
+  inline constexpr bool has_form<P, member::NAME> = true;
+// clang-format on
+CALIBRANT_DETAIL_FUNCTIONS(CALIBRANT_DETAIL_FORM)
+#undef CALIBRANT_DETAIL_FORM
+
+#define CALIBRANT_DETAIL_ENTRY(NAME, ...) list<member::NAME>,
+using all_functions = join<CALIBRANT_DETAIL_FUNCTIONS(CALIBRANT_DETAIL_ENTRY) list<>>;
+#undef CALIBRANT_DETAIL_ENTRY
 
 }  // namespace calibrant::detail
