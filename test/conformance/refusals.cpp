@@ -107,7 +107,8 @@ CASE("a shifted copy is refused even if a template puts every rollout's dips at 
     student.insert(student.end(), {-0.01, -0.01, -1 - 0.1 * row, -0.01, -0.01});
   teach(rig, student, student, 32);
   for (const int by : {-1, 1})
-    expect_error("far better when moved", [&] { teach(rig, student, moved(student, by), 32); });
+    expect_error("teacher_logprobs: fits `logprobs` far better when moved",
+                 [&] { teach(rig, student, moved(student, by), 32); });
 }
 
 CASE("chance, repeated rollouts and text that alternates are not taken for a shift") {
@@ -304,7 +305,7 @@ CASE("the veto needs a passing reward, unless rewards are 0 and 1") {
   const double nearly_one = 0.7 + 0.2 + 0.1;
   for (const numbers& rewards : {numbers{0.9, 0}, numbers{nearly_one, 0}, numbers{10, 1}})
     expect_error("reward, rollout 0, token 0: is neither 0 nor 1", [&] { run(rewards, nan); });
-  expect_equal(run({1, nan}, nan), {0, -1});
+  expect_equal(run({1, nan}, nan), {0, nan});
   expect_equal(run({nearly_one, 0.999}, 1), {0, -1});
 }
 
