@@ -192,3 +192,19 @@ TEST_CASE("bad input to a fit is named") {
   CHECK_THROWS_WITH(fit::range_judge(std::vector{3, 3}, two, two),
                     "a split by prompt needs at least 2 prompts, but there are 1");
 }
+
+TEST_CASE("the rounding of a long sum does not stall Newton's method near its end") {
+  constexpr Eigen::Index rows = 120'000;
+  for (const std::size_t odds : {2U, 3U, 4U, 5U, 7U}) {
+    const double wanted = std::log(odds);
+    const detail::penalised_problem problem{
+        Eigen::MatrixXd::Ones(rows, 1), Eigen::VectorXd::Ones(rows),
+        Eigen::VectorXd::Constant(1, 1e-9), Eigen::VectorXd::Constant(1, wanted + 1e-7)};
+    int passes = 0;
+    const Eigen::VectorXd theta = problem.minimise([&](std::size_t i, double margin) {
+      if (i == 0) REQUIRE(++passes < 4);
+      return detail::log_loss(margin, i % (odds + 1) == 0 ? 0 : 1);
+    });
+    CHECK_THAT(theta[0], WithinAbs(wanted, 1e-10));
+  }
+}

@@ -28,8 +28,10 @@ inline loss_terms log_loss(double margin, double target) {
 }
 
 /// Σ weight_i · loss(i, design_i · θ) + Σ penalty_j (θ_j − anchor_j)² / 2
-struct penalised_problem {
-  Eigen::MatrixXd design;
+/// The design is any of Eigen's matrices that is stored by columns, dense or sparse.
+template <class Design>
+struct basic_penalised_problem {
+  Design design;
   Eigen::VectorXd weights;
   Eigen::VectorXd penalties;
   Eigen::VectorXd anchor;
@@ -43,9 +45,11 @@ struct penalised_problem {
           design.transpose() * here.slopes + penalties.cwiseProduct(here.theta - anchor);
       const Eigen::VectorXd step = newton_step(here.curvatures, gradient);
       const double promised = -gradient.dot(step);
-      // Below this the loss's own rounding hides any gain, and the full step is safe.
-      const double noise = 1e-13 * here.value;
-      if (!(promised > 1e-6 * noise)) return here.theta + step;
+      if (!(promised > 1e-19 * here.value)) return here.theta + step;
+      // Below this the loss's own rounding hides any gain, and the full step is safe. Each term of
+      // its sum may round, and like terms round the same way.
+      const auto terms = static_cast<double>(design.rows() + design.cols());
+      const double noise = std::max(1e-13, 0x1p-52 * terms) * here.value;
       double length = 1;
       point next = evaluate(here.theta + step, loss);
       while (!(next.value <= here.value - 1e-4 * length * promised + noise) && length > 1e-15) {
@@ -103,5 +107,7 @@ struct penalised_problem {
     return step;
   }
 };
+
+using penalised_problem = basic_penalised_problem<Eigen::MatrixXd>;
 
 }  // namespace calibrant::detail
