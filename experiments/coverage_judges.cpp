@@ -71,14 +71,6 @@ rows resample(const humaneval& data, const rows& pool, std::size_t first, double
   return drawn;
 }
 
-double cosine(const numbers& a, const numbers& b) {
-  const auto dot = [](const numbers& x, const numbers& y) {
-    return std::inner_product(x.begin(), x.end(), y.begin(), 0.0);
-  };
-  const double norms = std::sqrt(dot(a, a) * dot(b, b));
-  return norms > 0 ? dot(a, b) / norms : 0;
-}
-
 void measure_agreement(table& results, const humaneval& data, const rows& test,
                        const fit::range_judge& judge) {
   const group_index groups(on(), pick(data.groups, test));

@@ -1,6 +1,7 @@
 // A study prints tables for the docs, and checks the claims that the docs make of them.
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <string>
@@ -49,6 +50,14 @@ class table {
 
 inline double mean(const numbers& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+inline double cosine(const numbers& a, const numbers& b) {
+  const auto dot = [](const numbers& x, const numbers& y) {
+    return std::inner_product(x.begin(), x.end(), y.begin(), 0.0);
+  };
+  const double norms = std::sqrt(dot(a, a) * dot(b, b));
+  return norms > 0 ? dot(a, b) / norms : 0;
 }
 
 template <class T>

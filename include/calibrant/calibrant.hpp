@@ -55,6 +55,7 @@
 #include <calibrant/judge/gate.hpp>
 #include <calibrant/judge/options.hpp>
 #include <calibrant/judge/pick_labels.hpp>
+#include <calibrant/judge/pick_pairs.hpp>
 #include <calibrant/judge/windows.hpp>
 #include <calibrant/laws.hpp>
 #include <calibrant/loss.hpp>

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -108,6 +108,48 @@ def isotonic(score: Array, label: Array, weight: Array = None) -> MonotoneCurve:
     return MonotoneCurve._of(
         _native.isotonic(*_numbers(score=score, label=label, weight=_weights(weight, score)))
     )
+
+
+class Strengths(NamedTuple):
+    """Each array has a value for each rollout, which is NaN for one with no verdict."""
+
+    #: In log-odds. A group's add up to 0.
+    reward: Array
+    #: From the curvature of the fit. A probability counts as one verdict.
+    standard_error: Array
+    #: The lower end of a 95% interval.
+    lower: Array
+    #: The upper end of that interval.
+    upper: Array
+    #: In log-odds. It is above 0 if the judge likes the first place.
+    first_bias: float
+
+
+def bradley_terry(
+    first: Array,
+    second: Array,
+    verdict: Array,
+    groups: Array,
+    *,
+    penalty: float = 0.1,
+    first_bias: float | None = None,
+) -> Strengths:
+    """Rewards from verdicts on pairs, without the judge's liking for the first place.
+
+    `first` and `second` are each pair's rows, and `groups` has an id for each row. A verdict is the
+    probability that the first is better: 1, 0, 0.5 for a tie, or NaN or None for missing.
+    `first_bias` is fitted unless you give it. Give 0 for verdicts that had no order.
+    """
+    columns, bias = _native.bradley_terry(
+        in_numpy("first", first, "int64"),
+        in_numpy("second", second, "int64"),
+        *_numbers(verdict=verdict),
+        in_numpy("groups", numbered(groups), "int64"),
+        penalty,
+        first_bias,
+    )
+    reward, standard_error, lower, upper = (like(verdict, column) for column in columns)
+    return Strengths(reward, standard_error, lower, upper, bias)
 
 
 def split_by_prompt(groups: Array, share: float = 0.5, seed: int = 0) -> Array:

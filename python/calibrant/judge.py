@@ -1,11 +1,11 @@
-"""What surrounds a judge: which rollouts to label, which windows to ask about, and schedules."""
+"""What surrounds a judge: which rollouts to label, compare or cut into windows, and schedules."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from . import _native
 from ._budget import Budget as Budget
-from ._engine.arrays import Array, Groups, choice, in_numpy
+from ._engine.arrays import Array, Groups, choice, in_numpy, numbered
 from ._engine.call import run
 from ._engine.columns import Columns
 from ._engine.ranks import jointly
@@ -17,6 +17,15 @@ class Windows(NamedTuple):
     turn_offsets: Array
     turn_begin: Array
     turn_end: Array
+
+
+class Pairs(NamedTuple):
+    """Comparisons, as NumPy arrays of rows."""
+
+    #: The rollout that each shows first.
+    first: Array
+    #: The rollout that each shows second.
+    second: Array
 
 
 @jointly
@@ -32,6 +41,16 @@ def pick_labels(groups: Groups, *, seed: int, per_group: int = 2, episodes: Arra
     settings = {"per_group": per_group, "seed": seed}
     run(batch.place, "pick_labels", batch.columns, {"": picked}, settings)
     return picked != 0
+
+
+def pick_pairs(groups: Array, *, seed: int = 0) -> Pairs:
+    """G comparisons for a group of G, in a ring that shows each rollout once in each place.
+
+    `groups` must be one id for each rollout. `fit.bradley_terry` takes the verdicts.
+    """
+    if not 0 <= seed < 2**64:
+        raise ValueError(f"seed is {seed}; expected a whole number from 0 to 2**64 - 1")
+    return Pairs(*_native.pick_pairs(in_numpy("groups", numbered(groups), "int64"), seed))
 
 
 def cut_windows(done: Array, length: int = 32, *, time_major: bool = False) -> Windows:

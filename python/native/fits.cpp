@@ -1,9 +1,11 @@
 // The fitted models. A method that would change one returns a changed copy.
 #include <calibrant/calibrate/conformal_cutoffs.hpp>
+#include <calibrant/fit/bradley_terry.hpp>
 #include <calibrant/fit/distil.hpp>
 #include <calibrant/fit/isotonic.hpp>
 #include <calibrant/fit/online_judge.hpp>
 #include <calibrant/fit/range_judge.hpp>
+#include <calibrant/judge/pick_pairs.hpp>
 
 #include "python.hpp"
 
@@ -161,6 +163,24 @@ void bind_conformal(nb::module_& module) {
   });
 }
 
+void bind_pairs(nb::module_& module) {
+  module.def("pick_pairs", [](const integers& groups, std::uint64_t seed) {
+    const judge::pairs picked = unlocked([&] { return judge::pick_pairs(seen(groups), seed); });
+    return std::vector{to_numpy(picked.first), to_numpy(picked.second)};
+  });
+  module.def("bradley_terry",
+             [](const integers& first, const integers& second, const numbers& verdicts,
+                const integers& groups, double penalty, std::optional<double> first_bias) {
+               const fit::strengths found = unlocked([&] {
+                 return fit::bradley_terry{penalty, first_bias}(seen(first), seen(second),
+                                                                seen(verdicts), seen(groups));
+               });
+               return std::pair(std::vector{to_numpy(found.reward), to_numpy(found.standard_error),
+                                            to_numpy(found.lower), to_numpy(found.upper)},
+                                found.first_bias);
+             });
+}
+
 void bind_online(nb::module_& module) {
   bind_state<fit::online_probe>(module, "OnlineProbe")
       .def_static("start",
@@ -187,6 +207,7 @@ void bind_fits(nb::module_& module) {
   bind_regressions(module);
   bind_conformal(module);
   bind_online(module);
+  bind_pairs(module);
 }
 
 }  // namespace native

@@ -17,6 +17,7 @@ import tiny
 import torch
 from tiny import logprobs_after, one_generation, unpadded
 
+from calibrant import fit
 from calibrant.servers import Judge, Server, ServerError, _http
 from calibrant.servers._dialects import Sampling
 from calibrant.trl import CalibrantTrainer, Trac
@@ -265,6 +266,50 @@ def test_the_usual_words_count_in_either_order(served, good, bad):
         assert graded(judge, "") == pytest.approx([0.95])
 
 
+def comparing(served, options=("A", "B", "Tie")):
+    """The simulated judge likes length and the first place, and refuses to look at a c."""
+
+    def answer(path, body):
+        _, first, second = body["messages"][0]["content"].split("|")
+        wins = 1 / (1 + math.exp(len(second) - len(first) - 0.5))
+        top = {"A": 0.8 * wins, "B": 0.8 * (1 - wins), "Tie": 0.2}
+        top = {"Sorry": 1} if "c" in first + second else top
+        listed = [{"token": token, "logprob": math.log(p)} for token, p in top.items()]
+        return {"choices": [{"logprobs": {"content": [{**listed[0], "top_logprobs": listed}]}}]}
+
+    served.answer = answer
+    server = Server(served.url, "openai", model="tiny")
+    return Judge(server, options, "{prompt}{hint}|{first}|{second}", pairs=True)
+
+
+@pytest.mark.parametrize("options", [("A", "B", "Tie"), ("tie", "b", "a")])
+def test_a_judge_of_pairs_asks_a_ring_for_each_prompt(served, options):
+    judge = comparing(served, options)
+    got = judge([*"pqrpq", "lone"], ["aa", "c", "a", "", "a", "a"], hint=[*"123456"])
+    asked = sorted(body["messages"][0]["content"] for body in served.bodies)
+    assert asked == ["p1|aa|", "p4||aa", "q2|c|a", "q5|a|c"]
+    verdicts = [0.1 + 0.8 / (1 + math.exp(-margin)) for margin in (2.5, -1.5)]
+    longer, shorter = fit.bradley_terry([0, 1], [1, 0], verdicts, [0, 0]).reward
+    assert longer > 0.5
+    assert got == [pytest.approx(longer), None, None, pytest.approx(shorter), None, None]
+    own = judge.strengths([*"pq"], ["aa", ""], ["x", "x"], {"hint": [1, 2]})
+    assert own.reward == pytest.approx([longer, shorter])
+    with pytest.raises(ValueError, match="no two completions have the same prompt"):
+        judge([*"pq"], ["a", "b"])
+
+
+def test_a_judge_of_pairs_trains_the_longer_up_and_logs_its_bias(served, tmp_path):
+    given = tiny.arguments(tmp_path, num_generations=2, scale_rewards="none")
+    given["train_dataset"] = given["train_dataset"].add_column("hint", [*"1234"])
+    trainer = CalibrantTrainer(reward_funcs=comparing(served, ["A", "B"]), **given)
+    # Neighbouring groups have the same prompt, and are still kept apart.
+    got = one_generation(tiny.writing(trainer, ["aa", "", "ab", "bb"]))[1]["advantages"]
+    assert got.sign().tolist() == [1, -1, 0, 0] * 4
+    rows, verdicts = torch.arange(16), torch.tensor([2.5, -1.5, 0.5, 0.5] * 4).sigmoid()
+    bias = fit.bradley_terry(rows, rows ^ 1, verdicts, rows // 2).first_bias
+    assert trainer._metrics["train"]["rewards/judge/first_bias"] == pytest.approx([bias])
+
+
 def test_a_reply_with_no_verdict_is_missing(served):
     judge = judge_at(served)
     assert graded(judge, "sorry") == [None]
@@ -385,6 +430,10 @@ def test_a_judge_reads_on_or_refuses(served):
         judge(["a"], ["b"])
 
 
+def of_pairs(*given, **named):
+    return Judge(Server("http://localhost", "vllm"), *given, pairs=True, **named)
+
+
 @pytest.mark.parametrize(
     ("words", "action"),
     [
@@ -397,6 +446,9 @@ def test_a_judge_reads_on_or_refuses(served):
         ),
         ("need values", lambda: Judge(Server("http://localhost", "vllm"), ["a", "b", "c"], "")),
         ("need values", lambda: Judge(Server("http://localhost", "vllm"), ["A", "B"], "")),
+        ("1 if the first", lambda: of_pairs(["Yes", "No"], "{first}{second}")),
+        ("shares of the win", lambda: of_pairs(["A", "B"], "{first}{second}", values=[1, -1])),
+        ("must show both", lambda: of_pairs(["A", "B"], "{first}{completion}")),
         ("pass a key as api_key", lambda: Server("me:secret@localhost", "vllm")),
         ("has 'top_p'", lambda: Server("http://localhost", "vllm", extra_body={"top_p": 0.8})),
         ("has 'stream'", lambda: Server("http://localhost", "openai", extra_body={"stream": 1})),

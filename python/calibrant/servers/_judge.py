@@ -2,13 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
+from string import Formatter
 from typing import Any
 
 import numpy as np
 
 from .._engine.arrays import Array, in_numpy
+from .._engine.ranks import alone, gathered_items, own_rank
+from ..fit import Strengths, bradley_terry
+from ..judge import pick_pairs
 from ..reward import judge_reply
 from ._http import ServerError
 from ._judge_replies import begun, cut_short, is_option, spans_tokens, summed, top_of
@@ -30,6 +34,9 @@ _OPPOSITES = {
     "safe": ("unsafe",),
 }
 
+#: The usual options for a pair, by the first completion's share of the win.
+_PLACES = {"a": 1.0, "b": 0.0, "1": 1.0, "2": 0.0, "first": 1.0, "second": 0.0, "tie": 0.5}
+
 #: A reply's likely beginnings, and their log-probs.
 Top = list[tuple[str, float]]
 
@@ -41,12 +48,19 @@ class Judge:
     `prompt`, `completion` and the dataset's columns by name. By default numbers have values from 0
     to 1, and of a usual pair such as Yes and No, in either order, Yes has 1. Others need `values`.
 
+    With `pairs`, the question gets two completions, as `first` and `second`, and the reward is a
+    completion's `strengths` among those with the same prompt. `values` are then the first's share
+    of the win, which is known for A and B, 1 and 2, First and Second, and Tie.
+
     A reply with no verdict is missing, by the rule of `reward.judge_reply`. If none gives one,
     `ServerError` is raised, as for a server that is down.
 
     An option may span tokens, as 10 often does. An OpenAI-style API cannot read on, and so refuses
     what seems to be one, unless `single_tokens` says that there is none.
     """
+
+    #: Older pickles lack it.
+    _pairs = False
 
     def __init__(
         self,
@@ -55,6 +69,7 @@ class Judge:
         question: str | Callable[..., Any],
         *,
         values: Sequence[float] | None = None,
+        pairs: bool = False,
         single_tokens: bool = False,
         name: str = "judge",
     ) -> None:
@@ -68,14 +83,16 @@ class Judge:
         ):
             raise ValueError("options must be a list of two or more, and none may be blank")
         summed(self._options, [])  # refuses one that is given twice
+        usual = _usual_places if pairs else _usual_values
         self._values = (
-            _usual_values(self._options)
-            if values is None
-            else in_numpy("values", values, "float64")
+            usual(self._options) if values is None else in_numpy("values", values, "float64")
         )
         if self._values.shape != (len(self._options),) or not np.isfinite(self._values).all():
             raise ValueError("values must be one finite number for each option")
+        if pairs:
+            _check_for_pairs(question, self._values)
         self._server, self._question, self._single_tokens = server, question, single_tokens
+        self._pairs = pairs
         #: Which options have come as one token, and how often each of the others seemed to begin.
         self._whole = np.full(len(self._options), single_tokens)
         self._cuts: Counter[str] = Counter()
@@ -87,15 +104,67 @@ class Judge:
         self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any
     ) -> list[float | None]:
         """None where the request failed, or the reply gives no verdict."""
-        by_row = {
-            name: values
-            for name, values in columns.items()
-            if isinstance(values, list) and len(values) == len(prompts)
-        }
-        questions = [
-            self._asked(prompt, completion, {name: values[row] for name, values in by_row.items()})
-            for row, (prompt, completion) in enumerate(zip(prompts, completions, strict=True))
-        ]
+        if self._pairs:
+            groups = [repr(prompt) for prompt in prompts]
+            everyone = gathered_items(groups)
+            if len(set(everyone)) == len(everyone) > 0:
+                raise ValueError(
+                    "no two completions have the same prompt, so there is no pair to judge; "
+                    "`strengths` takes groups of your own"
+                )
+            return self._in_groups(groups, prompts, completions, **columns)
+        rollouts = zip(prompts, completions, _by_row(columns, len(prompts)), strict=True)
+        return self._mean_values(
+            [self._asked(row, prompt=prompt, completion=text) for prompt, text, row in rollouts]
+        )
+
+    def strengths(
+        self,
+        prompts: Sequence[Any],
+        completions: Sequence[Any],
+        groups: Array,
+        columns: Mapping[str, Any] | None = None,
+    ) -> Strengths:
+        """Asks about `judge.pick_pairs` of the groups, and gives `fit.bradley_terry` the verdicts.
+
+        `groups` has an id for each rollout. Within `across` a group may lie on several ranks, and
+        each asks about the pairs that show its own rollouts first.
+        """
+        if not self._pairs:
+            raise TypeError("only a Judge with pairs=True compares completions")
+        own_groups = groups.tolist() if hasattr(groups, "tolist") else list(groups)
+        if not len(prompts) == len(completions) == len(own_groups):
+            raise ValueError("prompts, completions and groups must have one item for each rollout")
+        ids, texts = gathered_items(own_groups), gathered_items(list(completions))
+        start = sum(gathered_items([len(prompts)])[: own_rank()])
+        own = slice(start, start + len(prompts))
+        ring = pick_pairs(ids)
+        after = dict(zip(ring.first, ring.second, strict=True))
+        rollouts = zip(prompts, _by_row(columns or {}, len(prompts)), strict=True)
+        verdicts = self._mean_values(
+            [
+                self._asked(row, prompt=prompt, first=texts[first], second=texts[after[first]])
+                for first, (prompt, row) in enumerate(rollouts, start)
+                if first in after
+            ]
+        )
+        # The ranks' verdicts, end to end, are in the order of the rollouts that come first.
+        firsts, shares = sorted(after), in_numpy("verdict", gathered_items(verdicts), "float64")
+        with alone():
+            found = bradley_terry(firsts, [after[each] for each in firsts], shares.clip(0, 1), ids)
+        reward, standard_error, lower, upper = (column[own] for column in found[:4])
+        return Strengths(reward, standard_error, lower, upper, found.first_bias)
+
+    def _in_groups(
+        self, groups: Array, /, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any
+    ) -> list[float | None]:
+        """`strengths` as a reward function."""
+        found = self.strengths(prompts, completions, groups, columns)
+        if "log_metric" in columns:
+            columns["log_metric"](f"rewards/{self.__name__}/first_bias", found.first_bias)
+        return [None if math.isnan(reward) else reward for reward in found.reward.tolist()]
+
+    def _mean_values(self, questions: Sequence[Any]) -> list[float | None]:
         rows = self.probabilities(questions)
         return [
             float(row @ self._values / row.sum()) if given else None
@@ -149,10 +218,10 @@ class Judge:
                     "extra_body={'chat_template_kwargs': {'enable_thinking': False}}"
                 )
 
-    def _asked(self, prompt: Any, completion: Any, columns: dict[str, Any]) -> Any:
+    def _asked(self, columns: dict[str, Any], **shown: Any) -> Any:
         if callable(self._question):
-            return self._question(prompt=prompt, completion=completion, **columns)
-        texts = {"prompt": _as_text(prompt), "completion": _as_text(completion)}
+            return self._question(**columns | shown)
+        texts = {name: _as_text(given) for name, given in shown.items()}
         try:
             return self._question.format_map(columns | texts)
         except KeyError as missing:
@@ -180,6 +249,15 @@ class Judge:
         return [*found, (start, reached + math.log(ending))] if start and ending > 0 else found
 
 
+def _by_row(columns: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
+    lists = {
+        name: values
+        for name, values in columns.items()
+        if isinstance(values, list) and len(values) == count
+    }
+    return [{name: values[row] for name, values in lists.items()} for row in range(count)]
+
+
 def _as_text(given: Any) -> str:
     """Several messages each get their role before them."""
     if isinstance(given, str):
@@ -196,6 +274,27 @@ def _as_text(given: Any) -> str:
 def _have_verdicts(rows: Array) -> Array:
     # A new context joins no ranks, which may each ask their judge a different number of times.
     return ~np.isnan(Context().run(judge_reply, "choice", option_probabilities=rows).reward)
+
+
+def _check_for_pairs(question: str | Callable[..., Any], values: Array) -> None:
+    if not 0 <= values.min() < values.max() <= 1:
+        raise ValueError(
+            "for pairs, values must be the first completion's shares of the win, from 0 to 1"
+        )
+    if isinstance(question, str):
+        named = {name for _, name, _, _ in Formatter().parse(question)}
+        if not named >= {"first", "second"}:
+            raise ValueError("for pairs, the question must show both {first} and {second}")
+
+
+def _usual_places(options: Sequence[str]) -> Array:
+    words = [option.strip().casefold() for option in options]
+    if not set(words) <= _PLACES.keys():
+        raise ValueError(
+            f"the options {options} need values, which for pairs are 1 if the first completion is "
+            "better, 0 if the second is, and 0.5 for a tie"
+        )
+    return np.array([_PLACES[word] for word in words])
 
 
 def _usual_values(options: Sequence[str]) -> Array:

@@ -11,7 +11,7 @@ from .._engine.arrays import in_numpy
 from .._engine.ranks import gathered
 from ..servers._dialects import Sampling
 from ._calling import Rollouts
-from ._rewards import weighted_sum
+from ._rewards import PairsInGroups, weighted_sum
 from ._sampling import end_tokens, render, sample, sampling_of
 from ._step import Step, digest
 
@@ -156,11 +156,12 @@ class PassRates:
         if self._verifier is not None:
             functions, weights = [self._verifier], np.ones(1)
         if (
-            any(isinstance(function, torch.nn.Module) for function in functions)
+            any(isinstance(function, torch.nn.Module | PairsInGroups) for function in functions)
             or (weights < 0).any()
         ):
             raise ValueError(
-                "a reward model or a penalty gives no pass rate; give the teacher a `verifier`"
+                "a judge of pairs, a reward model or a penalty gives no pass rate; give the "
+                "teacher a `verifier`"
             )
         parts = torch.full((len(groups), len(functions)), torch.nan, dtype=torch.float64)
         for part in np.flatnonzero(weights):

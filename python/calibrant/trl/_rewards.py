@@ -1,10 +1,13 @@
-"""Sums the reward functions, by the rule for one that fails."""
+"""The reward functions: their names, and their sum by the rule for one that fails."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from ..servers import Judge
 
 #: TRL needs a reward function. This one's name is in no log.
 STAND_IN = "calibrant_has_no_reward_function"
@@ -15,6 +18,24 @@ def stand_in(completions: list[Any], **_: Any) -> list[float]:
 
 
 stand_in.__name__ = STAND_IN
+
+
+@dataclass
+class PairsInGroups:
+    """TRL tells a judge of pairs no groups, and shows it only this rank's part of them."""
+
+    judge: Judge
+    trainer: Any
+
+    def __call__(self, /, prompts: Sequence[Any], **given: Any) -> list[float | None]:
+        rows = self.trainer.accelerator.process_index * len(prompts) + torch.arange(len(prompts))
+        with self.trainer._across():
+            return self.judge._in_groups(rows // self.trainer._group_size(), prompts, **given)
+
+
+def knowing_groups(function: Any, trainer: Any) -> Any:
+    compares = isinstance(function, Judge) and function._pairs
+    return PairsInGroups(function, trainer) if compares else function
 
 
 def weighted_sum(parts: Tensor, weights: Tensor, groups: Tensor) -> Tensor:

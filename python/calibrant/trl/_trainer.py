@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from ._heads import innermost
 from ._logs import log_step
 from ._methods import Grpo, Method
 from ._recording import Recording, has_dropout
-from ._rewards import STAND_IN, distinct, stand_in, weighted_sum
+from ._rewards import STAND_IN, distinct, knowing_groups, stand_in, weighted_sum
 from ._sampling import unpadded
 from ._settings import check_settings
 from ._step import Step
@@ -124,6 +124,7 @@ class CalibrantTrainer(FusedTrainer):
         ]
         self._is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
         self.method._start(self)
+        self.reward_funcs: list[Any] = [knowing_groups(each, self) for each in self.reward_funcs]
         self._sampler: Any = ()
         self._recorded: dict[float, torch.Tensor] = {}
 
@@ -197,6 +198,9 @@ class CalibrantTrainer(FusedTrainer):
         }
         return parts
 
+    def _across(self) -> AbstractContextManager[None]:
+        return across() if self.accelerator.num_processes > 1 else nullcontext()
+
     def _group_size(self) -> int:
         return self.num_generations if self.model.training else self.num_generations_eval
 
@@ -229,10 +233,7 @@ class CalibrantTrainer(FusedTrainer):
             _recorded=self._recorded,
             **self._rollouts,
         )
-        with (
-            self._all_or_nothing(),
-            across() if self.accelerator.num_processes > 1 else nullcontext(),
-        ):
+        with self._all_or_nothing(), self._across():
             result = _result_of(self.method, step)
             output["advantages"] = _advantages_in(result, step)
             output["num_rollouts_in_batch"] = torch.tensor(
