@@ -22,7 +22,7 @@ struct row_gradient {
 /// One that is not finite flows through, so that a loss scaler can skip the step. A NaN becomes
 /// the usual one, since others can round to a finite bfloat16.
 template <class Real>
-CALIBRANT_HOST_DEVICE double upstream(const strided<const Real>& given, index_t row) {
+CALIBRANT_HOST_DEVICE double incoming_gradient(const strided<const Real>& given, index_t row) {
   return given.data == nullptr ? 0 : math::value_or<double>(given[row], math::missing());
 }
 
@@ -44,8 +44,8 @@ struct row_slopes {
     const double log_p = sampled ? state.logprob() : z - state.peak - math::log(state.sum);
     const double p = math::exp(log_p);
     return reading.slope_at(z) *
-           (upstream(of_logprobs, row) * of_logprob -
-            upstream(of_entropy, row) * (p > 0 ? p * (log_p + state.entropy()) : 0));
+           (incoming_gradient(of_logprobs, row) * of_logprob -
+            incoming_gradient(of_entropy, row) * (p > 0 ? p * (log_p + state.entropy()) : 0));
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double listed(index_t row, listed_token token,
@@ -77,8 +77,8 @@ struct plan_gradient : row_slopes<Real> {
         check_complete.same_settings.report(row);
     }
 
-    const double g = upstream(this->of_logprobs, row) / read.temperature();
-    const double h = upstream(this->of_entropy, row) / read.temperature();
+    const double g = incoming_gradient(this->of_logprobs, row) / read.temperature();
+    const double h = incoming_gradient(this->of_entropy, row) / read.temperature();
     const double constant = (h * state.weighted / state.sum - (supported ? 0 : g)) / state.sum;
     row_gradient plan{{read.capped_at(state.peak), static_cast<float>(constant),
                        static_cast<float>(-h / read.temperature() / state.sum)},

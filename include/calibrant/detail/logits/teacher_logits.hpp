@@ -105,7 +105,8 @@ struct differentiate_pair {
     if (pairs.states[row].masked != 0) return clear_logits(team, gradient.slice(row, which));
     const bucket_gradient<decltype(pairs.buckets)> slope{
         pairs.terms(row), static_cast<float>(pairs.states[row].pull),
-        static_cast<float>(upstream(of_values, row) / pairs.student.reading.temperature())};
+        static_cast<float>(incoming_gradient(of_values, row) /
+                           pairs.student.reading.temperature())};
     map_logits(team, slope, gradient.slice(row, which), pairs.own(row, which),
                pairs.other(row, which));
   }

@@ -149,7 +149,7 @@ struct plan_top_k {
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double gradient_of(index_t row,
                                                          const bucket<double>& own) const {
-    return upstream(of_values, row) * (own.pull - own.p * bucket_of.states[row].pull);
+    return incoming_gradient(of_values, row) * (own.pull - own.p * bucket_of.states[row].pull);
   }
 };
 
