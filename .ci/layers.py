@@ -85,6 +85,8 @@ def header_faults(headers: Mapping[str, str]) -> Iterator[str]:
     }
     yield from cycles(includes)
     for name, included in includes.items():
+        if re.search(r"^namespace calibrant(?!::inline CALIBRANT_RELEASE)", headers[name], re.M):
+            yield f"{name} is outside the release's inline namespace"
         for other in included:
             if room_of(other) > room_of(name):
                 yield f"{name} includes {other}, which comes after it"

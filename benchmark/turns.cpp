@@ -1,4 +1,5 @@
-// Turns, control and trees: beside a plain pass, and at ten times the usual size.
+// Turns, control, trees and a user's median: beside a plain pass, and at ten times the usual size.
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -142,6 +143,52 @@ void measure_episodes(State& state) {
            {"with the return scale",
             control(calibrate::potential_shaping{}, calibrate::return_scale{}, gae)}});
 }
+
+/// A user's estimator on spans: the distance from the median, over the median of those distances.
+struct median_and_mad {
+  using role = as_estimator<per_rollout>;
+
+  static void map_group(span_of<const double> rewards, span_of<double> advantages) {
+    std::ranges::copy(rewards, advantages.begin());
+    const double median = math::median(advantages);
+    for (double& distance : advantages) distance = math::abs(distance - median);
+    const double spread = math::median(advantages);
+    for (index_t i = 0; i < rewards.size(); ++i) advantages[i] = (rewards[i] - median) / spread;
+  }
+};
+
+void measure_median(State& state) {
+  constexpr index_t size = 256;
+  constexpr index_t rows = 256 * size;
+  const std::vector<float> rewards = uniform(rows, 0, 1, 1);
+  std::vector<float> plain = rewards;
+  std::vector<float> ours = rewards;
+  backend::cpu on({.threads = 1});
+  const group_index groups(on, fixed_groups{rows, size});
+  std::vector<double> work(size);
+  const auto middle = [&] {
+    const auto upper = work.begin() + size / 2;
+    std::nth_element(work.begin(), upper, work.end());
+    return (*upper + *std::max_element(work.begin(), upper)) / 2;
+  };
+  const auto loop = [&] {
+    for (index_t first = 0; first < rows; first += size) {
+      const auto own = rewards.begin() + first;
+      std::copy_n(own, size, work.begin());
+      const double median = middle();
+      for (double& distance : work) distance = std::abs(distance - median);
+      const double spread = middle();
+      std::transform(own, own + size, plain.begin() + first,
+                     [&](double reward) { return static_cast<float>((reward - median) / spread); });
+    }
+  };
+  const auto piped = [&] {
+    pipeline(median_and_mad{})(on, batch(groups, column::reward = rewards), ours).get();
+  };
+  compare(state, rows * 8, {{"plain loop", loop, &plain}, {"calibrant", piped, &ours}});
+}
+
+const section spans_section("spans", {{"median_of_256", measure_median}});
 
 const section passes_section("turns", {{"16_onto_tokens", measure_turns},
                                        {"windows_of_32", measure_windows},

@@ -18,6 +18,8 @@ calibrant_program(two_units link/first.cpp link/second.cpp)
 set_source_files_properties(link/second.cpp PROPERTIES COMPILE_OPTIONS "-O0;-UNDEBUG")
 set_target_properties(two_units PROPERTIES UNITY_BUILD OFF)
 add_test(NAME build.two_units COMMAND two_units)
+add_test(NAME build.versioned_symbols
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/link/versioned.sh $<TARGET_FILE:two_units>)
 
 include(manual/snippets.cmake)
 manual_program(plain cpp Eigen3::Eigen)
@@ -47,6 +49,7 @@ function(precompiled_misuse_tests name source)
 endfunction()
 
 precompiled_misuse_tests(cpp misuse/misuse.cpp)
+add_misuse_tests(header ${CMAKE_CXX_COMPILER} misuse/no_header.cpp "-fsyntax-only;-DONE_ERROR")
 precompiled_misuse_tests(arrays misuse/arrays.cpp -isystem${eigen} -DONE_ERROR)
 target_link_libraries(no_misuse_arrays PRIVATE Eigen3::Eigen)
 

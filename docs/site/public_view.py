@@ -10,6 +10,16 @@ POLICY_MEMBERS = {
     "row_reads": "The columns that it reads once for each row.",
     "reports|row_reports|plan_reports": "The diagnostics, errors and outputs that it reports.",
     "same_tokens": "The two token columns that are tested for a shift by one token.",
+    "logprob_columns": "The token columns that are refused above 0.",
+    "role": "Its role, and the signals that it takes and gives.",
+    "scratch": "The scratch memory that its function gets.",
+    "bootstraps": "It carries the critic's value wherever an episode is cut short.",
+    "standardizes": "Scaling a group's rewards does not change its result.",
+    "nonlinear": "Its result is not linear in the reward.",
+    "shared_by_group": "Its weight is the same within a group.",
+    "right_on_average": "Its rewards are noisy, and only their mean is right.",
+    "skips_missing": "It leaves out missing tokens or turns, and keeps their rollout.",
+    "assumed_discount": "The `gamma` that whatever adds up its rewards must have.",
     "name": "The diagnostic under which its mean is reported.",
     "sees_missing": "It is also called where the reward is missing.",
     "usual_aggregation": "How its tokens' losses are averaged, unless a setting says otherwise.",
@@ -44,6 +54,7 @@ POLICY_MEMBERS = {
         "keep": "group_filter",
         "group_weight": "group_factor",
         "scan_back": "backward_scan",
+        "map_group": "group_map",
         "token_loss|loss_term": "token_objective",
         "pair_weight": "pair_weighting",
         "answer": "judge_question",
@@ -57,9 +68,7 @@ MACHINERY = [
     r"^namespace ((calibrant::)?detail(::\w+)*) \{$.*?^\}  // namespace \1$",
     r"^ private:$.*?(?=^ public:|^\};)",
     r"^struct detail::\w+ \{$.*?^\};",
-    r"^  static constexpr detail::stage_traits traits.*?;",
-    r"^  using (writes|runtime_type|inputs_type|group_space|receipt) = .*?;",
-    r"^(  template <[^\n]*>\n)?  \S[^\n]* run\((auto|Context)& work.*?^  \}",
+    r"^  using (runtime_type|inputs_type|group_space|receipt) = .*?;",
     r"^(///[^\n]*\n)*(template <[^\n]*>\n)?(requires[^\n]*)?struct adapter<.*?\};$",
     r"(?<=^struct softmax_state \{)$.*?(?=^\};)",
     r"(?<=^struct divergence_state \{)$.*?(?=^\};)",
@@ -70,6 +79,7 @@ MACHINERY = [
 
 
 def without_machinery(text: str) -> str:
+    text = text.replace("::inline CALIBRANT_RELEASE", "")
     for pattern in MACHINERY:
         text = re.sub(pattern, lambda found: "\n" * found[0].count("\n"), text, flags=re.M | re.S)
     return text

@@ -37,7 +37,7 @@
 /// The same, and always inlined. One call left out of line keeps a whole token loop scalar.
 #define CALIBRANT_INLINE __attribute__((always_inline)) CALIBRANT_HOST_DEVICE inline
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Sizes, offsets and strides. 64-bit, because a logits tensor passes 2^31 elements.
 using index_t = std::int64_t;
@@ -54,4 +54,4 @@ concept back_end = requires {
   typename Backend::runtime_type;
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

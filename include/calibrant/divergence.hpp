@@ -6,7 +6,7 @@
 #include <calibrant/detail/logits/arguments.hpp>
 #include <calibrant/detail/logits/divergence_rows.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Which divergence to take, of the student's p and the teacher's q. `forward_kl` is KL(q ‖ p), and
 /// `reverse_kl` is KL(p ‖ q). With m = βq + (1 − β)p, `jsd` is (arXiv 2306.13649):
@@ -201,4 +201,4 @@ struct divergence {
   }
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

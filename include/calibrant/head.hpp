@@ -9,7 +9,7 @@
 
 #include <calibrant/detail/head/passes.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// The logits are hidden · weightᵀ + bias. Hidden states are [tokens, size] or [rollouts, tokens,
 /// size], and the weight is [vocabulary, size]. It copies none of them.
@@ -124,4 +124,4 @@ head(Product, Hidden&&, Weight&&, Bias&&, head_settings = {})
     -> head<Product, detail::element_of<detail::view_of<Hidden>>,
             typename detail::view_of<Hidden>::space>;
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

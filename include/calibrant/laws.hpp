@@ -12,7 +12,7 @@
 #include <calibrant/loss.hpp>
 #include <calibrant/pipeline.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 template <class First, class... Rest>
@@ -146,4 +146,4 @@ void check_laws(Backend& on, const Part& part, const Pools&... values) {
   }
 }
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -4,7 +4,7 @@
 #include <calibrant/concepts/token_map.hpp>
 #include <calibrant/detail/stages/loss_pass.hpp>
 
-namespace calibrant::objective {
+namespace calibrant::inline CALIBRANT_RELEASE::objective {
 
 /// It takes any `token_objective`, as in `aggregated{ppo{}, {.kl_weight = 0.1}}(on, data,
 /// gradient)`.
@@ -60,4 +60,4 @@ struct aggregated {
 template <class Loss>
 aggregated(Loss, loss_settings = {}) -> aggregated<Loss>;
 
-}  // namespace calibrant::objective
+}  // namespace calibrant::inline CALIBRANT_RELEASE::objective

@@ -7,7 +7,7 @@
 #include <calibrant/reward/given.hpp>
 #include <calibrant/reward/judge_interval.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// `pipeline(source, calibrators..., filter, estimator, broadcast, whiten)`. Each part may be left
 /// out, so one stage can run alone; without an estimator the output is the rewards themselves, or
@@ -70,4 +70,4 @@ class pipeline {
   sequence sequence_;
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

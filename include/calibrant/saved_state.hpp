@@ -6,7 +6,7 @@
 
 #include <calibrant/detail/host/state_format.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// The bytes of any state that can be saved, for `load`.
 template <class State>
@@ -40,4 +40,4 @@ State load(std::string_view bytes) {
   return state;
 }
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -11,7 +11,7 @@
 #include <calibrant/detail/logits/arguments.hpp>
 #include <calibrant/detail/logits/backward.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Logits are [rows, vocabulary] or [rollouts, tokens, vocabulary], with any strides; every other
 /// array has their shape without the vocabulary. A masked row is not read, and its outputs are 0.
@@ -216,4 +216,4 @@ struct token_stats {
   }
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -15,14 +15,14 @@
 
 #include "kept_stages.hpp"
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 class communicator;
 }
-namespace calibrant::fit {
+namespace calibrant::inline CALIBRANT_RELEASE::fit {
 class calibration_set;
 struct linear_model;
 class monotone_curve;
-}  // namespace calibrant::fit
+}  // namespace calibrant::inline CALIBRANT_RELEASE::fit
 
 namespace native {
 

@@ -1,4 +1,5 @@
 // The methods that scan each row from its end.
+#include <calibrant/advantage/gae.hpp>
 #include <calibrant/advantage/remax.hpp>
 #include <calibrant/advantage/vtrace.hpp>
 #include <calibrant/calibrate/return_scale.hpp>

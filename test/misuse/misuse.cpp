@@ -8,6 +8,7 @@
 #include <calibrant/backend/cpu.hpp>
 #include <calibrant/calibrate/active_labels.hpp>
 #include <calibrant/calibrate/per_rollout.hpp>
+#include <calibrant/concepts/span_map.hpp>
 #include <calibrant/filter/rewards_differ.hpp>
 #include <calibrant/recipes/trac.hpp>
 #include <calibrant/reward/sum.hpp>
@@ -82,6 +83,18 @@ struct plan_for_column {
 };
 struct reading_factor : calibrate::discrimination {
   using reads = columns<column::length>;
+};
+
+struct no_role {
+  static void map_group(span_of<const double> /*rewards*/, span_of<double> /*advantages*/) {}
+};
+struct result_by_value {
+  using role = as_calibrator<per_token, per_rollout>;
+  static void map_row(span_of<const double> /*rewards*/, double /*reward*/) {}
+};
+struct unused_scratch : no_role {
+  using role = as_estimator<per_rollout>;
+  using scratch = temporaries<temporary<double>>;
 };
 
 auto misuse(backend::cpu& on, const group_index<backend::cpu>& groups, view<float> floats,
@@ -176,6 +189,14 @@ auto misuse(backend::cpu& on, const group_index<backend::cpu>& groups, view<floa
   return pipeline(reward::sum(reward::outcome{}, corrected), grpo);
 #elif MISUSE == 43  // a budget's rewards are right only on average
   return pipeline(calibrate::active_labels(on, judge::budget()), filter::rewards_differ{});
+#elif MISUSE == 44  // in spans, beside a `role`
+  return pipeline(no_role{});
+#elif MISUSE == 45  // `map_row` must be const or static
+  return pipeline(result_by_value{});
+#elif MISUSE == 46  // `map_group` must be const or static
+  return pipeline(unused_scratch{});
+#elif MISUSE == 47  // needs an estimator
+  return pipeline(advantage::sum(grpo, reward::outcome{}));
 #else
   return grpo(on, rewards, floats);
 #endif

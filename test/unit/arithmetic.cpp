@@ -1,12 +1,16 @@
-// The half floats, the vectorisable exponential and mergeable moments.
+// The half floats, the vectorisable exponential, mergeable moments and the order of spans.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
 #include <initializer_list>
+#include <map>
+#include <vector>
 
 #include <calibrant/concepts/loss.hpp>
 #include <calibrant/core/half.hpp>
 #include <calibrant/core/moments.hpp>
+#include <calibrant/core/span.hpp>
 #include <calibrant/detail/backend/cpu/block_recurrence.hpp>
 
 #include "catch.hpp"
@@ -146,4 +150,36 @@ TEST_CASE("a block's carries overflow only where the plain recurrence does") {
   };
   CHECK(leaving({1e308, 1e308, -1e308}, 63) == 1e308);
   CHECK(leaving({1, 2, calibrant::math::infinity()}, 1) == 3);
+}
+
+TEST_CASE("sorting, quantiles and subgroups of spans agree with a sorted copy") {
+  for (std::size_t size = 0; size < 40; ++size) {
+    std::vector<double> keys(size);
+    for (std::size_t i = 0; i < size; ++i)
+      keys[i] = static_cast<double>(i * 7919 % 23 % (1 + size / 2));
+    std::vector<double> sorted = keys;
+    std::ranges::sort(sorted);
+    const auto count = static_cast<index_t>(size);
+
+    std::vector<double> work = keys;
+    math::sort(span_of<double>(work.data(), count));
+    CHECK(work == sorted);
+    for (std::size_t rank = 0; rank + 1 < size; ++rank) {
+      work = keys;
+      const double share = (static_cast<double>(rank) + 0.25) / static_cast<double>(size - 1);
+      const double wanted = 0.75 * sorted[rank] + 0.25 * sorted[rank + 1];
+      CHECK(std::abs(math::quantile({work.data(), count}, share) - wanted) < 1e-12);
+    }
+
+    std::map<double, std::vector<index_t>> wanted;
+    for (std::size_t i = 0; i < size; ++i) wanted[keys[i]].push_back(static_cast<index_t>(i));
+    std::map<double, std::vector<index_t>> found;
+    std::vector<index_t> order(size);
+    for_each_subgroup({keys.data(), count}, {order.data(), count},
+                      [&](span_of<const index_t> places) {
+                        found[keys.begin()[places[0]]].assign(places.begin(), places.end());
+                      });
+    CHECK(found == wanted);
+  }
+  CHECK(std::isnan(math::median({})));
 }

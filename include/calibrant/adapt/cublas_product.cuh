@@ -10,7 +10,7 @@
 #include <calibrant/core/math.hpp>
 #include <calibrant/core/view.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 template <class T>
@@ -73,4 +73,4 @@ struct cublas_product {
   }
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

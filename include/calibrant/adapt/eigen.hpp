@@ -18,7 +18,7 @@ template <class Plain>
 class TensorRef;
 }  // namespace Eigen
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 template <class Array>
@@ -173,4 +173,4 @@ struct adapter<Array> {
   }
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -5,7 +5,7 @@
 #include <calibrant/adapt/eigen.hpp>
 #include <calibrant/backend/cpu.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 template <class T>
@@ -88,4 +88,4 @@ struct eigen_product {
   }
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -6,7 +6,7 @@
 
 #include <calibrant/core/adapter.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 /// The accessor must be plain: `reference` is the element itself, and the handle a pointer to it.
@@ -38,4 +38,4 @@ struct adapter<Array> {
   }
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

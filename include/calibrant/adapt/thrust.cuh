@@ -11,7 +11,7 @@
 #include <calibrant/core/adapter.hpp>
 #include <calibrant/core/half.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 template <class Space>
@@ -40,4 +40,4 @@ requires(!detail::flat_range<thrust::host_vector<T, Allocator>>) struct adapter<
     thrust::host_vector<T, Allocator>> : detail::thrust_adapter<host_memory> {
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -13,7 +13,7 @@
 #include <ATen/core/TensorBase.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 /// What a view holds: libtorch's 16-bit floats are read as the library's own.
@@ -120,4 +120,4 @@ struct adapter<Tensor> {
                 "torch_input<float>(tensor) or torch_output<float>(tensor)");
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -20,7 +20,7 @@
 #include <xtensor/xtensor.hpp>
 #endif
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 /// The test of the storage is for `xt::flatten`, which declares `data` even over mere iterators.
@@ -113,4 +113,4 @@ struct adapter<Array> {
   }
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/summary.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// With c as the reward minus its group's mean:
 ///   A = c / (std(c) + ε)
@@ -28,4 +28,4 @@ struct batch_scaled {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/token_map.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// It follows an estimator that gives one advantage a rollout.
 struct broadcast {
@@ -13,4 +13,4 @@ struct broadcast {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

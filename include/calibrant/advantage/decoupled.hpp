@@ -5,7 +5,7 @@
 #include <calibrant/concepts/span_map.hpp>
 #include <calibrant/core/weight_list.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// It starts a pipeline, and reads the parts r_k from `column::reward_parts`.
 ///   A = Σ_k w_k · GRPO(r_k)
@@ -67,4 +67,4 @@ class decoupled {
   grpo estimator_;
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

@@ -3,7 +3,7 @@
 
 #include <calibrant/core/group.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 ///   A = r − mean
 /// Published (Liu et al., arXiv 2503.20783).
@@ -13,4 +13,4 @@ struct dr_grpo {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

@@ -9,7 +9,7 @@
 
 #include <calibrant/concepts/scan.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// Each token's discounted return. Published.
 ///   R_t = r_t + γ R_next
@@ -122,4 +122,4 @@ struct length_adaptive_gae {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

@@ -4,7 +4,7 @@
 #include <calibrant/core/domain.hpp>
 #include <calibrant/core/group.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 ///   A = (r − mean) / (std + ε)
 /// The std of a group of G has the divisor G − 1, and equal rewards get exactly 0. Published (Shao
@@ -35,4 +35,4 @@ struct grpo {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/summary.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// Of a group's G rollouts, k are labelled at random in `column::label`. With the judge's score s,
 /// and e as the label minus s:
@@ -62,4 +62,4 @@ struct label_budget {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

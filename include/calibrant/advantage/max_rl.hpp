@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/summary.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 ///   A = (r − mean) / (mean + ε)
 /// It is for rewards of 0 or 1 (MaxRL, arXiv 2602.02710). That a negative reward is an error, and
@@ -25,4 +25,4 @@ struct max_rl {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/turn_map.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// Starts a pipeline, in which each turn has `column::node_advantages`[its `column::turn_node`].
 struct of_nodes {
@@ -17,4 +17,4 @@ struct of_nodes {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

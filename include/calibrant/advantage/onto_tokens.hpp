@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/turn_map.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// A turn's tokens are `column::turn_begin` to `turn_end` − 1 of its row. Turns are in order and do
 /// not overlap. Tokens between them, and masked ones, get 0. An advantage goes to each of its
@@ -13,4 +13,4 @@ struct onto_tokens {
   CALIBRANT_HOST_DEVICE static double onto_span(double advantage) { return advantage; }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

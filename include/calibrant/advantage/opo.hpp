@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/summary.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// With each rollout's `column::length` n:
 ///   A_i = r_i − Σ_j n_j r_j / Σ_j n_j
@@ -33,4 +33,4 @@ struct opo {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

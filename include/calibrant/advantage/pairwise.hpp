@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/comparison.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// Weighs a pair of intervals by their widths u. The form is ours.
 ///   ω = 1 / (1 + (u_i + u_j) / λ)
@@ -71,4 +71,4 @@ struct pairwise {
 template <class Weight>
 pairwise(Weight) -> pairwise<Weight>;
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

@@ -4,7 +4,7 @@
 #include <calibrant/core/domain.hpp>
 #include <calibrant/core/group.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// The best rollout gets (r − the second best) / (std + ε), and all others 0. So do the best of a
 /// tie, and a group of one. Published, as verl computes it.
@@ -29,4 +29,4 @@ struct pass_at_k {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/scan.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// With `column::greedy_reward` as b:
 ///   A_t = Σ_{j≥t} r_j − b
@@ -31,4 +31,4 @@ struct remax {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

@@ -5,7 +5,7 @@
 #include <calibrant/detail/stages/sum_stages.hpp>
 #include <calibrant/reward/given.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// The settings of `reshaped`.
 struct reshaping {
@@ -26,4 +26,4 @@ class reshaped : public detail::reshaping_stage<detail::sequence_for<Base>> {
       : reshaped::reshaping_stage{detail::sequence_of(estimator), settings.beta} {}
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

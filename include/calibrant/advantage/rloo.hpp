@@ -3,7 +3,7 @@
 
 #include <calibrant/core/group.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// The baseline is the mean of the other rewards in the group of G.
 ///   A = (r − mean) · G / (G − 1)
@@ -15,4 +15,4 @@ struct rloo {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

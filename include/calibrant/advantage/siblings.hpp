@@ -5,7 +5,7 @@
 #include <calibrant/concepts/span_map.hpp>
 #include <calibrant/tree/backup.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// The settings of `siblings`.
 struct sibling_settings {
@@ -136,4 +136,4 @@ struct siblings {
 template <class Estimator>
 siblings(Estimator, sibling_settings = {}) -> siblings<Estimator>;
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

@@ -4,7 +4,7 @@
 #include <calibrant/concepts/span_map.hpp>
 #include <calibrant/concepts/turn_map.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// Scales gains by the safety so far, and leaves losses whole. This gate is ours.
 struct gate_gains {
@@ -105,4 +105,4 @@ struct turns {
 template <class Gate>
 turns(Gate) -> turns<Gate>;
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

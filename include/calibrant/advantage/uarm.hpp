@@ -5,7 +5,7 @@
 
 #include <calibrant/core/interval.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 /// The z that a standard normal's size exceeds with this probability.
@@ -73,4 +73,4 @@ class uarm {
 };
 
 }  // namespace advantage
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

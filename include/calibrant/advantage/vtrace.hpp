@@ -5,7 +5,7 @@
 
 #include <calibrant/concepts/scan.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 /// This is V-trace (Espeholt et al., arXiv 1802.01561), where ρ is the ratio of the policy's
 /// probability to that of the policy that acted.
@@ -62,4 +62,4 @@ struct vtrace {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/token_map.hpp>
 
-namespace calibrant::advantage {
+namespace calibrant::inline CALIBRANT_RELEASE::advantage {
 
 ///   x ← (x − mean) / √(variance + ε)
 /// Both are over the batch's unmasked tokens, and the variance has the divisor n − 1. A lone token
@@ -38,4 +38,4 @@ struct whiten {
   }
 };
 
-}  // namespace calibrant::advantage
+}  // namespace calibrant::inline CALIBRANT_RELEASE::advantage

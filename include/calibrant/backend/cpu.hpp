@@ -12,7 +12,7 @@
 #include <calibrant/detail/base/arena.hpp>
 #include <calibrant/detail/engine/group_sort.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace backend {
 
 /// The settings of `backend::cpu`.
@@ -168,4 +168,4 @@ class cpu {
 };
 
 }  // namespace backend
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

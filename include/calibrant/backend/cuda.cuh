@@ -14,7 +14,7 @@
 #include <calibrant/detail/base/arena.hpp>
 #include <calibrant/detail/engine/group_sort.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 class cuda_runtime : public joinable {
@@ -149,4 +149,4 @@ class cuda {
 };
 
 }  // namespace backend
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

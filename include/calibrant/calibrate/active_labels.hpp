@@ -4,7 +4,7 @@
 #include <calibrant/concepts/rollout_map.hpp>
 #include <calibrant/judge/budget.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 struct correct_guesses {
@@ -45,4 +45,4 @@ template <class Backend>
 active_labels(Backend&, const judge::budget&) -> active_labels<typename Backend::space>;
 
 }  // namespace calibrate
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -6,7 +6,7 @@
 #include <calibrant/core/diagnostics.hpp>
 #include <calibrant/core/interval.hpp>
 
-namespace calibrant::calibrate {
+namespace calibrant::inline CALIBRANT_RELEASE::calibrate {
 
 /// Corrects a conformal calibrator's α from labels that keep arriving, so that they are covered at
 /// the rate 1 − target over a run, whatever shifts. It can be saved.
@@ -62,4 +62,4 @@ class adaptive_level {
   double covered_ = 0;
 };
 
-}  // namespace calibrant::calibrate
+}  // namespace calibrant::inline CALIBRANT_RELEASE::calibrate

@@ -5,7 +5,7 @@
 
 #include <calibrant/concepts/token_map.hpp>
 
-namespace calibrant::calibrate {
+namespace calibrant::inline CALIBRANT_RELEASE::calibrate {
 
 /// Trusts a teacher only where it is all but certain. With H as the teacher's entropy:
 ///   c = exp(−H / entropy_scale)
@@ -68,4 +68,4 @@ class linear_confidence {
   double per_nat_;
 };
 
-}  // namespace calibrant::calibrate
+}  // namespace calibrant::inline CALIBRANT_RELEASE::calibrate

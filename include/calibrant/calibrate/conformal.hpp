@@ -4,7 +4,7 @@
 #include <calibrant/calibrate/conformal_cutoffs.hpp>
 #include <calibrant/concepts/rollout_map.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 struct conformal_bounds {
@@ -150,4 +150,4 @@ conformal(Backend&, const fit::calibration_set&, const conformal_settings& = {})
     -> conformal<typename Backend::space>;
 
 }  // namespace calibrate
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -8,7 +8,7 @@
 
 #include <calibrant/fit/calibration_set.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 /// A score, and the weight of the scores up to it.
@@ -180,4 +180,4 @@ class conformal_cutoffs {
 };
 
 }  // namespace calibrate
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -3,7 +3,7 @@
 
 #include <calibrant/core/group.hpp>
 
-namespace calibrant::calibrate {
+namespace calibrant::inline CALIBRANT_RELEASE::calibrate {
 
 /// With s as a rollout's mean signal, and over the pairs in which rollout i has the higher reward:
 ///   d = max(0, mean(sign(s_i − s_j)))
@@ -28,4 +28,4 @@ struct discrimination {
   }
 };
 
-}  // namespace calibrant::calibrate
+}  // namespace calibrant::inline CALIBRANT_RELEASE::calibrate

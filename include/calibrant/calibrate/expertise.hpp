@@ -3,7 +3,7 @@
 
 #include <calibrant/core/columns.hpp>
 
-namespace calibrant::calibrate {
+namespace calibrant::inline CALIBRANT_RELEASE::calibrate {
 
 /// The weight is the teacher's pass rate on the prompt. The factor is TRAC's; this formula is ours.
 struct expertise {
@@ -14,4 +14,4 @@ struct expertise {
   CALIBRANT_HOST_DEVICE static double rollout_weight(double pass_rate) { return pass_rate; }
 };
 
-}  // namespace calibrant::calibrate
+}  // namespace calibrant::inline CALIBRANT_RELEASE::calibrate

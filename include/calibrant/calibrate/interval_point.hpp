@@ -3,7 +3,7 @@
 
 #include <calibrant/core/interval.hpp>
 
-namespace calibrant::calibrate {
+namespace calibrant::inline CALIBRANT_RELEASE::calibrate {
 
 /// Turns each interval into its lower bound, a pessimistic reward.
 struct lower_bound {
@@ -20,4 +20,4 @@ struct midpoint {
   CALIBRANT_HOST_DEVICE static double reduce(interval reward) { return reward.midpoint(); }
 };
 
-}  // namespace calibrant::calibrate
+}  // namespace calibrant::inline CALIBRANT_RELEASE::calibrate

@@ -3,7 +3,7 @@
 
 #include <calibrant/core/columns.hpp>
 
-namespace calibrant::calibrate {
+namespace calibrant::inline CALIBRANT_RELEASE::calibrate {
 
 /// With `column::length` as n:
 ///   r ← r / (1 + max(0, n − free_length) / halving_length)
@@ -28,4 +28,4 @@ struct length_term {
   }
 };
 
-}  // namespace calibrant::calibrate
+}  // namespace calibrant::inline CALIBRANT_RELEASE::calibrate

@@ -3,7 +3,7 @@
 
 #include <calibrant/core/domain.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 /// Judges do say exactly 0 and 1, whose log-odds would be infinite.
@@ -45,4 +45,4 @@ struct log_odds_line {
 };
 
 }  // namespace calibrate
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -4,7 +4,7 @@
 #include <calibrant/concepts/rollout_map.hpp>
 #include <calibrant/fit/isotonic.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 struct follow_curve {
@@ -35,4 +35,4 @@ template <class Backend>
 monotone(Backend&, const fit::monotone_curve&) -> monotone<typename Backend::space>;
 
 }  // namespace calibrate
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/rollout_map.hpp>
 
-namespace calibrant::calibrate {
+namespace calibrant::inline CALIBRANT_RELEASE::calibrate {
 
 /// With `column::length` as n (DAPO, arXiv 2503.14476):
 ///   r ← r − factor · clip((n − limit + buffer) / buffer, 0, 1)
@@ -32,4 +32,4 @@ struct overlong_penalty {
   }
 };
 
-}  // namespace calibrant::calibrate
+}  // namespace calibrant::inline CALIBRANT_RELEASE::calibrate

@@ -5,7 +5,7 @@
 
 #include <calibrant/concepts/row_reduction.hpp>
 
-namespace calibrant::calibrate {
+namespace calibrant::inline CALIBRANT_RELEASE::calibrate {
 
 /// One reward a rollout: the sum of its tokens' rewards.
 struct token_sum {
@@ -47,4 +47,4 @@ struct turn_mean : turn_sum {
   }
 };
 
-}  // namespace calibrant::calibrate
+}  // namespace calibrant::inline CALIBRANT_RELEASE::calibrate

@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/token_map.hpp>
 
-namespace calibrant::calibrate {
+namespace calibrant::inline CALIBRANT_RELEASE::calibrate {
 
 ///   r ← r + γ (1 − terminated) · next_potential − potential
 struct potential_shaping {
@@ -22,4 +22,4 @@ struct potential_shaping {
   }
 };
 
-}  // namespace calibrant::calibrate
+}  // namespace calibrant::inline CALIBRANT_RELEASE::calibrate

@@ -4,7 +4,7 @@
 #include <calibrant/concepts/token_map.hpp>
 #include <calibrant/detail/stages/product_stage.hpp>
 
-namespace calibrant::calibrate {
+namespace calibrant::inline CALIBRANT_RELEASE::calibrate {
 
 /// The product is the trust t. A reward r and an interval [l, u] become:
 ///   r ← t · r
@@ -33,4 +33,4 @@ class reliability_product : public detail::product_stage<detail::verifier_column
   }
 };
 
-}  // namespace calibrant::calibrate
+}  // namespace calibrant::inline CALIBRANT_RELEASE::calibrate

@@ -4,7 +4,7 @@
 #include <calibrant/concepts/scan.hpp>
 #include <calibrant/concepts/token_map.hpp>
 
-namespace calibrant::calibrate {
+namespace calibrant::inline CALIBRANT_RELEASE::calibrate {
 
 /// The discounted returns of all earlier batches. It can be saved.
 struct return_state {
@@ -96,4 +96,4 @@ struct return_scale {
   }
 };
 
-}  // namespace calibrant::calibrate
+}  // namespace calibrant::inline CALIBRANT_RELEASE::calibrate

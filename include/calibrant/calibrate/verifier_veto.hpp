@@ -5,7 +5,7 @@
 
 #include <calibrant/concepts/token_map.hpp>
 
-namespace calibrant::calibrate {
+namespace calibrant::inline CALIBRANT_RELEASE::calibrate {
 
 /// r ← max(r, 0) on the tokens of a rollout whose `reward` is at least `passing_reward`. Where a
 /// teacher is wrong, those are the rollouts that could correct it. Other rollouts are left as
@@ -36,4 +36,4 @@ struct verifier_veto {
   }
 };
 
-}  // namespace calibrant::calibrate
+}  // namespace calibrant::inline CALIBRANT_RELEASE::calibrate

@@ -6,7 +6,7 @@
 #include <calibrant/core/columns.hpp>
 #include <calibrant/core/group.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 template <class Name>
@@ -165,4 +165,4 @@ CALIBRANT_INLINE Real highest_logprob(bool continuous_actions) {
                       static_cast<Real>(accepts::rounding_slack));
 }
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

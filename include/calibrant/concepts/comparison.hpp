@@ -4,7 +4,7 @@
 
 #include <calibrant/concepts/rollout_map.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// An estimator for intervals. It has
 ///   double advantage(interval own, const interval_group& group, columns...)
@@ -32,4 +32,4 @@ template <class Policy>
 concept reliability_factor = detail::has_form<Policy, detail::member::token_weight> ||
     rollout_factor<Policy> || group_factor<Policy>;
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

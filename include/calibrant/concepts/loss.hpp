@@ -11,7 +11,7 @@
 #include <calibrant/concepts/policy.hpp>
 #include <calibrant/core/loss_settings.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// A value with its derivative.
 template <class Real>
@@ -57,4 +57,4 @@ concept stops_gradient = requires {
 template <class Policy>
 concept token_objective = detail::has_form<Policy, detail::member::token_loss>;
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

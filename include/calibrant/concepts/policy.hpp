@@ -30,7 +30,7 @@
 #include <calibrant/core/batch.hpp>
 #include <calibrant/detail/policy/signature.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Fitted values in a back end's memory.
 template <class T>
@@ -122,4 +122,4 @@ void validate_inner(const Policy& policy) {
   detail::validate(policy);
 }
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -4,7 +4,7 @@
 
 #include <calibrant/concepts/policy.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// A source of one reward a rollout. It has
 ///   double reward(columns...)
@@ -54,4 +54,4 @@ concept judge_question = std::is_trivially_copyable_v<Policy> &&
   { policy.answer(probabilities) } -> std::convertible_to<double>;
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -8,7 +8,7 @@
 #include <calibrant/concepts/token_map.hpp>
 #include <calibrant/detail/stages/row_stages.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Makes one reward from a row's tokens, or its reference's. Beside `row_reward` it has
 ///   summands<N> row_terms(Real... columns)
@@ -28,4 +28,4 @@ concept token_reducer = detail::finishes_row<Policy, detail::member::reward_term
 template <class Policy>
 concept turn_reducer = detail::finishes_row<Policy, detail::member::turn_terms, double>;
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -13,7 +13,7 @@
 
 #include <calibrant/concepts/token_map.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// An estimator that carries a value back along each row, as concepts/scan.hpp says. It has
 ///   scan_step scan_back(Real reward, Real... columns)
@@ -21,4 +21,4 @@ namespace calibrant {
 template <class Policy>
 concept backward_scan = detail::has_form<Policy, detail::member::scan_back>;
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

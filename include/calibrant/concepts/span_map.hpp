@@ -17,7 +17,7 @@
 #include <calibrant/concepts/token_map.hpp>
 #include <calibrant/detail/stages/span_stage.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// The role of a source whose rewards are `per_rollout`, `per_token` or `per_turn`.
 template <class Gives>
@@ -66,4 +66,4 @@ concept group_map = detail::has_form<Policy, detail::member::map_group>;
 template <class Policy>
 concept row_map = detail::has_form<Policy, detail::member::map_row>;
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

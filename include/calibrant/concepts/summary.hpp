@@ -17,7 +17,7 @@
 
 #include <calibrant/concepts/policy.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Says which rollouts to train on. It has
 ///   bool keep(const reward_group& rewards, columns...)
@@ -32,4 +32,4 @@ concept group_filter = detail::filters_groups<Policy>;
 template <class Policy>
 concept group_estimator = detail::estimates<Policy, double>;
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -6,7 +6,7 @@
 
 #include <calibrant/detail/stages/token_stages.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace column {
 
 /// A token column at the row's next unmasked token. After the last it is the rollout column End, if
@@ -48,4 +48,4 @@ concept token_broadcast = detail::has_form<Policy, detail::member::onto_token>;
 template <class Policy>
 concept token_finisher = detail::has_form<Policy, detail::member::finish_token>;
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -6,7 +6,7 @@
 #include <calibrant/concepts/token_map.hpp>
 #include <calibrant/detail/stages/turn_stages.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// A source of one reward a turn. It has
 ///   double turn_reward(columns...)
@@ -31,4 +31,4 @@ concept safety_gate = std::is_trivially_copyable_v<Policy> && requires(const Pol
   { policy.gate(0.0, 0.0) } -> std::convertible_to<double>;
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -7,7 +7,7 @@
 
 #include <calibrant/core/view.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Lets the library read an array type in place. Specialise it for your own, with two members:
 ///   static constexpr bool owns;       // whether the elements die with the object
@@ -169,4 +169,4 @@ auto as_output(Array&& array) {
 }
 
 }  // namespace detail
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

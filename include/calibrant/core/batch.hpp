@@ -7,7 +7,7 @@
 #include <calibrant/core/group_index.hpp>
 #include <calibrant/core/half.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 struct ungrouped {};
@@ -317,4 +317,4 @@ auto into_new_array(const auto& call, auto& on, const batch<GroupSpace, Columns.
 
 }  // namespace detail
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -5,7 +5,7 @@
 
 #include <calibrant/core/keyword.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 inline constexpr domain teacher_logprob_domain{
@@ -200,4 +200,4 @@ struct axis_columns<per_turn> {
 };
 
 }  // namespace detail
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -7,7 +7,7 @@
 
 #include <calibrant/core/error.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// One number that a call reports.
 struct diagnostic {
@@ -73,4 +73,4 @@ class diagnostics {
   int size_ = 0;
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -6,7 +6,7 @@
 #include <calibrant/core/error.hpp>
 #include <calibrant/core/math.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// A closed range, and whether NaN may stand for a missing value.
 struct domain {
@@ -134,4 +134,4 @@ CALIBRANT_INLINE bool rejects(Real value) {
 }
 
 }  // namespace detail
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -8,7 +8,7 @@
 #include <calibrant/config.hpp>
 #include <calibrant/detail/base/communicator.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// A wrong shape or setting. Thrown by the call itself, before any output is written.
 class error : public std::invalid_argument {
@@ -73,4 +73,4 @@ template <class... Parts>
   detail::fail(parts...);
 }
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

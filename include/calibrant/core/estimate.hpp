@@ -3,7 +3,7 @@
 
 #include <calibrant/core/math.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// It has a 95% interval. All three numbers are NaN where the data cannot tell.
 struct estimate {
@@ -18,4 +18,4 @@ struct estimate {
   [[nodiscard]] bool known() const { return !math::is_missing(value); }
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

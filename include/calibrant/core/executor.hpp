@@ -3,7 +3,7 @@
 
 #include <calibrant/config.hpp>
 
-namespace calibrant::backend {
+namespace calibrant::inline CALIBRANT_RELEASE::backend {
 
 /// A reference to a function of a task's number. It does not throw.
 class task {
@@ -35,4 +35,4 @@ class executor {
   virtual void run(index_t count, task work) = 0;
 };
 
-}  // namespace calibrant::backend
+}  // namespace calibrant::inline CALIBRANT_RELEASE::backend

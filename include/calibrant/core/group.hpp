@@ -3,7 +3,7 @@
 
 #include <calibrant/core/moments.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Values that lie side by side elsewhere, like a `std::span` that a GPU can use.
 template <class T>
@@ -107,4 +107,4 @@ CALIBRANT_INLINE void level_rounding(span_of<double> rewards, double rounding) {
 }
 
 }  // namespace detail
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -11,7 +11,7 @@
 #include <calibrant/core/result.hpp>
 #include <calibrant/detail/base/access.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Groups of `size` adjacent rollouts each.
 struct fixed_groups {
@@ -168,4 +168,4 @@ class group_index {
   detail::group_table table_;
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -5,7 +5,7 @@
 
 #include <calibrant/detail/base/meta.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// The upper half of a float. `may_alias` lets a view read another library's 16-bit type.
 struct __attribute__((may_alias)) bfloat16 {
@@ -74,4 +74,4 @@ struct __attribute__((may_alias)) float16 {
   }
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

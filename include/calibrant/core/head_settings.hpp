@@ -3,7 +3,7 @@
 
 #include <calibrant/config.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// How a `head` reads its logits, and how many it holds at once.
 struct head_settings {
@@ -21,4 +21,4 @@ struct head_settings {
   index_t chunk_rows = 0;
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

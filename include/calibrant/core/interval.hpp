@@ -4,7 +4,7 @@
 #include <calibrant/core/domain.hpp>
 #include <calibrant/core/group.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Both bounds belong to it. Two NaNs mean that it is missing.
 struct interval {
@@ -113,4 +113,4 @@ inline constexpr const char* outside_range =
     "is outside the reward range, which is 0 to 1 unless it is set";
 
 }  // namespace detail
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

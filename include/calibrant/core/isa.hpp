@@ -16,7 +16,7 @@
 #endif
 #endif
 
-namespace calibrant::backend {
+namespace calibrant::inline CALIBRANT_RELEASE::backend {
 
 /// An instruction set. `portable` runs on every processor.
 enum class isa { portable, neon, avx2, avx512 };
@@ -52,4 +52,4 @@ inline isa best_isa() {
   return isa::portable;
 }
 
-}  // namespace calibrant::backend
+}  // namespace calibrant::inline CALIBRANT_RELEASE::backend

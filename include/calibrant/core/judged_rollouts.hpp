@@ -5,7 +5,7 @@
 
 #include <calibrant/config.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// One value a rollout in each list, in any order. NaN is missing. The last three may be empty.
 struct judged_rollouts {
@@ -23,4 +23,4 @@ struct judged_rollouts {
   std::vector<double> chance{};
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -8,7 +8,7 @@
 #include <calibrant/core/domain.hpp>
 #include <calibrant/detail/base/meta.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// The extent of a column with one value a rollout.
 struct per_rollout {};
@@ -172,7 +172,7 @@ using name_of = typename std::remove_cvref_t<decltype(Keyword)>::name;
 template <const auto&... Columns>
 using columns = detail::list<detail::name_of<Columns>...>;
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE
 
 // A macro, because only a literal can put the name into a compiler's message.
 #define CALIBRANT_DETAIL_KEYWORD(NAME, KIND, EXTENT, ABSENT, ...)         \

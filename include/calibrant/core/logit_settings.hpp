@@ -3,7 +3,7 @@
 
 #include <calibrant/config.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// The softmax is over
 ///   z = softcap · tanh(scale · logit / softcap) / temperature
@@ -19,4 +19,4 @@ struct logit_settings {
   friend bool operator==(const logit_settings&, const logit_settings&) = default;
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

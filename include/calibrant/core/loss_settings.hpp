@@ -6,7 +6,7 @@
 
 #include <calibrant/core/domain.hpp>
 
-namespace calibrant::objective {
+namespace calibrant::inline CALIBRANT_RELEASE::objective {
 
 /// How the tokens' losses become one number.
 enum class aggregation {
@@ -77,4 +77,4 @@ struct loss_settings {
   }
 };
 
-}  // namespace calibrant::objective
+}  // namespace calibrant::inline CALIBRANT_RELEASE::objective

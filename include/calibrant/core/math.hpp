@@ -7,7 +7,7 @@
 
 #include <calibrant/detail/base/meta.hpp>
 
-namespace calibrant::math {
+namespace calibrant::inline CALIBRANT_RELEASE::math {
 
 /// NaN, which marks a missing reward.
 template <std::floating_point Real = double>
@@ -131,9 +131,9 @@ CALIBRANT_INLINE double sigmoid(double log_odds) {
   return 1 / (1 + std::exp(-log_odds));
 }
 
-}  // namespace calibrant::math
+}  // namespace calibrant::inline CALIBRANT_RELEASE::math
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// e^x = 2^power · (1 + excess), for x from -104 to 89.
 struct split_exponential {
@@ -169,9 +169,9 @@ CALIBRANT_INLINE Real exp_of_moderate(Real value) {
   return std::exp(value);
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail
 
-namespace calibrant::math {
+namespace calibrant::inline CALIBRANT_RELEASE::math {
 
 /// Within 2 ulp. The C library's expf is a call, and a call keeps the loop around it scalar.
 CALIBRANT_INLINE float exp(float value) {
@@ -282,4 +282,4 @@ CALIBRANT_HOST_DEVICE index_t first_where(index_t begin, index_t end, const Pred
   return begin;
 }
 
-}  // namespace calibrant::math
+}  // namespace calibrant::inline CALIBRANT_RELEASE::math

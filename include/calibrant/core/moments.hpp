@@ -3,7 +3,7 @@
 
 #include <calibrant/core/math.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Numbers that are added up place by place. Written `summands<2>{reward * length, length}`.
 template <int Count>
@@ -80,4 +80,4 @@ struct weight_sums {
 };
 
 }  // namespace detail
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

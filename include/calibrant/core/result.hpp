@@ -6,7 +6,7 @@
 #include <calibrant/core/diagnostics.hpp>
 #include <calibrant/detail/base/fault.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 struct ratio {
@@ -94,4 +94,4 @@ class [[nodiscard]] result {
   receipt pending_;
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

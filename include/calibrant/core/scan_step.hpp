@@ -3,7 +3,7 @@
 
 #include <calibrant/config.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// One step of a `backward_scan`. The token's advantage is also the next carry.
 ///   A = add + keep · carry
@@ -44,4 +44,4 @@ struct shared_step {
   double keep;
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -3,7 +3,7 @@
 
 #include <calibrant/core/group.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// One span for each rollout of a group, of its unmasked tokens or turns.
 template <class T>
@@ -148,4 +148,4 @@ CALIBRANT_HOST_DEVICE void for_each_subgroup(span_of<const double> keys, span_of
   }
 }
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -7,7 +7,7 @@
 
 #include <calibrant/core/error.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// One to three integers: the sizes of an array, or its strides. Written `{rows, tokens}`.
 class dimensions {
@@ -163,4 +163,4 @@ view<T, device_memory> device_view(T* data, const dimensions& shape, const dimen
   return {data, shape, strides};
 }
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -7,7 +7,7 @@
 #include <calibrant/core/domain.hpp>
 #include <calibrant/core/view.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Written `{0.5, 0.25}`, or as a vector. A negative weight is a penalty. Throws `error` for too
 /// many.
@@ -49,4 +49,4 @@ class weight_list {
   double values_[capacity]{};
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -6,7 +6,7 @@
 #include <calibrant/core/domain.hpp>
 #include <calibrant/core/group.hpp>
 
-namespace calibrant::filter {
+namespace calibrant::inline CALIBRANT_RELEASE::filter {
 
 /// Keeps a group if the std of its rewards, with divisor G − 1, reaches the threshold.
 struct spread {
@@ -113,4 +113,4 @@ struct spread_schedule {
   }
 };
 
-}  // namespace calibrant::filter
+}  // namespace calibrant::inline CALIBRANT_RELEASE::filter

@@ -14,7 +14,7 @@
 #include <calibrant/detail/host/host_data.hpp>
 #include <calibrant/detail/host/newton.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 struct pair_verdict {
@@ -222,4 +222,4 @@ struct bradley_terry {
 };
 
 }  // namespace fit
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

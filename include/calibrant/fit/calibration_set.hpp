@@ -9,7 +9,7 @@
 #include <calibrant/core/interval.hpp>
 #include <calibrant/detail/host/host_data.hpp>
 
-namespace calibrant::fit {
+namespace calibrant::inline CALIBRANT_RELEASE::fit {
 
 /// ψ, which divides an error to give a score. v is the prediction, mapped to [0, 1].
 enum class normalizer {
@@ -190,4 +190,4 @@ class calibration_set {
   std::vector<double> weights_;
 };
 
-}  // namespace calibrant::fit
+}  // namespace calibrant::inline CALIBRANT_RELEASE::fit

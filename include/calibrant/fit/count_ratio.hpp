@@ -8,7 +8,7 @@
 
 #include <calibrant/detail/host/host_data.hpp>
 
-namespace calibrant::fit {
+namespace calibrant::inline CALIBRANT_RELEASE::fit {
 
 /// A ratio for each state that was seen, and one for all others. It can be saved.
 class ratio_table {
@@ -94,4 +94,4 @@ struct count_ratio {
   }
 };
 
-}  // namespace calibrant::fit
+}  // namespace calibrant::inline CALIBRANT_RELEASE::fit

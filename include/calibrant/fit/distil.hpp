@@ -3,7 +3,7 @@
 
 #include <calibrant/fit/regression.hpp>
 
-namespace calibrant::fit {
+namespace calibrant::inline CALIBRANT_RELEASE::fit {
 
 /// Each verdict weighs as much as the judge's confidence in it, and a missing one nothing.
 template <class States, class Verdicts, class Confidences, class Regression = logistic>
@@ -15,4 +15,4 @@ linear_model distil(const States& states, const Verdicts& verdicts, const Confid
   return regression(states, verdicts, weights);
 }
 
-}  // namespace calibrant::fit
+}  // namespace calibrant::inline CALIBRANT_RELEASE::fit

@@ -9,7 +9,7 @@
 #include <calibrant/core/moments.hpp>
 #include <calibrant/detail/host/host_data.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace calibrate {
 template <class Space>
 class monotone;
@@ -135,4 +135,4 @@ struct isotonic {
 };
 
 }  // namespace fit
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

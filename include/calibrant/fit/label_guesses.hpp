@@ -6,7 +6,7 @@
 
 #include <calibrant/fit/isotonic.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 struct labelled_score {
   double score;
@@ -120,4 +120,4 @@ CALIBRANT_HOST_DEVICE inline double corrected_guess(double guess, double label, 
   return chance == 1 ? label : guess + (label - guess) / chance;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -7,7 +7,7 @@
 #include <calibrant/core/interval.hpp>
 #include <calibrant/detail/host/host_data.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace fit {
 
 /// What is made of the margin z: z itself, σ(z) spread over the range, or e^z.
@@ -88,4 +88,4 @@ struct linear_model {
 };
 
 }  // namespace fit
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

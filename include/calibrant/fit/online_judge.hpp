@@ -12,7 +12,7 @@
 #include <calibrant/detail/host/newton.hpp>
 #include <calibrant/fit/linear_model.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 inline loss_terms brier_and_log_loss(double margin, double label) {
@@ -214,4 +214,4 @@ class online_recalibration {
 };
 
 }  // namespace fit
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -12,7 +12,7 @@
 #include <calibrant/fit/regression.hpp>
 #include <calibrant/fit/split.hpp>
 
-namespace calibrant::fit {
+namespace calibrant::inline CALIBRANT_RELEASE::fit {
 
 /// Which regression predicts the reward: `fit::logistic` or `fit::ridge`.
 enum class scorer_method { logistic, ridge };
@@ -166,4 +166,4 @@ class range_judge {
   ratio_table counts_;
 };
 
-}  // namespace calibrant::fit
+}  // namespace calibrant::inline CALIBRANT_RELEASE::fit

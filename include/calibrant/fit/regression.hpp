@@ -11,7 +11,7 @@
 #include <calibrant/detail/host/newton.hpp>
 #include <calibrant/fit/linear_model.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 /// The rollouts that have a target and some weight.
@@ -159,4 +159,4 @@ struct logistic_ratio {
 };
 
 }  // namespace fit
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

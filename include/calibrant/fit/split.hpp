@@ -10,7 +10,7 @@
 #include <calibrant/detail/base/random.hpp>
 #include <calibrant/detail/host/host_data.hpp>
 
-namespace calibrant::fit {
+namespace calibrant::inline CALIBRANT_RELEASE::fit {
 
 /// For each rollout, whether its prompt is among a random `share` of the prompts. Each part gets at
 /// least one. The choice depends on the seed and the set of ids, and not on their order.
@@ -35,4 +35,4 @@ std::vector<bool> split_by_prompt(const Ids& groups, double share = 0.5, std::ui
   return chosen;
 }
 
-}  // namespace calibrant::fit
+}  // namespace calibrant::inline CALIBRANT_RELEASE::fit

@@ -11,7 +11,7 @@
 #include <calibrant/detail/base/random.hpp>
 #include <calibrant/fit/label_guesses.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace calibrate {
 template <class Space>
 class active_labels;
@@ -286,4 +286,4 @@ class budget {
 };
 
 }  // namespace judge
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

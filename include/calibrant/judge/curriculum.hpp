@@ -9,7 +9,7 @@
 
 #include <calibrant/core/domain.hpp>
 
-namespace calibrant::judge {
+namespace calibrant::inline CALIBRANT_RELEASE::judge {
 
 /// A point that a `curriculum` passes through.
 struct knot {
@@ -55,4 +55,4 @@ class curriculum {
   easing join_;
 };
 
-}  // namespace calibrant::judge
+}  // namespace calibrant::inline CALIBRANT_RELEASE::judge

@@ -3,7 +3,7 @@
 
 #include <calibrant/core/domain.hpp>
 
-namespace calibrant::judge {
+namespace calibrant::inline CALIBRANT_RELEASE::judge {
 
 /// With p as the probability that it can be trusted, and q as its quality:
 ///   g = clip(p · (base + (1 − base) · q) / scale, floor, 1)
@@ -27,4 +27,4 @@ struct gate {
   }
 };
 
-}  // namespace calibrant::judge
+}  // namespace calibrant::inline CALIBRANT_RELEASE::judge

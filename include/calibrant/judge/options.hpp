@@ -9,7 +9,7 @@
 
 #include <calibrant/core/columns.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 inline std::string_view trimmed(std::string_view text) {
@@ -72,4 +72,4 @@ inline std::vector<double> option_probabilities(const std::vector<std::string>& 
 }
 
 }  // namespace judge
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -7,7 +7,7 @@
 #include <calibrant/detail/base/random.hpp>
 #include <calibrant/detail/engine/measure.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 CALIBRANT_DETAIL_OUTPUT(picked, per_rollout);
@@ -63,4 +63,4 @@ struct pick_labels {
 };
 
 }  // namespace judge
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -10,7 +10,7 @@
 #include <calibrant/detail/host/group_members.hpp>
 #include <calibrant/detail/host/host_data.hpp>
 
-namespace calibrant::judge {
+namespace calibrant::inline CALIBRANT_RELEASE::judge {
 
 /// Comparisons, as numbers of rows.
 struct pairs {
@@ -39,4 +39,4 @@ pairs pick_pairs(const Ids& groups, std::uint64_t seed = 0) {
   return picked;
 }
 
-}  // namespace calibrant::judge
+}  // namespace calibrant::inline CALIBRANT_RELEASE::judge

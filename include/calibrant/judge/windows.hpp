@@ -5,7 +5,7 @@
 
 #include <calibrant/detail/host/host_data.hpp>
 
-namespace calibrant::judge {
+namespace calibrant::inline CALIBRANT_RELEASE::judge {
 
 /// The columns that lay out windows. To the library, a window is a turn.
 struct windows {
@@ -44,4 +44,4 @@ windows cut_windows(const Done& done, index_t length = 32, bool time_major = fal
   return cut;
 }
 
-}  // namespace calibrant::judge
+}  // namespace calibrant::inline CALIBRANT_RELEASE::judge

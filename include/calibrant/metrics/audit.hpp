@@ -8,7 +8,7 @@
 #include <calibrant/detail/audit/ranking.hpp>
 #include <calibrant/metrics/gaming.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace metrics {
 
 /// Some rollouts' mean score and true mean reward.
@@ -233,4 +233,4 @@ inline estimate ranking_lead(const judged_rollouts& one, const judged_rollouts& 
 }
 
 }  // namespace metrics
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

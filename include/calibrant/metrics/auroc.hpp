@@ -6,7 +6,7 @@
 
 #include <calibrant/detail/engine/measure.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 /// Sorted, each group is three runs: its wrong rollouts, its right ones, and those left out.
@@ -97,4 +97,4 @@ struct auroc {
 };
 
 }  // namespace metrics
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/engine/measure.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace output {
 
 /// [bins, 3] doubles: each bin's count, mean prediction and mean label, for a reliability diagram.
@@ -108,4 +108,4 @@ struct calibration {
 };
 
 }  // namespace metrics
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

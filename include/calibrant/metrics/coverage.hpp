@@ -4,7 +4,7 @@
 #include <calibrant/detail/engine/intervals.hpp>
 #include <calibrant/detail/engine/measure.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 struct checked_bounds {
@@ -40,4 +40,4 @@ struct coverage {
 };
 
 }  // namespace metrics
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -4,7 +4,7 @@
 #include <calibrant/core/moments.hpp>
 #include <calibrant/detail/engine/measure.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 struct load_weight {
@@ -43,4 +43,4 @@ struct effective_sample_size {
 };
 
 }  // namespace metrics
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -5,7 +5,7 @@
 
 #include <calibrant/detail/audit/jackknife.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 /// Over groups, of a = Σ w (score − label) and b = Σ w.
@@ -228,4 +228,4 @@ struct detail::gaming_access {
   }
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

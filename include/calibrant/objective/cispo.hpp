@@ -3,7 +3,7 @@
 
 #include <calibrant/objective/ppo.hpp>
 
-namespace calibrant::objective {
+namespace calibrant::inline CALIBRANT_RELEASE::objective {
 
 ///   L = −min(ρ, 1 + clip_high) · A · log(π)
 /// No gradient flows through the ratio ρ (arXiv 2506.13585).
@@ -29,4 +29,4 @@ struct cispo {
   }
 };
 
-}  // namespace calibrant::objective
+}  // namespace calibrant::inline CALIBRANT_RELEASE::objective

@@ -5,7 +5,7 @@
 
 #include <calibrant/objective/ppo.hpp>
 
-namespace calibrant::objective {
+namespace calibrant::inline CALIBRANT_RELEASE::objective {
 
 /// |π − π_old|, or KL(old ‖ new) over the two outcomes "this token" and "any other".
 enum class binary_divergence { total_variation, kl };
@@ -52,4 +52,4 @@ struct dppo {
   }
 };
 
-}  // namespace calibrant::objective
+}  // namespace calibrant::inline CALIBRANT_RELEASE::objective

@@ -3,7 +3,7 @@
 
 #include <calibrant/objective/ppo.hpp>
 
-namespace calibrant::objective {
+namespace calibrant::inline CALIBRANT_RELEASE::objective {
 
 /// With x as min(log ρ, clip) if A > 0, and else as max(log ρ, −clip) (arXiv 2507.20673):
 ///   L = −A · exp(the rollout's mean of x)
@@ -35,4 +35,4 @@ struct gmpo {
   }
 };
 
-}  // namespace calibrant::objective
+}  // namespace calibrant::inline CALIBRANT_RELEASE::objective

@@ -3,7 +3,7 @@
 
 #include <calibrant/objective/ppo.hpp>
 
-namespace calibrant::objective {
+namespace calibrant::inline CALIBRANT_RELEASE::objective {
 
 /// PPO's loss, where ρ has the value exp(the rollout's mean log-ratio) and the token's own
 /// gradient. That is GSPO's token variant, which keeps advantages by token (arXiv 2507.18071).
@@ -34,4 +34,4 @@ struct gspo {
   }
 };
 
-}  // namespace calibrant::objective
+}  // namespace calibrant::inline CALIBRANT_RELEASE::objective

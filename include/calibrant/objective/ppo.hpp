@@ -5,7 +5,7 @@
 
 #include <calibrant/concepts/loss.hpp>
 
-namespace calibrant::objective {
+namespace calibrant::inline CALIBRANT_RELEASE::objective {
 
 /// With ρ as the ratio of the new probability to the old (arXiv 1707.06347):
 ///   L = −min(ρ A, clip(ρ, 1 − clip_low, 1 + clip_high) · A)
@@ -41,4 +41,4 @@ struct ppo {
   }
 };
 
-}  // namespace calibrant::objective
+}  // namespace calibrant::inline CALIBRANT_RELEASE::objective

@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/loss.hpp>
 
-namespace calibrant::objective {
+namespace calibrant::inline CALIBRANT_RELEASE::objective {
 
 ///   L = −A · log(π)
 /// Published (Williams, 1992).
@@ -17,4 +17,4 @@ struct reinforce {
   }
 };
 
-}  // namespace calibrant::objective
+}  // namespace calibrant::inline CALIBRANT_RELEASE::objective

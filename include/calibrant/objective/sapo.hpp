@@ -3,7 +3,7 @@
 
 #include <calibrant/objective/ppo.hpp>
 
-namespace calibrant::objective {
+namespace calibrant::inline CALIBRANT_RELEASE::objective {
 
 ///   L = −A · (4/τ) · σ(τ(ρ − 1))
 /// Published (arXiv 2511.20347).
@@ -35,4 +35,4 @@ struct sapo {
   }
 };
 
-}  // namespace calibrant::objective
+}  // namespace calibrant::inline CALIBRANT_RELEASE::objective

@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/loss.hpp>
 
-namespace calibrant::objective {
+namespace calibrant::inline CALIBRANT_RELEASE::objective {
 
 /// With the critic's `values` v, its `old_values` V and the `returns` R:
 ///   L = ½ max((v − R)², (clip(v, V − ε, V + ε) − R)²)
@@ -30,4 +30,4 @@ struct value_loss {
   }
 };
 
-}  // namespace calibrant::objective
+}  // namespace calibrant::inline CALIBRANT_RELEASE::objective

@@ -7,7 +7,7 @@
 #include <calibrant/detail/ranks/exchanges.hpp>
 #include <calibrant/ranks/collective.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Runs `calls()`, and returns what it returns. Every rank must make the same calls on `on`, which
 /// then wait for each other. Batch statistics and diagnostics cover all ranks; so does a
@@ -38,4 +38,4 @@ auto across(Ranks& ranks, Backend& on, const Calls& calls) {
   }
 }
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -8,7 +8,7 @@
 
 #include <calibrant/config.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// `all_gather` returns every rank's bytes, which may differ in length, in the order of the ranks.
 template <class Ranks>
@@ -17,4 +17,4 @@ concept collective = requires(Ranks& ranks, std::string_view bytes) {
   { ranks.all_gather(bytes) } -> std::same_as<std::vector<std::string>>;
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -11,7 +11,7 @@
 
 #include <calibrant/ranks/across.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// Pass it to `across`.
 class mpi_ranks {
@@ -60,4 +60,4 @@ class mpi_ranks {
   int size_ = 0;
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

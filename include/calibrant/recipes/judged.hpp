@@ -6,7 +6,7 @@
 #include <calibrant/pipeline.hpp>
 #include <calibrant/reward/judged_outcome.hpp>
 
-namespace calibrant::recipes {
+namespace calibrant::inline CALIBRANT_RELEASE::recipes {
 
 /// `reward::additive`, and then `advantage::batch_scaled`. Published (DC-Jev).
 inline auto additive_judge(const reward::additive& settings = {}) {
@@ -23,4 +23,4 @@ inline auto label_budget() {
   return pipeline(reward::judged{}, advantage::label_budget{});
 }
 
-}  // namespace calibrant::recipes
+}  // namespace calibrant::inline CALIBRANT_RELEASE::recipes

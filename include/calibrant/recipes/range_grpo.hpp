@@ -6,7 +6,7 @@
 #include <calibrant/pipeline.hpp>
 #include <calibrant/reward/judge_interval.hpp>
 
-namespace calibrant::recipes {
+namespace calibrant::inline CALIBRANT_RELEASE::recipes {
 
 /// The settings of `range_grpo`.
 struct range_grpo_settings {
@@ -31,4 +31,4 @@ auto range_grpo(Backend& on, const fit::calibration_set& set,
                   advantage::pairwise{advantage::inverse_width{settings.reference_width}});
 }
 
-}  // namespace calibrant::recipes
+}  // namespace calibrant::inline CALIBRANT_RELEASE::recipes

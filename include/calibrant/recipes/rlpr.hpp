@@ -8,7 +8,7 @@
 #include <calibrant/pipeline.hpp>
 #include <calibrant/reward/reference_probability.hpp>
 
-namespace calibrant::recipes {
+namespace calibrant::inline CALIBRANT_RELEASE::recipes {
 
 /// The settings of `rlpr`.
 struct rlpr_settings {
@@ -30,4 +30,4 @@ constexpr objective::aggregated<objective::ppo> rlpr_objective() {
   return {{.clip_low = 0.2, .clip_high = 0.27}, {.entropy_bonus = 0.001}};
 }
 
-}  // namespace calibrant::recipes
+}  // namespace calibrant::inline CALIBRANT_RELEASE::recipes

@@ -10,7 +10,7 @@
 #include <calibrant/pipeline.hpp>
 #include <calibrant/reward/teacher_logprob.hpp>
 
-namespace calibrant::recipes {
+namespace calibrant::inline CALIBRANT_RELEASE::recipes {
 
 /// The settings of `trac`.
 struct trac_settings {
@@ -39,4 +39,4 @@ inline auto trac(const trac_settings& settings = {}) {
   return trac(settings.grpo, settings.teacher, settings.beta);
 }
 
-}  // namespace calibrant::recipes
+}  // namespace calibrant::inline CALIBRANT_RELEASE::recipes

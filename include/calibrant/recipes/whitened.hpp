@@ -8,7 +8,7 @@
 #include <calibrant/advantage/whiten.hpp>
 #include <calibrant/pipeline.hpp>
 
-namespace calibrant::recipes {
+namespace calibrant::inline CALIBRANT_RELEASE::recipes {
 
 /// REINFORCE++: the whitened discounted returns of `column::token_rewards`.
 inline auto reinforce_plus_plus(double gamma = 1) {
@@ -25,4 +25,4 @@ inline auto gdpo(const weight_list& weights) {
   return pipeline(advantage::decoupled(weights), advantage::broadcast{}, advantage::whiten{});
 }
 
-}  // namespace calibrant::recipes
+}  // namespace calibrant::inline CALIBRANT_RELEASE::recipes

@@ -4,7 +4,7 @@
 #include <calibrant/core/columns.hpp>
 #include <calibrant/core/interval.hpp>
 
-namespace calibrant::reward {
+namespace calibrant::inline CALIBRANT_RELEASE::reward {
 
 /// The verifier's reward for each rollout: `column::reward`.
 struct outcome {
@@ -49,4 +49,4 @@ struct given_turns {
   CALIBRANT_HOST_DEVICE static double turn_reward(double given) { return given; }
 };
 
-}  // namespace calibrant::reward
+}  // namespace calibrant::inline CALIBRANT_RELEASE::reward

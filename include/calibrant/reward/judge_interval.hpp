@@ -4,7 +4,7 @@
 #include <calibrant/core/columns.hpp>
 #include <calibrant/core/interval.hpp>
 
-namespace calibrant::reward {
+namespace calibrant::inline CALIBRANT_RELEASE::reward {
 
 /// `column::lower` and `column::upper`, as given. A rollout with a `column::label` gets that point.
 struct judge_interval {
@@ -20,4 +20,4 @@ struct judge_interval {
   }
 };
 
-}  // namespace calibrant::reward
+}  // namespace calibrant::inline CALIBRANT_RELEASE::reward

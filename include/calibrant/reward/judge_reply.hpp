@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/rollout_map.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 /// Σ p_k · k / (L − 1), and Σ p_k.
@@ -139,4 +139,4 @@ template <class Question>
 judge_reply(Question, double = 1) -> judge_reply<Question>;
 
 }  // namespace reward
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -4,7 +4,7 @@
 
 #include <calibrant/core/columns.hpp>
 
-namespace calibrant::reward {
+namespace calibrant::inline CALIBRANT_RELEASE::reward {
 
 /// The verifier's reward v, plus the judge's probability that the rollout is correct.
 ///   r = v + judge_weight · judge
@@ -35,4 +35,4 @@ struct gated {
   }
 };
 
-}  // namespace calibrant::reward
+}  // namespace calibrant::inline CALIBRANT_RELEASE::reward

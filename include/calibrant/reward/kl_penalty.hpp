@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/token_map.hpp>
 
-namespace calibrant::reward {
+namespace calibrant::inline CALIBRANT_RELEASE::reward {
 
 ///   r_t = −weight · (log(π) − log(π_ref))
 /// Add it to a verifier's reward with `reward::sum`. Published (Ziegler et al., arXiv 1909.08593).
@@ -27,4 +27,4 @@ struct kl_penalty {
   }
 };
 
-}  // namespace calibrant::reward
+}  // namespace calibrant::inline CALIBRANT_RELEASE::reward

@@ -3,7 +3,7 @@
 
 #include <calibrant/reward/judge_reply.hpp>
 
-namespace calibrant::reward {
+namespace calibrant::inline CALIBRANT_RELEASE::reward {
 
 /// Bounds on a score whose `column::option_probabilities` come from a server's top k: the mass that
 /// they leave uncovered may lie at either end of the range. This interval is ours.
@@ -32,4 +32,4 @@ struct partial_score {
   }
 };
 
-}  // namespace calibrant::reward
+}  // namespace calibrant::inline CALIBRANT_RELEASE::reward

@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/row_reduction.hpp>
 
-namespace calibrant::reward {
+namespace calibrant::inline CALIBRANT_RELEASE::reward {
 
 /// How the reference tokens' probabilities become one number.
 enum class pooling { mean, geometric_mean, product };
@@ -68,4 +68,4 @@ struct reference_probability {
   }
 };
 
-}  // namespace calibrant::reward
+}  // namespace calibrant::inline CALIBRANT_RELEASE::reward

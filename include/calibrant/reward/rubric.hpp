@@ -5,7 +5,7 @@
 #include <calibrant/core/weight_list.hpp>
 #include <calibrant/judge/gate.hpp>
 
-namespace calibrant::reward {
+namespace calibrant::inline CALIBRANT_RELEASE::reward {
 
 /// The settings of `rubric`.
 struct rubric_settings {
@@ -73,4 +73,4 @@ class rubric {
   rubric_settings settings_;
 };
 
-}  // namespace calibrant::reward
+}  // namespace calibrant::inline CALIBRANT_RELEASE::reward

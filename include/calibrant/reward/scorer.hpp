@@ -4,7 +4,7 @@
 #include <calibrant/concepts/rollout_map.hpp>
 #include <calibrant/fit/linear_model.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 struct score_state {
@@ -68,4 +68,4 @@ template <class Backend>
 scorer(Backend&, const fit::linear_model&) -> scorer<typename Backend::space>;
 
 }  // namespace reward
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -4,7 +4,7 @@
 #include <calibrant/concepts/token_map.hpp>
 #include <calibrant/detail/stages/sum_stages.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace reward {
 
 /// A source's reward, times a weight that may be negative.
@@ -60,4 +60,4 @@ class sum : public detail::sum_stage<detail::role::estimator, detail::sequence_f
 };
 
 }  // namespace advantage
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/token_map.hpp>
 
-namespace calibrant::reward {
+namespace calibrant::inline CALIBRANT_RELEASE::reward {
 
 ///   r = clip(log(π_teacher) − log(π_student), −clip, clip)
 /// The log-ratio is published (TRAC: Wu et al., ACL 2026); the clip is ours.
@@ -44,4 +44,4 @@ struct teacher_logprob {
   }
 };
 
-}  // namespace calibrant::reward
+}  // namespace calibrant::inline CALIBRANT_RELEASE::reward

@@ -6,7 +6,7 @@
 
 #include <calibrant/core/columns.hpp>
 
-namespace calibrant::reward {
+namespace calibrant::inline CALIBRANT_RELEASE::reward {
 
 /// The entropy of a top k, with all other tokens as one bucket. That is a lower bound on the whole
 /// entropy, so a confidence from it is an upper bound.
@@ -26,4 +26,4 @@ inline double top_k_entropy(std::span<const double> logprobs) {
   return entropy;
 }
 
-}  // namespace calibrant::reward
+}  // namespace calibrant::inline CALIBRANT_RELEASE::reward

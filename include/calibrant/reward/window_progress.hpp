@@ -3,7 +3,7 @@
 
 #include <calibrant/concepts/turn_map.hpp>
 
-namespace calibrant::reward {
+namespace calibrant::inline CALIBRANT_RELEASE::reward {
 
 /// Each step gets its window's `column::progress` · `column::healthy`, which is missing if either
 /// is. `judge::cut_windows` makes the windows.
@@ -17,4 +17,4 @@ struct window_progress {
   }
 };
 
-}  // namespace calibrant::reward
+}  // namespace calibrant::inline CALIBRANT_RELEASE::reward

@@ -4,7 +4,7 @@
 #include <calibrant/core/domain.hpp>
 #include <calibrant/core/moments.hpp>
 
-namespace calibrant::tree {
+namespace calibrant::inline CALIBRANT_RELEASE::tree {
 
 /// The worth Q of a node's children, as far as they have one.
 struct child_values {
@@ -46,4 +46,4 @@ struct backup {
   }
 };
 
-}  // namespace calibrant::tree
+}  // namespace calibrant::inline CALIBRANT_RELEASE::tree

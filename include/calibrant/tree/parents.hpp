@@ -8,7 +8,7 @@
 
 #include <calibrant/detail/host/host_data.hpp>
 
-namespace calibrant::tree {
+namespace calibrant::inline CALIBRANT_RELEASE::tree {
 
 /// An id is 0 or above, and unique in its group. A parent of −1 marks a top-level node.
 template <class Groups, class Ids, class Parents>
@@ -43,4 +43,4 @@ std::vector<index_t> parent_rows(const Groups& groups, const Ids& ids, const Par
   return rows;
 }
 
-}  // namespace calibrant::tree
+}  // namespace calibrant::inline CALIBRANT_RELEASE::tree

@@ -7,7 +7,7 @@
 
 #include <calibrant/detail/host/host_data.hpp>
 
-namespace calibrant::tree {
+namespace calibrant::inline CALIBRANT_RELEASE::tree {
 
 /// A row holds the tokens of all nodes from the top to its leaf. It trains those that no earlier
 /// row has: each is a turn. The tokens before them are context, and must be masked from the loss.
@@ -78,4 +78,4 @@ paths lay_out(const Parents& parents, const Lengths& lengths) {
   return laid;
 }
 
-}  // namespace calibrant::tree
+}  // namespace calibrant::inline CALIBRANT_RELEASE::tree

@@ -12,7 +12,7 @@
 #include <calibrant/judge/gate.hpp>
 #include <calibrant/tree/backup.hpp>
 
-namespace calibrant::tree {
+namespace calibrant::inline CALIBRANT_RELEASE::tree {
 
 /// What the judge says of a new node. All but the value are probabilities.
 struct verdict {
@@ -186,4 +186,4 @@ class search {
   std::vector<double> rewards_;
 };
 
-}  // namespace calibrant::tree
+}  // namespace calibrant::inline CALIBRANT_RELEASE::tree

@@ -6,7 +6,7 @@
 #include <calibrant/detail/audit/level.hpp>
 #include <calibrant/detail/base/random.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 inline constexpr std::size_t audit_bins = 10;
 
@@ -103,4 +103,4 @@ inline estimate rise_of_the_worse(audit_groups groups, const label_fit& fit, dou
       .interval(std::sqrt(fit.judge.population_variance()) / fit.effective_labels());
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -10,7 +10,7 @@
 #include <calibrant/core/moments.hpp>
 #include <calibrant/detail/audit/table.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Student's 97.5% point by Fisher's expansion, within 0.001 from 9 degrees of freedom on.
 inline double student_t(double freedom) {
@@ -90,4 +90,4 @@ struct jackknife {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -6,7 +6,7 @@
 
 #include <calibrant/detail/audit/jackknife.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// How the labels go with the judge's scores.
 class label_fit {
@@ -157,4 +157,4 @@ inline estimate labels_needed(const jackknife& reward, const label_fit& fit, dou
   return {needed(seen), needed(seen / margin), needed(seen * margin)};
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

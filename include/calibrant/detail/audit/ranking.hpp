@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/audit/level.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Weights by rank, with sums of those below a rank (Fenwick, 1994).
 class ranked_weights {
@@ -137,4 +137,4 @@ inline estimate ranking_overall(const audit_table& table, const label_fit& fit) 
   return clamped(ranking.interval(1 / (rarer * fit.label_count)), 0, 1);
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -9,7 +9,7 @@
 #include <calibrant/core/judged_rollouts.hpp>
 #include <calibrant/detail/host/host_data.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// With fewer groups than this, a standard error means little.
 inline constexpr double least_groups = 10;
@@ -116,4 +116,4 @@ class audit_table {
   std::vector<audit_group> groups_;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -1,7 +1,7 @@
 // What the engines may reach in a back end, a batch and a group index, and users may not.
 #pragma once
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 struct access {
   template <class Backend>
@@ -17,4 +17,4 @@ struct access {
   static auto shapes(const auto& batch) { return batch.shapes(); }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

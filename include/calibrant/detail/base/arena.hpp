@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <vector>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Blocks are never moved or freed until `release`: queued GPU work may still point at them.
 /// Buffer owns `size()` bytes at `data()`.
@@ -53,4 +53,4 @@ class arena {
   std::size_t used_ = 0;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

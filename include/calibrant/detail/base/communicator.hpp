@@ -9,7 +9,7 @@
 #include <calibrant/config.hpp>
 #include <calibrant/detail/base/message.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Every rank's bytes in their order, of which this rank's start at `first_own`.
 struct exchanged {
@@ -101,4 +101,4 @@ struct thrown_errors {
 
 inline thread_local thrown_errors errors_of_thread{};
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -6,7 +6,7 @@
 
 #include <calibrant/config.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 using status_word = unsigned long long;  // NOLINT(google-runtime-int): the type of CUDA's atomicMin
 
@@ -80,4 +80,4 @@ struct launch_guard {
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool open() const { return *status >= first_own_word; }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

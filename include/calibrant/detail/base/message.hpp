@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 class message_part {
  public:
@@ -51,4 +51,4 @@ __attribute__((cold, noinline)) std::string message(Parts... parts) {
   return join_parts({message_part(parts)...});
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -6,7 +6,7 @@
 
 #include <calibrant/config.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class... Types>
 struct list {
@@ -128,4 +128,4 @@ CALIBRANT_INLINE index_t divide_up(index_t count, index_t step) {
   return (count + step - 1) / step;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -5,7 +5,7 @@
 
 #include <calibrant/config.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// SplitMix64's finaliser (Steele, Lea and Flood, 2014), a bijection.
 CALIBRANT_HOST_DEVICE inline std::uint64_t scramble(std::uint64_t bits) {
@@ -19,4 +19,4 @@ CALIBRANT_HOST_DEVICE inline std::uint64_t draw(std::uint64_t seed, index_t numb
   return scramble(scramble(seed) + (static_cast<std::uint64_t>(number) + 1) * 0x9e3779b97f4a7c15U);
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -20,7 +20,7 @@
 #include <calibrant/detail/engine/diagnostic_terms.hpp>
 #include <calibrant/detail/engine/merge.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// The values of all ranks in their order, of which this rank's start at `first_own`.
 template <class T>
@@ -254,4 +254,4 @@ strided<T> as_strided(const view<T, Space>& array, int skipped = 0) {
   return {array.data(), array.shape()[1], array.strides()[0], array.strides()[1]};
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -9,7 +9,7 @@
 #include <calibrant/detail/engine/masks.hpp>
 #include <calibrant/detail/engine/overlap.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class Real, class Name, class View>
 constexpr bool has_precision(const binding<Name, View>* /*bound*/) {
@@ -267,4 +267,4 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
 template <class Backend, class Batch, class Main, class... Outputs>
 context(Backend&, const Batch&, Main, Outputs...) -> context<Backend, Batch, Main, Outputs...>;
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -8,7 +8,7 @@
 #include <calibrant/core/result.hpp>
 #include <calibrant/detail/base/meta.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Where a diagnostic's terms lie: `count` records of `stride` doubles.
 struct diagnostic_terms {
@@ -68,4 +68,4 @@ struct load_diagnostic_terms {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

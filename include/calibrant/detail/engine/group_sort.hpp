@@ -8,7 +8,7 @@
 #include <calibrant/core/group_index.hpp>
 #include <calibrant/detail/engine/call.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 struct sort_key {
   index_t group;
@@ -114,4 +114,4 @@ struct group_sort {
   static auto ids_of(const auto& ids) { return as_strided(ids); }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -4,7 +4,7 @@
 #include <calibrant/core/interval.hpp>
 #include <calibrant/detail/engine/rollouts.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// The first row that entered a group, or -1, and how many did.
 struct group_entry {
@@ -236,4 +236,4 @@ const Total* episode_totals([[maybe_unused]] Context& work, const Total* values)
   return values;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

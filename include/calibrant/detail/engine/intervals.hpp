@@ -6,7 +6,7 @@
 #include <calibrant/core/interval.hpp>
 #include <calibrant/detail/engine/rollouts.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// The nearest float32 on the side of `direction`'s sign, or the value if it is too large for one.
 CALIBRANT_HOST_DEVICE inline double as_float_towards(double value, float direction) {
@@ -120,4 +120,4 @@ const interval* label_intervals(auto& work, const interval* intervals, reward_ra
                            work.add_check({"label", outside_range})});
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

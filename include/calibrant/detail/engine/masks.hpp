@@ -6,7 +6,7 @@
 #include <calibrant/core/domain.hpp>
 #include <calibrant/detail/engine/token_layout.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// A plain char counts as signed on every processor.
 template <class Mask>
@@ -68,4 +68,4 @@ struct convert_tokens {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/engine/rollouts.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 CALIBRANT_DETAIL_OUTPUT(no_output, any_shape);
 
@@ -36,4 +36,4 @@ struct labelled_predictions {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

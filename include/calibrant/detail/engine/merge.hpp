@@ -3,7 +3,7 @@
 
 #include <calibrant/core/math.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class T>
 struct load_partial {
@@ -47,4 +47,4 @@ struct merge_ranks {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

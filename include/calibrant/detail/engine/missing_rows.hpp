@@ -4,7 +4,7 @@
 #include <calibrant/detail/engine/rollouts.hpp>
 #include <calibrant/detail/engine/tokens.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Rows are so seldom missing that threads are not worth waking for each one's look.
 inline constexpr index_t missing_row_cost = 8;
@@ -82,4 +82,4 @@ void clear_missing_rows(auto& work, const with_inputs<Real, Body>& step,
   }
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

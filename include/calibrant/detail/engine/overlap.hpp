@@ -8,7 +8,7 @@
 
 #include <calibrant/core/view.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// The bytes that a named argument can touch.
 class footprint {
@@ -105,4 +105,4 @@ void check_no_overlap(const Bindings&... arguments) {
   check_footprints({footprint(Bindings::name::text, arguments.array)...});
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/engine/context.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// A rollout, or one of its turns.
 struct site {
@@ -102,4 +102,4 @@ void store_rollouts([[maybe_unused]] Context& work, [[maybe_unused]] const doubl
   }
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/engine/rollouts.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 struct last_index {
   index_t index = -1;
@@ -156,4 +156,4 @@ void refuse_masked_ends([[maybe_unused]] Context& work) {
   }
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -8,7 +8,7 @@
 #include <calibrant/detail/engine/rollouts.hpp>
 #include <calibrant/detail/engine/tokens.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// A carry that is scaled by less than this is dropped. A float spans only 277 binary orders.
 template <class Real>
@@ -221,4 +221,4 @@ scanned<Body::sum_count> scan_tokens(Context& work, const with_inputs<Real, Body
                                                                      job.body.starts, kept})};
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

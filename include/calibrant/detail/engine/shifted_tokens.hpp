@@ -14,7 +14,7 @@
 #include <calibrant/detail/base/random.hpp>
 #include <calibrant/detail/engine/context.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 struct dip_counts {
   double dips = 0;
@@ -170,4 +170,4 @@ void refuse_shift(Context& work, list<First, Second> /*columns*/) {
       1);
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

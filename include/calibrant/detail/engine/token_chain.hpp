@@ -4,7 +4,7 @@
 
 #include <calibrant/detail/engine/tokens.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Where a step's inputs, rules and sums start within its pass. A pass that only looks at a signal
 /// leaves the diagnostics to the one that Observes it.
@@ -184,4 +184,4 @@ struct store_step : token_step, token_body<Real, Real, 1> {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/engine/call.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Tokens `begin` to `end - 1` of a row. `start` is the row's offset if packed, and else 0.
 struct segment {
@@ -119,4 +119,4 @@ token_layout packed_layout(Call& work, const char* name, strided<const Offset> o
   return {rows, tokens, copied};
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -6,7 +6,7 @@
 #include <calibrant/core/domain.hpp>
 #include <calibrant/detail/engine/token_layout.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// A token body is the arithmetic of one pass: a chain of steps (token_chain.hpp) that ends in one
 /// derived from this. Its `operator()(inputs, sink)` gets one value of each column, and calls:
@@ -163,4 +163,4 @@ struct token_pass {
   };
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

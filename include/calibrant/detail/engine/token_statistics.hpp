@@ -5,7 +5,7 @@
 #include <calibrant/detail/engine/rollouts.hpp>
 #include <calibrant/detail/engine/token_chain.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Counts the missing tokens and the others, and sums the signal, which it stores if it has an
 /// output.
@@ -118,4 +118,4 @@ const moments* token_moments(Context& work, const with_inputs<Real, Chain>& sign
   return work.merged(slots, load_partial<moments>{by_slot, slots});
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

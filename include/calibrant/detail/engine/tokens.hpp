@@ -6,7 +6,7 @@
 #include <calibrant/detail/engine/context.hpp>
 #include <calibrant/detail/engine/token_pass.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// A body or a part of one, with the columns that it reads.
 template <class Real, class Body>
@@ -134,4 +134,4 @@ void write_tokens(auto& work, const with_inputs<Real, Body>& job,
   run_map(work, in_memory_order<Body>(work, prepare_pass<per_token>(work, job, outputs)), job.body);
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/engine/turns.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// A masked turn is empty, and lies where the one before it ended. So ends ascend along a row.
 template <class Real>
@@ -158,4 +158,4 @@ void fill_turns(auto& work, const turn_slots& slots, const token_layout& layout,
       layout.tokens_per(layout.slots()));
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/engine/rollouts.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Numbers the turns of all rows, the masked ones too.
 struct turn_slots {
@@ -117,4 +117,4 @@ double* map_turns(auto& work, const turn_slots& slots, const Function& function,
   return values;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -6,7 +6,7 @@
 #include <calibrant/detail/head/parts.hpp>
 #include <calibrant/detail/logits/arguments.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 namespace output {
 /// The gradient of a head's hidden states, in their shape.
@@ -94,4 +94,4 @@ class head_arguments : public named_arguments<Bindings...> {
 };
 
 }  // namespace detail
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -7,7 +7,7 @@
 #include <calibrant/detail/engine/call.hpp>
 #include <calibrant/detail/logits/rows.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class To, class From>
 CALIBRANT_INLINE To converted(From value) {
@@ -142,4 +142,4 @@ class buffers {
   std::size_t used_ = 0;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

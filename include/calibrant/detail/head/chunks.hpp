@@ -9,7 +9,7 @@
 
 #include <calibrant/core/math.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Numbers of a batch's rows, in row-major order.
 using row_list = std::span<const index_t>;
@@ -103,4 +103,4 @@ inline backward_plan plan_backward(std::span<const double> sizes, double gain, b
   return plan;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -7,7 +7,7 @@
 #include <calibrant/detail/head/chunks.hpp>
 #include <calibrant/loss.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class Binding>
 auto if_for_objective([[maybe_unused]] const Binding& bound) {
@@ -133,4 +133,4 @@ class loss_batch {
   std::vector<index_t> offsets_;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -7,7 +7,7 @@
 #include <calibrant/detail/head/chunks.hpp>
 #include <calibrant/detail/logits/reading.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class T, class Space>
 struct head_arrays {
@@ -66,4 +66,4 @@ struct head_parts {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

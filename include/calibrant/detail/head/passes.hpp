@@ -8,7 +8,7 @@
 #include <calibrant/detail/head/sampled_tokens.hpp>
 #include <calibrant/detail/head/teachers.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// While it lives, and if it is wanted, calls on the back end leave the other ranks out.
 class alone {
@@ -152,14 +152,14 @@ diagnostics run_head_divergence(Backend& on, const auto& head, divergence how, c
         chunk, [&] { return how(on, student.logits, taught, own, output::states = states); });
     memory.copy(places.size(), single_rows(own), values, nullptr, places.data());
     if constexpr (Given::wants_gradient) {
-      const auto upstream = memory.template gather<double>(
+      const auto incoming = memory.template gather<double>(
           single_rows(given.template find<column::divergence_gradient>()), places, false);
       // A reverse KL's gradient is as large as its value.
       const double gain = 1 + std::ranges::max(memory.download(own));
-      student.plan(gain * head.settings.scale / head.settings.temperature, {upstream});
+      student.plan(gain * head.settings.scale / head.settings.temperature, {incoming});
       checked_rows(chunk, [&] {
         return how.backward(on, student.logits, taught, states, student.logits,
-                            column::divergence_gradient = upstream);
+                            column::divergence_gradient = incoming);
       });
       student.propagate(given, head.settings.vocabulary != 0);
     }
@@ -168,4 +168,4 @@ diagnostics run_head_divergence(Backend& on, const auto& head, divergence how, c
   return stats;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

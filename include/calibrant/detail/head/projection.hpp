@@ -4,7 +4,7 @@
 #include <calibrant/detail/head/arguments.hpp>
 #include <calibrant/detail/head/chunks.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Waits for a call on a chunk. An error names the batch's row.
 diagnostics checked_rows(row_list rows, const auto& call_on_chunk) {
@@ -152,4 +152,4 @@ class projection {
   bool has_sums_ = false;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -4,7 +4,7 @@
 #include <calibrant/detail/head/projection.hpp>
 #include <calibrant/token_stats.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class Backend, class Product, class T, class Given>
 class sampled_tokens {
@@ -95,4 +95,4 @@ class sampled_tokens {
   view<softmax_state, space> states_;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

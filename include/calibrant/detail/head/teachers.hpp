@@ -4,7 +4,7 @@
 #include <calibrant/detail/head/projection.hpp>
 #include <calibrant/divergence.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Returns a function from a chunk's rows to what `how` takes, and gives `how` the teacher's
 /// settings.
@@ -50,4 +50,4 @@ auto chunks_of_teacher(Backend& /*on*/, buffers<Backend>& memory,
   };
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

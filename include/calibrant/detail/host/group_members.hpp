@@ -7,7 +7,7 @@
 
 #include <calibrant/config.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// The positions at which each id occurs, with the ids in the order of their first.
 inline std::vector<std::vector<std::size_t>> group_members(const std::vector<index_t>& ids) {
@@ -21,4 +21,4 @@ inline std::vector<std::vector<std::size_t>> group_members(const std::vector<ind
   return members;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

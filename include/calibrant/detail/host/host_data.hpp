@@ -11,7 +11,7 @@
 #include <calibrant/core/domain.hpp>
 #include <calibrant/detail/base/fault.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// For statistics that take fourth powers.
 inline constexpr domain moderate_or_missing{-1e50, 1e50, true,
@@ -162,4 +162,4 @@ inline const state_table& read_states(const char* /*name*/, const state_table& c
   return checked;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -9,7 +9,7 @@
 
 #include <calibrant/core/math.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// A row's loss at its margin, with the first derivative and a second that is not negative.
 struct loss_terms {
@@ -110,4 +110,4 @@ struct basic_penalised_problem {
 
 using penalised_problem = basic_penalised_problem<Eigen::MatrixXd>;
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

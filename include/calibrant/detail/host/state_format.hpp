@@ -12,7 +12,7 @@
 #include <calibrant/core/error.hpp>
 #include <calibrant/detail/base/meta.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// A state befriends this, and keeps three members private:
 ///   kind                          its name in a file
@@ -174,4 +174,4 @@ inline std::string_view unseal_state(std::string_view bytes) {
   return covered.substr(header);
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -8,7 +8,7 @@
 #include <calibrant/detail/logits/divergence_state.hpp>
 #include <calibrant/detail/logits/rows.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 /// The extents that add a last dimension to the rows.
 struct per_logit {};
@@ -201,4 +201,4 @@ class logit_arguments : public named_arguments<Bindings...> {
 };
 
 }  // namespace detail
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

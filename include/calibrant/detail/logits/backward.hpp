@@ -5,7 +5,7 @@
 
 #include <calibrant/detail/logits/lists.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// What a row's slices share, worked out once and in double.
 struct row_gradient {
@@ -156,4 +156,4 @@ void fill_gradient(auto& work, index_t rows, logit_rows<const T> logits, logit_r
   }
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -5,7 +5,7 @@
 #include <calibrant/detail/logits/divergence_state.hpp>
 #include <calibrant/detail/logits/reading.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// The gradient by a bucket's z is its pull, less p times the sum of all pulls.
 template <class Real>
@@ -105,4 +105,4 @@ CALIBRANT_HOST_DEVICE inline normalizer normalizer_of(const softmax_state& state
   return {state.peak, math::log(state.sum)};
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/logits/teacher_top_k.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 struct add_slices {
   const bucket_sums* by_slice;
@@ -51,4 +51,4 @@ struct check_checksum {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

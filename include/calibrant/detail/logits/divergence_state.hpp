@@ -3,7 +3,7 @@
 
 #include <calibrant/config.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 /// log p = z − peak − log_sum.
@@ -28,4 +28,4 @@ struct divergence_state {
   index_t masked = 0;
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -6,7 +6,7 @@
 #include <calibrant/detail/logits/reading.hpp>
 #include <calibrant/detail/logits/rows.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 inline constexpr check_text token_check{
     .argument = "tokens",
@@ -270,4 +270,4 @@ struct merge_states {
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const { total[row].merge(more[row]); }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -3,7 +3,7 @@
 
 #include <calibrant/core/math.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// e^x for x up to about 0. In float it is 0 where it would be subnormal, which is slow.
 CALIBRANT_INLINE float probability_of(float x) {
@@ -51,4 +51,4 @@ CALIBRANT_INLINE float hyperbolic_tangent(float x) {
          math::select(small, 945 + square * (420 + square * 15), 1 + power);
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/logits/forward.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 struct listed_token {
   index_t id;
@@ -155,4 +155,4 @@ void with_listed_gradients(auto& work, index_t rows, logit_rows<const T> logits,
   work.for_each(rows * lists.width, write_listed<T>{gradient, lists, plan.reading.part, gradients});
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -5,7 +5,7 @@
 #include <calibrant/core/logit_settings.hpp>
 #include <calibrant/detail/logits/slice.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 struct vocabulary_part {
   index_t first;
@@ -95,4 +95,4 @@ struct logit_reading {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -4,7 +4,7 @@
 #include <calibrant/detail/engine/call.hpp>
 #include <calibrant/detail/logits/slice.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Rows of logits, cut into slices of a fixed length: a row then gives the same bits in any batch,
 /// and one long row keeps many teams busy.
@@ -35,4 +35,4 @@ logit_rows<typename View::element_type> logit_rows_of(const View& logits, index_
   return {as_strided(logits, 1), logits.shape()[last], logits.strides()[last], slice_length};
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

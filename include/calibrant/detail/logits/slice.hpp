@@ -5,7 +5,7 @@
 #include <calibrant/detail/logits/functions.hpp>
 #include <calibrant/detail/logits/softmax_state.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 inline constexpr double log2_e = 1.4426950408889634;
 
@@ -89,4 +89,4 @@ struct gradient_line {
   float slope;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -6,7 +6,7 @@
 
 #include <calibrant/core/math.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 /// log(e^a + e^b). A missing one is left out.
@@ -120,4 +120,4 @@ struct softmax_state {
   }
 };
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

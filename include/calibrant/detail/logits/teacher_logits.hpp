@@ -4,7 +4,7 @@
 #include <calibrant/detail/logits/backward.hpp>
 #include <calibrant/detail/logits/buckets.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// What a divergence's passes know of the student.
 template <class T>
@@ -180,4 +180,4 @@ struct teacher_logits {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/logits/teacher_logits.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Servers write -9999, or a type's lowest value, where they have no log-prob. No model gives that.
 template <class Real>
@@ -213,4 +213,4 @@ struct teacher_top_k {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -89,7 +89,7 @@
       finishes_row<P, member::turn_terms, double>)
 // clang-format on
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// The first five are in a pipeline's order. A policy for spans has `stated` its own, and a
 /// `broken` part has had its error.
@@ -107,4 +107,4 @@ enum class role {
 
 enum class signal_kind { tokens = -1, none, rollouts, intervals, turns };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -8,7 +8,7 @@
 #include <calibrant/core/interval.hpp>
 #include <calibrant/detail/policy/function_table.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 struct scan_step;
 struct discounted_step;
@@ -19,9 +19,9 @@ struct with_slope;
 template <class Real>
 struct rollout_average;
 
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 #define CALIBRANT_DETAIL_LIST(NAME)           \
   template <class Policy>                     \
@@ -304,4 +304,4 @@ CALIBRANT_DETAIL_FUNCTIONS(CALIBRANT_DETAIL_FORM)
 using all_functions = join<CALIBRANT_DETAIL_FUNCTIONS(CALIBRANT_DETAIL_ENTRY) list<>>;
 #undef CALIBRANT_DETAIL_ENTRY
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -10,7 +10,7 @@
 
 #include <calibrant/core/error.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 struct envelope {
   enum class kind : char { data, failed_call, finished_block, failed_block };
@@ -130,4 +130,4 @@ inline verdict judge_exchange(const std::vector<envelope>& all) {
   return failed.cause.empty() ? compare_statements(all) : failed;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -9,7 +9,7 @@
 
 #include <calibrant/detail/ranks/envelope.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 class exchanges final : public communicator {
   using kind = envelope::kind;
@@ -105,4 +105,4 @@ class exchanges final : public communicator {
   std::string last_stray_error_;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

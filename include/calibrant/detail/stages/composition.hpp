@@ -6,7 +6,7 @@
 
 #include <calibrant/detail/policy/function_table.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 enum class also_takes { nothing, intervals, any_signal };
 
@@ -187,4 +187,4 @@ constexpr bool require_sound() {
   return Fault == misfit::none;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

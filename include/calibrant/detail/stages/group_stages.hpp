@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/stages/rollout_stages.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Merges a policy's `group_terms`.
 template <class Value, class Call, class Summary>
@@ -220,4 +220,4 @@ struct stage_for<member::keep, Part> : stage_base<member::keep, Part> {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -5,7 +5,7 @@
 #include <calibrant/detail/host/host_data.hpp>
 #include <calibrant/detail/stages/store.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// What is added to all of one column's values.
 struct column_shift {
@@ -183,4 +183,4 @@ class law_trial {
   group_index<Backend> groups_;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -5,7 +5,7 @@
 #include <calibrant/detail/stages/row_stages.hpp>
 #include <calibrant/detail/stages/store.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 namespace of_loss {
 CALIBRANT_DETAIL_OUTPUT(gradient, per_token);
@@ -223,4 +223,4 @@ void run_loss(Context& work, const Loss& loss, const objective::loss_settings& s
   work.for_each(1, report_divisor{plan.divisor, work.add_shared_mean("divisor", 1)});
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -4,7 +4,7 @@
 #include <calibrant/concepts/loss.hpp>
 #include <calibrant/detail/stages/policy_stage.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// exp(x) − 1 − x, and its derivative. Below 1 the subtraction would magnify exp's error.
 template <class Real>
@@ -225,4 +225,4 @@ struct with_terms {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -4,7 +4,7 @@
 #include <calibrant/concepts/policy.hpp>
 #include <calibrant/detail/stages/signals.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class... Notes>
 join<list_if<Notes::kind == note_kind::output, typename Notes::column>...> outputs_in(
@@ -120,4 +120,4 @@ const double* row_column(auto& work) {
   }
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

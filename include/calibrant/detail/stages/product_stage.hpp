@@ -6,7 +6,7 @@
 #include <calibrant/detail/stages/sequence.hpp>
 #include <calibrant/detail/stages/turn_stages.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 inline constexpr const char* weight_complaint = "gave a weight that is not from 0 to 1";
 
@@ -259,4 +259,4 @@ struct product_stage {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

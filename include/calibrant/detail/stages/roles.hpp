@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/stages/group_stages.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Those of the table's functions that the policy has, whether or not in the right form.
 template <class P, class... Members>
@@ -133,4 +133,4 @@ auto as_stage(const Part& part) {
   }
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/stages/policy_stage.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 struct rollout_reader {
   const double* values;
@@ -242,4 +242,4 @@ const auto* plan_from(auto& work, const Policy& policy, const Summary* summary) 
   return made;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

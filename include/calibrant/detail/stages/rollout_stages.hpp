@@ -4,7 +4,7 @@
 #include <calibrant/detail/engine/intervals.hpp>
 #include <calibrant/detail/stages/rollout_call.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// A reward is finite or, unless one was given, missing.
 struct reward_checks {
@@ -184,4 +184,4 @@ struct stage_for<member::reduce, Part> : stage_base<member::reduce, Part> {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -12,7 +12,7 @@
 #include <calibrant/detail/engine/turns.hpp>
 #include <calibrant/detail/stages/signals.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// By slot. A masked turn has NaN.
 struct by_turn {
@@ -230,4 +230,4 @@ auto with_rollout_values(auto& work, const Signal& signal, const upstream& befor
       summed.signal, map_rollouts(work, sum_or_missing{episode_totals(work, summed.values)})};
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

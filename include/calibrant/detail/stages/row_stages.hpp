@@ -4,7 +4,7 @@
 #include <calibrant/detail/stages/rollout_stages.hpp>
 #include <calibrant/detail/stages/turn_stages.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class Policy>
 concept skips_missing = requires {
@@ -122,4 +122,4 @@ struct stage_for<member::turn_terms, Part> : stage_base<member::turn_terms, Part
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -6,7 +6,7 @@
 #include <calibrant/detail/stages/rollout_call.hpp>
 #include <calibrant/detail/stages/token_call.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 using episode_ends =
     columns<column::if_given<column::terminated>, column::if_given<column::truncated>>;
@@ -273,4 +273,4 @@ token_stream<typename Context::real> next_tokens(Context& work) {
   return shifted;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

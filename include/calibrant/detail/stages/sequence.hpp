@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/stages/roles.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 template <class... Parts>
 class pipeline;
@@ -278,4 +278,4 @@ constexpr bool require_source() {
 }
 
 }  // namespace detail
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

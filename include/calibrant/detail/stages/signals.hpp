@@ -5,7 +5,7 @@
 #include <calibrant/detail/engine/groups.hpp>
 #include <calibrant/detail/stages/composition.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Both are by row, with NaN for a rollout that is left out. Each is null while none can be.
 struct row_marks {
@@ -142,4 +142,4 @@ auto with_rollout_values(auto& work, const by_rollout<Value>& signal, const upst
   return summed_signal<by_rollout<Value>, double>{signal, midpoints(work, signal)};
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -1,11 +1,11 @@
 // The stage that hands a policy a whole group or row, and writes its result back.
 #pragma once
 
-#include <calibrant/detail/engine/spans.hpp>
+#include <calibrant/detail/engine/span_parameters.hpp>
 #include <calibrant/detail/stages/rollout_stages.hpp>
 #include <calibrant/detail/stages/turn_stages.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class Extent>
 inline constexpr signal_kind kind_for =
@@ -57,6 +57,11 @@ struct note_parameter : span_parameter<note_argument<Kind, double>, per_rollout>
   /// An episode counts once, but each of its rows gets an output.
   template <class Members>
   CALIBRANT_INLINE void store(const Members& members, no_axis axis) const {
+    if constexpr (Kind == note_kind::refusal) {
+      unsigned char any = 0;
+      for (const bool refused : this->flat(members, axis)) any |= refused ? 1 : 0;
+      if (any == 0) return;
+    }
     for (index_t position = members.first; position < members.end; ++position) {
       const index_t row = members.own(members.row_at(position));
       if (row < 0) continue;
@@ -68,107 +73,19 @@ struct note_parameter : span_parameter<note_argument<Kind, double>, per_rollout>
   }
 };
 
-template <class Element, class Extent>
-struct result_parameter : span_parameter<double, Extent> {
-  token_stream<Element> output;
-  /// By row: NaN if the rollout is missing, and else whether any of its results is not 0. It starts
-  /// as NaN if the signal is missing.
-  double* marks;
-  const double* kept;
-  bool may_be_missing;
-  /// Whether a rollout that lacks one result lacks all, as it does after an estimator.
-  bool all_or_none;
-  /// What the tokens or turns of a missing rollout get.
-  Element if_missing;
-  check finite{};
-
-  void declare(auto& work) {
-    check_text text{"the policy's result", accepts::finite.description};
-    if constexpr (is_ragged<Extent>) {
-      text.position_unit = Extent::unit;
-      text.width = work.template layout<Extent>().width;
-    }
-    finite = work.add_check(text, work.rollouts());
-  }
-
-  template <class Members, class Axis>
-  CALIBRANT_INLINE bool load(const Members& members, const Axis& axis) const {
-    for (double& value : this->flat(members, axis)) value = 0;
-    return true;
-  }
-
-  template <class Members, class Axis>
-  CALIBRANT_INLINE void store(const Members& members, const Axis& axis) const {
-    for (index_t position = members.first; position < members.end;) {
-      const index_t place = members.places[members.row_at(position)];
-      const span_of<double> own = place < 0 ? span_of<double>() : of_member(members, axis, place);
-      bool lacks = false;
-      bool moves = false;
-      for (const double value : own) {
-        lacks = lacks || math::is_missing(value);
-        moves = moves || math::abs(value) > 0;
-      }
-      const double* next = own.begin();
-      position = members.each_row(position, [&](index_t any_row) {
-        const index_t row = members.own(any_row);
-        if (row < 0) return;
-        const bool missing = place < 0 || is_left_out(kept, row) || (lacks && all_or_none) ||
-                             (own.size() == 0 && is_left_out(marks, row));
-        marks[row] = missing ? math::missing() : moves ? 1 : 0;
-        next = write(axis, row, next, missing);
-      });
-    }
-  }
-
- private:
-  template <class Members, class Axis>
-  [[nodiscard]] CALIBRANT_INLINE span_of<double> of_member(const Members& members, const Axis& axis,
-                                                           index_t place) const {
-    double* const all = this->flat(members, axis).begin();
-    if constexpr (is_ragged<Extent>) {
-      return spans_of<double>(all, axis.bounds + 2 * members.first, members.size)[place];
-    } else {
-      return {all + place, 1};
-    }
-  }
-
-  /// Takes the row's first result, or null if it is no member, and returns the next row's.
-  template <class Axis>
-  CALIBRANT_INLINE const double* write([[maybe_unused]] const Axis& axis, index_t row,
-                                       const double* next, bool missing) const {
-    if constexpr (is_ragged<Extent>) {
-      const segment whole = axis.slots.layout.whole_row(row);
-      const Element masked = std::is_same_v<Extent, per_turn> ? math::missing<Element>() : 0;
-      for (index_t at = 0; at < whole.end; ++at) {
-        output.at(whole, at) = axis.is_masked(whole, at) ? masked
-                               : next == nullptr         ? if_missing
-                                                         : checked(*next++, row, at, missing);
-      }
-    } else {
-      output.data[row] = next == nullptr ? if_missing : checked(*next, row, 0, missing);
-    }
-    return next;
-  }
-
-  [[nodiscard]] CALIBRANT_INLINE Element checked(double value, index_t row, index_t at,
-                                                 bool missing) const {
-    const auto stored = static_cast<Element>(value);
-    if (!math::is_finite(stored) && !(may_be_missing && math::is_missing(stored)))
-      finite.report(row, at, cause_of(stored));
-    return missing ? if_missing : math::value_or(stored, if_missing);
-  }
-};
-
 /// Axes holds one `span_axis` for each of Extents. Parameters are in the function's order.
 template <class Member, class Policy, class Extents, class Axes, class... Parameters>
 struct map_spans {
   static constexpr bool by_group = std::is_same_v<Member, member::map_group>;
   static constexpr bool has_signal = !std::is_void_v<typename Policy::role::takes>;
+  static constexpr int result = has_signal ? 1 : 0;
 
   Policy policy;
   span_members<by_group> all;
   Axes axes;
   tuple<Parameters...> parameters;
+  /// By position. Null but for an estimator of groups.
+  mean_terms lone{};
 
   CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
     span_members<by_group> members = all;
@@ -177,20 +94,22 @@ struct map_spans {
     if (members.end == 0) return;
     choose(members);
     run(members, indices<Extents::size>{}, indices<sizeof...(Parameters)>{});
+    if (lone.records == nullptr) return;
+    index_t present = 0;
+    for (index_t member = 0; member < members.size && present < 2; ++member)
+      present += get<result>(parameters).is_present(members, member) ? 1 : 0;
+    for (index_t position = first; position < members.end; ++position)
+      lone.set(position, present == 1 ? 1 : 0, position == first && present > 0);
   }
 
   CALIBRANT_INLINE void choose(span_members<by_group>& members) const {
-    const auto& result = get<(has_signal ? 1 : 0)>(parameters);
     for (index_t position = members.first; position < members.end;) {
       bool whole = true;
-      if constexpr (has_signal)
+      if constexpr (has_signal && !sees_missing<Policy>)
         whole = get<0>(parameters).is_whole(members, axis_of<0>(), position);
-      const index_t place = whole || sees_missing<Policy> ? members.size++ : -1;
+      const index_t place = whole ? members.size++ : -1;
       if (place >= 0) members.starts[members.first + place] = position;
-      position = members.each_row(position, [&](index_t row) {
-        members.places[row] = place;
-        if (members.own(row) >= 0) result.marks[members.own(row)] = whole ? 0 : math::missing();
-      });
+      position = members.each_row(position, [&](index_t row) { members.places[row] = place; });
     }
   }
 
@@ -214,20 +133,6 @@ struct map_spans {
     } else {
       return no_axis{};
     }
-  }
-};
-
-/// The diagnostic `lone_groups`, which needs the marks of the group's rows on all ranks.
-struct count_lone_results {
-  group_table table;
-  const double* marks;
-  mean_terms lone;
-
-  CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
-    index_t present = 0;
-    for (index_t position = first; position < table.group_end[first]; ++position)
-      present += !table.continues[position] && is_present(marks[table.row_at[position]]) ? 1 : 0;
-    lone.set(first, present == 1 ? 1 : 0, present > 0);
   }
 };
 
@@ -324,7 +229,9 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
       table = exchanges ? work.groups_on_any_rank() : work.groups();
     }
     [[maybe_unused]] const double rounding = math::max(before.rounding, work.rounding_of(names));
-    const auto result = result_for(work, table, before);
+    const double* rewards = nullptr;
+    if constexpr (std::is_same_v<takes, per_rollout>) rewards = signal.values;
+    const auto result = result_for(work, table, rewards, before);
     // In braces, so that the columns are checked in their order.
     [[maybe_unused]] const tuple<decltype(input_for<Names>(work, table))...> inputs{
         {input_for<Names>(work, table)}...};
@@ -335,14 +242,19 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
                  span_parameter<note_argument<Notes::kind, double>, per_rollout>::allocate(
                      work, table)}...);
     };
-    const double* rewards = nullptr;
     if constexpr (std::is_void_v<takes>) {
       launch_with();
     } else {
       launch_with(signal_for(work, table, signal, before));
-      if constexpr (!is_ragged<takes> && !is_ragged<gives>) rewards = signal.values;
     }
-    diagnose(work, table, rewards, result.marks);
+    if constexpr (own_role == role::source && !is_ragged<gives>) {
+      work.for_each(
+          work.rollouts(),
+          count_missing_rewards{result.marks, work.add_mean("missing_rewards", work.rollouts())});
+    } else if constexpr (by_group &&
+                         (own_role == role::calibrator || own_role == role::estimator)) {
+      require_comparisons(work, is_ragged<gives> ? nullptr : rewards, result.marks);
+    }
 
     row_marks marks = before.marks;
     if (own_role == role::estimator) marks.present = result.marks;
@@ -351,7 +263,7 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
     } else if constexpr (std::is_same_v<gives, per_turn>) {
       return with_marks(by_turn{{work.template layout<per_turn>()}, result.output.data}, marks);
     } else {
-      by_rollout<double> values{result.output.data, range_of(own)};
+      by_rollout<double> values{result.marks, range_of(own)};
       if constexpr (std::is_same_v<takes, per_rollout>) values.range = range_of(own, signal.range);
       return with_marks(values, marks);
     }
@@ -369,7 +281,7 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
         {{parameters}...}};
     constexpr int first_note = static_cast<int>(sizeof...(Parameters)) - reports_of<policy>::size;
     // Of two faults the earlier check's is reported, so the result's comes last.
-    constexpr int result = decltype(kernel)::has_signal ? 1 : 0;
+    constexpr int result = decltype(kernel)::result;
     each_type(list<Parameters...>{}, [&]<class, int P>() {
       if (P != result) get<P>(kernel.parameters).declare(work);
     });
@@ -377,6 +289,10 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
       get<first_note + N>(kernel.parameters).sink = note_sink::declare<Note, scope::rollout>(work);
     });
     get<result>(kernel.parameters).declare(work);
+    if (by_group && own_role == role::estimator) {
+      kernel.lone = table.spans_ranks ? work.add_shared_mean("lone_groups", table.rollouts)
+                                      : work.add_mean("lone_groups", table.rollouts);
+    }
     work.for_each(table.rollouts, kernel,
                   (32 + ... + (8 * work.template layout<Extents>().tokens_per(table.rollouts))));
     each_type(reports_of<policy>{}, [&]<class Note, int N>() {
@@ -386,50 +302,35 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
     });
   }
 
-  static void diagnose([[maybe_unused]] auto& work, [[maybe_unused]] const group_table& table,
-                       [[maybe_unused]] const double* rewards,
-                       [[maybe_unused]] const double* marks) {
-    if constexpr (own_role == role::source && !is_ragged<gives>) {
-      work.for_each(work.rollouts(), count_missing_rewards{
-                                         marks, work.add_mean("missing_rewards", work.rollouts())});
-    } else if constexpr (by_group &&
-                         (own_role == role::calibrator || own_role == role::estimator)) {
-      require_comparisons(work, rewards, marks);
-      if (own_role != role::estimator) return;
-      const double* const all = table.spans_ranks ? work.gather_rows(marks) : marks;
-      work.for_each(
-          table.rollouts,
-          count_lone_results{table, all,
-                             table.spans_ranks ? work.add_shared_mean("lone_groups", table.rollouts)
-                                               : work.add_mean("lone_groups", table.rollouts)});
-    }
-  }
-
   template <class Context>
-  static auto result_for(Context& work, const group_table& table, const upstream& before) {
-    constexpr bool on_tokens = std::is_same_v<gives, per_token>;
-    using element = std::conditional_t<on_tokens, real_of<Context>, double>;
-    token_stream<element> output;
-    if constexpr (on_tokens) {
-      output = before.token_buffer(work);
-    } else if constexpr (is_ragged<gives>) {
-      const turn_slots slots{work.template layout<per_turn>()};
-      output = slots.stream(work.template scratch<double>(slots.count()));
-    } else {
-      output.data = work.template scratch<double>(work.rollouts());
-    }
-    // The stage that first puts advantages on tokens gives 0 to those of a missing rollout.
-    const bool zeros =
-        on_tokens && (own_role == role::estimator ||
-                      (std::is_same_v<takes, per_turn> && before.marks.present != nullptr));
-    return result_parameter<element, gives>{
+  static auto result_for(Context& work, const group_table& table,
+                         [[maybe_unused]] const double* rewards,
+                         [[maybe_unused]] const upstream& before) {
+    const span_result<gives> result{
         span_parameter<double, gives>::allocate(work, table),
-        output,
         work.template scratch<double>(work.rollouts()),
-        before.marks.kept,
-        own_role == role::source || (sees_missing<policy> && own_role != role::finisher),
-        own_role == role::estimator || !is_ragged<gives>,
-        zeros ? 0 : math::missing<element>()};
+        own_role == role::source || (sees_missing<policy> && own_role != role::finisher)};
+    constexpr bool is_estimator = own_role == role::estimator;
+    if constexpr (std::is_same_v<gives, per_token>) {
+      using real = real_of<Context>;
+      // The stage that first puts advantages on tokens gives 0 to those of a missing rollout.
+      const bool zeros =
+          is_estimator || (std::is_same_v<takes, per_turn> && before.marks.present != nullptr);
+      return ragged_result<real, gives>{
+          result,       before.token_buffer(work),        before.marks.kept, rewards,
+          is_estimator, zeros ? 0 : math::missing<real>()};
+    } else if constexpr (std::is_same_v<gives, per_turn>) {
+      const turn_slots slots{work.template layout<per_turn>()};
+      return ragged_result<double, gives>{
+          result,
+          slots.stream(work.template scratch<double>(slots.count())),
+          before.marks.kept,
+          rewards,
+          is_estimator,
+          math::missing()};
+    } else {
+      return rollout_result{result};
+    }
   }
 
   template <class Context, class Signal>
@@ -493,4 +394,4 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

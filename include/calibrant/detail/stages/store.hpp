@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/stages/sequence.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 namespace of_rollouts {
 CALIBRANT_DETAIL_OUTPUT(advantages, per_rollout);
@@ -105,4 +105,4 @@ void store(Context& work, const marked<Signal>& last) {
   }
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

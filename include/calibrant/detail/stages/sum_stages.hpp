@@ -5,7 +5,7 @@
 #include <calibrant/detail/stages/sequence.hpp>
 #include <calibrant/detail/stages/turn_stages.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class Value>
 struct add_values {
@@ -311,4 +311,4 @@ struct reshaping_stage {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

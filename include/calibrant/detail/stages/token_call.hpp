@@ -5,7 +5,7 @@
 #include <calibrant/detail/stages/policy_stage.hpp>
 #include <calibrant/detail/stages/row_signals.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class... Notes>
 constexpr int count_notes(list<Notes...> /*notes*/, note_kind first, note_kind last, int end) {
@@ -256,4 +256,4 @@ auto bind_tokens(Context& work, const Policy& policy, const Plan* plan) {
   return bound;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/stages/scan_stage.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class Call, class Real>
 struct source_step : Call {
@@ -129,4 +129,4 @@ struct stage_for<member::onto_token, Part> : stage_base<member::onto_token, Part
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

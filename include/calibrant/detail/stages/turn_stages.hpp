@@ -4,7 +4,7 @@
 #include <calibrant/detail/engine/turn_fill.hpp>
 #include <calibrant/detail/stages/token_stages.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class Call>
 struct turn_reward_of {
@@ -90,4 +90,4 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -4,7 +4,7 @@
 
 #include <calibrant/detail/backend/cpu/token_block.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// The coefficients of the recurrence at each token of a block.
 struct block_steps {
@@ -149,4 +149,4 @@ class block_recurrence {
   double across_ = 1;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

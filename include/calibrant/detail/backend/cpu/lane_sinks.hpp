@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/backend/cpu/token_block.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// A block's counts and error flags, as integers that compilers keep in registers.
 template <class Body>
@@ -113,4 +113,4 @@ struct map_sink : lane_sink<Body, Lanes> {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

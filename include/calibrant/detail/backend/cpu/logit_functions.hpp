@@ -4,7 +4,7 @@
 
 #include <calibrant/detail/backend/cpu/softmax.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Padded with -inf to whole blocks.
 struct wide_logits {
@@ -128,4 +128,4 @@ CALIBRANT_HOST_DEVICE void map_logits([[maybe_unused]] cpu_team team,
 #endif
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

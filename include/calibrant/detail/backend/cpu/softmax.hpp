@@ -7,7 +7,7 @@
 #include <calibrant/detail/backend/cpu/team.hpp>
 #include <calibrant/detail/backend/cpu/token_count.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Calls `action(first, length, data, padded_length)` on each block. Strided logits, and the last
 /// few of a slice, are copied and padded with -inf.
@@ -114,4 +114,4 @@ CALIBRANT_HOST_DEVICE void clear_logits(cpu_team /*team*/, logit_slice<T> gradie
   }
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -14,7 +14,7 @@
 #include <calibrant/core/isa.hpp>
 #include <calibrant/detail/logits/slice.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Logits in a block, and the multiple to which a block is padded: four of the widest vectors.
 inline constexpr index_t logit_block = 2048;
@@ -154,4 +154,4 @@ auto with_softmax_loops([[maybe_unused]] backend::isa set, const Action& action)
   return action(portable_softmax{});
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -4,7 +4,7 @@
 #include <calibrant/core/isa.hpp>
 #include <calibrant/detail/engine/token_layout.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 // The loops over tokens are in the headers beside this one. Whatever runs on tokens includes them,
 // so that a program that has only rollouts need not.
@@ -137,4 +137,4 @@ struct cpu_team {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

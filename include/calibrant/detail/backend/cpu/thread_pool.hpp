@@ -16,7 +16,7 @@
 #include <calibrant/core/executor.hpp>
 #include <calibrant/core/math.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// The text of a small file, which is empty if it cannot be read.
 __attribute__((cold, noinline)) inline std::string file_text(const std::string& path) {
@@ -177,4 +177,4 @@ class thread_pool final : public backend::executor {
   pid_t owner_ = 0;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

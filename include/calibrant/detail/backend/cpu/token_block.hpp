@@ -7,7 +7,7 @@
 
 #include <calibrant/detail/engine/token_pass.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 inline constexpr int block_length = 64;
 
@@ -176,4 +176,4 @@ struct token_block {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

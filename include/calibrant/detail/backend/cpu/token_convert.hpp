@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/backend/cpu/token_block.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 struct convert_blocks {
   template <class From, class Real>
@@ -21,4 +21,4 @@ struct convert_blocks {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

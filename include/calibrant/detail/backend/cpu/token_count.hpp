@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/backend/cpu/token_block.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class Test, int Length, class Mask>
 CALIBRANT_INLINE bool concerns_any(const Mask* flags) {
@@ -46,4 +46,4 @@ struct count_blocks {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

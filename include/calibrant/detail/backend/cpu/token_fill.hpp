@@ -5,7 +5,7 @@
 
 #include <calibrant/detail/backend/cpu/token_block.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Whether each of 16 flags is the byte 1, which is the usual case.
 template <class Mask>
@@ -42,4 +42,4 @@ __attribute__((always_inline)) inline void fill_tokens(token_stream<Real> output
   }
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

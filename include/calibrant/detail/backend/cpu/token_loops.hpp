@@ -5,7 +5,7 @@
 #include <calibrant/detail/backend/cpu/lane_sinks.hpp>
 #include <calibrant/detail/backend/cpu/whole_blocks.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Marks a loop whose first argument is the bytes of a vector. That is a constant once the loop is
 /// inlined, and a template argument would treble the compiler's work before then.
@@ -151,4 +151,4 @@ struct map_blocks : knows_its_vectors {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -4,7 +4,7 @@
 #include <calibrant/detail/backend/cpu/block_recurrence.hpp>
 #include <calibrant/detail/backend/cpu/token_loops.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class Body>
 using block_offsets = array<block<double>, Body::output_count>;
@@ -78,4 +78,4 @@ struct scan_blocks : knows_its_vectors {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

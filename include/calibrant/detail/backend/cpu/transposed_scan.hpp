@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/backend/cpu/token_loops.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Records how one token changes its carry.
 template <class Body, class Lanes>
@@ -79,4 +79,4 @@ struct transposed_scan_blocks : knows_its_vectors {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

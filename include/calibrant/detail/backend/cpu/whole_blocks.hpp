@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/backend/cpu/token_count.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Moves over a segment, one block at a time. Direction is as in `prefetch_after`.
 template <class Pass, int Direction>
@@ -90,4 +90,4 @@ class whole_blocks {
   bool window_is_unmasked_ = false;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

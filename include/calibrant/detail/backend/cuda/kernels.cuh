@@ -5,7 +5,7 @@
 
 #include <calibrant/detail/backend/warp/softmax.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 struct device_warp {
   static constexpr unsigned all = 0xffffffffU;
@@ -88,4 +88,4 @@ __global__ void __launch_bounds__(block_threads, 1)
   }
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

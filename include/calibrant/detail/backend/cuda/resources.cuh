@@ -11,7 +11,7 @@
 
 #include <calibrant/core/result.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// A failure of CUDA itself: no device, no memory, or an earlier kernel's fault.
 class cuda_error : public std::runtime_error {
@@ -146,4 +146,4 @@ class mailbox_pool {
 };
 
 }  // namespace detail
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -19,7 +19,7 @@
 #define CALIBRANT_DETAIL_ROLLED
 #endif
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 inline constexpr int warp_size = 32;
 
@@ -40,4 +40,4 @@ CALIBRANT_INLINE auto reduce_lanes(Lanes values, const Merge& merge) {
   return Warp::first(values);
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -6,7 +6,7 @@
 #include <calibrant/detail/backend/warp/lanes.hpp>
 #include <calibrant/detail/logits/slice.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class T>
 inline constexpr int per_packet = sizeof(packet) / sizeof(T);
@@ -99,4 +99,4 @@ CALIBRANT_INLINE array<float, packet_depth> load_loose(logit_slice<const T> logi
   return loaded;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -6,7 +6,7 @@
 #include <calibrant/detail/backend/warp/packets.hpp>
 #include <calibrant/detail/backend/warp/team.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Slices are short, so that some dozens of rows fill a GPU and a lane's float sums stay accurate.
 inline constexpr index_t warp_slice_length = 8192;
@@ -166,4 +166,4 @@ CALIBRANT_INLINE void clear_logits(warp_team<Warp> /*team*/, logit_slice<T> grad
   });
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -7,7 +7,7 @@
 #include <calibrant/core/math.hpp>
 #include <calibrant/detail/base/fault.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Merges sorted runs, `ways` at a time. Each key finds its own place, by searching the other runs.
 template <class Key, class Less>
@@ -46,4 +46,4 @@ void merge_sort(Runtime& runtime, launch_guard entry, Key* keys, index_t count, 
   }
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

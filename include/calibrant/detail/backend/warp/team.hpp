@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/backend/warp/token_tile.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 template <class Warp>
 struct warp_team {
@@ -136,4 +136,4 @@ struct warp_team {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

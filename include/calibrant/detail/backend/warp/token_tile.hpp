@@ -4,7 +4,7 @@
 #include <calibrant/detail/backend/warp/lanes.hpp>
 #include <calibrant/detail/engine/token_pass.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// A lane's running sums.
 template <class Body>
@@ -188,4 +188,4 @@ struct token_tile {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail
