@@ -20,7 +20,6 @@ endfunction()
 
 calibrant_example(first_pipeline.cpp)
 light_tests(example.first_pipeline NEEDS first_pipeline)
-calibrant_example(from_json_lines.cpp nlohmann_json::nlohmann_json)
 calibrant_example(own_policy.cpp)
 calibrant_example(own_scan.cpp)
 calibrant_example(trusted_judge.cpp)
@@ -30,6 +29,15 @@ calibrant_example(with_eigen.cpp Eigen3::Eigen)
 find_package(xtensor)
 if(xtensor_FOUND)
   calibrant_example(with_xtensor.cpp xtensor)
+endif()
+
+# It needs a model, so test/python/test_llama_example.py runs it.
+find_package(llama CONFIG QUIET)
+if(llama_FOUND)
+  calibrant_program(with_llama with_llama.cpp LINKS llama)
+  target_compile_options(with_llama PRIVATE -O0) # quick to build
+  # conda-forge's build needs a newer libstdc++ than the linker knows, and finds it at run time.
+  target_link_options(with_llama PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--allow-shlib-undefined>)
 endif()
 
 # Its numbers vary with the processor, so it checks for itself that the policy has learnt.

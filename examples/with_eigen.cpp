@@ -28,34 +28,30 @@ int main() {
   std::mt19937 engine(1);
   std::normal_distribution<float> normal;
 
-  // Random vectors stand in for a model's hidden states. Row r answers prompt r % prompts.
+  // Random vectors stand in for a model's hidden states. The right token is the prompt's number.
+  const Eigen::VectorXi prompt = Eigen::VectorXi::LinSpaced(rollouts, 0, rollouts - 1) / group_size;
   const Eigen::MatrixXf of_prompts =
       Eigen::MatrixXf::NullaryExpr(prompts, hidden_size, [&] { return normal(engine); });
-  const Eigen::MatrixXf hidden = of_prompts.replicate(group_size, 1);
-  const Eigen::VectorXi ids =
-      Eigen::VectorXi::LinSpaced(prompts, 0, prompts - 1).replicate(group_size, 1);
-  const Eigen::VectorXi& answers = ids;  // the right token is the prompt's own number
+  const Eigen::MatrixXf hidden = of_prompts(prompt, Eigen::indexing::all);
   // Every answer is one token long, so the packed tokens of row r start at r.
   const Eigen::VectorXi offsets = Eigen::VectorXi::LinSpaced(rollouts + 1, 0, rollouts);
 
   Eigen::MatrixXf weight = Eigen::MatrixXf::Zero(vocabulary, hidden_size);
   Eigen::MatrixXf gradient(vocabulary, hidden_size);
-  Eigen::VectorXf rewards(rollouts), advantages(rollouts);
 
   backend::cpu on;
-  const group_index groups(on, ids);
   const pipeline grpo(advantage::grpo{});
   const head model(eigen_product{}, hidden, weight);  // views, so it sees each update
   for (int step = 0; step < 100; ++step) {
     const Eigen::VectorXi tokens = sample(hidden * weight.transpose(), engine);
-    rewards = (tokens.array() == answers.array()).cast<float>();
-    if (step == 0) std::printf("accuracy %.1f at first, ", rewards.mean());
-
-    grpo(on, batch(groups, column::reward = rewards), advantages).get();
+    const Eigen::ArrayXXf rewards =
+        tokens.cwiseEqual(prompt).cast<float>().reshaped<Eigen::RowMajor>(prompts, group_size);
+    if (step % 99 == 0) std::printf("%.1f ", rewards.mean());
+    const Eigen::ArrayXXf advantages = grpo(on, batch(column::reward = rewards));
     model.loss(on, tokens, objective::aggregated{objective::reinforce{}}, column::offsets = offsets,
                column::advantage = advantages, output::weight_gradient = gradient);
     weight -= gradient;
   }
-  std::printf("%.1f after training\n", rewards.mean());
+  std::printf("right, before and after training\n");
 }
-// Prints: accuracy 0.1 at first, 1.0 after training
+// Prints: 0.1 1.0 right, before and after training

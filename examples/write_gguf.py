@@ -29,7 +29,7 @@ def add_tokenizer(writer: gguf.GGUFWriter, tokenizer: Any) -> None:
     writer.add_chat_template(tokenizer.chat_template)
 
 
-def write(name: str, path: str) -> None:
+def write(name: str, path: str, dtype: torch.dtype = torch.float16) -> None:
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
     if config.model_type != "llama":
@@ -52,7 +52,7 @@ def write(name: str, path: str) -> None:
             values = (
                 values.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
             )
-        stored = values.half() if values.ndim == 2 else values
+        stored = values.to(dtype) if values.ndim == 2 else values
         writer.add_tensor(str(names.get_name(own_name, try_suffixes=(".weight",))), stored.numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
