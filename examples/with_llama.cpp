@@ -54,7 +54,8 @@ int main(int count, char** arguments) {
   const llama_model_ptr weights(llama_model_load_from_file(file, llama_model_default_params()));
   if (!weights) return std::fputs("usage: with_llama MODEL.gguf\n", stderr), 2;
   llama_context_params settings = llama_context_default_params();
-  settings.type_k = settings.type_v = GGML_TYPE_F32;  // a float16 cache would blur the log-probs
+  settings.type_k = settings.type_v = GGML_TYPE_F32;          // float16 would blur the log-probs,
+  settings.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;  // and flash attention rounds to it
   const llama_context_ptr model(llama_init_from_model(weights.get(), settings));
 
   // One group, written by hand in the place of a sampler. The teacher is the model with a hint.

@@ -36,7 +36,8 @@ if(CUBLAS_INCLUDE_DIR)
   target_include_directories(test_adapters SYSTEM PRIVATE ${CUBLAS_INCLUDE_DIR})
 endif()
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize") # the sanitizers replace operator new themselves
-  calibrant_test(allocation unit/allocation.cpp LINKS catch_main workload)
+  calibrant_test(allocation unit/allocation.cpp LINKS catch_main workload Eigen3::Eigen)
+  target_compile_options(test_allocation PRIVATE -O0) # quick to build
 endif()
 light_tests(unit.core unit.fit unit.threads unit.adapters
             NEEDS test_core test_fit test_threads test_adapters)

@@ -3,6 +3,10 @@
 #include <cstdlib>
 #include <new>
 
+#include <calibrant/adapt/eigen.hpp>
+#include <calibrant/advantage/dr_grpo.hpp>
+#include <calibrant/pipeline.hpp>
+
 #include "catch.hpp"
 #include "workload.hpp"
 
@@ -37,4 +41,18 @@ TEST_CASE("a warm call allocates nothing") {
   const long warm = allocations;
   CHECK(cold > at_start);
   CHECK(warm == cold);
+}
+
+TEST_CASE("nor does one on a matrix of rewards, whose groups it works out itself") {
+  using namespace calibrant;
+  backend::cpu on;
+  const Eigen::MatrixXf rewards = Eigen::MatrixXf::Identity(500, 8);
+  Eigen::MatrixXf advantages(500, 8);
+  const auto count_call = [&] {
+    const long before = allocations;
+    pipeline(advantage::dr_grpo{})(on, batch(column::reward = rewards), advantages).get();
+    return allocations - before;
+  };
+  CHECK(count_call() > 0);
+  CHECK(count_call() == 0);
 }
