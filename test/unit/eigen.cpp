@@ -106,6 +106,8 @@ TEST_CASE("the rows of an Eigen matrix of rewards are the groups, in either orde
   const Eigen::MatrixXf rewards{{3, 0, 0}, {1, 2, 6}}, expected{{2, -1, -1}, {-2, -1, 3}};
   const batch data(column::reward = rewards);
   CHECK(is_exactly(centred(on, data), expected));
+  const auto shifted = (rewards.transpose().array() + 1).transpose();
+  CHECK(centred(on, batch(column::reward = shifted)).matrix() == expected);
   CHECK(is_exactly(centred(on, batch(column::reward = by_rows(rewards.cast<double>()))),
                    by_rows(expected.cast<double>())));
 

@@ -27,12 +27,8 @@ concept eigen_dense = requires(const Array& array) {
   array.rowwise();
 };
 
-/// Only expressions that lie in memory have strides.
 template <class Array>
-concept eigen_in_memory = eigen_dense<Array> && requires(Array& array) {
-  array.rowStride();
-  array.data();
-};
+concept eigen_in_memory = eigen_dense<Array> &&(Array::Flags& Eigen::DirectAccessBit) != 0;
 
 template <class Array>
 using eigen_traits = Eigen::internal::traits<Array>;

@@ -87,7 +87,7 @@ CALIBRANT_INLINE const T& get(const field<I, T>& own) {
 
 template <int I, class... Types>
 using type_at =
-    pointee<std::remove_reference_t<decltype(get<I>(std::declval<tuple<Types*...>&>()))>>;
+    pointee<std::remove_reference_t<decltype(detail::get<I>(std::declval<tuple<Types*...>&>()))>>;
 
 template <class... Types, int... I>
 void each_type(list<Types...> /*types*/, [[maybe_unused]] const auto& visit,
