@@ -53,8 +53,8 @@ endif()
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
-nanobind_add_module(_native NOMINSIZE ${methods} native/audits.cpp native/fits.cpp native/module.cpp
-                    native/planning.cpp)
+nanobind_add_module(_native NOMINSIZE ${methods} native/audits.cpp native/fits.cpp native/mixes.cpp
+                    native/module.cpp native/planning.cpp)
 target_link_libraries(_native PRIVATE calibrant::calibrant Eigen3::Eigen)
 nanobind_add_stub(_native_stub MODULE _native OUTPUT _native.pyi
                   PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)

@@ -48,6 +48,8 @@
 #include <calibrant/fit/count_ratio.hpp>
 #include <calibrant/fit/isotonic.hpp>
 #include <calibrant/fit/linear_model.hpp>
+#include <calibrant/fit/mix.hpp>
+#include <calibrant/fit/signals.hpp>
 #include <calibrant/fit/split.hpp>
 #include <calibrant/head.hpp>
 #include <calibrant/judge/budget.hpp>

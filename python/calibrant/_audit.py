@@ -141,17 +141,22 @@ def flat(name: str, values: Array, dtype: str = "float64") -> Any:
     return array
 
 
+def group_ids(groups: Groups, rollouts: int) -> Any:
+    """Those of all ranks, which have so many rollouts together."""
+    if isinstance(groups, int | np.integer):
+        if groups < 1 or rollouts % groups:
+            raise ValueError(f"{rollouts} rollouts do not make groups of {groups}")
+        return np.arange(rollouts) // groups
+    ids = flat("groups", numbered(groups, everywhere=joined_ranks.get() is not None), "int64")
+    return np.concatenate(gathered(ids))
+
+
 def _judged(groups: Groups, **columns: Array) -> Any:
     """The arrays of all ranks, as the extension takes them."""
     require(groups=groups, judge=columns["judge"], label=columns["label"])
     own = [flat(name, [] if values is None else values) for name, values in columns.items()]
     judge, *others = (np.concatenate(parts) for parts in zip(*gathered(own), strict=True))
-    if isinstance(groups, int | np.integer):
-        if groups < 1 or len(judge) % groups:
-            raise ValueError(f"{len(judge)} rollouts do not make groups of {groups}")
-        return np.arange(len(judge)) // groups, judge, *others
-    ids = flat("groups", numbered(groups, everywhere=joined_ranks.get() is not None), "int64")
-    return np.concatenate(gathered(ids)), judge, *others
+    return group_ids(groups, len(judge)), judge, *others
 
 
 @jointly

@@ -10,6 +10,7 @@ from ._engine.function_stage import FunctionStage
 _EXPORTED = {
     "advantage": ["Reshaped"],
     "calibrate": ["ReliabilityProduct"],
+    "fit": ["Mix", "SignalReport"],
     "judge": ["Budget"],
     "metrics": [
         "AuditPart",
@@ -26,6 +27,7 @@ _EXPORTED = {
 }
 #: The modules that are gone, but that the pickles of releases 0.1 and 0.2 name.
 _FORMER_HOMES = (
+    "_budget",
     "_call",
     "_combinators",
     "_deferred",

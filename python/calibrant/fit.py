@@ -9,6 +9,8 @@ import numpy as np
 from . import _native as _typed
 from ._engine.arrays import Array, choice, in_numpy, like, numbered, place_of
 from ._engine.state import Stateful, native_of
+from ._mix import Mix as Mix
+from ._mix import SignalReport as SignalReport
 
 _native: Any = _typed  # the arrays are passed as lists, whose lengths mypy cannot know
 #: How an error is scaled to a score: by sqrt(v (1 - v)) of the prediction, by 1, or by your own.

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from . import _native
-from ._budget import Budget as Budget
 from ._engine.arrays import Array, Groups, choice, in_numpy, numbered
 from ._engine.call import run
 from ._engine.columns import Columns
 from ._engine.ranks import jointly
+from ._mix import Budget as Budget
 
 
 class Windows(NamedTuple):

@@ -1,6 +1,5 @@
-// What learns from labels between calls: the audit, the label budget and the adaptive level.
+// What learns from labels between calls: the audit and the adaptive level.
 #include <calibrant/calibrate/adaptive_level.hpp>
-#include <calibrant/judge/budget.hpp>
 #include <calibrant/metrics/audit.hpp>
 
 #include "python.hpp"
@@ -78,30 +77,6 @@ void bind_learners(nb::module_& module) {
       .def("recorded", [](metrics::gaming_watch copy, const judged_arrays& given) {
         copy.record(rollouts_of(given));
         return copy;
-      });
-  bind_state<judge::budget>(module, "Budget")
-      .def_static("start",
-                  [](double share, std::uint64_t seed, double fade) {
-                    return judge::budget({share, seed, fade});
-                  })
-      .def("settings",
-           [](const judge::budget& budget) {
-             return std::pair(budget.settings().share, budget.settings().fade);
-           })
-      .def("picked",
-           [](judge::budget copy, const numbers& scores) {
-             static_cast<void>(unlocked([&] { return copy.pick(seen(scores)); }));
-             return copy;
-           })
-      .def("corrected",
-           [](judge::budget copy, const numbers& scores, const numbers& labels) {
-             auto rewards =
-                 to_numpy(unlocked([&] { return copy.correct(seen(scores), seen(labels)); }));
-             return std::pair(std::move(copy), rewards);
-           })
-      .def("last_pick", [](const judge::budget& budget) {
-        judge::picked_labels picked = budget.last_pick();
-        return std::pair(to_numpy(std::move(picked.asked)), to_numpy(std::move(picked.chance)));
       });
   using level = calibrate::adaptive_level;
   bind_state<level>(module, "AdaptiveLevel")

@@ -197,5 +197,6 @@ NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
   module.def("methods", on_cpu::descriptions);
   bind_audits(module);
   bind_fits(module);
+  bind_mixes(module);
   bind_planning(module);
 }

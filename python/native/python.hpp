@@ -99,6 +99,7 @@ State recorded(State copy, const std::vector<std::tuple<std::string, double, dou
 
 void bind_audits(nb::module_& module);
 void bind_fits(nb::module_& module);
+void bind_mixes(nb::module_& module);
 void bind_planning(nb::module_& module);
 
 }  // namespace native

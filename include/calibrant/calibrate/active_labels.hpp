@@ -14,14 +14,20 @@ struct correct_guesses {
   static constexpr bool right_on_average = true;
   static constexpr bool nonlinear = true;
 
-  fitted_table<curve_point> table;
+  mix_link link;
+  double strength;
+  /// The score's term, or none before the first pick.
+  fitted_table<mix_term> table{};
 
   CALIBRANT_HOST_DEVICE double calibrate(double score, double label, double chance, bool& labelled,
                                          bool& impossible) const {
     labelled = !math::is_missing(label);
     impossible = labelled && chance == 0;
-    return corrected_guess(curve_at(table.begin(), table.size(), score), label,
-                           impossible ? 1 : chance);
+    const double none = math::missing();
+    double sum = 0;
+    for (const mix_term& term : table)
+      sum += term.margin(mix_features(&term, 0, &score, none, [none](index_t) { return none; }));
+    return corrected_guess(link.reward(sum), label, impossible ? 1 : chance, strength);
   }
 };
 
@@ -29,16 +35,17 @@ struct correct_guesses {
 
 namespace calibrate {
 
-/// With g as the budget's guess at the label of a score r, and π as `column::chance`:
-///   r ← g + [labelled] · (label − g) / π
-/// It copies the guesses, so make it before `budget.correct` learns this step's labels.
+/// What `judge::budget::correct` returns, by `column::label` and `column::chance`, for a budget
+/// that is given one score and no groups. It copies the guesses, so make it before `budget.correct`
+/// learns this step's labels.
 template <class Space>
 class active_labels : public with_table<detail::correct_guesses, Space> {
  public:
   /// Copies the budget's guesses to the back end.
   template <back_end Backend>
   active_labels(Backend& on, const judge::budget& budget)
-      : active_labels::with_table(on, detail::label_guesses(budget.known_).guesses, {}) {}
+      : active_labels::with_table(on, budget.model_of_one_score().terms,
+                                  {budget.model_of_one_score().link, budget.strength()}) {}
 };
 
 template <class Backend>

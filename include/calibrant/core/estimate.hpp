@@ -18,4 +18,12 @@ struct estimate {
   [[nodiscard]] bool known() const { return !math::is_missing(value); }
 };
 
-}  // namespace calibrant::inline CALIBRANT_RELEASE
+namespace detail {
+
+/// Student's 97.5% point by Fisher's expansion, within 0.001 from 9 degrees of freedom on.
+inline double student_t(double freedom) {
+  return 1.959963984540054 + (2.372272 + (2.822499 + 2.555850 / freedom) / freedom) / freedom;
+}
+
+}  // namespace detail
+}  // namespace calibrant

@@ -1,15 +1,15 @@
-// Spends labels where a judge is in doubt, and corrects by the chance of asking. That is active
-// inference (Zrnic and Candès, arXiv 2403.03208); its use for rewards is ours.
+// Spends labels where a mix of signals is in doubt, and corrects by the chance of asking. With the
+// full correction that is active inference (Zrnic and Candès, arXiv 2403.03208). Its use for
+// rewards, and the partial correction, are ours.
 #pragma once
 
 #include <cstring>
-#include <numeric>
-#include <utility>
 
 #include <calibrant/core/executor.hpp>
 #include <calibrant/detail/base/access.hpp>
-#include <calibrant/detail/base/random.hpp>
-#include <calibrant/fit/label_guesses.hpp>
+#include <calibrant/detail/host/label_draw.hpp>
+#include <calibrant/detail/host/state_format.hpp>
+#include <calibrant/fit/mix.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE {
 namespace calibrate {
@@ -20,25 +20,43 @@ class active_labels;
 namespace detail {
 
 /// One list of all ranks, and where this rank's part lies in it.
+template <class T>
 struct shared_list {
-  std::vector<double> all;
+  std::vector<T> all;
   index_t first;
   index_t count;
 
-  shared_list(communicator* others, std::vector<double> own)
+  shared_list(communicator* others, std::vector<T> own)
       : all(std::move(own)), first(0), count(std::ssize(all)) {
     if (others == nullptr) return;
     const exchanged got =
-        others->exchange({reinterpret_cast<const char*>(all.data()), all.size() * sizeof(double)});
-    all.resize(got.bytes.size() / sizeof(double));
+        others->exchange({reinterpret_cast<const char*>(all.data()), all.size() * sizeof(T)});
+    all.resize(got.bytes.size() / sizeof(T));
     if (!all.empty()) std::memcpy(all.data(), got.bytes.data(), got.bytes.size());
-    first = got.first_own / index_t{sizeof(double)};
+    first = got.first_own / index_t{sizeof(T)};
   }
 
-  template <class T>
-  [[nodiscard]] std::vector<T> own_part(const std::vector<T>& of_all) const {
-    return {of_all.begin() + first, of_all.begin() + first + count};
+  /// Of a list with one item for each `width` of these.
+  template <class Item>
+  [[nodiscard]] std::vector<Item> own_part(const std::vector<Item>& of_all,
+                                           index_t width = 1) const {
+    return {of_all.begin() + first / width, of_all.begin() + (first + count) / width};
   }
+};
+
+/// A label as release 0.2 stored it.
+struct former_label {
+  double score;
+  double label;
+  double inverse_chance;
+  double freshness;
+
+ private:
+  friend state_access;
+  static void each_member(auto& self, auto& visit) {
+    visit(self.score, self.label, self.inverse_chance, self.freshness);
+  }
+  void check_loaded() const {}
 };
 
 }  // namespace detail
@@ -47,12 +65,17 @@ namespace judge {
 
 /// The settings of `budget`.
 struct budget_settings {
-  /// The share to label, of the rollouts that have a score.
+  /// The share to label, of the rollouts that have a signal.
   double share = 0.25;
   /// The seed of its draws.
   std::uint64_t seed = 0;
   /// What a label's weight is multiplied by at each step.
   double fade = 0.95;
+  /// Whether the strength is always 1. A reward's mean over the draw is then exactly its label,
+  /// whatever the signals do, but it is much noisier.
+  bool unbiased = false;
+  /// The signals that are no rewards, as for `fit::mix`.
+  std::vector<std::string> covariates{};
 
   void validate() const {
     check_setting("budget_settings::share", share, {1e-6, 1, false, "a number from 1e-6 to 1"});
@@ -64,123 +87,168 @@ struct budget_settings {
 struct picked_labels {
   /// 1 for a rollout to label.
   std::vector<std::uint8_t> asked;
-  /// Each rollout's chance of having been asked for; 0 where the score is missing.
+  /// Each rollout's chance of having been asked for; 0 where it has no signal.
   std::vector<double> chance;
 };
 
-/// At each step `pick`, get the labels, and `correct`. The scores are any source's, on any scale,
-/// in host memory. It can be saved, between the two calls too.
+/// Learns a `fit::mix` as training runs. At each step `pick`, get the labels, and `correct`. With
+/// the guess g of the mix so far, the chance π of being asked, and the `strength` κ:
+///   r = g + [labelled] · (label − g) · (1 + κ · (1/π − 1))
+/// Both calls take a `fit::signals` or one array, and optionally the rollouts' group ids, in host
+/// memory. It can be saved, between the two calls too.
 class budget {
  public:
   /// Throws `error` if a setting is out of range.
-  explicit budget(const budget_settings& settings = {}) : settings_(settings) {
+  explicit budget(budget_settings settings = {}) : settings_(std::move(settings)) {
     settings_.validate();
   }
 
   /// The settings that it was made with.
   [[nodiscard]] const budget_settings& settings() const { return settings_; }
 
-  /// Asks for the share, rounded up or down at random. A second call draws anew.
-  template <class Scores>
-  picked_labels pick(const Scores& scores) {
-    return pick_among(nullptr, scores);
+  /// Asks for the share, rounded up or down at random. A second call draws anew. The first fixes
+  /// the signals' names.
+  template <class Signals, class... Groups>
+  requires(!back_end<Signals>) picked_labels pick(const Signals& signals, const Groups&... groups) {
+    return pick_among(nullptr, signals, groups...);
   }
 
-  /// Returns rewards whose mean over the draw is the label, whatever the judge does, and then
-  /// learns. Labels are NaN where they were not asked for. One that was, and is NaN, leaves a
-  /// guess. If that befalls clearly over one in twenty, in this step or of late, it is an error,
-  /// and nothing changes.
-  template <class Scores, class Labels>
-  std::vector<double> correct(const Scores& scores, const Labels& labels) {
-    return correct_among(nullptr, scores, labels);
+  /// Returns the rewards, and then learns. Labels are NaN where they were not asked for. One that
+  /// was, and is NaN, leaves a guess. If that befalls clearly over one in twenty, in this step or
+  /// of late, it is an error, and nothing changes.
+  template <class Signals, class Labels, class... Groups>
+  requires(!back_end<Signals>) std::vector<double> correct(const Signals& signals,
+                                                           const Labels& labels,
+                                                           const Groups&... groups) {
+    return correct_among(nullptr, signals, labels, groups...);
+  }
+
+  /// `pick` within `across`: every rank gets its part of what one process would get.
+  template <back_end Backend, class Signals, class... Groups>
+  picked_labels pick(Backend& on, const Signals& signals, const Groups&... groups) {
+    return pick_among(detail::access::runtime(on).joined, signals, groups...);
+  }
+  /// `correct` within `across`.
+  template <back_end Backend, class Signals, class Labels, class... Groups>
+  std::vector<double> correct(Backend& on, const Signals& signals, const Labels& labels,
+                              const Groups&... groups) {
+    return correct_among(detail::access::runtime(on).joined, signals, labels, groups...);
   }
 
   /// The pick that awaits its labels, of all ranks; else empty.
-  [[nodiscard]] picked_labels last_pick() const { return drawn(detail::label_guesses(known_)); }
+  [[nodiscard]] picked_labels last_pick() const { return drawn(guesses()); }
+  /// That pick's guess at each label.
+  [[nodiscard]] std::vector<double> guesses() const { return picked().rewards(mix_.model_); }
+  /// The mix so far. Before any label it predicts 0.
+  [[nodiscard]] const fit::mix& mix() const { return mix_; }
 
-  /// `pick` within `across`: every rank gets its part of what one process would get.
-  template <back_end Backend, class Scores>
-  picked_labels pick(Backend& on, const Scores& scores) {
-    return pick_among(detail::access::runtime(on).joined, scores);
-  }
-  /// `correct` within `across`.
-  template <back_end Backend, class Scores, class Labels>
-  std::vector<double> correct(Backend& on, const Scores& scores, const Labels& labels) {
-    return correct_among(detail::access::runtime(on).joined, scores, labels);
+  /// κ for the next correction. It is 1 until there are ten labels. After that it lies between 0
+  /// and 0.6, and rises as fresh labels show that the guesses are too high or too low.
+  [[nodiscard]] double strength() const {
+    return settings_.unbiased || known_.size() < fit::mix::least_labels ? 1 : errors_.strength();
   }
 
  private:
-  /// The part of each chance that keeps watch where the judge is sure, which is where gaming shows.
-  static constexpr double uniform_part = 0.15;
-  static constexpr std::size_t most_labels = 1U << 16U;
-
   struct answers {
     double asked = 0;
     double lost = 0;
   };
 
-  picked_labels pick_among(detail::communicator* others, const auto& given) {
+  [[nodiscard]] std::size_t width() const { return mix_.report_.size(); }
+  [[nodiscard]] detail::grouped_signals picked() const { return {width(), signals_, groups_}; }
+
+  /// The mix that reads these signals.
+  [[nodiscard]] fit::mix mix_for(const fit::signals& table) const {
+    if (width() == 0) return fit::mix::unfitted(table.names(), settings_.covariates);
+    fit::mix same = mix_;
+    if (of_former_release_ && table.names().size() == 1) same.report_[0].name = table.names()[0];
+    return same;
+  }
+
+  picked_labels pick_among(detail::communicator* others, const auto& given, const auto&... groups) {
     return detail::jointly(others, [&] {
+      const fit::signals& table = detail::read_signals(given);
+      fit::mix named = mix_for(table);
       if (others != nullptr) {
-        others->agree_on("the budget", detail::message(settings_.share, " ", settings_.seed, " ",
-                                                       settings_.fade, " ", draws_));
+        others->agree_on("the budget",
+                         detail::message(settings_.share, " ", settings_.seed, " ", settings_.fade,
+                                         " ", strength(), " ", draws_, " ", sizeof...(groups), " ",
+                                         detail::listed(named.names()), " ",
+                                         detail::listed(settings_.covariates)));
       }
-      const detail::shared_list scores(
-          others, detail::read_numbers("score", given, detail::moderate_or_missing));
-      scores_ = scores.all;
+      std::vector<index_t> own_groups = detail::read_groups(table, groups...);
+      const detail::shared_list signals(others, table.in_rows(named.names()));
+      groups_ = detail::shared_list(others, std::move(own_groups)).all;
+      signals_ = signals.all;
+      mix_ = std::move(named);
       ++draws_;
       awaits_labels_ = true;
-      const picked_labels picked = last_pick();
-      return picked_labels{scores.own_part(picked.asked), scores.own_part(picked.chance)};
+      of_former_release_ = false;
+      const picked_labels all = last_pick();
+      const auto count = static_cast<index_t>(width());
+      return picked_labels{signals.own_part(all.asked, count), signals.own_part(all.chance, count)};
     });
   }
 
-  std::vector<double> correct_among(detail::communicator* others, const auto& given_scores,
-                                    const auto& given_labels) {
+  std::vector<double> correct_among(detail::communicator* others, const auto& given,
+                                    const auto& given_labels, const auto&... groups) {
     return detail::jointly(others, [&] {
-      auto own_scores = detail::read_numbers("score", given_scores, detail::moderate_or_missing);
+      if (!awaits_labels_) detail::fail("a budget corrects once after each pick; call pick first");
+      const fit::signals& table = detail::read_signals(given);
       auto own_labels = detail::read_numbers("label", given_labels, detail::moderate_or_missing);
-      detail::check_count("label", own_labels.size(), "score", own_scores.size());
-      check_picked(detail::shared_list(others, std::move(own_scores)).all);
+      detail::check_count("label", own_labels.size(), "each signal", table.rollouts());
+      const detail::shared_list ids(others, detail::read_groups(table, groups...));
+      if (!ids.all.empty() && ids.all != groups_)
+        detail::fail("these are not the groups that the last pick saw; give them to pick too");
+      check_picked(detail::shared_list(others, table.in_rows(mix_for(table).names())).all);
       const detail::shared_list labels(others, std::move(own_labels));
       return labels.own_part(corrected(labels.all));
     });
   }
 
-  void check_picked(const std::vector<double>& scores) const {
-    if (!awaits_labels_) detail::fail("a budget corrects once after each pick; call pick first");
-    detail::check_count("score", scores.size(), "the last pick", scores_.size());
-    for (std::size_t row = 0; row < scores.size(); ++row) {
+  void check_picked(const std::vector<double>& signals) const {
+    detail::check_count("each signal", signals.size() / width(), "the last pick",
+                        signals_.size() / width());
+    for (std::size_t k = 0; k < signals.size(); ++k) {
       // One of the two may have passed through float32.
-      if (math::is_missing(scores[row]) != math::is_missing(scores_[row]) ||
-          std::abs(scores[row] - scores_[row]) > 0x1p-22 * std::abs(scores[row]))
-        detail::refuse("score", row, "is not the score that the last pick saw");
+      if (math::is_missing(signals[k]) != math::is_missing(signals_[k]) ||
+          std::abs(signals[k] - signals_[k]) > 0x1p-22 * std::abs(signals[k]))
+        detail::refuse("score", k / width(), "is not the score that the last pick saw");
     }
   }
 
+  [[nodiscard]] picked_labels drawn(std::vector<double> guessed) const {
+    for (double& each : guessed) each = errors_.doubt(mix_.model_.link, each);
+    std::vector<double> chances = detail::chances_by_doubt(std::move(guessed), settings_.share);
+    return {detail::draw_by_chance(chances, detail::draw(settings_.seed, draws_)), chances};
+  }
+
   std::vector<double> corrected(const std::vector<double>& labels) {
-    const detail::label_guesses learned(known_);
-    const picked_labels picked = drawn(learned);
-    std::vector<double> rewards = scores_;
-    std::vector<detail::labelled_score> fresh;
+    const detail::grouped_signals batch = picked();
+    std::vector<double> rewards = batch.rewards(mix_.model_);
+    const auto [asked, chance] = drawn(rewards);
+    detail::guess_errors errors = errors_;
+    errors.begin_step();
+    std::size_t fresh = 0;
     for (std::size_t row = 0; row < rewards.size(); ++row) {
-      if (!math::is_missing(labels[row])) {
-        if (picked.asked[row] == 0)
-          detail::refuse("label", row, "was not asked for, and would bias the reward; give NaN");
-        fresh.push_back({scores_[row], labels[row], 1 / picked.chance[row]});
-      }
-      if (math::is_missing(scores_[row])) continue;
-      rewards[row] =
-          detail::corrected_guess(learned.guess(scores_[row]), labels[row], picked.chance[row]);
+      if (math::is_missing(labels[row])) continue;
+      // Release 0.2 guessed in another way, so its pick cannot be drawn again.
+      if (of_former_release_ ? chance[row] == 0 : asked[row] == 0)
+        detail::refuse("label", row, "was not asked for, and would bias the reward; give NaN");
+      if (known_.size() > 0) errors.add(mix_.model_.link, rewards[row], labels[row]);
+      rewards[row] = detail::corrected_guess(rewards[row], labels[row], chance[row], strength());
+      ++fresh;
     }
-    const double asked = std::reduce(picked.asked.begin(), picked.asked.end(), 0.0);
-    const answers now{asked, asked - static_cast<double>(fresh.size())};
+    const double count = std::reduce(asked.begin(), asked.end(), 0.0);
+    const answers now{count, std::max(count - static_cast<double>(fresh), 0.0)};
     const answers lately{0.98 * lately_.asked + now.asked, 0.98 * lately_.lost + now.lost};
     check_answered(now, "");
     if (now.lost > 0) check_answered(lately, " in the last steps");
     lately_ = lately;
-    if (!fresh.empty()) remember(fresh);
-    scores_.clear();
+    errors_ = errors;
+    if (fresh > 0) learn(batch, labels, fresh);
+    signals_.clear();
+    groups_.clear();
     awaits_labels_ = false;
     return rewards;
   }
@@ -197,89 +265,77 @@ class budget {
     }
   }
 
-  void remember(const std::vector<detail::labelled_score>& fresh) {
-    for (detail::labelled_score& each : known_) each.freshness *= settings_.fade;
-    std::erase_if(known_, [](const detail::labelled_score& each) { return each.freshness < 0.01; });
-    known_.insert(known_.end(), fresh.begin(), fresh.end());
-    const std::size_t kept = std::min(known_.size(), std::max(most_labels, fresh.size()));
-    known_.erase(known_.begin(), known_.end() - static_cast<index_t>(kept));
-  }
-
-  /// In proportion to the doubt, but for the uniform part. What the cap cuts off goes to the
-  /// others.
-  [[nodiscard]] std::vector<double> chances(const detail::label_guesses& learned,
-                                            const std::vector<std::size_t>& rows) const {
-    std::vector<double> claims;
-    claims.reserve(rows.size());
-    for (const std::size_t row : rows) claims.push_back(learned.doubt(scores_[row]));
-    const auto count = static_cast<double>(rows.size());
-    const double mean = std::accumulate(claims.begin(), claims.end(), 0.0) / count;
-    for (double& claim : claims)
-      claim = mean > 0 ? (1 - uniform_part) * claim / mean + uniform_part : 1;
-
-    std::vector<double> rising = claims;
-    std::sort(rising.begin(), rising.end());
-    double labels = settings_.share * count;
-    double claimed = count;
-    for (; rising.size() > 1 && rising.back() * labels > claimed; rising.pop_back()) {
-      claimed -= rising.back();
-      --labels;
-    }
-    std::vector<double> all(scores_.size());
-    for (std::size_t k = 0; k < rows.size(); ++k)
-      all[rows[k]] = settings_.share == 1 ? 1 : std::min(claims[k] * labels / claimed, 1.0);
-    return all;
-  }
-
-  /// Neighbours duel for their joint chance (the pivotal method: Deville and Tillé, 1998). That
-  /// keeps each chance exact, and spreads the labels evenly over groups that lie side by side.
-  [[nodiscard]] picked_labels drawn(const detail::label_guesses& learned) const {
-    const std::uint64_t seed = detail::draw(settings_.seed, draws_);
-    std::vector<std::size_t> rows;
-    for (std::size_t row = 0; row < scores_.size(); ++row) {
-      if (!math::is_missing(scores_[row])) rows.push_back(row);
-    }
-    picked_labels picked{std::vector<std::uint8_t>(scores_.size()), chances(learned, rows)};
-    const auto uniform = [seed](index_t number) {
-      return static_cast<double>(detail::draw(seed, number) >> 11U) * 0x1p-53;
-    };
-    std::size_t holder = 0;
-    double held = 0;
-    for (const std::size_t row : rows) {
-      const double luck = uniform(static_cast<index_t>(row));
-      const double joint = held + picked.chance[row];
-      if (joint < 1) {
-        if (luck * joint >= held) holder = row;
-      } else {
-        const bool holder_wins = luck * (2 - joint) < 1 - picked.chance[row];
-        picked.asked[holder_wins ? std::exchange(holder, row) : row] = 1;
-      }
-      held = joint < 1 ? joint : joint - 1;
-    }
-    if (uniform(-1) < held) picked.asked[holder] = 1;
-    return picked;
+  /// It forgets the labels that have faded, and those that would make a step slow.
+  void learn(const detail::grouped_signals& batch, const std::vector<double>& labels,
+             std::size_t fresh) {
+    for (double& weight : known_.weights) weight *= settings_.fade;
+    known_.append(batch, labels);
+    const auto unfaded = static_cast<std::size_t>(
+        std::ranges::count_if(known_.weights, [](double weight) { return weight >= 0.01; }));
+    const std::size_t most = std::clamp<std::size_t>(16384 / width(), 1024, 4096);
+    known_.keep_last(std::max(fresh, std::min(unfaded, most)));
+    mix_.learn(known_);
   }
 
   template <class Space>
   friend class calibrate::active_labels;
+  /// For a stage that sees one score at a time.
+  [[nodiscard]] const detail::mix_model& model_of_one_score() const {
+    const auto missing = [](double level) { return math::is_missing(level); };
+    if (width() > 1 || !groups_.empty() || !std::ranges::all_of(known_.levels, missing)) {
+      detail::fail(
+          "active_labels sees one score at a time, but this budget has groups or several signals; "
+          "pass the rewards of its `correct` to the pipeline");
+    }
+    return mix_.model_;
+  }
+
   friend detail::state_access;
   static constexpr const char* kind = "budget";
   static void each_member(auto& self, auto& visit) {
-    visit(self.settings_.share, self.settings_.seed, self.settings_.fade, self.draws_, self.known_,
-          self.awaits_labels_, self.scores_);
+    std::vector<detail::former_label> former;
+    visit(self.settings_.share, self.settings_.seed, self.settings_.fade, self.draws_, former,
+          self.awaits_labels_, self.signals_);
+    if constexpr (requires { visit.finished(); }) {
+      if (visit.finished()) return self.adopt(former);
+    }
+    visit(self.groups_, self.settings_.unbiased, self.settings_.covariates, self.known_, self.mix_,
+          self.errors_, self.of_former_release_);
+  }
+  /// A budget of release 0.2 had one signal, and stays unbiased.
+  void adopt(const std::vector<detail::former_label>& former) {
+    settings_.unbiased = true;
+    if (draws_ == 0) return;
+    of_former_release_ = true;
+    for (const detail::former_label& each : former) {
+      known_.append({1, {each.score}, {}}, {each.label});
+      if (!math::is_missing(each.label)) known_.weights.back() = each.freshness;
+    }
+    detail::state_access::check_loaded(known_);
+    mix_ = fit::mix::unfitted({"judge"}, {});
+    if (known_.size() > 0) mix_.learn(known_);
   }
   void check_loaded() const {
     settings_.validate();
     check_setting("the count of draws", static_cast<double>(draws_), {0, 0x1p53});
-    static_cast<void>(detail::read_numbers("score", scores_, detail::moderate_or_missing));
+    static_cast<void>(detail::read_numbers("score", signals_, detail::moderate_or_missing));
+    const std::size_t rows = width() == 0 ? 0 : signals_.size() / width();
+    if (signals_.size() != rows * width() || known_.values.size() != known_.size() * width() ||
+        (!groups_.empty() && groups_.size() != rows) || (awaits_labels_ && width() == 0))
+      detail::fail("its lists do not fit the number of its signals");
   }
 
   budget_settings settings_;
   index_t draws_ = 0;
-  std::vector<detail::labelled_score> known_;
+  detail::labelled_signals known_;
+  fit::mix mix_;
+  detail::guess_errors errors_;
   bool awaits_labels_ = false;
   /// Of the last pick, on all ranks.
-  std::vector<double> scores_;
+  std::vector<double> signals_;
+  std::vector<index_t> groups_;
+  /// Until its next pick.
+  bool of_former_release_ = false;
   /// Faded counts, by which small batches show a steady loss. They change no result, so are not
   /// saved.
   answers lately_;

@@ -12,11 +12,6 @@
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
-/// Student's 97.5% point by Fisher's expansion, within 0.001 from 9 degrees of freedom on.
-inline double student_t(double freedom) {
-  return 1.959963984540054 + (2.372272 + (2.822499 + 2.555850 / freedom) / freedom) / freedom;
-}
-
 inline estimate clamped(estimate given, double lowest, double highest) {
   if (!given.known()) return given;
   return {std::clamp(given.value, lowest, highest), std::clamp(given.lower, lowest, highest),

@@ -82,6 +82,11 @@ class state_writer {
     write(values.size());
     for (const T& value : values) write(value);
   }
+
+  void write(const std::string& text) {
+    write(text.size());
+    bytes += text;
+  }
 };
 
 class state_reader {
@@ -131,6 +136,8 @@ class state_reader {
     values.resize(count);
     for (T& value : values) read(value);
   }
+
+  void read(std::string& text) { text = take(word()); }
 
   std::string_view rest_;
 };
