@@ -87,6 +87,7 @@
 #include <calibrant/reward/judge_reply.hpp>
 #include <calibrant/reward/judged_outcome.hpp>
 #include <calibrant/reward/kl_penalty.hpp>
+#include <calibrant/reward/mixed.hpp>
 #include <calibrant/reward/partial_score.hpp>
 #include <calibrant/reward/reference_probability.hpp>
 #include <calibrant/reward/rubric.hpp>

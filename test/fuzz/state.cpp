@@ -25,7 +25,9 @@ template <class State>
 void try_as(const std::string& kind, std::string_view bytes, void (*use)(State&)) {
   if (kind != detail::state_access::kind<State>) return;
   auto state = load<State>(bytes);
-  require(save(state) == bytes, "what loads is saved unchanged");
+  // A budget of release 0.2 is migrated as it loads.
+  const std::string saved = kind == "budget" ? save(state) : std::string(bytes);
+  require(save(load<State>(saved)) == saved, "what loads is saved unchanged");
   use(state);
 }
 
@@ -47,6 +49,11 @@ void try_each_kind(std::string_view bytes) try {
   try_as<fit::online_recalibration>(kind, bytes,
                                     [](auto& judge) { judge.score_then_learn(values, values); });
   try_as<judge::budget>(kind, bytes, [](auto& budget) { static_cast<void>(budget.pick(values)); });
+  try_as<fit::mix>(kind, bytes, [](auto& mix) {
+    fit::signals given;
+    for (const std::string& name : mix.names()) given.add(name, values);
+    static_cast<void>(mix.predictions(given, std::vector{0, 0, 1}));
+  });
   try_as<metrics::gaming_watch>(kind, bytes, [](auto& watch) {
     watch.record({{0, 1, 2}, values, values});
     static_cast<void>(watch.report());

@@ -19,6 +19,7 @@ ARGUMENTS = {
     "calibrate::monotone": "<host_memory>",
     "calibrate::reliability_product": "<>",
     "reward::judge_reply": "<judge::yes_no>",
+    "reward::mixed": "<host_memory>",
     "reward::scorer": "<host_memory>",
 }
 

@@ -8,8 +8,8 @@ from calibrant import advantage, calibrate, fit, reward
 from calibrant._engine.registry import SIGNAL_COLUMNS
 from calibrant._engine.stages import NativeStage
 
-#: The page says that these two have no class in Python.
-NO_CLASS = ("advantage::of_nodes", "calibrate::active_labels")
+#: The page says that these have no class in Python.
+NO_CLASS = ("advantage::of_nodes", "calibrate::active_labels", "reward::mixed")
 STAGES = [row for row in rows("stages.md") if row["name"] not in NO_CLASS]
 SOURCES = [reward.Outcome(), reward.JudgeInterval(), reward.GivenTokens(), reward.GivenTurns()]
 

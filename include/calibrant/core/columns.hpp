@@ -88,6 +88,8 @@ CALIBRANT_COLUMN(weight, per_rollout, accepts::non_negative);
 CALIBRANT_COLUMN(normalizer, per_rollout, accepts::positive);
 /// [rollouts, features]: how a judge describes each rollout.
 CALIBRANT_COLUMN(state, per_feature, accepts::finite_or_missing);
+/// [rollouts, signals]: the signals of a fitted mix, each on any scale.
+CALIBRANT_COLUMN(signals, detail::per_signal, accepts::finite_or_missing);
 
 /// [rollouts, options]: a judge's logit for each answer that it may give.
 CALIBRANT_COLUMN(option_logits, detail::per_option, detail::logit_domain);

@@ -51,6 +51,9 @@ struct per_option : per_feature {
 struct per_criterion : per_feature {
   static constexpr const char* unit = "criterion";
 };
+struct per_signal : per_feature {
+  static constexpr const char* unit = "signal";
+};
 struct per_part : per_feature {
   static constexpr const char* unit = "part";
 };

@@ -136,9 +136,14 @@ class budget {
   }
 
   /// The pick that awaits its labels, of all ranks; else empty.
-  [[nodiscard]] picked_labels last_pick() const { return drawn(guesses()); }
+  [[nodiscard]] picked_labels last_pick() const {
+    std::vector<double> doubts = guesses_;
+    for (double& each : doubts) each = errors_.doubt(mix_.model_.link, each);
+    std::vector<double> chances = detail::chances_by_doubt(std::move(doubts), settings_.share);
+    return {detail::draw_by_chance(chances, detail::draw(settings_.seed, draws_)), chances};
+  }
   /// That pick's guess at each label.
-  [[nodiscard]] std::vector<double> guesses() const { return picked().rewards(mix_.model_); }
+  [[nodiscard]] const std::vector<double>& guesses() const { return guesses_; }
   /// The mix so far. Before any label it predicts 0.
   [[nodiscard]] const fit::mix& mix() const { return mix_; }
 
@@ -181,6 +186,7 @@ class budget {
       groups_ = detail::shared_list(others, std::move(own_groups)).all;
       signals_ = signals.all;
       mix_ = std::move(named);
+      guesses_ = picked().rewards(mix_.model_);
       ++draws_;
       awaits_labels_ = true;
       of_former_release_ = false;
@@ -217,16 +223,9 @@ class budget {
     }
   }
 
-  [[nodiscard]] picked_labels drawn(std::vector<double> guessed) const {
-    for (double& each : guessed) each = errors_.doubt(mix_.model_.link, each);
-    std::vector<double> chances = detail::chances_by_doubt(std::move(guessed), settings_.share);
-    return {detail::draw_by_chance(chances, detail::draw(settings_.seed, draws_)), chances};
-  }
-
   std::vector<double> corrected(const std::vector<double>& labels) {
-    const detail::grouped_signals batch = picked();
-    std::vector<double> rewards = batch.rewards(mix_.model_);
-    const auto [asked, chance] = drawn(rewards);
+    std::vector<double> rewards = guesses_;
+    const auto [asked, chance] = last_pick();
     detail::guess_errors errors = errors_;
     errors.begin_step();
     std::size_t fresh = 0;
@@ -246,9 +245,10 @@ class budget {
     if (now.lost > 0) check_answered(lately, " in the last steps");
     lately_ = lately;
     errors_ = errors;
-    if (fresh > 0) learn(batch, labels, fresh);
+    if (fresh > 0) learn(labels, fresh);
     signals_.clear();
     groups_.clear();
+    guesses_.clear();
     awaits_labels_ = false;
     return rewards;
   }
@@ -266,13 +266,12 @@ class budget {
   }
 
   /// It forgets the labels that have faded, and those that would make a step slow.
-  void learn(const detail::grouped_signals& batch, const std::vector<double>& labels,
-             std::size_t fresh) {
+  void learn(const std::vector<double>& labels, std::size_t fresh) {
     for (double& weight : known_.weights) weight *= settings_.fade;
-    known_.append(batch, labels);
+    known_.append(picked(), labels);
     const auto unfaded = static_cast<std::size_t>(
         std::ranges::count_if(known_.weights, [](double weight) { return weight >= 0.01; }));
-    const std::size_t most = std::clamp<std::size_t>(16384 / width(), 1024, 4096);
+    const std::size_t most = std::clamp<std::size_t>(8192 / width(), 768, 4096);
     known_.keep_last(std::max(fresh, std::min(unfaded, most)));
     mix_.learn(known_);
   }
@@ -299,8 +298,8 @@ class budget {
     if constexpr (requires { visit.finished(); }) {
       if (visit.finished()) return self.adopt(former);
     }
-    visit(self.groups_, self.settings_.unbiased, self.settings_.covariates, self.known_, self.mix_,
-          self.errors_, self.of_former_release_);
+    visit(self.groups_, self.guesses_, self.settings_.unbiased, self.settings_.covariates,
+          self.known_, self.mix_, self.errors_, self.of_former_release_);
   }
   /// A budget of release 0.2 had one signal, and stays unbiased.
   void adopt(const std::vector<detail::former_label>& former) {
@@ -314,12 +313,14 @@ class budget {
     detail::state_access::check_loaded(known_);
     mix_ = fit::mix::unfitted({"judge"}, {});
     if (known_.size() > 0) mix_.learn(known_);
+    guesses_ = picked().rewards(mix_.model_);
   }
   void check_loaded() const {
     settings_.validate();
     check_setting("the count of draws", static_cast<double>(draws_), {0, 0x1p53});
     static_cast<void>(detail::read_numbers("score", signals_, detail::moderate_or_missing));
-    const std::size_t rows = width() == 0 ? 0 : signals_.size() / width();
+    static_cast<void>(detail::read_numbers("guess", guesses_, {-1e100, 1e100, true, "a reward"}));
+    const std::size_t rows = guesses_.size();
     if (signals_.size() != rows * width() || known_.values.size() != known_.size() * width() ||
         (!groups_.empty() && groups_.size() != rows) || (awaits_labels_ && width() == 0))
       detail::fail("its lists do not fit the number of its signals");
@@ -334,6 +335,7 @@ class budget {
   /// Of the last pick, on all ranks.
   std::vector<double> signals_;
   std::vector<index_t> groups_;
+  std::vector<double> guesses_;
   /// Until its next pick.
   bool of_former_release_ = false;
   /// Faded counts, by which small batches show a steady loss. They change no result, so are not

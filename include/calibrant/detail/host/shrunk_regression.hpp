@@ -15,18 +15,23 @@
 
 namespace calibrant::detail {
 
-/// Four sums side by side, so that no addition waits for the one before.
+/// Eight sums side by side, so that no addition waits for the one before.
 inline double dot(const double* a, const double* b, std::size_t count) {
-  double sums[4]{};
+  double sums[8]{};
+  const auto add_four = [&](std::size_t lane, std::size_t i) {
+    sums[lane] += a[i] * b[i];
+    sums[lane + 1] += a[i + 1] * b[i + 1];
+    sums[lane + 2] += a[i + 2] * b[i + 2];
+    sums[lane + 3] += a[i + 3] * b[i + 3];
+  };
   std::size_t i = 0;
-  for (; i + 4 <= count; i += 4) {
-    sums[0] += a[i] * b[i];
-    sums[1] += a[i + 1] * b[i + 1];
-    sums[2] += a[i + 2] * b[i + 2];
-    sums[3] += a[i + 3] * b[i + 3];
+  for (; i + 8 <= count; i += 8) {
+    add_four(0, i);
+    add_four(4, i + 4);
   }
-  for (; i < count; ++i) sums[0] += a[i] * b[i];
-  return (sums[0] + sums[2]) + (sums[1] + sums[3]);
+  const double blocks =
+      ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+  return std::inner_product(a + i, a + count, b + i, blocks);
 }
 
 inline double dot(const std::vector<double>& a, const std::vector<double>& b) {
