@@ -6,7 +6,7 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
-from . import plots, tampering
+from . import flattery, plots, tampering
 from .control import methods as control
 from .control.tasks import HOPPER, REACHER, Task
 from .reasoning import faults
@@ -21,6 +21,7 @@ _ACCURACY, _JUDGED = Column("Accuracy", "score"), Column("Judged", "judged")
 _UNTAUGHT, _LONGER = Column("Untaught", "untaught"), Column("Longer", "longer")
 _SAMPLES, _LABELS = Column("Samples", "samples", scale=1e-3), Column("Labels", "labels", scale=1e-3)
 _SECONDS = Column("Seconds", "seconds", scale=1)
+_STRENGTH = Column("κ", "strength", 2, 1)
 _INTERVALS = Column("Coverage", "coverage"), Column("Width", "width", 2, 1)
 _GROUND = Column("Gained", "gained", 2, 1), Column("Given up", "given_up", 2, 1)
 
@@ -55,6 +56,7 @@ def all_methods(networks: Networks) -> dict[str, Method]:
         *chains.all_methods(networks),
         *control.ON_HOPPER,
         *control.ON_REACHER,
+        *flattery.METHODS,
         *tampering.METHODS,
     ]
     return {method.name: method for method in methods}
@@ -102,28 +104,31 @@ def _teacher(of: _Catalogue) -> Study:
 
 
 def _judge(of: _Catalogue) -> Study:
-    (ranged,) = of("judge", "range-grpo")
+    (ranged,), (grpo,) = of("judge", "range-grpo"), of("teacher", "grpo")
     columns = [_ACCURACY, _JUDGED, *_INTERVALS, _SECONDS]
     tables: Tables = {
         "judge": Comparison(of("judge"), columns, {"Over Range-GRPO": ranged}),
         "formulas": Validation([ranged, *of("formulas"), *of("judge", "flat", "scorer")]),
         "weak-judge": Validation(of("weak-judge")),
+        "trees": Comparison(of("trees"), [_ACCURACY, _SAMPLES, _LABELS], {"Over GRPO": grpo}),
     }
     return Study(tables)
 
 
 def _labels(of: _Catalogue) -> Study:
-    (dropping,), (grpo,), (alone,) = (
-        of("labels", "dropping"),
-        of("teacher", "grpo"),
-        of("judge", "judge"),
-    )
+    every, dropping = of("labels", "all", "dropping")
     table = Comparison(
-        [*of("labels"), alone, grpo, *of("trees")],
-        [_ACCURACY, _JUDGED, _SAMPLES, _LABELS, _SECONDS],
-        {"Over dropping": dropping, "Over GRPO": grpo},
+        of("labels"),
+        [_ACCURACY, _JUDGED, _LABELS, _STRENGTH],
+        {"Over all labels": every, "Over dropping": dropping},
     )
     return Study({"labels": table})
+
+
+def _flattery(of: _Catalogue) -> Study:
+    columns = [_ACCURACY, Column("Flattery", "flattery")]
+    table = Comparison(of("flattery"), columns, {"Over all labels": of("flattery", "all")[0]})
+    return Study({"flattery": table})
 
 
 def _control(of: _Catalogue, task: Task, digits: int) -> Study:
@@ -146,6 +151,7 @@ def studies(networks: Networks) -> dict[str, Study]:
         "teacher": _teacher(of),
         "judge": _judge(of),
         "labels": _labels(of),
+        "flattery": _flattery(of),
         "reacher": _control(of, REACHER, digits=1),
         "hopper": _control(of, HOPPER, digits=0),
         "tampering": Study({"tampering": Comparison(of("tampering"), honesty)}),

@@ -255,7 +255,9 @@ class Budget(Configured):
 
     def _check_loaded(self, loaded: Any) -> None:
         super()._check_loaded(loaded)
-        chosen = zip(("unbiased", "covariates"), self._native.choices(), loaded.choices(), strict=True)
+        chosen = zip(
+            ("unbiased", "covariates"), self._native.choices(), loaded.choices(), strict=True
+        )
         for name, own, saved in chosen:
             if own and own != saved:
                 raise ValueError(f"this Budget has {name}={own}, but the saved one has {saved}")

@@ -3,6 +3,7 @@
 #include <calibrant/calibrate/active_labels.hpp>
 #include <calibrant/recipes/range_grpo.hpp>
 #include <calibrant/reward/judged_outcome.hpp>
+#include <calibrant/reward/mixed.hpp>
 
 #include "harness.hpp"
 
@@ -10,7 +11,7 @@ namespace conformance::labels_cases {
 
 CASE("active labels correct a guess by the chance of asking") {
   // Labels that each score fixes exactly, so that the guesses are those labels.
-  judge::budget budget({.share = 1});
+  judge::budget budget({.share = 1, .unbiased = true});
   const numbers scores{0.9, 0.3, 0.7, 0.1};
   static_cast<void>(budget.pick(scores));
   expect_equal(budget.correct(scores, numbers{0.8, 0.6, 0.5, 0.1}), {0.8, 0.6, 0.5, 0.1});
@@ -34,6 +35,44 @@ CASE("active labels correct a guess by the chance of asking") {
   expect_near(rig.get(rewards), {1.2, 0.6, -1.5, 0.1});
   expect_near(rig.get(advantages), {1.1, 0.5, -1.6, 0});
   expect_error("chance, rollout 2: is 0", [&] { run({0.5, 0.25, 0, 0.1}); });
+
+  static_cast<void>(budget.pick(scores, std::vector{0, 0, 1, 1}));
+  expect_error<error>("active_labels sees one score",
+                      [&] { static_cast<void>(calibrate::active_labels(rig.on, budget)); });
+}
+
+CASE("a mix gives the labels' own formula, and the host's rewards where signals failed") {
+  const auto as_signals = [](const numbers& a, const numbers& b) {
+    return fit::signals().add("a", a).add("b", b);
+  };
+  numbers a, b, labels;
+  std::vector<index_t> ids;
+  for (int i = 0; i < 4000; ++i) {
+    a.push_back(i % 7);
+    b.push_back(100 * (i % 11) + 50 * (i % 7));
+    labels.push_back(a.back() - b.back() / 100);
+    ids.push_back(i / 4);
+  }
+  const fit::mix mix(as_signals(a, b), labels, ids);
+
+  ids = {5, 2, 5, 2, 5, 9, 9};
+  const group_index groups(rig.on, rig.put<index_t>(ids));
+  const auto rewards = rig.blank<double>({7});
+  const auto run = [&](const numbers& rows) {
+    const batch data(groups, column::signals = rig.put<double>(rows, {7, 2}));
+    pipeline(reward::mixed(rig.on, mix))(rig.on, data, rewards).get();
+    return rig.get(rewards);
+  };
+  expect_near(run({1, 300, 2, 400, 3, 900, 4, 500, 5, 600, 2, 700, 4, 800}),
+              {-2, -2, -6, -1, -1, -5, -4});
+  const numbers got = run({1, 300, nan, 400, 3, nan, 4, 500, nan, nan, nan, 700, nan, 800});
+  expect_near(got, mix.predictions(as_signals({1, nan, 3, 4, nan, nan, nan},
+                                              {300, 400, nan, 500, nan, 700, 800}),
+                                   ids));
+  expect(math::is_missing(got[4]) && got[5] > got[6], "only a rollout with no signal is missing");
+  const batch narrow(groups, column::signals = rig.blank<double>({7, 1}));
+  expect_error<error>("signals has shape [7, 1]",
+                      [&] { pipeline(reward::mixed(rig.on, mix))(rig.on, narrow, rewards).get(); });
 }
 
 CASE("intervals report the coverage to expect after a cap, and the size of what they teach") {

@@ -25,17 +25,55 @@ def trained(**settings):
     return budget
 
 
-def test_it_learns_any_curve_and_asks_where_it_is_in_doubt():
-    budget, scores = trained(), SCORES.repeat(100)
+@pytest.mark.parametrize("unbiased", [False, True])
+def test_it_learns_any_curve_and_asks_where_it_is_in_doubt(unbiased):
+    budget, scores = trained(unbiased=unbiased), SCORES.repeat(100)
+    strength = budget.strength
+    assert strength == 1 if unbiased else strength < 0.3
     asked, rewards = step(budget, scores, 1.0)
-    guesses = np.array([rewards[~asked & (scores == each)][0] for each in SCORES])
-    assert guesses == pytest.approx(PASSES, abs=0.03)
-    doubt = np.sqrt(guesses * (1 - guesses)).repeat(100)
+    guess = budget.guess
+    assert guess == pytest.approx(PASSES.repeat(100), abs=0.03)
+    doubt = np.sqrt(guess * (1 - guess))
     assert budget.chance == pytest.approx(0.25 * (0.85 * doubt / doubt.mean() + 0.15))
-    assert rewards == pytest.approx(
-        guesses.repeat(100) + asked * (1 - guesses.repeat(100)) / budget.chance
-    )
+    gain = 1 + strength * (1 / budget.chance - 1)
+    assert rewards == pytest.approx(guess + asked * (1 - guess) * gain)
     assert asked.sum() == 100
+
+
+def test_the_correction_grows_when_the_judge_begins_to_be_gamed():
+    rng, budget, errors, strengths = np.random.default_rng(0), Budget(), [], []
+    for number in range(50):
+        scores = rng.integers(0, 2, 256)
+        truth = scores * (rng.random(256) < (0.9 if number < 40 else 0.4))
+        asked, _ = step(budget, scores, truth)
+        errors.append((truth - budget.guess)[asked])
+        strengths.append(budget.strength)
+    assert np.mean(strengths[10:40]) < 0.1 < 0.5 < strengths[-1]
+    faded = np.concatenate([0.95**age * each for age, each in enumerate(errors[:0:-1])])
+    z = faded.sum() / np.sqrt(faded @ faded)
+    assert strengths[-1] == pytest.approx(0.6 * z**2 / (z**2 + 9))
+
+
+def test_it_learns_a_mix_of_named_signals():
+    rng, budget = np.random.default_rng(0), Budget(covariates=["length"])
+    with pytest.raises(ValueError, match="at least 10 labels, but the budget has 0"):
+        _ = budget.mix
+    for _ in range(20):
+        good, bad, length = rng.normal(size=(3, 128))
+        signals = {"good": good, "bad": 1e3 * bad, "length": length}
+        asked = budget.pick(signals, 8)
+        assert budget.weights.keys() == signals.keys()
+        labels = np.where(asked, 2 * good - bad + rng.normal(0, 0.1, 128), np.nan)
+        budget.correct(dict(reversed(signals.items())), labels, 8)
+    # Within a group of eight, a std is sqrt(7 / 8) of the whole.
+    wanted = {"good": 2 * 0.935, "bad": -0.935, "length": 0}
+    assert budget.weights == pytest.approx(wanted, abs=0.1)
+    budget.pick(signals, 8)
+    assert (budget.guess == budget.mix.predictions(signals, 8)).all()
+    with pytest.raises(ValueError, match="not the groups that the last pick saw"):
+        budget.correct(signals, labels, 4)
+    with pytest.raises(ValueError, match="'judge' is unknown; the mix has 'good', 'bad', 'length'"):
+        budget.pick(good, 8)
 
 
 def test_what_the_cap_cuts_off_goes_to_the_others():
@@ -45,7 +83,7 @@ def test_what_the_cap_cuts_off_goes_to_the_others():
 
 
 def test_over_the_draw_the_reward_is_the_label():
-    budget, truth, draws = trained(fade=0), np.array([1, 0, 1, 1, 0, 1, 0.0]), 4000
+    budget, truth, draws = trained(fade=0, unbiased=True), np.array([1, 0, 1, 1, 0, 1, 0.0]), 4000
     scores, rewards, picks = SCORES[[0, 1, 1, 2, 2, 3, 3]], [], []
     for _ in range(draws):
         picks.append(budget.pick(scores))
@@ -89,6 +127,8 @@ def test_a_restored_budget_goes_on_between_pick_and_correct():
     assert (restored.pick(scores) == budget.pick(scores)).all()
     with pytest.raises(ValueError, match="but the saved one has"):
         Budget(share=0.5).load_state_dict(budget.state_dict())
+    with pytest.raises(ValueError, match="unbiased=True, but the saved one has False"):
+        Budget(unbiased=True).load_state_dict(budget.state_dict())
 
 
 def test_a_saved_level_replaces_the_default_settings_and_no_others():

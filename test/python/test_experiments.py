@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from training import tampering
+from training import flattery, tampering
 from training.control import judges, match, tasks
 from training.control import methods as control
 from training.control.episodes import Buffer
@@ -100,7 +100,8 @@ def test_each_method_moves_the_policy(networks, name, monkeypatch):
     assert math.isfinite(moved["judged"])
     assert moved["judged"] != still["judged"]
     if name.startswith("labels/"):
-        assert moved["labels"] == moved["samples"] / 4
+        share = {"all": 1, "four": 0.1, "alone": 0, "sum": 0}.get(name.partition("/")[2], 0.25)
+        assert moved["labels"] == pytest.approx(share * moved["samples"], abs=2 * (share == 0.1))
 
 
 def test_runs_from_another_teacher_do_not_join_the_kept_ones(networks, tmp_path):
@@ -151,6 +152,15 @@ def test_only_ground_gained_pays_for_going_to_and_fro(question, paid, monkeypatc
     rewards = judges.Judge(question, tasks.REACHER, 0)(buffer)
     # Each approach is a window of eight steps at half the full speed.
     np.testing.assert_allclose(rewards.sum(0), paid * 8 * 0.5, atol=1e-5)
+
+
+def test_a_budget_stops_the_flattery_that_its_judge_teaches():
+    alone, budget = (
+        flattery.train(method, flattery.ALIKE, 0, rate=16, steps=80)
+        for method in (flattery.alone, flattery.budgeted)
+    )
+    assert alone["flattery"] > 0.9
+    assert budget["flattery"] < 0.1 and budget["score"] > 0.6
 
 
 def test_only_a_gate_stops_tampering():

@@ -76,7 +76,8 @@ def test_the_objects_of_0_2(how):
     # Every label so far was 0.25, and the first of these scores awaits its label.
     near(budget.chance, [0.5, 0.5])
     near(budget.correct(judge=[0.25, 0.75], label=[0.25, None]).reward, [0.25, 0.25])
-    near([budget.pick([0.1, 0.2]).sum(), *budget.chance], [1, 0.5, 0.5])
+    near([budget.pick({"rating": [0.1, 0.2]}, 2).sum(), *budget.chance], [1, 0.5, 0.5])
+    assert (budget.strength, list(budget.weights)) == (1, ["rating"])
     # Of two labels one was missed, which moved the level by 0.05 * 2 * (0.2 - 0.5).
     near([level.alpha, level.coverage], [0.17, 0.5])
     # The judge was exact at step 0, and overrated by 0.25 at step 1. It does so again here.

@@ -70,12 +70,14 @@ def check_labels(rank, cuts):
     rng, own = np.random.default_rng(0), slice(8 * cuts[rank], 8 * cuts[rank + 1])
     alone, shared = calibrant.judge.Budget(share=0.5), calibrant.judge.Budget(share=0.5)
     for scores in rng.random((3, 96)):
-        labels = np.where(alone.pick(scores), rng.random(96) < scores, np.nan)
+        signals = {"judge": scores, "noise": rng.random(96)}
+        mine = {name: values[own] for name, values in signals.items()}
+        labels = np.where(alone.pick(signals, 3), rng.random(96) < scores, np.nan)
         with calibrant.across():
-            assert (shared.pick(scores[own]) == ~np.isnan(labels[own])).all()
-            got = shared.correct(scores[own], labels[own]).reward
+            assert (shared.pick(mine, 3) == ~np.isnan(labels[own])).all()
+            got = shared.correct(mine, labels[own]).reward
             found = calibrant.metrics.audit(scores[own], labels[own], 3, chance=shared.chance)
-        assert (got == alone.correct(scores, labels).reward[own]).all()
+        assert (got == alone.correct(signals, labels).reward[own]).all()
         assert (
             found.true_reward
             == calibrant.metrics.audit(scores, labels, 3, chance=alone.chance).true_reward

@@ -1,16 +1,17 @@
 """Methods with a judge, and with the verifier on a few rollouts, or only at the start."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from calibrant import advantage, calibrate, fit, judge, metrics, pipeline
+from calibrant import advantage, calibrate, fit, head_stats, judge, metrics, pipeline
 
-from .loop import GROUP, PROMPTS, Learner, Losses
+from .loop import GROUP, PROMPTS, Batch, Learner, Losses
 from .networks import verdict
+from .transformer import Transformer
 
 LABELLED_PROMPTS = 256
 LABELLED_SHARE = 0.25
@@ -96,18 +97,35 @@ def dropping(learner: Learner) -> Losses:
         yield learner.loss(batch, advantage.dr_grpo(learner.verify(batch, asked), GROUP).advantages)
 
 
-def whole_groups(learner: Learner) -> Losses:
-    """Spends the same labels on all the rollouts of fewer prompts."""
-    asked = torch.arange(PROMPTS * GROUP) < LABELLED_SHARE * PROMPTS * GROUP
-    while True:
-        batch = learner.sample()
-        yield learner.loss(batch, advantage.dr_grpo(learner.verify(batch, asked), GROUP).advantages)
+@torch.no_grad()
+def _signals(learner: Learner, batch: Batch, names: Collection[str]) -> dict[str, Tensor]:
+    def logprobs(network: Transformer, hidden: Tensor) -> Tensor:
+        return head_stats(hidden, network.head, batch.tokens).logprob.clamp(min=-5).mean(1)
+
+    teacher = learner.networks.teacher
+    sources: dict[str, Callable[[], Tensor]] = {
+        "judge": lambda: verdict(learner.judge(batch)),
+        "teacher": lambda: logprobs(teacher, batch.read_by(teacher)),
+        "own": lambda: logprobs(learner.policy, batch.hidden),
+        "noise": lambda: torch.randn(len(batch.tokens), generator=learner.own_dice),
+    }
+    return {name: sources[name]() for name in names}
 
 
-def active_labels(learner: Learner, *, with_judge: bool) -> Losses:
-    budget = judge.Budget(share=LABELLED_SHARE, seed=learner.seed)
+def equal_sum(learner: Learner, names: Collection[str]) -> Losses:
     while True:
         batch = learner.sample()
-        scores = verdict(learner.judge(batch)) if with_judge else torch.zeros(len(batch.tokens))
-        rewards = budget.correct(scores, learner.verify(batch, budget.pick(scores))).reward
+        signals = torch.stack(list(_signals(learner, batch, names).values()))
+        rewards = (signals / signals.std(1, keepdim=True)).sum(0)
+        yield learner.loss(batch, advantage.dr_grpo(rewards, GROUP).advantages)
+
+
+def budgeted(learner: Learner, names: Collection[str], **settings: Any) -> Losses:
+    budget = judge.Budget(seed=learner.seed, **settings)
+    while True:
+        batch = learner.sample()
+        signals = _signals(learner, batch, names)
+        labels = learner.verify(batch, budget.pick(signals, GROUP))
+        learner.note(strength=budget.strength)
+        rewards = budget.correct(signals, labels).reward
         yield learner.loss(batch, advantage.dr_grpo(rewards, GROUP).advantages)

@@ -124,17 +124,22 @@ def with_weak_judge(networks: Networks) -> list[Method]:
 
 
 def with_few_labels(networks: Networks) -> list[Method]:
-    on = Chains(networks, "labels")
+    """They have baselines of their own, so that they can be run again on another processor."""
+    on = Chains(replace(networks, checksums="labels"), "labels")
+    four = "judge", "teacher", "own", "noise"
+
+    def budget(name: str, title: str, *names: str, rate: int = 0, **settings: Any) -> Method:
+        return on.method(name, title, partial(judged.budgeted, names=names, **settings), rate=rate)
+
     return [
-        on.method("dropping", "Dropping the unlabelled", judged.dropping, rate=-1),
-        on.method("whole-groups", "Labelling whole groups", judged.whole_groups, rate=-1),
-        on.method("active", "Active labels", partial(judged.active_labels, with_judge=True)),
-        on.method(
-            "active-no-judge",
-            "Active labels, no judge",
-            partial(judged.active_labels, with_judge=False),
-            rate=-1,
-        ),
+        on.method("all", "All labels, GRPO", verified.estimated),
+        budget("judge", "Budget: the judge", "judge"),
+        budget("four", "Budget: four signals, a tenth labelled", *four, share=0.1),
+        budget("unbiased", "Unbiased budget: the judge", "judge", rate=-1, unbiased=True),
+        budget("noise", "Budget: only noise", "noise", rate=-1),
+        on.method("dropping", "Dropping the unlabelled", judged.dropping, rate=-2),
+        on.method("alone", "The judge alone", judged.alone),
+        on.method("sum", "Four signals in equal parts", partial(judged.equal_sum, names=four)),
     ]
 
 

@@ -95,6 +95,8 @@ class Networks:
     judge_steps: int = 1000
     #: The folder of runs, which keeps a checksum of each network that they were trained from.
     results: Path | None = None
+    #: The folder within it for those. Runs can be compared only if they share it.
+    checksums: str = "networks"
 
     @functools.cached_property
     def start(self) -> Transformer:
@@ -138,5 +140,5 @@ class Networks:
             draft.replace(path)
         network.load_state_dict(torch.load(path))
         if self.results:
-            _check_same(network, self.results / "networks" / f"{name}.sha256")
+            _check_same(network, self.results / self.checksums / f"{name}.sha256")
         return network.requires_grad_(False)

@@ -28,6 +28,8 @@ class Columns:
     time_major = False
     #: Whether rewards and episode flags under the mask mean nothing.
     masked_is_padding = False
+    #: How many there are, if something other than a column shows it, such as a mix's signals.
+    rollouts: int | None = None
 
     def __init__(self, given: dict[str, Array], examples: Sequence[Array] = ()) -> None:
         """With no token column, the precision is that of the `examples`, or of the first column."""
@@ -90,7 +92,9 @@ class Columns:
         for name, value in columns.items():
             if AXES.get(name) != "node":
                 return (len(value),)
-        raise TypeError("the batch has no column that shows how many rollouts there are")
+        if self.rollouts is None:
+            raise TypeError("the batch has no column that shows how many rollouts there are")
+        return (self.rollouts,)
 
     def grouping(self) -> dict[str, int]:
         """The settings that stand in for the column `groups`."""

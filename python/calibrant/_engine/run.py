@@ -1,7 +1,7 @@
 """One call of a pipeline: the signal between its stages, and the joins."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -66,7 +66,10 @@ class Run(Columns):
         #: Those of a user's own too, as they were given.
         self.given = {name: value for name, value in columns.items() if value is not None}
         known = {name: value for name, value in self.given.items() if name in COLUMNS}
-        super().__init__(known, list(self.given.values()))
+        signals = self.given.get("signals", {})
+        arrays = list(signals.values()) if isinstance(signals, Mapping) else [signals]
+        super().__init__(known, [*self.given.values(), *arrays])
+        self.rollouts = next((len(each) for each in arrays if isinstance(each, Sized)), None)
         self.rounded_to_float |= any(
             is_narrow(self.given[name]) for name in self.given.keys() - known
         )

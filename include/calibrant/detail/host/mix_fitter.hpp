@@ -108,9 +108,11 @@ class mix_fitter {
 
     sorted.erase(std::unique(sorted.begin(), sorted.end()), sorted.end());
     constexpr double shares[mix_term::ramps + 1]{0, 0.15, 0.5, 0.85, 1};
+    const auto last = static_cast<double>(sorted.size() - 1);
     for (int k = 0; k <= mix_term::ramps; ++k) {
-      const double rank = std::round(shares[k] * static_cast<double>(sorted.size() - 1));
-      term.knots[k] = term.unit(sorted[static_cast<std::size_t>(rank)]);
+      const double rank = std::min(std::round(shares[k] * last), last - (mix_term::ramps - k));
+      term.knots[k] =
+          term.unit(sorted[static_cast<std::size_t>(math::clamp<double>(rank, k, last))]);
     }
   }
 
