@@ -51,7 +51,7 @@ def test_the_correction_grows_when_the_judge_begins_to_be_gamed():
     assert np.mean(strengths[10:40]) < 0.1 < 0.5 < strengths[-1]
     faded = np.concatenate([0.95**age * each for age, each in enumerate(errors[:0:-1])])
     z = faded.sum() / np.sqrt(faded @ faded)
-    assert strengths[-1] == pytest.approx(0.6 * z**2 / (z**2 + 9))
+    assert strengths[-1] == pytest.approx(0.6 * z**4 / (z**4 + 3**4))
 
 
 def test_it_learns_a_mix_of_named_signals():

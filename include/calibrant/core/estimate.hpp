@@ -26,4 +26,4 @@ inline double student_t(double freedom) {
 }
 
 }  // namespace detail
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

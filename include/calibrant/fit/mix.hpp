@@ -4,7 +4,7 @@
 #include <calibrant/detail/host/mix_worth.hpp>
 #include <calibrant/fit/signals.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace judge {
 class budget;
 }  // namespace judge
@@ -178,4 +178,4 @@ class mix {
 };
 
 }  // namespace fit
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

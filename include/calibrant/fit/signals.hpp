@@ -7,7 +7,7 @@
 
 #include <calibrant/detail/host/host_data.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 inline std::string listed(const std::vector<std::string>& names) {
@@ -97,4 +97,4 @@ std::vector<index_t> read_groups(const fit::signals& given, const Groups&... gro
 }
 
 }  // namespace detail
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -4,7 +4,7 @@
 #include <calibrant/concepts/span_map.hpp>
 #include <calibrant/fit/mix.hpp>
 
-namespace calibrant {
+namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
 struct mix_signals {
@@ -59,4 +59,4 @@ template <class Backend>
 mixed(Backend&, const fit::mix&) -> mixed<typename Backend::space>;
 
 }  // namespace reward
-}  // namespace calibrant
+}  // namespace calibrant::inline CALIBRANT_RELEASE

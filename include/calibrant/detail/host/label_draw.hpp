@@ -7,7 +7,7 @@
 #include <calibrant/detail/base/random.hpp>
 #include <calibrant/detail/host/mix_model.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// In proportion to the doubts, but for a uniform part. That keeps watch where the guess is sure,
 /// which is where gaming shows. What the cap of 1 cuts off goes to the others, and a missing doubt
@@ -86,9 +86,10 @@ class guess_errors {
 
   /// The errors have a mean of 0 unless training changes the labels in a way that the signals do
   /// not show. Then the guesses are worth correcting, and else that only adds noise. So the
-  /// strength grows with that mean, and is half grown at three standard errors.
+  /// strength is near 0 while chance explains that mean, and half grown at three standard errors.
   [[nodiscard]] double strength() const {
-    return squares_ > 0 ? 0.6 * sum_ * sum_ / (sum_ * sum_ + 9 * squares_) : 0;
+    if (sum_ == 0 || squares_ == 0) return 0;
+    return 0.6 / (1 + std::pow(3 * std::sqrt(squares_) / sum_, 4));
   }
 
   /// How far a label may lie from its guess. For graded labels, that is the mean error of the
@@ -124,4 +125,4 @@ class guess_errors {
   summands<2> sizes_[2];
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -8,7 +8,7 @@
 
 #include <calibrant/detail/host/mix_model.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// A batch's signals, a rollout to a row, with each group's mean of each.
 struct grouped_signals {
@@ -100,4 +100,4 @@ struct labelled_signals {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

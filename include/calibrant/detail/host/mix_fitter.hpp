@@ -5,7 +5,7 @@
 #include <calibrant/detail/host/mix_data.hpp>
 #include <calibrant/detail/host/shrunk_regression.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 class mix_fitter {
  public:
@@ -226,4 +226,4 @@ class mix_fitter {
   double steepness_ = 0;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

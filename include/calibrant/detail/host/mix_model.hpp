@@ -4,7 +4,7 @@
 #include <calibrant/core/moments.hpp>
 #include <calibrant/detail/host/host_data.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Within these bounds, a loaded mix gives finite rewards.
 inline void check_bounded(const char* name, double value, double bound) {
@@ -151,4 +151,4 @@ struct mix_model {
   }
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -3,7 +3,7 @@
 
 #include <calibrant/detail/host/mix_fitter.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// `statistic` of the sum of all groups' sums, whose first number counts the labels. One case more
 /// than was seen widens the interval, so that labels which all agree do not give one of no width.
@@ -87,4 +87,4 @@ inline std::vector<double> out_of_fold(const grouped_signals& batch,
   return rewards;
 }
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail

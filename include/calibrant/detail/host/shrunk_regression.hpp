@@ -13,7 +13,7 @@
 
 #include <calibrant/core/math.hpp>
 
-namespace calibrant::detail {
+namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// Eight sums side by side, so that no addition waits for the one before.
 inline double dot(const double* a, const double* b, std::size_t count) {
@@ -213,4 +213,4 @@ class shrunk_regression {
   double fitted_ = 0;
 };
 
-}  // namespace calibrant::detail
+}  // namespace calibrant::inline CALIBRANT_RELEASE::detail
