@@ -42,7 +42,7 @@ index_t allowed_by(const std::string& cgroups, const std::map<std::string, std::
     std::filesystem::create_directories(file.parent_path());
     std::ofstream(file) << text << '\n';
   }
-  const index_t allowed = detail::within_quotas(16, root);
+  const index_t allowed = detail::within_quotas(16, root.c_str());
   std::filesystem::remove_all(root);
   return allowed;
 }

@@ -8,56 +8,49 @@
 
 #include <atomic>
 #include <cstdio>
-#include <cstdlib>
+#include <cstring>
 #include <memory>
-#include <string>
 #include <vector>
 
 #include <calibrant/core/executor.hpp>
 #include <calibrant/core/math.hpp>
+#include <calibrant/detail/base/message.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
-/// The text of a small file, which is empty if it cannot be read.
-__attribute__((cold, noinline)) inline std::string file_text(const std::string& path) {
-  std::string text;
-  if (std::FILE* const file = std::fopen(path.c_str(), "r")) {
-    for (int letter = 0; (letter = std::fgetc(file)) != EOF;) text += static_cast<char>(letter);
-    std::fclose(file);
-  }
-  return text;
-}
-
 /// The processors that one cgroup's quota pays for, rounded up, or `most` if that is fewer.
 /// Version 2 has the quota and its period in one file, and version 1 in two.
-__attribute__((cold, noinline)) inline index_t within_quota(const std::string& cgroup,
-                                                            index_t most) {
-  const std::string text = file_text(cgroup + "/cpu.max") +
-                           file_text(cgroup + "/cpu.cfs_quota_us") +
-                           file_text(cgroup + "/cpu.cfs_period_us");
-  char* rest = nullptr;
-  const index_t quota = std::strtoll(text.c_str(), &rest, 10);  // "max" or -1 if there is none
-  const index_t period = std::strtoll(rest, nullptr, 10);
+__attribute__((cold, noinline)) inline index_t within_quota(const char* cgroup, index_t most) {
+  long long numbers[2] = {};  // with no quota, the first is "max" or -1
+  int count = 0;
+  for (const char* name : {"/cpu.max", "/cpu.cfs_quota_us", "/cpu.cfs_period_us"}) {
+    std::FILE* const file = std::fopen(message(cgroup, name).c_str(), "r");
+    if (file == nullptr) continue;
+    while (count < 2 && std::fscanf(file, "%lld", &numbers[count]) == 1) ++count;
+    std::fclose(file);
+  }
+  const auto [quota, period] = numbers;
   return quota > 0 && period > 0 ? math::min(divide_up(quota, period), most) : most;
 }
 
 /// The same for this process's cgroups and all above them. A container may see its host's path for
 /// a cgroup that is mounted as the root, which the walk up also finds. Tests give another `root`.
-__attribute__((cold, noinline)) inline index_t within_quotas(index_t most,
-                                                             const std::string& root = "") {
+__attribute__((cold, noinline)) inline index_t within_quotas(index_t most, const char* root = "") {
+  std::FILE* const cgroups = std::fopen(message(root, "/proc/self/cgroup").c_str(), "r");
+  if (cgroups == nullptr) return most;
   // Each line is "id:controllers:path", and that of version 2 names no controller.
-  const std::string lines = file_text(root + "/proc/self/cgroup");
-  for (const std::string controllers : {"", "cpu", "cpu,cpuacct", "cpuacct,cpu"}) {
-    const std::size_t found = lines.find(":" + controllers + ":/");
-    if (found == std::string::npos) continue;
-    const std::size_t start = lines.find('/', found);
-    const std::string path = lines.substr(start, lines.find('\n', start) - start);
-    const std::string mount =
-        root + (controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
-    for (std::size_t end = path.size(); end > 0; end = path.rfind('/', end - 1))
-      most = within_quota(mount + path.substr(0, end), most);
-    most = within_quota(mount, most);
+  for (char line[4096]; std::fgets(line, sizeof line, cgroups) != nullptr;) {
+    const auto has = [&](const char* part) { return std::strstr(line, part) != nullptr; };
+    const bool is_version_1 = has(":cpu:") || has(":cpu,") || has(",cpu:");
+    char* const path = std::strchr(line, '/');
+    if (path == nullptr || !(is_version_1 || has("0::/"))) continue;
+    const char* const mount = is_version_1 ? "/sys/fs/cgroup/cpu" : "/sys/fs/cgroup";
+    for (char* end = std::strchr(path, '\n'); end != nullptr; end = std::strrchr(path, '/')) {
+      *end = '\0';
+      most = within_quota(message(root, mount, std::string_view(path)).c_str(), most);
+    }
   }
+  std::fclose(cgroups);
   return most;
 }
 
