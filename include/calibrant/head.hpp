@@ -27,11 +27,9 @@ class head {
   template <class Hidden, class Weight, detail::adaptable Bias>
   head(Product product, Hidden&& hidden, Weight&& weight, Bias&& bias,
        const head_settings& settings = {})
-      : parts_{product,
-               {detail::as_input(std::forward<Hidden>(hidden)),
-                detail::as_input(std::forward<Weight>(weight)),
-                detail::as_input(std::forward<Bias>(bias))},
-               settings} {
+      : parts_{product, detail::as_input(std::forward<Hidden>(hidden)),
+               detail::as_input(std::forward<Weight>(weight)),
+               detail::as_input(std::forward<Bias>(bias)), settings} {
     parts_.validate();
   }
 
@@ -52,8 +50,7 @@ class head {
         Named...>();
     detail::jointly(parts_.shards(on), [&] {
       detail::run_head_stats(
-          on, parts_,
-          detail::head_arguments(parts_.arrays, detail::given::tokens = tokens, named...));
+          on, parts_, detail::head_arguments(parts_, detail::given::tokens = tokens, named...));
       return diagnostics{};
     });
   }
@@ -73,7 +70,7 @@ class head {
     return detail::jointly(on, [&] {
       return detail::run_head_loss(
           on, parts_, objective,
-          detail::head_arguments(parts_.arrays, detail::given::tokens = tokens, named...));
+          detail::head_arguments(parts_, detail::given::tokens = tokens, named...));
     });
   }
 
@@ -88,8 +85,8 @@ class head {
     return detail::jointly(parts_.shards(on), [&] {
       return detail::run_head_divergence(
           on, parts_, how, parts_of(teacher),
-          detail::head_arguments(parts_.arrays,
-                                 detail::given::values = std::forward<Values>(values), named...));
+          detail::head_arguments(parts_, detail::given::values = std::forward<Values>(values),
+                                 named...));
     });
   }
 

@@ -96,9 +96,6 @@ bool accepts_batch(Backend& on, const auto& part, const Pools& pools) try {
   return false;
 }
 
-template <class... Names>
-list<typename Names::stored...> stored_names(list<Names...>);
-
 /// Part tried inside Stages: without the columns that are optional, and then with its own.
 template <class Reads, class Output, class Part, class... Pools>
 void check_with_columns(auto& on, const Part& part, const auto& stages, const Pools&... given) {

@@ -4,25 +4,17 @@
 #include <utility>
 
 #include <calibrant/core/diagnostics.hpp>
+#include <calibrant/core/moments.hpp>
 #include <calibrant/detail/base/fault.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
-struct ratio {
-  double sum = 0;
-  double count = 0;
-
-  CALIBRANT_HOST_DEVICE void merge(const ratio& other) {
-    sum += other.sum;
-    count += other.count;
-  }
-};
-
 /// All that comes back from the back end's memory.
 struct report {
   status_word status;
-  ratio stats[diagnostics::capacity];
+  /// Each diagnostic's sum and count.
+  summands<2> stats[diagnostics::capacity];
 };
 
 enum class diagnostic_kind { mean, total };
@@ -63,7 +55,7 @@ struct ledger {
     if (outcome.status != no_fault) throw_fault(outcome.status, checks);
     diagnostics stats;
     for (int i = 0; i < diagnostic_count; ++i) {
-      const auto [sum, count] = outcome.stats[i];
+      const auto [sum, count] = outcome.stats[i].values;
       const bool averaged = kinds[i] == diagnostic_kind::mean && count > 0;
       const double value = averaged ? sum / count : sum;
       stats.push_back({names[i], value, count},

@@ -210,7 +210,9 @@ struct audit {
     report.length_slope = slope_on_length(groups, gap, false).interval(rounding);
     if (fit.binary)
       report.length_slope_at_equal_label = slope_on_length(groups, gap, true).interval(rounding);
-    report.gaming = gaming_access::over(table.steps(), gap);
+    gaming_watch watch;
+    for (const audit_groups step : table.steps()) watch.add_step(step[0][0].step, step, gap);
+    report.gaming = watch.report();
     report.rise_at_equal_label = rise_of_the_worse(groups, fit, report.gaming.rise_from);
     report.spans = step_spans(table, fit, lambda);
     return report;

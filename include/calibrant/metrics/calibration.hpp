@@ -28,17 +28,8 @@ struct square_error {
   }
 };
 
-struct bin_sums {
-  double count = 0;
-  double predictions = 0;
-  double labels = 0;
-
-  CALIBRANT_HOST_DEVICE void merge(const bin_sums& other) {
-    count += other.count;
-    predictions += other.predictions;
-    labels += other.labels;
-  }
-};
+/// A bin's count, the sum of its predictions, and the sum of its labels.
+using bin_sums = summands<3>;
 
 struct load_bin_member {
   labelled_predictions data;
@@ -58,13 +49,13 @@ struct close_bin {
   mean_terms error;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t bin) const {
-    const bin_sums own = sums[bin];
-    error.set_sum(bin, math::abs(own.predictions - own.labels), own.count);
+    const auto [count, predictions, labels] = sums[bin].values;
+    error.set_sum(bin, math::abs(predictions - labels), count);
     if (table.data == nullptr) return;
     const segment row{bin, 0, 0, 3};
-    table.at(row, 0) = own.count;
-    table.at(row, 1) = own.count > 0 ? own.predictions / own.count : math::missing();
-    table.at(row, 2) = own.count > 0 ? own.labels / own.count : math::missing();
+    table.at(row, 0) = count;
+    table.at(row, 1) = count > 0 ? predictions / count : math::missing();
+    table.at(row, 2) = count > 0 ? labels / count : math::missing();
   }
 };
 

@@ -76,8 +76,6 @@ struct change_point {
   }
 };
 
-struct gaming_access;
-
 }  // namespace detail
 
 namespace metrics {
@@ -125,7 +123,7 @@ class gaming_watch {
   }
 
  private:
-  friend detail::gaming_access;
+  friend struct audit;
 
   void add_step(double step, detail::audit_groups groups, const auto& gap) {
     if (step < latest_step_) detail::fail("step ", step, " comes after step ", latest_step_);
@@ -219,13 +217,4 @@ class gaming_watch {
 };
 
 }  // namespace metrics
-
-struct detail::gaming_access {
-  static metrics::gaming_report over(const std::vector<audit_groups>& steps, const auto& gap) {
-    metrics::gaming_watch watch;
-    for (const audit_groups groups : steps) watch.add_step(groups[0][0].step, groups, gap);
-    return watch.report();
-  }
-};
-
 }  // namespace calibrant::inline CALIBRANT_RELEASE

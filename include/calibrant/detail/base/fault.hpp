@@ -2,8 +2,6 @@
 // back end and in any order of execution. From the top, the word holds check, position and cause.
 #pragma once
 
-#include <cstdint>
-
 #include <calibrant/config.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {

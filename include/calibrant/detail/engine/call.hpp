@@ -64,7 +64,7 @@ class call {
     int times = 1;
     for (int i = 0; i < entry; ++i) times += std::string_view(name) == given_names_[i] ? 1 : 0;
     given_names_[entry] = name;
-    ledger_.names[entry] = times == 1 ? name : numbered_name(name, times);
+    ledger_.names[entry] = times == 1 ? name : lasting_name(name, message("_", times));
     ledger_.kinds[entry] = kind;
     ledger_.warnings[entry] = warning;
     terms_.stats[entry] = terms;

@@ -33,19 +33,19 @@ struct mean_terms {
   }
 };
 
-/// `name_times`, kept for good. Only its first use allocates.
-__attribute__((cold, noinline)) inline const char* numbered_name(const char* name, int times) {
+/// Joins two texts into a name that is never freed. Only its first use allocates.
+__attribute__((cold, noinline)) inline const char* lasting_name(std::string_view head,
+                                                                std::string_view tail) {
   struct entry {
-    const char* name;
-    int times;
     std::string text;
     entry* next;
   };
   static std::atomic<entry*> known;
   for (const entry* each = known; each != nullptr; each = each->next) {
-    if (each->name == name && each->times == times) return each->text.c_str();
+    const std::string_view text = each->text;
+    if (text.starts_with(head) && text.substr(head.size()) == tail) return each->text.c_str();
   }
-  auto* const added = new entry{name, times, message(name, "_", times), known};
+  auto* const added = new entry{message(head, tail), known};
   while (!known.compare_exchange_weak(added->next, added)) {
   }
   return added->text.c_str();
@@ -57,9 +57,9 @@ struct load_diagnostic_terms {
 
   array<diagnostic_terms, diagnostics::capacity> stats;
 
-  CALIBRANT_HOST_DEVICE ratio operator()(index_t entry, index_t item) const {
+  CALIBRANT_HOST_DEVICE summands<2> operator()(index_t entry, index_t item) const {
     const diagnostic_terms& terms = stats[static_cast<int>(entry)];
-    ratio total;
+    summands<2> total;
     for (index_t i = item * run; i < math::min((item + 1) * run, terms.count); ++i) {
       const double* const record = terms.records + i * terms.stride;
       total.merge({record[terms.sum_at], record[terms.count_at]});

@@ -40,6 +40,16 @@ CALIBRANT_INLINE bool is_left_out(const double* marks, index_t row) {
   return marks != nullptr && math::is_missing(marks[row]);
 }
 
+/// Gives NaN to a row that is left out, and `mark` to any other.
+struct mark_present {
+  const double* present;
+  double mark = 1;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
+    return is_left_out(present, row) ? math::missing() : mark;
+  }
+};
+
 template <class Name>
 CALIBRANT_INLINE double checked(double value, const check& in_domain, index_t row, index_t at = 0) {
   if (rejects<Name>(value)) in_domain.report(row, at, cause_of(value));

@@ -1,8 +1,6 @@
 // What the token engines and the teams agree on: a pass's columns, and a body's interface.
 #pragma once
 
-#include <utility>
-
 #include <calibrant/core/domain.hpp>
 #include <calibrant/detail/engine/token_layout.hpp>
 

@@ -1,8 +1,6 @@
 // The engine for tokens: maps and sums along each row.
 #pragma once
 
-#include <type_traits>
-
 #include <calibrant/detail/engine/context.hpp>
 #include <calibrant/detail/engine/token_pass.hpp>
 

@@ -84,26 +84,6 @@ struct map_row_of_turns {
   }
 };
 
-template <class Mask>
-struct count_row_of_turns {
-  turn_slots slots;
-  token_stream<const Mask> mask;
-
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    const segment turns = slots.layout.whole_row(row);
-    double count = 0;
-    for (index_t turn = 0; turn < turns.end; ++turn)
-      count += mask.data == nullptr || mask.at(turns, turn) != 0 ? 1 : 0;
-    return count;
-  }
-};
-
-/// Each row's unmasked turns. They tell a missing turn from a masked one, since both hold NaN.
-const double* count_turns(auto& work, const turn_slots& slots) {
-  const auto mask = work.template mask<per_turn>();
-  return map_rollouts(work, count_row_of_turns<pointee<decltype(mask.data)>>{slots, mask});
-}
-
 /// By slot: `function(site)` for each unmasked turn, in order along its row.
 template <class Function>
 double* map_turns(auto& work, const turn_slots& slots, const Function& function,

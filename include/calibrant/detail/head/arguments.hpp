@@ -24,15 +24,13 @@ using head_gradients =
 using supports = columns<column::support, column::support_threshold>;
 
 template <class Space, class... Bindings>
-class head_arguments : public named_arguments<Bindings...> {
-  using base = named_arguments<Bindings...>;
-  static_assert(base::template all_in<Space>,
-                "calibrant: an array is not in this back end's memory space");
+class head_arguments : public arguments_in<Space, Bindings...> {
+  using base = arguments_in<Space, Bindings...>;
 
  public:
-  template <class T>
-  explicit head_arguments(const head_arrays<T, Space>& head, const Bindings&... named)
-      : base{named...} {
+  template <class Product, class T>
+  explicit head_arguments(const head_parts<Product, T, Space>& head, const Bindings&... named)
+      : base{{named...}} {
     this->each([&]<class Name>(Name, const auto& bound) {
       this->template check<Name>(head, bound.shape());
     });
@@ -45,24 +43,15 @@ class head_arguments : public named_arguments<Bindings...> {
   static constexpr bool holds = base::template has<name_of<Keyword>>;
   static constexpr bool wants_gradient = (contains<typename Bindings::name, head_gradients> || ...);
 
-  /// Absent, if it was not given.
-  template <const auto& Keyword, class Otherwise = float>
-  [[nodiscard]] auto find() const {
-    if constexpr (holds<Keyword>) {
-      return this->template get<name_of<Keyword>>();
-    } else {
-      return view<Otherwise, Space>(absent{});
-    }
-  }
-
   /// The rows that the mask keeps.
   template <class Backend>
   std::vector<index_t> unmasked(buffers<Backend>& memory, index_t rows) const {
     std::vector<index_t> flags(static_cast<std::size_t>(rows), 1);
     if constexpr (holds<column::mask>) {
-      static_assert(std::is_integral_v<element_of<decltype(find<column::mask>())>>,
+      const auto mask = this->template find<column::mask>();
+      static_assert(std::is_integral_v<element_of<decltype(mask)>>,
                     "calibrant: tokens and masks must hold integers");
-      flags = memory.template fetch<index_t>(find<column::mask>());
+      flags = memory.template fetch<index_t>(mask);
     }
     std::vector<index_t> kept;
     for (index_t row = 0; row < rows; ++row) {

@@ -46,12 +46,7 @@ struct fill_rows {
   }
 };
 
-/// An array with a last dimension, and one with a value for each row, as rows.
-template <class View>
-auto wide_rows(const View& array) {
-  return logit_rows_of(array, 1);
-}
-
+/// Takes an array with one value for each row as rows of length 1.
 template <class View>
 logit_rows<typename View::element_type> single_rows(const View& array) {
   if (array.rank() == 0) return wide_rows(array);

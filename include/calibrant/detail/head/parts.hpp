@@ -9,11 +9,13 @@
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
-template <class T, class Space>
-struct head_arrays {
+template <class Product, class T, class Space>
+struct head_parts {
+  Product product;
   view<const T, Space> hidden;
   view<const T, Space> weight;
   view<const T, Space> bias;
+  head_settings settings;
 
   void validate() const {
     if (hidden.rank() < 2)
@@ -26,6 +28,8 @@ struct head_arrays {
     }
     if (bias.rank() > 0)
       check_shape("bias", bias.shape(), {weight.shape()[0]}, "one for each row of the weight");
+    check_setting("chunk_rows", static_cast<double>(settings.chunk_rows), accepts::non_negative);
+    static_cast<void>(logit_reading::of("", shaping(), part()));
   }
 
   [[nodiscard]] dimensions row_shape() const {
@@ -33,25 +37,12 @@ struct head_arrays {
                               : dimensions{hidden.shape()[0], hidden.shape()[1]};
   }
   [[nodiscard]] index_t rows() const { return element_count(row_shape()); }
-};
-
-template <class Product, class T, class Space>
-struct head_parts {
-  Product product;
-  head_arrays<T, Space> arrays;
-  head_settings settings;
-
-  void validate() const {
-    arrays.validate();
-    check_setting("chunk_rows", static_cast<double>(settings.chunk_rows), accepts::non_negative);
-    static_cast<void>(logit_reading::of("", shaping(), part()));
-  }
 
   [[nodiscard]] logit_settings shaping() const {
     return {settings.temperature, settings.softcap, settings.scale};
   }
   [[nodiscard]] vocabulary_part part() const {
-    return vocabulary_part::of("head", arrays.weight.shape()[0], settings.vocabulary,
+    return vocabulary_part::of("head", weight.shape()[0], settings.vocabulary,
                                settings.first_token);
   }
 

@@ -1,9 +1,6 @@
 // A head's three calls, as loops over its chunks.
 #pragma once
 
-#include <mutex>
-#include <set>
-
 #include <calibrant/detail/head/loss_batch.hpp>
 #include <calibrant/detail/head/sampled_tokens.hpp>
 #include <calibrant/detail/head/teachers.hpp>
@@ -46,11 +43,11 @@ void run_head_stats(Backend& on, const auto& head, const Given& given) {
   const auto entropy = given.template find<output::entropy>();
   buffers<Backend> memory(on);
   sampled_tokens pass(on, head, given);
-  const std::vector<index_t> rows = given.unmasked(memory, head.arrays.rows());
+  const std::vector<index_t> rows = given.unmasked(memory, head.rows());
   agree_on_chunks(on, head, rows);
   pass.clear_gradients(rows.empty());
-  memory.fill(head.arrays.rows(), single_rows(logprobs), 0);
-  memory.fill(head.arrays.rows(), single_rows(entropy), 0);
+  memory.fill(head.rows(), single_rows(logprobs), 0);
+  memory.fill(head.rows(), single_rows(entropy), 0);
   for (const row_list chunk : even_chunks(rows, head.chunk_rows())) {
     pass.forward(chunk, logprobs, entropy);
     if constexpr (Given::wants_gradient)
@@ -60,21 +57,13 @@ void run_head_stats(Backend& on, const auto& head, const Given& given) {
   memory.rewind();
 }
 
-/// `active_name`, kept for good.
-inline std::string_view of_active_rollouts(std::string_view name) {
-  static std::mutex guard;
-  static std::set<std::string> known;
-  const std::scoped_lock locked(guard);
-  return *known.insert(message("active_", name)).first;
-}
-
 /// A figure that leaves out some of the batch's `tokens` does not keep the whole batch's name.
 inline diagnostics with_skipped(const diagnostics& measured, double tokens) {
   const double active = measured.at("loss").count;
   diagnostics stats;
   for (diagnostic entry : measured) {
     if (active < tokens && entry.name != "loss" && entry.name != "divisor")
-      entry.name = of_active_rollouts(entry.name);
+      entry.name = lasting_name("active_", entry.name);
     stats.push_back(entry);
   }
   stats.push_back({"skipped_tokens", tokens > 0 ? 1 - active / tokens : 0, tokens});
@@ -86,7 +75,7 @@ diagnostics run_head_loss(Backend& on, const auto& head,
                           const objective::aggregated<Loss>& objective,
                           const head_arguments<Space, Bindings...>& given) {
   using arguments = head_arguments<Space, Bindings...>;
-  loss_batch<Backend, Loss, Bindings...> whole(on, objective, given, head.arrays.row_shape());
+  loss_batch<Backend, Loss, Bindings...> whole(on, objective, given, head.row_shape());
   sampled_tokens pass(on, head, given);
   // Shards all hold the same rollouts.
   const auto over_batch = [&](const auto& action) {
@@ -135,10 +124,10 @@ diagnostics run_head_divergence(Backend& on, const auto& head, divergence how, c
   projection student(on, memory, head);
   auto teacher_for = chunks_of_teacher(on, memory, teacher, head, how);
   const auto values = single_rows(given.template find<given::values>());
-  const std::vector<index_t> rows = given.unmasked(memory, head.arrays.rows());
+  const std::vector<index_t> rows = given.unmasked(memory, head.rows());
   agree_on_chunks(on, head, rows);
   student.clear_gradients(given, rows.empty());
-  memory.fill(head.arrays.rows(), values, 0);
+  memory.fill(head.rows(), values, 0);
 
   diagnostics stats;
   for (const row_list chunk : even_chunks(rows, head.chunk_rows())) {

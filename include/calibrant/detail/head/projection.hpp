@@ -55,7 +55,7 @@ class projection {
   view<T, space> logits;
 
   projection(Backend& on, buffers<Backend>& memory, const head_parts<Product, T, space>& head)
-      : on_(on), memory_(memory), product_(head.product), head_(head.arrays) {}
+      : on_(on), memory_(memory), head_(head) {}
 
   void project(const view<index_t, space>& rows) {
     rows_ = rows;
@@ -64,7 +64,7 @@ class projection {
     const bool biased = head_.bias.rank() > 0;
     if (biased)
       memory_.copy(rows.size(), wide_rows(repeated(head_.bias, rows.size())), wide_rows(logits));
-    product_(on_, matrix(hidden_), transposed(head_.weight), logits, 1.0F, biased);
+    head_.product(on_, matrix(hidden_), transposed(head_.weight), logits, 1.0F, biased);
   }
 
   /// Multiplies the upstream gradients by the plan's loss scale, which `propagate` takes off again.
@@ -89,7 +89,7 @@ class projection {
     const auto shrink = static_cast<float>(1 / plan_.loss_scale);
     if constexpr (Given::template holds<output::hidden_gradient>) {
       const auto part = memory_.template make<float>(hidden_.shape());
-      product_(on_, matrix(logits), head_.weight, part, shrink, false);
+      head_.product(on_, matrix(logits), head_.weight, part, shrink, false);
       if (sharded)
         call<Backend>(on_).merge_across_ranks(reinterpret_cast<summand*>(part.data()), part.size());
       memory_.copy(count, wide_rows(part),
@@ -97,13 +97,13 @@ class projection {
                    rows_.data());
     }
     if constexpr (Given::template holds<output::weight_gradient>)
-      product_(on_, transposed(matrix(logits)), matrix(hidden_),
-               sum_in<output::weight_gradient>(given), shrink, has_sums_);
+      head_.product(on_, transposed(matrix(logits)), matrix(hidden_),
+                    sum_in<output::weight_gradient>(given), shrink, has_sums_);
     if constexpr (Given::template holds<output::bias_gradient>) {
       const auto ones = memory_.template make<T>({count, 1});
       memory_.fill(count, wide_rows(ones), 1);
-      product_(on_, transposed(matrix(logits)), matrix(ones), sum_in<output::bias_gradient>(given),
-               shrink, has_sums_);
+      head_.product(on_, transposed(matrix(logits)), matrix(ones),
+                    sum_in<output::bias_gradient>(given), shrink, has_sums_);
     }
     has_sums_ = true;
   }
@@ -144,8 +144,7 @@ class projection {
 
   Backend& on_;
   buffers<Backend>& memory_;
-  const Product& product_;
-  const head_arrays<T, space>& head_;
+  const head_parts<Product, T, space>& head_;
   view<index_t, space> rows_;
   view<T, space> hidden_;
   backward_plan plan_;

@@ -14,9 +14,9 @@ auto chunks_of_teacher(Backend& on, buffers<Backend>& memory,
                        divergence& how) {
   const vocabulary_part own = student.part();
   const vocabulary_part other = teacher.part();
-  if (teacher.arrays.row_shape() != student.arrays.row_shape()) {
-    fail("the teacher has hidden states for ", to_text(teacher.arrays.row_shape()),
-         " tokens, but the student for ", to_text(student.arrays.row_shape()));
+  if (teacher.row_shape() != student.row_shape()) {
+    fail("the teacher has hidden states for ", to_text(teacher.row_shape()),
+         " tokens, but the student for ", to_text(student.row_shape()));
   }
   if (other.length != own.length || other.first != own.first || other.total != own.total) {
     fail("the teacher has ", other.length, " of ", other.total, " tokens from ", other.first,
@@ -40,7 +40,7 @@ auto chunks_of_teacher(Backend& /*on*/, buffers<Backend>& memory,
   static_assert(std::is_same_v<typename Tokens::space, typename Backend::space> &&
                     std::is_same_v<typename Logprobs::space, typename Backend::space>,
                 "calibrant: an array is not in this back end's memory space");
-  dimensions lists = student.arrays.row_shape();
+  dimensions lists = student.row_shape();
   lists.push_back(teacher.tokens.shape()[teacher.tokens.rank() - 1]);
   check_shape("teacher_tokens", teacher.tokens.shape(), lists, "one list for each hidden state");
   check_shape("teacher_logprobs", teacher.logprobs.shape(), lists, "like teacher_tokens");

@@ -93,12 +93,27 @@ constexpr void allow_only() {
                 "calibrant: this function does not take one of these named arguments");
 }
 
+/// Named arguments that all lie in one memory space.
+template <class Space, class... Bindings>
+struct arguments_in : named_arguments<Bindings...> {
+  static_assert(named_arguments<Bindings...>::template all_in<Space>,
+                "calibrant: an array is not in this back end's memory space");
+
+  /// The argument or, if it was not given, an absent view of Otherwise.
+  template <const auto& Keyword, class Otherwise = float>
+  [[nodiscard]] auto find() const {
+    if constexpr (named_arguments<Bindings...>::template has<name_of<Keyword>>) {
+      return this->template get<name_of<Keyword>>();
+    } else {
+      return view<Otherwise, Space>(absent{});
+    }
+  }
+};
+
 /// The first argument fixes the rows: [N] or [B, T], before the vocabulary if it is the logits.
 template <class Space, class... Bindings>
-class logit_arguments : public named_arguments<Bindings...> {
-  using base = named_arguments<Bindings...>;
-  static_assert(base::template all_in<Space>,
-                "calibrant: an array is not in this back end's memory space");
+class logit_arguments : public arguments_in<Space, Bindings...> {
+  using base = arguments_in<Space, Bindings...>;
   using row_elements = list<std::conditional_t<has_vocabulary<typename Bindings::name> ||
                                                    has_list<typename Bindings::name>,
                                                void, element_of<typename Bindings::view_type>>...>;
@@ -110,7 +125,7 @@ class logit_arguments : public named_arguments<Bindings...> {
                                    divergence_state, softmax_state>;
 
  public:
-  explicit logit_arguments(Space /*space*/, const Bindings&... named) : base{named...} {
+  explicit logit_arguments(Space /*space*/, const Bindings&... named) : base{{named...}} {
     (check_logit_argument_type<typename Bindings::name, element_of<typename Bindings::view_type>,
                                state>(),
      ...);
@@ -123,30 +138,22 @@ class logit_arguments : public named_arguments<Bindings...> {
   /// A null Otherwise stands in for an argument that was not given.
   template <const auto& Keyword, class Otherwise = void>
   [[nodiscard]] auto by_row() const {
-    if constexpr (base::template has<name_of<Keyword>>) {
-      return as_strided(this->template get<name_of<Keyword>>());
-    } else {
-      return detail::strided<Otherwise>{};
-    }
+    return as_strided(this->template find<Keyword, Otherwise>());
   }
 
   /// An argument with a last dimension, in slices of this length.
   template <const auto& Keyword>
   [[nodiscard]] auto sliced(index_t slice_length = 1) const {
     if constexpr (has_vocabulary<name_of<Keyword>>) {
-      return logit_rows_of(or_float_logits(this->template get<name_of<Keyword>>()), slice_length);
-    } else if constexpr (base::template has<name_of<Keyword>>) {
-      return logit_rows_of(this->template get<name_of<Keyword>>(), slice_length);
+      return wide_rows(or_float_logits(this->template get<name_of<Keyword>>()), slice_length);
     } else {
-      return logit_rows<const index_t>{{}, 0, 0, 1};
+      return wide_rows(this->template find<Keyword, const index_t>(), slice_length);
     }
   }
 
   template <const auto& Keyword>
   [[nodiscard]] bool holds() const {
-    if constexpr (base::template has<name_of<Keyword>>)
-      return this->template get<name_of<Keyword>>().rank() > 0;
-    return false;
+    return this->template find<Keyword>().rank() > 0;
   }
 
   [[nodiscard]] index_t length() const { return logit_shape_[logit_shape_.rank() - 1]; }

@@ -233,9 +233,7 @@ struct completeness {
     if ((state.flags & softmax_state::settings_differ) != 0) same_settings.report(row);
     if (state.entries != (state.masked ? 0 : vocabulary)) covered.report(row);
     if (state.masked) return;
-    const bool is_ours = state.temperature != 0 && (state.flags & softmax_state::made_by_hand) == 0;
-    if (math::is_missing(state.chosen) ||
-        (is_ours && state.range_checksum != position_hash(vocabulary)))
+    if (math::is_missing(state.chosen) || state.range_checksum != position_hash(vocabulary))
       covered.report(row);
     if (!(state.sum > 0)) possible.report(row);
   }

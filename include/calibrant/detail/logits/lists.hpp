@@ -1,6 +1,7 @@
 // Lists of tokens for each row, such as a sampler's support or a teacher's top k.
 #pragma once
 
+#include <calibrant/core/span.hpp>
 #include <calibrant/detail/logits/forward.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
@@ -40,13 +41,18 @@ struct sort_list {
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
     listed_token* const list = lists.of(row);
     index_t count = 0;
+    bool ascends = true;
     for (index_t place = 0; place < ids.length && !states[row].masked; ++place) {
       if (is_placeholder(row, place)) continue;
       const auto id = static_cast<index_t>(ids.row(row)[place]);
       if (id >= part.total) known.report(row, place, cause::out_of_range);
-      if (part.knows(id)) list[count++] = {id, place};
+      if (!part.knows(id)) continue;
+      ascends = ascends && (count == 0 || list[count - 1].id <= id);
+      list[count++] = {id, place};
     }
-    sort(list, count);
+    math::sort(
+        span_of<listed_token>(list, count),
+        [](const listed_token& one, const listed_token& other) { return one.id < other.id; });
     index_t kept = 0;
     for (index_t i = 0; i < count; ++i) {
       if (kept > 0 && list[i].id == list[kept - 1].id) {
@@ -56,19 +62,6 @@ struct sort_list {
       }
     }
     lists.counts[row] = kept;
-  }
-
-  /// Shell's, since a kernel cannot call the standard library.
-  CALIBRANT_HOST_DEVICE static void sort(listed_token* list, index_t count) {
-    for (index_t gap = count; gap > 1;) {
-      gap = math::max<index_t>(gap * 4 / 9, 1);
-      for (index_t next = gap; next < count; ++next) {
-        const listed_token moved = list[next];
-        index_t at = next;
-        for (; at >= gap && list[at - gap].id > moved.id; at -= gap) list[at] = list[at - gap];
-        list[at] = moved;
-      }
-    }
   }
 };
 

@@ -28,8 +28,9 @@ struct logit_rows {
   }
 };
 
+/// Takes an array's last dimension as the entries of its rows.
 template <class View>
-logit_rows<typename View::element_type> logit_rows_of(const View& logits, index_t slice_length) {
+logit_rows<typename View::element_type> wide_rows(const View& logits, index_t slice_length = 1) {
   const int last = logits.rank() - 1;
   if (last < 0) return {{}, 0, 0, slice_length};
   return {as_strided(logits, 1), logits.shape()[last], logits.strides()[last], slice_length};

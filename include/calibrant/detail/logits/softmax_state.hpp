@@ -34,7 +34,7 @@ struct softmax_state {
   bool masked = false;
 
   // The rest is the library's own. It leaves no padding, so that equal states are equal bytes.
-  enum : std::uint8_t { tokens_differ = 1, settings_differ = 2, made_by_hand = 4 };
+  enum : std::uint8_t { tokens_differ = 1, settings_differ = 2 };
   std::uint8_t flags = 0;
   /// Σ (hash(end) − hash(first)) over the parts. It telescopes if they tile the vocabulary.
   std::uint16_t range_checksum = 0;
@@ -104,8 +104,6 @@ struct softmax_state {
   CALIBRANT_HOST_DEVICE void merge_origin(const softmax_state& other) {
     flags |= other.flags;
     range_checksum = static_cast<std::uint16_t>(range_checksum + other.range_checksum);
-    if ((temperature == 0 && entries > 0) || (other.temperature == 0 && other.entries > 0))
-      flags |= made_by_hand;
     if (temperature == 0) {
       temperature = other.temperature;
       softcap = other.softcap;

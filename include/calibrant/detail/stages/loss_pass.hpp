@@ -79,11 +79,11 @@ struct count_body : token_step, token_body<Real, Real, 0> {
   }
 };
 
-/// A batch's tokens as the sum, and its rollouts that have any as the count.
+/// Counts a batch's tokens, and then its rollouts that have any.
 struct load_token_count {
   row_sums<1> tokens;
 
-  CALIBRANT_HOST_DEVICE ratio operator()(index_t /*list*/, index_t row) const {
+  CALIBRANT_HOST_DEVICE summands<2> operator()(index_t /*list*/, index_t row) const {
     const double count = tokens.of(row)[0];
     return {count, count > 0 ? 1.0 : 0.0};
   }
@@ -93,10 +93,10 @@ struct loss_divisor {
   double given;
   bool by_rollout;
   /// Null if it is given.
-  const ratio* total;
+  const summands<2>* total;
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double value() const {
-    return total == nullptr ? given : by_rollout ? total->count : total->sum;
+    return total == nullptr ? given : (*total)[by_rollout ? 1 : 0];
   }
 };
 
@@ -164,13 +164,6 @@ struct loss_body : Call, token_body<Real, double, 1 + Call::further_outputs> {
     Call::add_diagnostics(work, sums, first);
   }
 };
-
-template <int Count>
-const row_total<Count>* sum_rows(auto& work, const auto& policy) {
-  const auto terms =
-      bind_tokens<terms_of<Count, true>::template body, member::row_terms>(work, policy, no_plan);
-  return row_totals<Count>(work, map_tokens(work, then(no_tokens(work), terms)));
-}
 
 template <class Name, class Context>
 void refuse_shift_if_given([[maybe_unused]] Context& work) {

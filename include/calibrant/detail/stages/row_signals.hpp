@@ -99,14 +99,6 @@ by_turn weigh(auto& work, by_turn turns, const double* weights) {
   return turns;
 }
 
-struct mark_present {
-  const double* present;
-
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    return is_left_out(present, row) ? math::missing() : 1;
-  }
-};
-
 struct zero_step : token_step {
   template <class At, class Real, class Inputs, class Sink>
   CALIBRANT_INLINE Real apply(Real signal, const Inputs& /*inputs*/, Sink& sink) const {
@@ -177,23 +169,40 @@ void write_signal(Context& work, const by_turn& turns) {
                 add_turn_check(work, "advantages", "overflows the output's type")});
 }
 
-/// A row's turns, or its one value.
-struct total_values {
-  turn_slots slots;
-  const double* values;
-  /// By row: how many values it should have. Null for one each.
-  const double* wanted = nullptr;
+/// Adds up the `summands` that Terms gives for each of a row's turns. A masked turn and a missing
+/// one both hold NaN, so only the mask tells them apart.
+template <int Count, class Mask, class Terms>
+struct total_row_of_turns {
+  by_turn turns;
+  token_stream<const Mask> mask;
+  bool skips_missing;
+  Terms terms;
 
-  CALIBRANT_HOST_DEVICE row_total<1> operator()(index_t row) const {
-    row_total<1> total;
-    for (index_t slot = slots.first(row); slot < slots.end(row); ++slot) {
-      total.count += is_present(values[slot]) ? 1 : 0;
-      total.sums.merge({math::value_or(values[slot], 0)});
+  CALIBRANT_HOST_DEVICE row_total<Count> operator()(index_t row) const {
+    row_total<Count> total;
+    for (site at = turns.slots.start_of(row); at.turn < at.of.end; ++at.turn, ++at.slot) {
+      if (is_present(turns.values[at.slot])) {
+        total += {1, terms(at, turns.values[at.slot])};
+      } else if (!skips_missing && (mask.data == nullptr || mask.at(at.of, at.turn) != 0)) {
+        total.lacking += 1;
+      }
     }
-    total.lacking = (wanted == nullptr ? 1 : wanted[row]) - total.count;
     return total;
   }
 };
+
+struct plain_term {
+  CALIBRANT_HOST_DEVICE summands<1> operator()(const site& /*at*/, double value) const {
+    return {value};
+  }
+};
+
+template <int Count = 1, class Mask, class Terms = plain_term>
+const row_total<Count>* total_turns(auto& work, const by_turn& turns, token_stream<const Mask> mask,
+                                    bool skips_missing = false, const Terms& terms = {}) {
+  return map_rollouts(work,
+                      total_row_of_turns<Count, Mask, Terms>{turns, mask, skips_missing, terms});
+}
 
 /// Each row's count and sum. The same pass stores a token signal, since reading that back later
 /// moves no more bytes than working it out from its columns again.
@@ -206,11 +215,12 @@ auto with_totals(Context& work, const Signal& signal, [[maybe_unused]] const ups
     return summed_signal<with_inputs<real, stored_step>, row_total<1>>{
         stored_in(buffer), row_totals<1, true>(work, sums)};
   } else if constexpr (kind_of<Signal> == signal_kind::turns) {
-    const total_values of_turns{signal.slots, signal.values, count_turns(work, signal.slots)};
-    return summed_signal<Signal, row_total<1>>{signal, map_rollouts(work, of_turns)};
+    return summed_signal<Signal, row_total<1>>{
+        signal, total_turns(work, signal, work.template mask<per_turn>())};
   } else {
-    const total_values one_each{{{work.rollouts(), 1}}, midpoints(work, signal)};
-    return summed_signal<Signal, row_total<1>>{signal, map_rollouts(work, one_each)};
+    const by_turn one_each{{{work.rollouts(), 1}}, midpoints(work, signal)};
+    return summed_signal<Signal, row_total<1>>{
+        signal, total_turns(work, one_each, token_stream<const unsigned char>{})};
   }
 }
 

@@ -41,6 +41,14 @@ struct terms_of {
   using body = terms_body<Call, Real, Count, IsSource>;
 };
 
+/// Adds up a policy's `row_terms` over each row.
+template <int Count, class Axis = per_token>
+const row_total<Count>* sum_rows(auto& work, const auto& policy) {
+  const auto terms = bind_tokens<terms_of<Count, true>::template body, member::row_terms, Axis>(
+      work, policy, no_plan);
+  return row_totals<Count>(work, map_tokens<Axis>(work, then(no_tokens(work), terms)));
+}
+
 template <class... Names>
 std::conditional_t<(std::is_same_v<typename Names::extent, per_reference_token> || ...),
                    per_reference_token, per_token>
@@ -55,10 +63,7 @@ struct stage_for<member::row_terms, Part> : stage_base<member::row_terms, Part> 
     using axis = decltype(axis_of(reads_of<policy>{}));
     constexpr int count = term_count<policy, member::row_terms>;
     const policy& source = this->policy_in(work);
-    const auto terms = bind_tokens<terms_of<count, true>::template body, member::row_terms, axis>(
-        work, source, no_plan);
-    const auto* const totals =
-        row_totals<count>(work, map_tokens<axis>(work, then(no_tokens(work), terms)));
+    const auto* const totals = sum_rows<count, axis>(work, source);
     return {apply_policy<member::row_reward, true>(work, source, totals,
                                                    [&] { return reward_checks::of_source(work); })};
   }
@@ -87,25 +92,6 @@ struct stage_for<member::reward_terms, Part> : stage_base<member::reward_terms, 
   }
 };
 
-template <class Call, int Count>
-struct total_turn_terms {
-  by_turn rewards;
-  /// By row: how many turns it should have. Null if missing ones are skipped.
-  const double* wanted;
-  Call call;
-
-  CALIBRANT_HOST_DEVICE row_total<Count> operator()(index_t row) const {
-    row_total<Count> total;
-    for (site at = rewards.slots.start_of(row); at.turn < at.of.end; ++at.turn, ++at.slot) {
-      if (!is_present(rewards.values[at.slot])) continue;
-      total.count += 1;
-      total.sums.merge(call(at, rewards.values[at.slot]));
-    }
-    if (wanted != nullptr) total.lacking = wanted[row] - total.count;
-    return total;
-  }
-};
-
 template <class Part>
 struct stage_for<member::turn_terms, Part> : stage_base<member::turn_terms, Part> {
   using companions = list<member::row_reward>;
@@ -113,12 +99,10 @@ struct stage_for<member::turn_terms, Part> : stage_base<member::turn_terms, Part
   by_rollout<double> run(auto& work, const by_turn& rewards, const upstream& /*before*/) const {
     constexpr int count = term_count<policy_of<Part>, member::turn_terms, double>;
     const auto& policy = this->policy_in(work);
-    const double* const wanted =
-        skips_missing<policy_of<Part>> ? nullptr : count_turns(work, rewards.slots);
     auto call = bind<member::turn_terms, scope::turn>(work, policy);
-    return finish_rows(
-        work, policy,
-        map_rollouts(work, total_turn_terms<decltype(call), count>{rewards, wanted, call}));
+    return finish_rows(work, policy,
+                       total_turns<count>(work, rewards, work.template mask<per_turn>(),
+                                          skips_missing<policy_of<Part>>, call));
   }
 };
 

@@ -41,11 +41,11 @@ constexpr bool require_arguments() {
 }
 
 template <class... Names>
-list<typename Names::stored...> stored_in_list(list<Names...>);
+list<typename Names::stored...> stored_names(list<Names...>);
 
 template <class... Names>
-join<list<typename Names::stored...>, decltype(stored_in_list(typename Names::ends{}))...>
-    touched_by(list<Names...>);
+join<list<typename Names::stored...>, decltype(stored_names(typename Names::ends{}))...> touched_by(
+    list<Names...>);
 
 /// Throws if the batch has one of Names, and Reads has not. Any other spare column changes nothing.
 template <class Reads, class... Names>
@@ -70,22 +70,6 @@ void refuse_unread_rewards(const auto& work) {
                        "labels count only for intervals and label budgets");
 }
 
-struct kept_flag {
-  const double* kept;
-
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    return math::value_or(kept[row], 0);
-  }
-};
-
-struct missing_flag {
-  const double* present;
-
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    return is_left_out(present, row) ? 1 : 0;
-  }
-};
-
 template <bool MayBeMissing, class Value>
 void write_signal(auto& work, const by_rollout<Value>& signal) {
   store_rollouts<name_of<of_rollouts::advantages>>(work, midpoints(work, signal),
@@ -95,13 +79,10 @@ void write_signal(auto& work, const by_rollout<Value>& signal) {
 template <bool MayBeMissing, class Context, class Signal>
 void store(Context& work, const marked<Signal>& last) {
   write_signal<MayBeMissing>(work, last.signal);
-  if constexpr (Context::template wants<name_of<output::kept>>) {
-    store_rollouts<name_of<output::kept>, false>(work,
-                                                 map_rollouts(work, kept_flag{last.marks.kept}));
-  }
+  store_rollouts<name_of<output::kept>, false>(work, last.marks.kept, 0);
   if constexpr (Context::template wants<name_of<output::missing>>) {
     store_rollouts<name_of<output::missing>, false>(
-        work, map_rollouts(work, missing_flag{last.marks.present}));
+        work, map_rollouts(work, mark_present{last.marks.present, 0}), 1);
   }
 }
 
