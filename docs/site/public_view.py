@@ -67,7 +67,6 @@ MACHINERY = [
     r"^namespace Eigen \{$.*?^\}  // namespace Eigen$",
     r"^namespace ((calibrant::)?detail(::\w+)*) \{$.*?^\}  // namespace \1$",
     r"^ private:$.*?(?=^ public:|^\};)",
-    r"^struct detail::\w+ \{$.*?^\};",
     r"^  using (runtime_type|inputs_type|group_space|receipt) = .*?;",
     r"^(///[^\n]*\n)*(template <[^\n]*>\n)?(requires[^\n]*)?struct adapter<.*?\};$",
     r"(?<=^struct softmax_state \{)$.*?(?=^\};)",

@@ -38,7 +38,7 @@ struct group_table {
   bool spans_ranks = false;
   index_t first_own = 0;
   index_t own_rollouts = 0;
-  /// Of all ranks' ids, and else 0.
+  /// A hash of all ranks' ids if it spans ranks, and else 0.
   std::size_t fingerprint = 0;
   /// The size of `fixed_groups`, and else 0.
   index_t fixed_size = 0;

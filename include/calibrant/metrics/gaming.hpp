@@ -8,7 +8,7 @@
 namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
 
-/// Over groups, of a = Σ w (score − label) and b = Σ w.
+/// Sums over groups of each one's a = Σ w (score − label) and b = Σ w, and of their products.
 struct gap_sums {
   double groups = 0;
   double a = 0;
@@ -22,7 +22,7 @@ struct gap_sums {
             aa + sign * other.aa,         ab + sign * other.ab, bb + sign * other.bb};
   }
   [[nodiscard]] double mean() const { return a / b; }
-  /// Of one group's mean. It stays above rounding, for a judge that is off by a constant.
+  /// The variance of one group's mean. It has a floor, for a judge that is off by a constant.
   [[nodiscard]] double spread() const {
     const double squares = aa - 2 * mean() * ab + mean() * mean() * bb;
     return (std::max(squares, 0.0) + 1e-9 * aa) / bb * groups / (groups - 1);
@@ -54,8 +54,8 @@ struct change_point {
     [[nodiscard]] double z() const { return error > 0 ? rise / error : 0; }
   };
 
-  /// Of size 0 while either side is too small. The variance is the larger of the sides' own and
-  /// the pooled one, since either alone is too small where the judge errs rarely.
+  /// The size is 0 while either side has too few groups. The variance is the larger of the sides'
+  /// own and the pooled one, since either alone is too small where the judge errs rarely.
   [[nodiscard]] contrast within(const gap_sums& all) const {
     const gap_sums after = all.plus(-1, before);
     if (std::min(before.groups, after.groups) < least_groups) return {0, 0, 0};

@@ -75,7 +75,7 @@ inline summands<2> length_terms(audit_group group, const auto& error, const auto
   return {product * scale, lengths.squares * scale};
 }
 
-/// Within groups. With `at_equal_label`, only between rollouts that are both right or both wrong.
+/// The slope within groups or, with `at_equal_label`, within their right and their wrong rollouts.
 inline jackknife slope_on_length(audit_groups groups, const auto& error, bool at_equal_label) {
   return jackknife::of_ratio(groups, [&](audit_group group) {
     const auto part = [&](bool right) {

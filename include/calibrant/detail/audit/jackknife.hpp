@@ -1,5 +1,4 @@
-// Standard errors that by prompt: how far a statistic moves when each is left out, at all its
-// steps.
+// Standard errors by prompt: how far a statistic moves when a prompt is left out at all its steps.
 #pragma once
 
 #include <algorithm>

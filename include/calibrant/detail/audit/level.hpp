@@ -20,9 +20,9 @@ class label_fit {
   bool binary = true;
   bool labels_in_unit = true;
   bool judge_in_unit = true;
-  /// Of the labels on the judge.
+  /// The slope of the labels on the scores.
   double slope = 0;
-  /// Of the judge on the labels.
+  /// The slope of the scores on the labels.
   double reverse_slope = 0;
 
   explicit label_fit(const audit_table& table) {
@@ -40,12 +40,12 @@ class label_fit {
     if (paired_label_.squares > 0) reverse_slope = product / paired_label_.squares;
   }
 
-  /// Kish's: as many labels of equal weight would tell as much.
+  /// Kish's effective size: how many labels of equal weight would tell as much.
   [[nodiscard]] double effective_labels() const { return weights_.effective_size(); }
   [[nodiscard]] double span() const {
     return binary || highest_ == lowest_ ? std::max(1.0, std::abs(highest_)) : highest_ - lowest_;
   }
-  /// As if two labels were off by the whole span (Agresti and Coull, 1998).
+  /// The error if two labels were off by the whole span (Agresti and Coull, 1998).
   [[nodiscard]] double unseen() const { return std::numbers::sqrt2 * span() / effective_labels(); }
 
   /// Whether most scores lie within half a span of the labels' range.
@@ -140,7 +140,7 @@ inline estimate worth_in_labels(const audit_table& table, const label_fit& fit, 
   return {worth(left.value), worth(left.upper), worth(left.lower)};
 }
 
-/// On new prompts that are labelled as these were, until the interval reaches only `precision`.
+/// How many more labels, on new prompts, would bring the interval's half-width to `precision`.
 inline estimate labels_needed(const jackknife& reward, const label_fit& fit, double precision) {
   const double seen = reward.power_sum(2);
   const double kurtosis = seen > 0 ? reward.power_sum(4) / seen / seen : 0;

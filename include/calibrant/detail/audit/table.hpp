@@ -23,7 +23,7 @@ struct audit_row {
   /// 1 / the chance of being labelled.
   double weight;
   double length;
-  /// What a standard error goes by, numbered from 0.
+  /// The jackknife leaves out one cluster at a time. They are numbered from 0.
   std::size_t cluster = 0;
 
   [[nodiscard]] bool judged() const { return !math::is_missing(judge); }

@@ -107,7 +107,7 @@ class call {
     if (spans_ranks()) runtime_.joined->agree_on(name, message(std::string_view(), value...));
   }
 
-  /// They must agree on the type Method, and on each setting that `validate()` checks.
+  /// The ranks must agree on the type Method, and on each setting that `validate()` checks.
   template <class Method>
   void agree_on_method(const auto& validate) const {
     if (!spans_ranks()) return;

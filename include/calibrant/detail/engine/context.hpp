@@ -58,7 +58,7 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
   template <class Name>
   static constexpr bool wants = outputs_type::template has<Name>;
 
-  /// Only in float, whose rounding hides the order of sums in double.
+  /// Only float may transpose, since its rounding hides the new order of the sums in double.
   static constexpr bool may_transpose = Backend::runtime_type::transposes &&
                                         std::is_same_v<real, float> &&
                                         std::is_same_v<typename Main::name::extent, per_token>;

@@ -76,7 +76,7 @@ struct group_sort {
     }
     auto* const keys = work.template scratch<sort_key>(own);
     gathered<sort_key> sorted{keys, own, 0};
-    // Across ranks, the first turn finds this rank's first row.
+    // Across ranks the keys are made twice, since the first exchange finds this rank's first row.
     for (int turns = work.spans_ranks() ? 2 : 1; turns > 0; --turns) {
       work.for_each(own, make_sort_key<decltype(ids_of(groups)), decltype(ids_of(episodes))>{
                              ids_of(groups), ids_of(episodes), sorted.first_own, keys});

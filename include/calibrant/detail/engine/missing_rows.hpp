@@ -1,4 +1,4 @@
-// Writes over the tokens of the rollouts that are missing. A batch without any pays one look a row.
+// Writes over the tokens of the rollouts that are missing. Any other row costs only one test.
 #pragma once
 
 #include <calibrant/detail/engine/rollouts.hpp>
@@ -6,7 +6,7 @@
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
-/// Rows are so seldom missing that threads are not worth waking for each one's look.
+/// The cost of a row is stated as low, since few are missing and threads are seldom worth waking.
 inline constexpr index_t missing_row_cost = 8;
 
 template <class Real, class Mask>

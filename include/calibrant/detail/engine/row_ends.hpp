@@ -31,7 +31,7 @@ struct find_last_token {
   }
 };
 
-/// By row, and -1 for one that has none.
+/// Each row's last unmasked token, or -1 if it has none.
 const index_t* last_tokens(auto& work) {
   const token_layout layout = work.template layout<per_token>();
   const auto mask = work.template mask<per_token>();
@@ -113,7 +113,7 @@ struct check_masked_ends {
     return ends[k].data != nullptr && masked_nonzero::holds(ends[k].at(row, token));
   }
 
-  /// An earlier flag under the same stretch of the mask answers for this one.
+  /// Of several flags under one stretch of the mask, only the first is reported.
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool is_lost(const segment& row, index_t token) const {
     for (index_t before = token - 1;; --before) {
       if (before < 0 || is_set(0, row, before) || is_set(1, row, before)) return false;

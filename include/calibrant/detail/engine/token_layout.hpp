@@ -46,7 +46,7 @@ struct token_layout {
     return rows + width / segment_length;
   }
 
-  /// Of padded rows: each token's number becomes a row.
+  /// Swaps the rows and the tokens of a padded layout.
   [[nodiscard]] CALIBRANT_HOST_DEVICE token_layout transposed() const { return {width, rows}; }
 
   /// The mean number of tokens in each of `parts`.

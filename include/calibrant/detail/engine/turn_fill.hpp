@@ -78,7 +78,7 @@ struct order_spans {
       trained.report(row, first_empty);
   }
 
-  /// Of the tokens from `begin` up to `end`, or -1.
+  /// The last unmasked token from `begin` up to `end`, or -1 if there is none.
   [[nodiscard]] CALIBRANT_INLINE index_t last_unmasked(const segment& row, index_t begin,
                                                        index_t end) const {
     while (end > begin && token_mask.data != nullptr && token_mask.at(row, end - 1) == 0) --end;

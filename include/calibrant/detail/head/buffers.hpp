@@ -87,7 +87,7 @@ class buffers {
     return array;
   }
 
-  /// Of an array from `make`.
+  /// Copies an array that `make` returned to the host.
   template <class T>
   std::vector<T> download(const array_of<T>& array) {
     std::vector<T> values(static_cast<std::size_t>(array.size()));
@@ -96,7 +96,7 @@ class buffers {
     return values;
   }
 
-  /// Of any array with one value for each row.
+  /// Copies any array with one value for each row to the host, as T.
   template <class T, class View>
   std::vector<T> fetch(const View& array) {
     const array_of<T> flat = make<T>({array.size()});

@@ -14,12 +14,12 @@ namespace calibrant::inline CALIBRANT_RELEASE::detail {
 /// Numbers of a batch's rows, in row-major order.
 using row_list = std::span<const index_t>;
 
-/// By default. It follows the whole vocabulary, so that unequal shards agree on it.
+/// The default chunk size. It depends on the whole vocabulary, so that unequal shards agree on it.
 inline index_t rows_per_chunk(bool on_gpu, index_t logit_bytes, index_t vocabulary) {
   return math::max<index_t>((on_gpu ? 1'280'000'000 : 320'000'000) / logit_bytes / vocabulary, 1);
 }
 
-/// As few as fit, and of one size.
+/// Cuts the rows into the fewest chunks of at most `most` rows, whose sizes differ by at most 1.
 inline std::vector<row_list> even_chunks(row_list rows, index_t most) {
   std::vector<row_list> chunks;
   for (auto left = static_cast<std::size_t>(divide_up(std::ssize(rows), most)); left > 0; --left) {

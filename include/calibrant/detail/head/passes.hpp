@@ -57,7 +57,7 @@ void run_head_stats(Backend& on, const auto& head, const Given& given) {
   memory.rewind();
 }
 
-/// A figure that leaves out some of the batch's `tokens` does not keep the whole batch's name.
+/// Puts `active_` before the name of each diagnostic that leaves out some of the batch's `tokens`.
 inline diagnostics with_skipped(const diagnostics& measured, double tokens) {
   const double active = measured.at("loss").count;
   diagnostics stats;

@@ -51,7 +51,7 @@ class projection {
   using matrix = view<const T, space>;
 
  public:
-  /// Of the chunk, until `memory` is rewound.
+  /// The chunk's logits, which are valid until `memory` is rewound.
   view<T, space> logits;
 
   projection(Backend& on, buffers<Backend>& memory, const head_parts<Product, T, space>& head)
@@ -80,8 +80,8 @@ class projection {
       call<Backend>(on_).for_each(slopes.size(), multiply_slopes{slopes.data(), plan_.loss_scale});
   }
 
-  /// Once the logits hold their gradient. Each rank of a sharded vocabulary has part of the
-  /// hidden states' gradient.
+  /// Call this once the logits hold their gradient. Each rank of a sharded vocabulary has part of
+  /// the hidden states' gradient.
   template <class Given>
   void propagate(const Given& given, bool sharded) {
     drop_dead_rows();

@@ -24,7 +24,7 @@ class sampled_tokens {
                   "calibrant: tokens and masks must hold integers");
   }
 
-  /// All of them at once, since some rows may never reach a chunk.
+  /// Checks all tokens at once, since some rows may never reach a chunk.
   void check_tokens(row_list rows, index_t vocabulary) {
     const auto tokens = memory_.template fetch<index_t>(given_.template find<given::tokens>());
     for (const index_t row : rows) {

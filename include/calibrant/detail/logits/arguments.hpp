@@ -135,7 +135,7 @@ class logit_arguments : public arguments_in<Space, Bindings...> {
 
   [[nodiscard]] index_t rows() const { return element_count(row_shape_); }
 
-  /// A null Otherwise stands in for an argument that was not given.
+  /// An argument that was not given becomes a null array of Otherwise.
   template <const auto& Keyword, class Otherwise = void>
   [[nodiscard]] auto by_row() const {
     return as_strided(this->template find<Keyword, Otherwise>());

@@ -19,8 +19,8 @@ struct row_gradient {
   float supported_constant = 0;
 };
 
-/// One that is not finite flows through, so that a loss scaler can skip the step. A NaN becomes
-/// the usual one, since others can round to a finite bfloat16.
+/// A gradient that is not finite flows through, so that a loss scaler can skip the step. Any NaN is
+/// replaced by the standard NaN, since some others round to a finite bfloat16.
 template <class Real>
 CALIBRANT_HOST_DEVICE double incoming_gradient(const strided<const Real>& given, index_t row) {
   return given.data == nullptr ? 0 : math::value_or<double>(given[row], math::missing());
@@ -33,7 +33,7 @@ struct row_slopes {
   strided<const Real> of_entropy;
   logit_reading reading;
 
-  /// Of the sampled token, or of another in the support.
+  /// The gradient by the sampled token's logit, or by that of another token in the support.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double slope(index_t row, bool sampled, double z) const {
     softmax_state state = states[row];
     const double of_logprob = sampled ? -std::expm1(state.logprob())

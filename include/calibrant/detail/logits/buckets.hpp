@@ -20,7 +20,7 @@ template <class Real>
 struct two_shares {
   bool student_is_larger;
   Real larger;
-  /// |log p − log q|; the same where it only meets a ratio of 0; and e^−gap, and that less 1.
+  /// gap = |log p − log q|, ratio = e^−gap and drop = ratio − 1. `finite_gap` avoids 0 · inf.
   Real gap;
   Real finite_gap;
   Real ratio;

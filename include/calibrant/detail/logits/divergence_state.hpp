@@ -23,7 +23,7 @@ struct divergence_state {
   double teacher_tail = 0;
   /// The sum of the buckets' pulls.
   double pull = 0;
-  /// Of the settings. It is 0 until the forward pass has run.
+  /// A hash of the settings, which is 0 until the forward pass has run.
   double checksum = 0;
   index_t masked = 0;
 };

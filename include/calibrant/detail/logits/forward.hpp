@@ -81,8 +81,8 @@ struct softmax_terms {
   }
 };
 
-/// The state of capped logits, or with a threshold, from their `plain` state. A cap keeps the
-/// order.
+/// Sums the logits again, with their cap and threshold. A cap keeps their order, so the `plain`
+/// state already has their peak.
 template <class Team, class T>
 CALIBRANT_INLINE softmax_state resummarize(Team team, logit_slice<const T> logits, index_t left_out,
                                            const softmax_state& plain, const logit_reading& reading,

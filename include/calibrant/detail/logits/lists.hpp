@@ -8,11 +8,11 @@ namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 struct listed_token {
   index_t id;
-  /// In the list as it was given.
+  /// Its place in the list as that was given.
   index_t place;
 };
 
-/// In order of id, each once. A masked row's list is empty.
+/// Each row's tokens, sorted by id and without repeats. A masked row's list is empty.
 struct token_lists {
   listed_token* entries = nullptr;
   index_t* counts = nullptr;
@@ -50,9 +50,8 @@ struct sort_list {
       ascends = ascends && (count == 0 || list[count - 1].id <= id);
       list[count++] = {id, place};
     }
-    math::sort(
-        span_of<listed_token>(list, count),
-        [](const listed_token& one, const listed_token& other) { return one.id < other.id; });
+    const auto by_id = [](listed_token one, listed_token other) { return one.id < other.id; };
+    if (!ascends) math::sort(span_of<listed_token>(list, count), by_id);
     index_t kept = 0;
     for (index_t i = 0; i < count; ++i) {
       if (kept > 0 && list[i].id == list[kept - 1].id) {

@@ -59,7 +59,7 @@ struct envelope {
   [[nodiscard]] bool ends_block() const { return at.type >= kind::finished_block; }
 };
 
-/// The same on every rank, since all see the same envelopes.
+/// How much fails, and why. It is the same on every rank, since all see the same envelopes.
 struct verdict {
   enum class reach { nothing, call, rest_of_block, whole_block };
 
@@ -69,7 +69,7 @@ struct verdict {
 
 inline constexpr const char* calls_differ = "the ranks did not all make the same calls: ";
 
-/// Other names mean another call, and so that a rank may be ahead. Other values fail this call.
+/// Names that differ mean that the ranks are out of step. Values that differ fail only this call.
 inline verdict compare_statements(const std::vector<envelope>& all) {
   verdict found;
   for (std::size_t rank = 1; rank < all.size(); ++rank) {

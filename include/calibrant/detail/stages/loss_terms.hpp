@@ -133,7 +133,7 @@ CALIBRANT_INLINE auto& nth(First& first, [[maybe_unused]] Rest&... rest) {
 }
 
 namespace of_loss {
-/// No batch has it.
+/// No batch has this column. It stands in for the columns of terms that a loss does not get.
 CALIBRANT_COLUMN(nothing, per_token, {});
 }  // namespace of_loss
 

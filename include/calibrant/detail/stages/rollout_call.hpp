@@ -160,7 +160,7 @@ struct policy_call {
   const Plan* plan;
   tuple<Readers...> readers;
   array<note_sink, notes::size> sinks{};
-  /// Of one call, for `for_each`.
+  /// The rough cost of one call, as `for_each` takes it.
   index_t cost = 8;
 
   CALIBRANT_HOST_DEVICE void enter(index_t row) const {
@@ -188,7 +188,7 @@ struct policy_call {
     return result;
   }
 
-  /// After the launch.
+  /// Fills the outputs that the policy reports. Call it after the launch.
   void store_outputs(auto& work) const {
     each_type(notes{}, [&]<class Note, int N>() {
       if constexpr (Note::kind == note_kind::output)

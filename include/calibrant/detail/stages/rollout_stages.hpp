@@ -9,7 +9,7 @@ namespace calibrant::inline CALIBRANT_RELEASE::detail {
 /// A reward is finite or, unless one was given, missing.
 struct reward_checks {
   check finite;
-  /// Null but for a source.
+  /// Only a source counts missing rewards. For any other stage this is null.
   mean_terms missing{};
 
   static reward_checks of_source(auto& work) {
@@ -103,7 +103,7 @@ const auto* plan_of_rollouts(auto& work, const Policy& policy, const value_plan<
   }
 }
 
-/// The policy's own, if it has one.
+/// The policy's own `range` if it has one, and else `otherwise`.
 reward_range range_of([[maybe_unused]] const auto& policy, reward_range otherwise = {}) {
   if constexpr (requires { otherwise = policy.range; }) otherwise = policy.range;
   return otherwise;

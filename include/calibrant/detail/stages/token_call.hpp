@@ -15,7 +15,7 @@ constexpr int count_notes(list<Notes...> /*notes*/, note_kind first, note_kind l
   return count;
 }
 
-/// Among the first End notes.
+/// Counts the first End notes that are of this Kind. All diagnostics count as one kind.
 template <class Notes, note_kind Kind, int End = Notes::size>
 inline constexpr int notes_like = Kind <= note_kind::ratio
                                       ? count_notes(Notes{}, note_kind::mean, note_kind::ratio, End)
