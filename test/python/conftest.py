@@ -27,6 +27,20 @@ def advantages(capfd, tmp_path):
     return Advantages(capfd, tmp_path)
 
 
+@pytest.fixture
+def saved_mix(tmp_path):
+    """A mix of a simulated verifier's `reward` and a `grade` from 0 to 4, and its file."""
+    rng = np.random.default_rng(0)
+    truth = rng.integers(0, 2, 80)
+    signals = {
+        "reward": truth * (rng.random(80) < 0.7),
+        "grade": truth * 2 + rng.integers(0, 3, 80),
+    }
+    mix = calibrant.fit.Mix(signals, truth, 4)
+    (path := tmp_path / "saved.mix").write_bytes(mix.state_dict()["state"])
+    return mix, path
+
+
 @pytest.fixture(params=["cpu", CUDA])
 def device(request):
     return request.param

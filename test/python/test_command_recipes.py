@@ -139,13 +139,26 @@ def test_the_additive_judge(advantages):
     near(alone, [0.5 / 0.5001] * 2 + [-0.5 / 0.5001] * 2)
 
 
-def test_the_label_budget(advantages):
-    lines = judged([1, 0, None, None], [0.8, 0.6, 0.5, 0.1])
-    del lines[3]["reward"]
-    near(advantages("label_budget", lines), [1.5, -1.1, 0, -0.4])
-    lines[2]["label"] = 1
-    advantages.refuses("line 3, label: is not read", "label_budget", lines)
-    near(advantages("label_budget", lines, "--field", "reward=reward"), [1.5, -1.1, 0, -0.4])
+def test_a_saved_mix_scores_each_episode_by_its_last_line(advantages, saved_mix):
+    mix, path = saved_mix
+    lines = [
+        {"group": 0, "reward": 0, "grade": 9, "episode": "a"},
+        {"group": 0, "reward": 0, "grade": 1, "label": 0.5},
+        {"group": 0, "reward": 1, "grade": 4, "episode": "a"},
+        {"group": 0, "reward": 1},
+        {"group": 0, "reward": None, "grade": None},
+    ]
+    rewards = mix.predictions({"reward": [1, 0, 1], "grade": [4, 1, None]}, 3)
+    for options, second in (((), rewards[1]), (("--field", "label=label"), 0.5)):
+        rewards[1] = second
+        wanted = [*(rewards - rewards.mean())[[0, 1, 0, 2]], 0]
+        near(advantages("dr_grpo", lines, "--mix", path, *options), wanted)
+    advantages.refuses("grade: is absent, here and on every", "grpo", rewarded(1, 0), "--mix", path)
+    advantages.refuses("does not take --mix", "trac", lines, "--mix", path)
+    advantages.refuses("cannot read", "grpo", lines, "--mix", path.with_name("none"))
+    advantages.refuses(".jsonl: ", "grpo", lines, "--mix", advantages.file(lines))
+    lines[2]["grade"] = math.inf
+    advantages.refuses("line 3, grade: is not a number within", "rloo", lines, "--mix", path)
 
 
 def test_turns_in_one_line_or_several(advantages):
@@ -193,7 +206,6 @@ BAD_LINES = {
         ("line 1, format_ok: is out of range", referenced(format_ok=1.5)),
     ],
     "judge": [("line 2, judge: is out of range", judged([1, 0], [1, 1.2]))],
-    "label_budget": [("line 1, judge: is absent", rewarded(1, 0))],
     "turns": [
         ("line 1, safe[1]: is out of range", [episode([0, 1], [1, -0.1])] * 2),
         ("line 1, safe: has 1 values, but progress has 2", [episode([0, 1], [1])]),

@@ -97,7 +97,7 @@ def restore(method, release):
 
 def test_the_checkpoints_of_0_1():
     rlpr, ranged = trl.Rlpr(), trl.RangeGrpo(print, other_judge())
-    for method in (rlpr, trl.LabelBudget(print), ranged):
+    for method in (rlpr, ranged):
         restore(method, "0.1")
     near([rlpr.schedule.threshold, *ranged.fitted.predictions([1])], [0.354, 0.75])
 
@@ -142,8 +142,16 @@ def trainer(folder, steps, method, reward_funcs):
     )
 
 
-def test_training_resumes_from_the_active_labels_of_0_2(tmp_path):
-    """The saved budget guesses 0.25, and the saved audit holds the 6 labels of three steps."""
+@pytest.mark.parametrize(
+    ("release", "name", "labels", "std"),
+    [
+        # The saved budget guesses 0.25, and the saved audit holds the 6 labels of three steps.
+        ("0.2", "ActiveLabels", 8, 0),
+        # It saved no guess, so the four rewards are 0.5 where a label came, and 0 elsewhere.
+        ("0.1", "LabelBudget", 2, 12**-0.5),
+    ],
+)
+def test_active_labels_resume_on_several_functions(tmp_path, release, name, labels, std):
 
     def quarter(completions, **_):
         return [0.25] * len(completions)
@@ -152,11 +160,12 @@ def test_training_resumes_from_the_active_labels_of_0_2(tmp_path):
         return [0.5] * len(completions)
 
     trainer(tmp_path, 1, trl.Grpo(), quarter).train()
-    shutil.copy(stored("0.2", "ActiveLabels.pt"), tmp_path / "checkpoint-1" / "calibrant.pt")
-    resumed = trainer(tmp_path, 2, trl.ActiveLabels(quarter, share=0.5), half)
+    shutil.copy(stored(release, f"{name}.pt"), tmp_path / "checkpoint-1" / "calibrant.pt")
+    method = trl.ActiveLabels(quarter, share=0.5, covariates=["quarter"])
+    resumed = trainer(tmp_path, 2, method, [half, quarter])
     resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-1"))
     logged = resumed.state.log_history[1]
-    near([logged["calibrant/audit/labels"], logged["rewards/ActiveLabels/std"]], [8, 0])
+    near([logged["calibrant/audit/labels"], logged["rewards/ActiveLabels/std"]], [labels, std])
 
 
 #: Their rewards differ by less than the stored schedule's threshold, so the group is dropped.

@@ -23,7 +23,6 @@ from calibrant.trl import (
     CalibrantTrainer,
     Composed,
     Grpo,
-    LabelBudget,
     RangeGrpo,
     Rlpr,
     Trac,
@@ -69,7 +68,11 @@ METHODS = {
     "range": (range_grpo, None, "effective_sample_size"),
     "adapting": (lambda: dataclasses.replace(range_grpo(), adapt=0.02), half_wrong, "alpha"),
     "active": (lambda: ActiveLabels(tiny.share_of_a, share=0.5), half_wrong, "audit/labels"),
-    "budget": (lambda: LabelBudget(tiny.share_of_a), half_wrong, "labelled_rollouts"),
+    "mix": (
+        lambda: ActiveLabels(tiny.share_of_a, share=0.5),
+        [half_wrong, tiny.LongerWins()],
+        "weights/half_wrong",
+    ),
 }
 
 
@@ -141,27 +144,6 @@ def test_trac_scores_the_right_tokens(tmp_path):
         taught, entropy = logprobs_after(teacher, prompt, completion)
         wanted = row["teacher_pass_rate"] * (-entropy).exp() * (taught - own).clamp(-5, 5)
         torch.testing.assert_close(got[: len(completion)], wanted.float(), atol=1e-5, rtol=0)
-
-
-def test_the_verifier_sees_only_its_budget(tmp_path):
-    seen = []
-
-    async def verifier(prompts, completions, log_metric, log_extra, trainer_state, **_):
-        seen.extend(prompts)
-        log_metric("asked", len(prompts) + trainer_state.global_step)
-        log_extra("asked_about", prompts)
-        return tiny.share_of_a(completions)
-
-    trainer = CalibrantTrainer(
-        reward_funcs=half_wrong,
-        method=LabelBudget(verifier),
-        **tiny.arguments(tmp_path, generation_batch_size=16),
-    )
-    rows, _ = one_generation(trainer)
-    assert sorted(seen) == sorted(2 * tiny.PROMPTS)
-    assert trainer._metrics["train"]["asked"] == [8]
-    logged = zip(trainer._logs["extra"]["asked_about"], rows, strict=True)
-    assert sum(prompt == row["prompt"] for prompt, row in logged) == 8
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -347,7 +329,7 @@ def test_a_checkpoint_without_the_methods_state_is_refused(tmp_path):
         trainer.train(resume_from_checkpoint=True)
 
 
-@pytest.mark.parametrize("name", ["trac", "range", "budget"])
+@pytest.mark.parametrize("name", ["trac", "range", "mix"])
 def test_the_policy_learns(tmp_path, name):
     method, rewards, _ = METHODS[name]
     trainer = CalibrantTrainer(
@@ -371,6 +353,22 @@ def check_a_sharded_model_in_step(rank):
     torch.testing.assert_close(
         stats.logprob[-1], logprobs_after(tiny.model(1), [2, 5], [3, 4])[0].float()
     )
+
+
+def mix_on_fixed_rollouts(folder, rollouts):
+    """The budget and the last advantages of three steps, on 12 rollouts however they are split."""
+
+    def tidy(completions, **_):
+        return [None if text == "c" else len(text) for text in completions]
+
+    sizes = {"per_device_train_batch_size": rollouts, "gradient_accumulation_steps": 1}
+    trainer = CalibrantTrainer(
+        reward_funcs=[half_wrong, tiny.LongerWins(), tidy],
+        method=ActiveLabels(tiny.share_of_a, share=0.5, added=["tidy"]),
+        **tiny.arguments(folder, shuffle_dataset=False, **sizes),
+    )
+    tiny.writing(trainer, ["a", "bcaab", "", "cab", "c", "aaaa", "bb"]).train()
+    return trainer.method.state_dict(), list(trainer._logs["advantages"])
 
 
 def on_one_of_two_ranks(rank, folder):
@@ -409,6 +407,7 @@ def on_one_of_two_ranks(rank, folder):
     assert got.tolist() == pytest.approx([0.707 * rank, -0.707 * rank, 0, 0, 0, 0], abs=1e-3)
     for name, loss in tiny.LOSSES.items():
         torch.save(tiny.update_on_fixed_rollouts(folder, loss, 4, 2), folder / f"{name}-{rank}.pt")
+    torch.save(mix_on_fixed_rollouts(folder, 6), folder / f"mix-{rank}.pt")
     with pytest.raises(ValueError, match="teachers have different weights"):
         trainer(
             CalibrantTrainer, reward_funcs=tiny.share_of_a, method=Trac(tiny.model(rank))
@@ -437,6 +436,8 @@ def test_two_ranks_share_groups_and_state(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(on_one_of_two_ranks, (tmp_path,), 2)
     assert (tmp_path / "states-0").read_text() == (tmp_path / "states-1").read_text()
+    alone = mix_on_fixed_rollouts(tmp_path, 12)
+    assert [torch.load(tmp_path / f"mix-{rank}.pt") for rank in (0, 1)] == [alone, alone]
     for name, loss in tiny.LOSSES.items():
         wanted = tiny.update_on_fixed_rollouts(tmp_path, loss, 16, 1)
         for rank in (0, 1):

@@ -14,7 +14,7 @@ from trl import GRPOConfig, GRPOTrainer
 from trl.trainer import utils
 
 from calibrant import advantage, objective, pipeline
-from calibrant.trl import CalibrantTrainer, LabelBudget, Rlpr, Trac, _settings, _trainer
+from calibrant.trl import ActiveLabels, CalibrantTrainer, Rlpr, Trac, _settings, _trainer
 
 #: With two passes over each generation, the second has ratios that are not 1.
 MOVING = {"num_iterations": 2, "max_steps": 2, "optim": "sgd", "learning_rate": 0.3}
@@ -159,7 +159,7 @@ def test_a_gpu_needs_a_build_for_it(tmp_path, monkeypatch):
         (
             "multi_objective_aggregation is",
             {"multi_objective_aggregation": "normalize_then_sum"},
-            {"method": LabelBudget(print)},
+            {"method": ActiveLabels(print)},
         ),
         ("epsilon is set, but the objective", {"epsilon": 0.1}, {"objective": objective.Gmpo()}),
         ("set the config's beta", {}, {"objective": objective.Ppo(kl_weight=0.1)}),

@@ -10,12 +10,10 @@ from trl import GRPOTrainer
 
 from calibrant import Result, advantage, pipeline, reward
 from calibrant.trl import (
-    ActiveLabels,
     Audit,
     CalibrantTrainer,
     Composed,
     Grpo,
-    LabelBudget,
     Method,
     Trac,
 )
@@ -63,11 +61,9 @@ def test_stock_trl_trains_a_timeout_as_a_wrong_answer_and_this_trainer_does_not(
         Grpo,
         Centred,
         lambda: Trac(tiny.model(1), beta=1),
-        lambda: ActiveLabels(tiny.share_of_a),
-        lambda: LabelBudget(tiny.share_of_a),
         lambda: pipeline(advantage.Rloo()),
     ],
-    ids=["Grpo", "own", "Trac", "ActiveLabels", "LabelBudget", "pipeline"],
+    ids=["Grpo", "own", "Trac", "pipeline"],
 )
 def test_nothing_depends_on_the_other_rewards_of_a_rollout_that_failed(tmp_path, method):
     def advantages(other, failure):
@@ -91,37 +87,6 @@ def test_a_function_that_does_not_apply_or_is_only_logged_fails_nothing(tmp_path
     given = tiny.arguments(tmp_path, reward_weights=[1, 1, 0], scale_rewards="none")
     got = one_generation(CalibrantTrainer(reward_funcs=functions, **given))[1]["advantages"]
     assert got.tolist() == [1, -1, -1, 1] * 4
-
-
-def test_the_label_budget_is_spent_on_rollouts_that_have_a_reward(tmp_path):
-    asked = []
-
-    def verifier(completions, **_):
-        asked.extend(completions)
-        return tiny.share_of_a(completions)
-
-    judge = giving([0.5, None, None, 0.5], "judge")
-    trainer = CalibrantTrainer(
-        reward_funcs=judge, method=LabelBudget(verifier), **tiny.arguments(tmp_path)
-    )
-    one_generation(tiny.writing(trainer, ["a", "b", "b", "c"]))
-    assert asked == ["a", "c"] * 4
-    with pytest.raises(ValueError, match="two labels in a group"):
-        LabelBudget(verifier, per_group=1)
-
-
-def test_a_budget_takes_a_rare_timeout_and_refuses_many(tmp_path):
-    def failing(count):
-        method = LabelBudget(lambda prompts, **_: [None] * count + [1] * (len(prompts) - count))
-        one_generation(
-            CalibrantTrainer(
-                reward_funcs=tiny.share_of_a, method=method, **tiny.arguments(tmp_path)
-            )
-        )
-
-    failing(1)
-    with pytest.raises(ValueError, match="no label for 4 of 8 rollouts"):
-        failing(4)
 
 
 JUDGE = giving([1, 0, 0, 0], "judge")

@@ -126,11 +126,6 @@ def test_equal_rewards_get_zero_only_here():
         ),
         ("judge", {"judge": [0.9, 0.5, 0.6, 0.1]}, [1.070739, 0.921766, -0.903145, -1.089360]),
         (
-            "label_budget",
-            {"judge": [0.8, 0.6, 0.5, 0.1], "label": [1, 0, None, None]},
-            [1.5, -1.1, 0, -0.4],
-        ),
-        (
             "rlpr",
             {
                 "reference_logprobs": [np.log([0.9, 0.5]), np.log([0.2])],
@@ -147,6 +142,31 @@ def test_judge_fields_reach_their_estimators(name, fields, wanted):
     np.testing.assert_allclose(got[:, 0], wanted, atol=2e-6)
     with pytest.raises(ValueError, match="needs the field"):
         through_verl(f"calibrant_{name}", small_batch(rewards))
+
+
+def test_a_saved_mix_scores_each_episode_by_its_last_row(saved_mix):
+    mix, path = saved_mix
+    fields = {
+        "grade": [9, 4, 1, None, 3],
+        "truth": [None, None, None, None, 0.5],
+        "episode": [*"aabcd"],
+        "final_row": [1, 1, 2, 3, 4],
+    }
+    rewards = mix.predictions({"reward": [1, 0, 1, 0], "grade": [4, 1, None, 3]}, 4)
+    for label, last in ((None, rewards[3]), ("truth", 0.5)):
+        settings = {
+            "calibrant": {"mix": str(path), "label": label},
+            "norm_adv_by_std_in_grpo": False,
+        }
+        got, _ = through_verl("calibrant_grpo", small_batch([0, 1, 0, 1, 0], **fields), **settings)
+        wanted = np.append(rewards[:3], last)
+        np.testing.assert_allclose(got[:, 0], (wanted - wanted.mean())[[0, 0, 1, 2, 3]], atol=1e-6)
+    with pytest.raises(ValueError, match="needs the field 'grade'"):
+        through_verl("calibrant_grpo", small_batch([0, 1]), **settings)
+    with pytest.raises(ValueError, match="calibrant_gae takes no mix"):
+        _settings.check_algorithm(settings, "gae")
+    with pytest.raises(ValueError, match="would drop the penalty"):
+        _settings.check_algorithm(settings | {"use_kl_in_reward": True}, "grpo")
 
 
 def with_every_field(rewards, **fields):

@@ -170,6 +170,17 @@ def test_a_judge_in_a_column_and_padding_that_does_not_count(step):
         step(trainer_for("remax"), rows)
 
 
+def test_a_saved_mix_gets_the_reward_functions_keys(step, saved_mix):
+    mix, path = saved_mix
+    rows = [
+        (f"p_{i}_0", 1.0, [-1.0] * (1 + i), {"reward_extra_info": {"grade": 4 * i}}, {})
+        for i in range(2)
+    ]
+    low, high = mix.predictions({"reward": [1, 1], "grade": [0, 4]}, 2)
+    got = step(trainer_for("rloo", f"+algorithm.calibrant.mix='{path}'"), rows)[0]
+    np.testing.assert_allclose(got, [low - high, high - low, high - low], atol=1e-6)
+
+
 def test_gae_turns_the_critic_on_and_an_ignored_setting_is_refused():
     assert trainer_for("gae", "algorithm.lam=0.9").use_critic
     with pytest.raises(

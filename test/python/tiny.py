@@ -1,5 +1,6 @@
 """A language model small enough to train in a test, with one token a character."""
 
+import numpy as np
 import torch
 import transformers
 from datasets import Dataset
@@ -8,6 +9,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 from trl import GRPOConfig
 
 from calibrant import objective
+from calibrant.servers import Judge, Server
 from calibrant.trl import CalibrantTrainer, Trac
 
 LETTERS = "_.abc="
@@ -87,6 +89,17 @@ def vision_model(text_config):
 
 def share_of_a(completions, **_):
     return [text.count("a") / 6 for text in completions]
+
+
+class LongerWins(Judge):
+    """A simulated judge of pairs, which asks no server."""
+
+    def __init__(self):
+        super().__init__(Server("http://localhost", "vllm"), [1, 2], "{first}|{second}", pairs=True)
+
+    def probabilities(self, questions):
+        sizes = np.array([[len(text) + 1 for text in each.split("|")] for each in questions])
+        return sizes / sizes.sum(axis=1, keepdims=True)
 
 
 def arguments(folder, pass_rates=(1, 0.5, 0.25, 0), **changed):

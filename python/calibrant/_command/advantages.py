@@ -10,12 +10,14 @@ import orjson
 
 from .files.reader import Reader, parse_mapping
 from .job import Answer, Job, Recipe, Setting
+from .mixed import saved_mix
 from .recipes import RECIPES
 from .rollouts import Rollouts
 from .state_file import locked, replacing
 from .terminal import Once, Parser, printable
 
 _FILE_FLAGS = {
+    "--mix": "a saved fit.Mix of the lines' fields, as the reward of grpo, dr_grpo or rloo",
     "--calibration": "labelled rollouts, for the range recipe",
     "--target": "states of separate rollouts of the current policy, for the range recipe",
     "--state": "carries a filter or a fitted calibrator to the next call",
@@ -118,7 +120,8 @@ def run(words: Sequence[str]) -> None:
             raise ValueError(f"the recipe {given.recipe} does not take {flag}")
         if not path:
             raise ValueError(f"{flag} needs a file's name")
-    fields = ["group", *recipe.reads, "episode"]
+    mix = saved_mix(paths["--mix"]) if "--mix" in paths else None
+    fields = ["group", *(recipe.reads if mix is None else (*mix.names, "label")), "episode"]
     mapping, settings = parse_mapping(given.field, fields), _settings(recipe, given.set)
     notes: list[str] = []
 
@@ -128,11 +131,14 @@ def run(words: Sequence[str]) -> None:
         notes.extend(reader.notes)
         # Where a field's source is named or known, no other field bears on it.
         for name, other in (("group", "step"), ("reward", "label")):
-            if name in mapping or reader.source_of(name) != name:
+            if other not in fields and (name in mapping or reader.source_of(name) != name):
                 del rollouts.columns[other]
+        # A dataset's `label` may be its right answer, so only one that is named overrules a mix.
+        if mix is not None and "label" not in mapping:
+            del rollouts.columns["label"]
         return rollouts
 
-    job = Job(read(*given.files, strict=True), recipe.settings, settings, paths, read, notes)
+    job = Job(read(*given.files, strict=True), recipe.settings, settings, paths, read, notes, mix)
     state = paths.get("--state")
     # The lock comes after the input, so that a run which feeds this one can finish.
     with locked(state) if state else nullcontext():

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from .. import Result
+from .. import Result, fit
 from .files import limits
 from .rollouts import Rollouts
 
@@ -40,6 +40,7 @@ class Job:
     read: Callable[[str], Rollouts]
     #: For the summary.
     notes: list[str]
+    mix: fit.Mix | None = None
 
     def __getitem__(self, name: str) -> Any:
         return self.given.get(name, self.settings[name].default)

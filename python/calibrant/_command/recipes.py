@@ -4,26 +4,24 @@ from collections.abc import Callable
 
 from .. import Result, advantage, recipes, tree
 from .job import Answer, Job, Recipe, settings_of
+from .mixed import mixed_rewards
 from .range_recipe import RANGE
 from .teacher_recipes import RLPR, TRAC
 
 
 def _of_rewards(estimator: Callable[..., Result], summary: str, **meanings: str) -> Recipe:
     def compute(job: Job) -> Answer:
-        return Answer(estimator(**job.grouping(), reward=job.rollouts.rewards(), **job.given))
+        lines, grouping = job.rollouts, job.grouping()
+        reward = lines.rewards() if job.mix is None else mixed_rewards(job.mix, lines, **grouping)
+        return Answer(estimator(**grouping, reward=reward, **job.given))
 
-    return Recipe(compute, summary, ("reward",), settings_of(estimator, **meanings))
+    settings = settings_of(estimator, **meanings)
+    return Recipe(compute, summary, ("reward",), settings, flags=("--mix",))
 
 
 def _judge(job: Job) -> Answer:
     columns = {"reward": job.rollouts.rewards(), "judge": job.rollouts.required_numbers("judge")}
     return Answer(recipes.additive_judge(**job.grouping(), **columns, **job.given))
-
-
-def _label_budget(job: Job) -> Answer:
-    job.refuse_labels()
-    columns = {"label": job.rollouts.rewards(), "judge": job.rollouts.required_numbers("judge")}
-    return Answer(recipes.label_budget(**job.grouping(), **columns))
 
 
 def _turns(job: Job) -> Answer:
@@ -55,12 +53,6 @@ RECIPES = {
         "reward + judge_weight * judge, centred in its group and scaled over the batch",
         ("reward", "judge"),
         settings_of(recipes.additive_judge, judge_weight="the weight of the judge's probability"),
-    ),
-    "label_budget": Recipe(
-        _label_budget,
-        "the judge's advantages, with its bias cancelled by two or more random labels a group",
-        ("judge", "reward"),
-        {},
     ),
     "turns": Recipe(
         _turns,

@@ -156,10 +156,10 @@ class Rollouts:
         self.require(name, unless)
         return self.numbers(name)
 
-    def rewards(self) -> Any:
-        if not self.mentions("reward"):
-            raise self.refusal(0, "reward", "is absent, here and on every other line")
-        return self.numbers("reward")
+    def rewards(self, name: str = "reward") -> Any:
+        if not self.mentions(name):
+            raise self.refusal(0, name, "is absent, here and on every other line")
+        return self.numbers(name)
 
     def ids(self, name: str, known: dict[int | str, int] | None = None) -> Any:
         """Numbers ids in the order in which they come, after those that are `known`."""

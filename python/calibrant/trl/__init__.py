@@ -2,7 +2,7 @@
 
 from ._audit import Audit
 from ._composed import Composed
-from ._label_methods import ActiveLabels, LabelBudget
+from ._label_methods import ActiveLabels, Mixed
 from ._methods import Grpo, Method, RangeGrpo, Trac
 from ._pass_rates import teacher_pass_rates
 from ._rlpr import Rlpr
@@ -16,8 +16,8 @@ __all__ = [
     "CalibrantTrainer",
     "Composed",
     "Grpo",
-    "LabelBudget",
     "Method",
+    "Mixed",
     "RangeGrpo",
     "Rlpr",
     "Step",

@@ -41,7 +41,8 @@ def _log_reward(step: Step, result: Result, metrics: dict[str, list[float]]) -> 
         metrics[f"rewards/{name}/std"].append(nanstd(own).item())
         trainer._logs["rewards"][name].extend(own.tolist())
     if trainer._summed:
-        metrics["calibrant/rollouts_without_reward"].append(rewards.isnan().float().mean().item())
+        missing = (own if trainer.method._mixes else rewards).isnan()
+        metrics["calibrant/rollouts_without_reward"].append(missing.float().mean().item())
     if rewards.isnan().any():
         shown = rewards if trainer._summed else own
         metrics["reward"][-1], metrics["reward_std"][-1] = (

@@ -33,6 +33,10 @@ class Method:
     _reads_logprobs = True
     #: Whether it draws labels at random, so that its judge can be audited.
     _draws_labels = False
+    #: Whether its own `reward` replaces the reward functions' sum, and says which are missing.
+    _mixes = False
+    #: Those of retired methods, from whose checkpoints it goes on.
+    _former_names: Collection[str] = ()
     #: The names by which it looks for reward functions.
     _reads: Collection[str] = ()
 
@@ -73,7 +77,7 @@ def scales_by_group(trainer: Any) -> bool:
     )
 
 
-def _stock_estimator(step: Step) -> Result:
+def stock_estimator(step: Step) -> Result:
     """For the trainer's `scale_rewards` and `multi_objective_aggregation`."""
     trainer, missing = step.trainer, step.reward.isnan()
     if trainer.multi_objective_aggregation not in USUAL_AGGREGATION:
@@ -101,7 +105,7 @@ class Grpo(Method):
     _reads_logprobs = False
 
     def advantages(self, step: Step, **observed: Any) -> Result:
-        return _stock_estimator(step)
+        return stock_estimator(step)
 
 
 @dataclass
@@ -130,7 +134,7 @@ class Trac(Method):
     def advantages(self, step: Step, **observed: Any) -> Result:
         if not observed:
             return Grpo().advantages(step)
-        base = None if scales_by_group(step.trainer) else _stock_estimator(step).advantages
+        base = None if scales_by_group(step.trainer) else stock_estimator(step).advantages
         return recipes.trac(
             step.reward,
             step.group_size,

@@ -38,16 +38,19 @@ def knowing_groups(function: Any, trainer: Any) -> Any:
     return PairsInGroups(function, trainer) if compares else function
 
 
-def weighted_sum(parts: Tensor, weights: Tensor, groups: Tensor) -> Tensor:
+def weighted_sum(
+    parts: Tensor, weights: Tensor, groups: Tensor, if_none_applies: float = torch.nan
+) -> Tensor:
     """Of [rollouts, functions], with NaN for None. `groups` are each rollout's, from 0.
 
     A function that gives None for a whole group does not apply to it. One that gives None for part
-    of a group has failed there, and those rollouts' sums are missing. So is a sum of nothing.
+    of a group has failed there, and those rollouts' sums are missing. By default, so is a sum
+    of nothing.
     """
     parts, weights = parts[:, weights != 0], weights[weights != 0]
     answers = torch.zeros_like(parts).index_add_(0, groups, (~parts.isnan()).to(parts))
     applies = answers[groups] > 0
-    return (parts.where(applies, 0) * weights).sum(1).where(applies.any(1), torch.nan)
+    return (parts.where(applies, 0) * weights).sum(1).where(applies.any(1), if_none_applies)
 
 
 def distinct(names: Sequence[str], looked_up: Collection[str]) -> list[str]:

@@ -67,7 +67,7 @@ def _advantages_in(result: Result, step: Step) -> torch.Tensor:
             f"the advantages have shape {list(advantages.shape)}; expected the mask's, "
             f"{list(step.mask.shape)}, or one a rollout"
         )
-    if step.trainer.method.rewards_optional:
+    if step.trainer.method.rewards_optional or step.trainer.method._mixes:
         return advantages
     # A missing rollout gets no term at all: not a teacher's, nor that of a method of the user's.
     return advantages.masked_fill(step.reward.isnan().view(-1, *[1] * (advantages.dim() - 1)), 0)
@@ -277,7 +277,7 @@ class CalibrantTrainer(FusedTrainer):
         saved = torch.load(path, weights_only=True) if path.exists() else {}
         if self.audit is not None and "audit" in saved:
             self.audit._load(saved["audit"])
-        if saved.get("method") == name:
+        if saved.get("method") in (name, *self.method._former_names):
             if saved["state"]:
                 self.method.load_state_dict(saved["state"])
         elif self.method.state_dict():

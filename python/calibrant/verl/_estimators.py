@@ -7,6 +7,8 @@ import numpy as np
 from .. import advantage, recipes
 from .._engine.result import Result, chained
 from ._fields import Batch
+from ._mix import taking_a_mix
+from ._settings import OF_A_MIX
 from ._teacher import teacher_columns
 
 
@@ -104,11 +106,9 @@ ESTIMATORS: dict[str, Any] = {
     "judge": lambda b, **s: recipes.additive_judge(
         b.reward, **b.grouping, judge=b.term("judge"), **s
     ),
-    "label_budget": lambda b, **s: recipes.label_budget(
-        b["judge"], **b.grouping, label=b["label"], **s
-    ),
 }
-#: All that they may read, apart from GDPO's parts.
+ESTIMATORS |= {name: taking_a_mix(ESTIMATORS[name]) for name in OF_A_MIX}
+#: All that they may read, apart from GDPO's parts and a mix's signals.
 FIELDS = [
     "values",
     "reward_baselines",

@@ -53,7 +53,9 @@ class Batch:
         self.token_rewards, self.mask = token_rewards[self._rows], mask[self._rows]
         self._groups = np.asarray(self._kept(ids)).tolist()
         # An episode's rows all take the sum of its last, as in verl's GRPO.
-        self.reward = token_rewards.sum(dim=-1)[self.get("final_row") or self._rows]
+        final = self.get("final_row")
+        self._final = self._rows if final is None else list(final)
+        self.reward = token_rewards.sum(dim=-1)[self._final]
 
     @property
     def grouping(self) -> dict[str, Any]:
@@ -65,6 +67,10 @@ class Batch:
                 "actor_rollout_ref.rollout.n to 2 or more"
             )
         return {"groups": self._groups, "episodes": episodes}
+
+    def last_rows(self) -> tuple[Any, Any]:
+        """Each episode's last row, and each row's place in that list."""
+        return np.unique(np.searchsorted(self._rows, self._final), return_inverse=True)
 
     def _kept(self, values: Any) -> Any:
         if isinstance(values, torch.Tensor) and values.is_nested:

@@ -9,7 +9,9 @@ from .._versions import check_trainer
 
 #: verl acts on these before or after the estimator, or they tune one of those below.
 STOCK = {"adv_estimator", "kl_penalty", "kl_ctrl", "pf_ppo", "filter_groups", "rollout_correction"}
-_UNSCALED = {"rloo", "opo", "gae", "remax", "range", "label_budget"}
+_UNSCALED = {"rloo", "opo", "gae", "remax", "range"}
+#: The estimators that take a saved mix.
+OF_A_MIX = ("grpo", "rloo", "opo")
 _OF_REWARDS = {
     "grpo",
     "rloo",
@@ -70,6 +72,14 @@ def check_distillation(distillation: Any, estimator: str) -> None:
 
 
 def check_algorithm(algorithm: Any, estimator: str) -> None:
+    if (algorithm.get("calibrant") or {}).get("mix"):
+        if estimator not in OF_A_MIX:
+            raise ValueError(f"calibrant_{estimator} takes no mix; only {', '.join(OF_A_MIX)} do")
+        if algorithm.get("use_kl_in_reward"):
+            raise ValueError(
+                "a mix replaces the score, and so would drop the penalty of use_kl_in_reward; set "
+                "actor_rollout_ref.actor.use_kl_loss in its place"
+            )
     for name, (usual, estimators) in HONOURED.items():
         if algorithm.get(name, usual) != usual and estimator not in estimators:
             raise ValueError(

@@ -16,6 +16,7 @@ from verl.utils.tensordict_utils import list_of_dict_to_tensordict
 from .._versions import check_trainer
 from ._estimators import FIELDS
 from ._fields import carrying
+from ._mix import fields_of_mix
 from ._settings import check_algorithm, check_distillation
 
 
@@ -73,6 +74,7 @@ class CarriesFields:
             check_trainer("verl", trainer_base.PPOTrainer, *hooks)
             check_algorithm(config.algorithm, self._estimator)
             check_distillation(config.get("distillation"), self._estimator)
+            self._fields_of_mix = fields_of_mix(config.algorithm.get("calibrant") or {})
         if self._estimator == "gae":
             if config.critic.enable is False:
                 raise ValueError("calibrant_gae needs a critic, but critic.enable is False")
@@ -94,7 +96,8 @@ class CarriesFields:
 
     def _fields_of(self, batch: Any) -> dict[str, Any]:
         """A column goes before an extra field, and that before the dataset's `extra_info`."""
-        names = [*FIELDS, *(self.config.algorithm.get("gdpo_reward_keys") or ())]
+        parts = self.config.algorithm.get("gdpo_reward_keys") or ()
+        names = list(dict.fromkeys([*FIELDS, *parts, *self._fields_of_mix]))
         holders = ["extra_info", "extra_fields"]
         data = transfer_queue.kv_batch_get(
             keys=batch.keys,
