@@ -114,3 +114,9 @@ def test_it_works_without_pytorch_and_ships_its_types(tmp_path):
         == b"[ 0.5 -0.5] [0.]\n"
     )
     assert {"py.typed", "_native.pyi"} <= {path.name for path in files("calibrant").iterdir()}
+
+
+@pytest.mark.parametrize(("one", "other"), [(2**63, 5), (2**64 - 1, -1), (2**127, 2**127 + 1)])
+def test_an_id_may_be_an_integer_of_any_size(one, other):
+    result = advantage.dr_grpo([1, 4, 0, 0], [one, other, one, other])
+    assert result.advantages.tolist() == [0.5, 2, -0.5, -2]

@@ -336,6 +336,7 @@ def test_a_pipeline_pickles_and_follows_its_calibration_set():
         (lambda: pipeline(advantage.Grpo(), advantage.Rloo()), "cannot follow the estimator"),
         (lambda: pipeline(reward.Outcome(), reward.TeacherLogprob()), "reward.Sum adds several"),
         (lambda: pipeline(calibrate.Confidence()), "inside calibrate.ReliabilityProduct"),
+        (lambda: pipeline(advantage.Grpo(), objective.Ppo()), "Ppo is a loss"),
         (lambda: pipeline(advantage.Grpo), r"write Grpo\(\)"),
         (lambda: pipeline(reward.Outcome(), recipes.trac), "must start its pipeline"),
         (
@@ -383,6 +384,8 @@ def test_a_misfit_that_only_the_batch_shows_fails_in_the_call(taught, stages, wo
     [
         (lambda: advantage.Grpo(epsilon=-1), "epsilon is -1"),
         (lambda: advantage.Gae(gamma=1.5), "gamma is 1.5"),
+        (lambda: advantage.Grpo(keep_lone_reward=nan), "is nan; expected True or False"),
+        (lambda: objective.Ppo(continuous_actions=-1), "is -1; expected True or False"),
         (lambda: advantage.Decoupled([1, nan]), "weight"),
         (lambda: reward.JudgeReply("maybe"), "question is 'maybe'"),
         (lambda: reward.JudgeReply("yes_no", highest=5), "spread only a score"),

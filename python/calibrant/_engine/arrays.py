@@ -110,7 +110,7 @@ def _check_flag(name: str, shape: Sequence[int], position: int, flag: float) -> 
 
 
 def numbered(ids: Array, *, everywhere: bool = False) -> Array:
-    """Integer ids as they are, and strings as integers, the same on all ranks if `everywhere`."""
+    """Ids as they are if int64 holds them, or else numbered, alike on all ranks if `everywhere`."""
     if is_tensor(ids) or (isinstance(ids, np.ndarray) and ids.dtype.kind in "iu"):
         return ids
     if isinstance(ids, str) or not isinstance(ids, Iterable):
@@ -118,17 +118,18 @@ def numbered(ids: Array, *, everywhere: bool = False) -> Array:
     items = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
     numbers = dict.fromkeys(items, 0)
     if all(isinstance(key, int | np.integer) for key in numbers):
-        return items
-    if not all(isinstance(key, str) for key in numbers):
+        if not numbers or -(2**63) <= min(numbers) <= max(numbers) < 2**63:
+            return items
+    elif not all(isinstance(key, str) for key in numbers):
         raise TypeError("ids must be all integers or all strings")
     for rank, key in enumerate(sorted(numbers)):
-        numbers[key] = _digest(key) if everywhere else rank
+        numbers[key] = _digest(str(key)) if everywhere else rank
     return [numbers[key] for key in items]
 
 
 def _digest(text: str) -> int:
     # Another rank may hold the same id as an integer.
-    if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,18}", text) and -(2**63) <= int(text) < 2**63:
         return int(text)
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)

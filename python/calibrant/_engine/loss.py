@@ -12,7 +12,7 @@ from .. import _native
 from .arrays import NUMPY, Array, Place, choice, is_tensor, number, place_of, precision_of
 from .call import run
 from .deferred import within
-from .errors import DataError, require
+from .errors import DataError, check_switches, require
 from .ranks import agree_on, alone, gathered, joined_ranks, jointly, ranks_hold
 from .result import Result, TokenStats
 
@@ -76,6 +76,7 @@ class Aggregated:
             raise TypeError(f"{type(self).__name__} is a base class; use a loss such as Ppo")
         # A constant divisor may come with the call.
         self._traits(1.0 if self.divisor is None else None)
+        check_switches(self)
 
     @jointly
     def divisor_of(self, mask: Array, *, offsets: Array = None) -> float:

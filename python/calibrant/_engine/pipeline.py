@@ -8,6 +8,7 @@ from typing import Any, Literal
 from .arrays import Array, as_result
 from .effects import with_effects
 from .function_stage import FunctionStage
+from .loss import Aggregated
 from .ranks import jointly
 from .registry import COLUMNS, SIGNAL_COLUMNS, Kind
 from .result import Result
@@ -193,6 +194,8 @@ def stages_of(part: object) -> list[Stage]:
         return [part]
     if isinstance(part, type) and issubclass(part, Stage):
         raise TypeError(f"{part.__name__} is a class; write {part.__name__}()")
+    if isinstance(part, Aggregated):
+        raise TypeError(f"{type(part).__name__} is a loss; call it on the pipeline's advantages")
     if not callable(part):
         raise TypeError(
             f"a stage must be one of the library's, or a function, not a {type(part).__name__}"

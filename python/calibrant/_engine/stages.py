@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 from .. import _native
 from .alone import call
 from .arrays import choice
+from .errors import check_switches
 from .registry import METHODS, SIGNAL_COLUMNS, Kind, Method
 from .result import Result
 from .run import Run, Signal, misfit
@@ -105,6 +106,7 @@ class NativeStage(Stage):
         settings = self._arguments()
         fitted = settings.pop("fitted", None)
         _native.check(self._method.name, settings, fitted)
+        check_switches(self)
 
     def __str__(self) -> str:
         return f"{type(self).__module__.removeprefix('calibrant.')}.{type(self).__name__}"
