@@ -2,7 +2,9 @@
 
 import json
 import re
+import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -157,6 +159,17 @@ def test_the_page_stands_alone_and_keeps_text_as_text(table, audited, tmp_path):
     assert "&lt;script&gt;\\x1b[2J" in page.read_text()
     with pytest.raises(ValueError, match="not overwritten"):
         audited(table, "--html", tmp_path / "rows.parquet")
+
+
+def test_an_audit_that_fails_keeps_the_earlier_page(table, audited, tmp_path, monkeypatch):
+    page = tmp_path / "page.html"
+    audited(table[:8], "--html", page)
+    earlier = page.read_bytes()
+    with Path("/dev/full").open("w") as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        with pytest.raises(ValueError, match="cannot write to standard output"):
+            audited(table[:16], "--html", page)
+    assert [each.read_bytes() for each in tmp_path.glob("page*")] == [earlier]
 
 
 @pytest.mark.parametrize(

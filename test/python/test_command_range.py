@@ -56,6 +56,16 @@ def test_labels_correct_the_level_from_call_to_call(advantages, tmp_path):
     advantages.refuses("adapt needs --state", "range", lines, *fit)
 
 
+def test_a_damaged_level_is_not_taken_for_one_of_other_settings(advantages, tmp_path):
+    state, fit = tmp_path / "state", with_errors(advantages, *[0.1] * 99)
+    advantages("range", PAIR, "--state", state, *fit, "--set", "adapt=0.02")
+    damaged = bytearray(state.read_bytes())
+    damaged[-48] ^= 1  # the target's last bit
+    state.write_bytes(damaged)
+    advantages.refuses("checksum", "range", PAIR, "--state", state)
+    assert state.read_bytes() == damaged
+
+
 def test_wide_intervals_are_said_to_teach_little(advantages):
     lines = [{"group": 0, "reward": 1}, {"group": 0, "reward": 0}]
     lines += [{"group": 1, "lower": 0, "upper": 0.8}, {"group": 1, "lower": 0.2, "upper": 1}]

@@ -187,7 +187,7 @@ BAD_LINES = {
     "grpo": [
         ("line 2, reward: is -inf", rewarded(1, -math.inf)),
         ("line 2, reward: is the text '0'", rewarded(1, "0")),
-        ("line 2, reward: is 1000", rewarded(1, 10**400)),
+        ("line 2, reward: is too large for a double", rewarded(1, 10**400)),
         ("line 2, reward: is a list", rewarded(1, [0])),
         ("line 1, reward: is absent, here and on every", [{"group": 0}]),
     ],

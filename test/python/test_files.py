@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from commands import COMMAND, run, write_lines
 
+from calibrant import __version__
+
 REWARDS, CENTRED = [1.0, 0.25, 0.0, 0.75], [0.5, -0.25, -0.5, 0.25]
 CHAT = [[{"role": "user", "content": text}] for text in ("Two\nlines", "7")]
 
@@ -189,6 +191,10 @@ def test_fields_come_from_any_path(tmp_path, centred):
         b'group, reward\na, "1,001.5"\nb, "0,25"\na, 1000.5\nb, "0,75"\n',
         "```csv\ngroup,reward\n\xe9,1\nsum,0.25\ne\u0301,0\nsum,0.75\n```\n".encode(),
         b"group;reward\na;2,125\nb;1.000,25\na;1,125\nb;1 000,75\n",
+        b'group,reward,"my\r\nnote"\r\na,1\r\nb,0.25\r\na,0\r\nb,0.75\r\n',
+        b'Run 3\n"my\nnote";group;reward\n;a;1\n;b;0,25\n;a;0\n;b;0,75\n',
+        "\ufeffgroup,reward\na,1\nb,0.25\n\ufeffgroup,reward\na,0\nb,0.75\n".encode(),
+        b"group,reward\n18446744073709551616,1\n12e45,0.25\n18446744073709551616,0\n12e45,0.75\n",
     ],
 )
 def test_a_spreadsheets_file_reads_as_a_clean_one(tmp_path, centred, content):
@@ -206,6 +212,12 @@ def test_a_spreadsheets_file_reads_as_a_clean_one(tmp_path, centred, content):
         ("line 2, reward: is the text", b"group,reward\na,#DIV/0!\n"),
         ("line 2, group: is null", b"group,reward\n,1\n"),
         ("line 2, group: is null", b"group,reward\nNaN,1\n"),
+        ("line 2, group: .* rounded to one", b"group;reward\n1,23457E+18;1\n"),
+        ("line 2, group: .* rounded to one", b"group,reward\n1.2345678901234568e+18,1\n"),
+        ("line 2, group: .* rounded to one", b"group,reward\n9007199254740992.0,1\n"),
+        ("line 2, group: is #NAME., a spreadsheet's error", b"group,reward\n#NAME?,1\n"),
+        ("line 3, step: is null.*group=group ignores", b"group,step,reward\na,1,1\na,,0\n"),
+        pytest.param("line 2: has more fields", b"group,reward\n" + b"," * (1 << 22), id="wide"),
         ("line 2: not valid CSV", b'group,reward\n"a,1\nb,0\n'),
         ("line 4: Total looks like a row of totals", b"group,reward\na,1\na,0\nTotal,1\n"),
         ("UTF-16", "group,reward\na,1\n".encode("utf-16")),
@@ -218,6 +230,32 @@ def test_what_has_two_readings_or_none_is_refused(tmp_path, centred, words, cont
     (path := tmp_path / "saved.csv").write_bytes(content)
     with pytest.raises(ValueError, match=words):
         centred(path)
+
+
+def test_the_parts_of_a_joined_id_are_read_as_ids(tmp_path, centred):
+    text = "a,b,reward\n7,\xe9,1\n007,\xe9,0.25\n7.0,e\u0301,0\n007,\xe9 ,0.75\n"
+    (path := tmp_path / "saved.csv").write_text(text, "utf-8")
+    assert centred(path, "--field=group=a+b").field() == CENTRED
+    path.write_text(text + ",x,1\n", "utf-8")
+    with pytest.raises(ValueError, match="line 6, group: its a is null"):
+        centred(path, "--field=group=a+b")
+
+
+@pytest.mark.parametrize("source", ["a", "a+b"])
+def test_an_integer_that_no_double_holds_is_refused(advantages, source):
+    lines = [{"group": 0, "a": 10**400, "b": 0.5}]
+    advantages.refuses("is too large for a double", "grpo", lines, f"--field=reward={source}")
+
+
+@pytest.mark.parametrize("words", [[""], ["a.jsonl", "--state", ""]])
+def test_an_empty_word_is_not_the_current_folder(centred, capfd, words):
+    with pytest.raises(SystemExit):
+        centred(*words)
+    assert "is empty" in capfd.readouterr().err
+
+
+def test_the_command_tells_the_version():
+    assert subprocess.check_output([*COMMAND[:-1], "--version"], text=True) == f"{__version__}\n"
 
 
 def test_lists_trees_and_calibration_come_from_a_csv_too(tmp_path, capfd):

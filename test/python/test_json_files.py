@@ -17,6 +17,7 @@ IGNORED = {"note": 'NaN, "-Infinity"] \\', "more": {"reward": [[{"group": float(
 LINE = b'{"group": 1, "reward": 1, "x": %s}\n'
 SOUND = {
     "byte-order mark": "\ufeff" + CLEAN,
+    "joined files with byte-order marks": "".join("\ufeff" + as_lines([each]) for each in ROLLOUTS),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "carriage returns alone": CLEAN.replace("\n", "\r"),
     "blank lines": "\n" + CLEAN.replace("\n", "\n \t\n"),

@@ -3,8 +3,9 @@
 import gc
 import signal
 import sys
-from importlib import import_module, metadata
+from importlib import import_module
 
+from .. import __version__
 from .terminal import Parser, printable
 
 _COMMANDS = {
@@ -22,7 +23,7 @@ def main() -> int:
     parser = Parser(
         prog="calibrant", usage="%(prog)s COMMAND [--help] ...", epilog=f"commands:\n{listing}"
     )
-    parser.add_argument("--version", action="version", version=metadata.version("calibrant"))
+    parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND")
     command = parser.parse_args(sys.argv[1:2]).command
     try:

@@ -14,7 +14,7 @@ from .mixed import saved_mix
 from .recipes import RECIPES
 from .rollouts import Rollouts
 from .state_file import locked, replacing
-from .terminal import Once, Parser, printable
+from .terminal import Once, Parser, printable, write_results
 
 _FILE_FLAGS = {
     "--mix": "a saved fit.Mix of the lines' fields, as the reward of grpo, dr_grpo or rloo",
@@ -100,13 +100,10 @@ def _write(names: Sequence[str], answer: Answer) -> None:
         values = columns[0]
         columns = [(values[start:stop] for start, stop in pairwise(answer.offsets.tolist()))]
     options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
-    try:
-        # A stream of its own, since sys.stdout would try a failed write again at the exit.
-        with open(sys.stdout.fileno(), "wb", 1 << 16, closefd=False) as output:
-            for row in zip(*columns, strict=True):
-                output.write(orjson.dumps(dict(zip(names, row, strict=True)), option=options))
-    except OSError as fault:
-        raise ValueError(f"cannot write to standard output: {fault.strerror}") from None
+    write_results(
+        orjson.dumps(dict(zip(names, row, strict=True)), option=options)
+        for row in zip(*columns, strict=True)
+    )
 
 
 def run(words: Sequence[str]) -> None:
@@ -115,11 +112,9 @@ def run(words: Sequence[str]) -> None:
         names = ", ".join(RECIPES)
         raise ValueError(f"there is no recipe named {given.recipe}; the recipes are {names}")
     paths = {flag: path for flag in _FILE_FLAGS if (path := vars(given)[flag]) is not None}
-    for flag, path in paths.items():
+    for flag in paths:
         if flag not in recipe.flags:
             raise ValueError(f"the recipe {given.recipe} does not take {flag}")
-        if not path:
-            raise ValueError(f"{flag} needs a file's name")
     mix = saved_mix(paths["--mix"]) if "--mix" in paths else None
     fields = ["group", *(recipe.reads if mix is None else (*mix.names, "label")), "episode"]
     mapping, settings = parse_mapping(given.field, fields), _settings(recipe, given.set)

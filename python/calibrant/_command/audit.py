@@ -4,12 +4,14 @@ import json
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from .files.reader import parse_mapping
 from .judged_file import FIELDS, JudgedFiles
 from .report import Report
-from .terminal import Once, Parser, printable
+from .state_file import replacing
+from .terminal import Once, Parser, printable, write_results
 
 _ABOUT = """Audits a judge against labels on a random part of the rollouts.
 
@@ -77,7 +79,7 @@ def _lines(report: Report) -> Iterator[str]:
 def _check_page(path: Path) -> None:
     from .page import MARK  # matplotlib is slow to import
 
-    if path.is_dir() or not path.parent.is_dir():
+    if (path.exists() and not path.is_file()) or not path.parent.is_dir():
         raise ValueError(f"--html {path}: expected a file's name in a folder that exists")
     if path.is_file():
         with path.open("rb") as earlier:
@@ -99,9 +101,9 @@ def run(words: Sequence[str]) -> None:
     judges = list(dict.fromkeys([*["judge"] * ("judge" in mapping), *given.judge]))
     files = JudgedFiles(given.files, mapping, judges, given.by)
     report = Report(files, given.by, given.precision, given.scale and given.scale == "same")
-    if given.html is not None:
+    text = json.dumps(report.as_object()) if given.json else "\n".join(_lines(report))
+    if given.html:
         from .page import page_of
 
-        Path(given.html).write_text(page_of(report), encoding="utf-8")
-    text = json.dumps(report.as_object()) if given.json else "\n".join(_lines(report))
-    sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
+    with replacing(given.html, page_of(report).encode()) if given.html else nullcontext():
+        write_results([f"{text}\n".encode(sys.stdout.encoding, "backslashreplace")])

@@ -241,7 +241,7 @@ def answers(found: Findings) -> list[Answer]:
             f"of all by {span(audit.label_skew)}."
         )
         remedy = "Label rollouts at random, or give each row its chance of being labelled."
-        return [Answer("Can it be audited?", [unfair, remedy])]
+        return [Answer("Can it be audited?", [unfair, *found.gaps, remedy])]
     if not audit.enough_labels:
         counts = f"There are too few labels to conclude anything: {audit.labels:,}"
         counts += f" in {audit.labelled_groups:,} groups."

@@ -66,7 +66,11 @@ class Job:
         groups = rollouts.groups()
         joined = episodes and rollouts.has("episode")
         if rollouts.has("step"):
-            parted = np.unique(groups * len(groups) + rollouts.ids("step"), return_inverse=True)[1]
+            try:
+                steps = rollouts.ids("step")
+            except ValueError as fault:
+                raise ValueError(f"{fault}; --field group=group ignores the step") from None
+            parted = np.unique(groups * len(groups) + steps, return_inverse=True)[1]
             if parted.max() > groups.max():
                 if joined or not episodes:  # a step may then be one of an episode or a tree
                     raise ValueError(

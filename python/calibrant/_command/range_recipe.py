@@ -125,14 +125,16 @@ def _from_bounds(job: Job) -> Result:
 
 def _level(job: Job, saved: Saved | None) -> calibrate.AdaptiveLevel | None:
     """A saved level goes on until `adapt` is 0, and starts afresh at another alpha or rate."""
+    earlier = saved.load_into(calibrate.AdaptiveLevel()) if saved else None
     target, rate = saved.members("2d") if saved else (None, 0)
     wanted = job["alpha"], job.given.get("adapt", rate)
     if wanted[1] == 0:
         return None
     if "--state" not in job.paths:
         raise ValueError("--set adapt needs --state, to carry the level")
-    level = calibrate.AdaptiveLevel(wanted[0], rate=wanted[1])
-    return saved.load_into(level) if saved and wanted == (target, rate) else level
+    if wanted == (target, rate):
+        return earlier
+    return calibrate.AdaptiveLevel(wanted[0], rate=wanted[1])
 
 
 def _calibrated(job: Job, fitted: Any, level: calibrate.AdaptiveLevel | None) -> Answer:

@@ -45,11 +45,7 @@ def _packed(value: Any) -> Any:
 
 def _first_other(values: Sequence[Any]) -> int:
     """The position of the first value that no double can stand for."""
-    return next(
-        k
-        for k, each in enumerate(values)
-        if not (is_missing(each) or type(each) is float or (is_number(each) and abs(each) < 1e308))
-    )
+    return next(k for k, each in enumerate(values) if not (is_missing(each) or is_number(each)))
 
 
 def _twin(name: int | str) -> int | str | None:

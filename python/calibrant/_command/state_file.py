@@ -1,4 +1,4 @@
-"""The file behind --state: locked, read whole, and replaced in one step."""
+"""The file behind --state: locked, read whole, and replaced in one step, as an audit's page is."""
 
 import fcntl
 import os

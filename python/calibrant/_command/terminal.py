@@ -2,6 +2,8 @@
 
 import argparse
 import re
+import sys
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 #: Control characters, those that reorder or break lines, and bytes that are not UTF-8.
@@ -12,11 +14,28 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def write_results(pieces: Iterable[bytes]) -> None:
+    try:
+        # A stream of its own, since sys.stdout would try a failed write again at the exit.
+        with open(sys.stdout.fileno(), "wb", 1 << 16, closefd=False) as output:
+            output.writelines(pieces)
+    except OSError as fault:
+        raise ValueError(f"cannot write to standard output: {fault.strerror}") from None
+
+
+def _not_empty(word: str) -> str:
+    """A shell's unset variable gives an empty word, which as a path is the current folder."""
+    if not word:
+        raise argparse.ArgumentTypeError("is empty")
+    return word
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **named: Any) -> None:
         super().__init__(
             allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **named
         )
+        self.register("type", None, _not_empty)
 
     def error(self, message: str) -> NoReturn:
         super().error(printable(message))

@@ -57,4 +57,6 @@ def describe(value: Any) -> str:
         return "absent" if value is ABSENT else "null"
     if isinstance(value, list | dict):
         return "a list" if isinstance(value, list) else "an object"
+    if isinstance(value, int) and abs(value) >= 1e308:
+        return "too large for a double"
     return f"the text {value[:60]!r}" if isinstance(value, str) else repr(value)[:60]

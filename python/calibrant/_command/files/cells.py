@@ -21,6 +21,9 @@ _TWO_WAYS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _SPACED = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3}(\D|$))")
 _SWAPPED = str.maketrans(".,", ",.")
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,99})([.,]00?)?")
+#: A long integer that has been a float, as Excel saves it and as pandas does.
+_ROUNDED = re.compile(r"-?\d(([.,]\d+)?E\+[1-9]\d|\.\d{12,}e\+[1-9]\d)")
+_FAILED = re.compile(r"#(REF!|NAME\?|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)")
 _PYTHON_WORDS = {"nan": "NaN", "inf": "Infinity", "None": "null", "True": "true", "False": "false"}
 
 
@@ -84,9 +87,13 @@ def value_of(cell: str, mark: str, delimiter: str) -> Any:
     return number if digits == numeral else number / 100
 
 
-def id_of(cell: str) -> int | str | None:
+def id_of(cell: str) -> int | str | Unreadable | None:
     """An integer as pandas or a spreadsheet may spell it, or else the text."""
     text = cell.strip()
     integer = _INTEGER.fullmatch(text)
+    if _ROUNDED.fullmatch(text) or (integer and integer[2] and abs(int(integer[1])) >= 2**53):
+        return Unreadable(f"is {text}, so several ids may have been rounded to one; save as text")
+    if _FAILED.fullmatch(text):
+        return Unreadable(f"is {text}, a spreadsheet's error")
     missing = text.lower() in ("", "nan", "null", "n/a", "#n/a", "<na>")
     return int(integer[1]) if integer else None if missing else text

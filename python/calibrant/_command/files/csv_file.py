@@ -15,6 +15,8 @@ from .cells import decimal_mark, id_of, value_of
 
 #: The header must lie within so many lines.
 _HEAD = 100
+#: So much of a line is cut into cells before its width is known, since each cell takes memory.
+_START = 1 << 21
 _TOTALS = ("total", "totals", "grand_total", "sum", "average", "mean")
 
 
@@ -72,7 +74,7 @@ class CsvBatch(Batch):
 
 def _lines(stream: IO[bytes]) -> Iterator[str]:
     # Bytes of another encoding stay apart from each other, which is all that an id needs.
-    text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline="")
+    text = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
     for number, line in enumerate(iter(partial(text.readline, limits.LINE_BYTES), ""), 1):
         if "\0" in line:
             raise ValueError(
@@ -80,50 +82,68 @@ def _lines(stream: IO[bytes]) -> Iterator[str]:
             )
         if len(line) == limits.LINE_BYTES:
             raise ValueError(f"line {number}: {limits.TOO_LONG}")
-        yield line
+        yield line.removeprefix("\ufeff")  # joined files have several
     text.detach()
 
 
-def _find_header(head: list[str], known: Collection[str]) -> _Sheet:
-    """The first of the lines that hold the most names which the command knows."""
+def _first_row(lines: Iterable[str], delimiter: str) -> list[str]:
+    """As far as the starts of the lines show it."""
+    starts = (line[:_START] for line in lines)
+    return next(csv.reader(starts, delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _find_header(head: list[str], known: Collection[str]) -> tuple[str, int]:
+    """The delimiter, and the first of the lines that hold the most names that the command knows."""
     wanted = set(map(column_key, known))
-    tries = [
-        (
-            delimiter,
-            next(csv.reader([line.rstrip("\r\n")], delimiter=delimiter, skipinitialspace=True), []),
-            number,
-        )
-        for number, line in enumerate(head, 1)
+    # A spreadsheet quotes a name that is wrapped over a few lines.
+    tries = (
+        (delimiter, _first_row(head[number - 1 : number + 9], delimiter), number)
+        for number in range(1, len(head) + 1)
         for delimiter in ",;\t|"
-    ]
+    )
 
     def fitness(each: tuple[str, list[str], int]) -> tuple[int, bool]:
         return len(wanted.intersection(map(column_key, each[1]))), sum(map(bool, each[1])) > 1
 
-    best = max(tries, key=fitness)
-    if not any(map(column_key, best[1])):
+    delimiter, names, number = max(tries, key=fitness)
+    if not any(map(column_key, names)):
         raise ValueError(f"line 1: there is no header in the first {_HEAD} lines")
-    return _Sheet(*best)
+    return delimiter, number
 
 
-def _rows(lines: Iterable[str], sheet: _Sheet) -> Iterator[tuple[list[str], int]]:
-    reader = csv.reader(lines, delimiter=sheet.delimiter, strict=True, skipinitialspace=True)
-    width, line = len(sheet.keys), sheet.header_line + 1
+def _records(lines: Iterable[str], delimiter: str, first: int) -> Iterator[tuple[list[str], int]]:
+    """Each row, with the line on which it starts."""
+    line = first
+
+    def checked() -> Iterator[str]:
+        for number, text in enumerate(lines, first):
+            is_long_row = len(text) > _START and number == line
+            if is_long_row and len(_first_row([text], delimiter)) > limits.FIELDS:
+                raise ValueError(f"line {line}: {limits.TOO_WIDE}")
+            yield text
+
+    reader = csv.reader(checked(), delimiter=delimiter, strict=True, skipinitialspace=True)
     try:
         for row in reader:
-            if len(row) > width and any(map(str.strip, row[width:])):
-                hint = "; a number with a decimal comma needs quotes" * (sheet.delimiter == ",")
-                raise ValueError(
-                    f"line {line}: has more cells than the {width} of the header{hint}"
-                )
-            # Joined files repeat the header, and a pasted one may end in Markdown's fence.
-            if row not in (sheet.header, ["```"]) and any(map(str.strip, row)):
-                yield row if len(row) >= width else row + [""] * (width - len(row)), line
-            line = sheet.header_line + reader.line_num + 1
+            yield row, line
+            line = first + reader.line_num
     except csv.Error as fault:
         raise ValueError(
             f"line {line}: not valid CSV, as if a quote were left open: {fault}"
         ) from None
+
+
+def _rows(
+    records: Iterable[tuple[list[str], int]], sheet: _Sheet
+) -> Iterator[tuple[list[str], int]]:
+    width = len(sheet.keys)
+    for row, line in records:
+        if len(row) > width and any(map(str.strip, row[width:])):
+            hint = "; a number with a decimal comma needs quotes" * (sheet.delimiter == ",")
+            raise ValueError(f"line {line}: has more cells than the {width} of the header{hint}")
+        # Joined files repeat the header, and a pasted one may end in Markdown's fence.
+        if row not in (sheet.header, ["```"]) and any(map(str.strip, row)):
+            yield row if len(row) >= width else row + [""] * (width - len(row)), line
 
 
 def csv_batches(stream: IO[bytes], known: Collection[str]) -> Iterator[Batch]:
@@ -132,8 +152,10 @@ def csv_batches(stream: IO[bytes], known: Collection[str]) -> Iterator[Batch]:
     head = list(islice(lines, _HEAD))
     if not any(map(str.strip, head)):
         return
-    sheet = _find_header(head, known)
-    rows = _rows(chain(head[sheet.header_line :], lines), sheet)
+    delimiter, first = _find_header(head, known)
+    records = _records(chain(head[first - 1 :], lines), delimiter, first)
+    sheet = _Sheet(delimiter, *next(records))
+    rows = _rows(records, sheet)
     last = []
     while some := list(islice(rows, ROWS)):
         yield CsvBatch(sheet, [row for row, _ in some], [line for _, line in some])

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from .batch import ABSENT, Batch, Unreadable, describe
 
@@ -25,7 +26,8 @@ def is_missing(value: Any) -> bool:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float)
+    """Whether a double can stand for it."""
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) < 1e308)
 
 
 def _within(value: Any, steps: Sequence[str]) -> Any:
@@ -72,16 +74,16 @@ def _key(names: Sequence[str], parts: Sequence[Any]) -> Any:
     texts = [
         json.dumps(each, sort_keys=True, default=str)
         if isinstance(each, list | dict)
-        else str(each)
+        else normalize("NFC", str(each))
         for each in plain
     ]
     joined = "".join(f"{len(text)}:{text}" for text in texts)
     return hashlib.blake2b(joined.encode(errors="surrogatepass"), digest_size=12).hexdigest()
 
 
-def joined_key(*names: str) -> Field:
+def joined_key(*names: str, how: str = "texts") -> Field:
     def read(batch: Batch) -> list[Any]:
-        columns = [at_path(batch, name, "ids" if name == "step" else "texts") for name in names]
+        columns = [at_path(batch, name, "ids" if name == "step" else how) for name in names]
         return [_key(names, parts) for parts in zip(*columns, strict=True)]
 
     return Field(" and ".join(names), read)
@@ -93,7 +95,7 @@ def sum_of(names: Sequence[str], parts: Sequence[Any]) -> Any:
             return Unreadable(f"its {name} {part.cause}")
         if not (is_missing(part) or is_number(part)):
             return Unreadable(f"its {name} is {describe(part)}; expected a number")
-    return math.nan if any(map(is_missing, parts)) else sum(parts)
+    return math.nan if any(map(is_missing, parts)) else sum(map(float, parts))
 
 
 def total(*names: str) -> Field:
@@ -109,7 +111,8 @@ def total(*names: str) -> Field:
 def taken_from(name: str, source: str, first: Batch) -> Field:
     """a+b joins ids, and adds numbers."""
     if "+" in source and not first.has(source):
-        return (joined_key if name in IDS else total)(*map(str.strip, source.split("+")))
+        parts = map(str.strip, source.split("+"))
+        return joined_key(*parts, how="ids") if name in IDS else total(*parts)
 
     def read(batch: Batch) -> list[Any]:
         values = at_path(batch, source, "ids" if name in IDS else "values")

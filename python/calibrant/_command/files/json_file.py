@@ -76,7 +76,7 @@ class JsonBatch(Batch):
             for record in records:
                 if len(record) > limits.NESTING:  # a shorter one can pass no limit
                     _check_limits(record)
-                text = record.decode()
+                text = record.decode().removeprefix("\ufeff")  # joined files have several
                 row, end = decode(text)
                 if end < len(text):
                     raise json.JSONDecodeError("Extra data", text, end)
