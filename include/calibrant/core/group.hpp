@@ -12,11 +12,11 @@ class span_of {
   span_of() = default;
   /// Points at `size` values.
   CALIBRANT_HOST_DEVICE span_of(T* values, index_t size) : values_(values), size_(size) {}
-  /// The same values, to be read only.
-  CALIBRANT_HOST_DEVICE operator span_of<const T>() const  // NOLINT(google-explicit-constructor)
-      requires(!std::is_const_v<T>) {
-    return {values_, size_};
-  }
+  /// The same values as another's, to be read only.
+  template <class Writable>
+  requires std::is_same_v<const Writable, T> CALIBRANT_HOST_DEVICE span_of(
+      span_of<Writable> other)  // NOLINT(google-explicit-constructor)
+      : values_(other.begin()), size_(other.size()) {}
 
   /// How many values it has.
   [[nodiscard]] CALIBRANT_HOST_DEVICE index_t size() const { return size_; }
