@@ -22,6 +22,7 @@ POLICY_MEMBERS = {
     "assumed_discount": "The `gamma` that whatever adds up its rewards must have.",
     "name": "The diagnostic under which its mean is reported.",
     "sees_missing": "It is also called where the reward is missing.",
+    "fills_missing": "It can give an advantage to a rollout that has no reward.",
     "usual_aggregation": "How its tokens' losses are averaged, unless a setting says otherwise.",
     "scales_with_advantage": "The loss is 0 where the advantage is, so a head can skip such rows.",
     "stops_gradient": "A factor of the loss counts as a constant in the gradient.",

@@ -11,6 +11,20 @@ struct against_the_first {
   }
 };
 
+struct against_the_first_alike {
+  using role = as_estimator<per_rollout>;
+  using reads = columns<column::length>;
+  using scratch = temporaries<index_t>;
+
+  CALIBRANT_HOST_DEVICE static void map_group(span_of<const double> rewards,
+                                              span_of<double> advantages,
+                                              span_of<const double> keys, span_of<index_t> order) {
+    for_each_subgroup(keys, order, [&](span_of<const index_t> alike) {
+      for (const index_t i : alike) advantages[i] = rewards[i] - rewards[alike[0]] + 1;
+    });
+  }
+};
+
 struct divides_by_zero {
   CALIBRANT_HOST_DEVICE static double advantage(double reward, const reward_group& all) {
     return (reward - all.mean()) / all.stddev();
@@ -99,6 +113,7 @@ CASE("laws: a broken one is named") {
   };
   const std::string promise = ", or a column needs values of your own: the ";
   breaks(": the order of the rollouts does not matter", faulty::against_the_first{});
+  breaks(": the order of the rollouts does not matter", faulty::against_the_first_alike{});
   breaks(": float and double agree", faulty::cancels{});
   breaks(": a pair's weight is symmetric", faulty::lopsided{});
   breaks(": the slope is the loss's derivative", faulty::wrong_slope{});

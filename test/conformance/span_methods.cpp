@@ -97,16 +97,45 @@ struct places_of_all {
   }
 };
 
-/// Gives each rollout the sum of its verdicts against the peers that have a reward.
-struct total_wins {
-  using role = as_estimator<per_rollout>;
+/// Would give a missing rollout an advantage, as an estimator and as a finisher.
+template <class Role>
+struct adds_a_half {
+  using role = Role;
+  static constexpr bool sees_missing = true;
+
+  CALIBRANT_HOST_DEVICE static void map_group(span_of<const double> given, span_of<double> more) {
+    for (index_t i = 0; i < more.size(); ++i) more[i] = math::value_or(given[i], 0) + 0.5;
+  }
+};
+
+/// Shares each turn's reward among its tokens, by their entropy.
+struct shared_by_entropy {
+  using role = as_calibrator<per_turn, per_token>;
+  using reads = columns<column::turn_begin, column::turn_end, column::entropy>;
+
+  CALIBRANT_HOST_DEVICE static void map_group(spans_of<const double> rewards,
+                                              spans_of<double> shares, spans_of<const double> begin,
+                                              spans_of<const double> end,
+                                              spans_of<const double> entropy) {
+    for (index_t i = 0; i < rewards.size(); ++i) {
+      for (index_t turn = 0; turn < rewards[i].size(); ++turn) {
+        for (auto t = static_cast<index_t>(begin[i][turn]); t < static_cast<index_t>(end[i][turn]);
+             ++t)
+          shares[i][t] = rewards[i][turn] * entropy[i][t];
+      }
+    }
+  }
+};
+
+/// Gives each rollout the reward of the peers that it has beaten.
+struct beaten_rewards {
+  using role = as_calibrator<per_rollout>;
   using reads = columns<user::wins>;
 
-  CALIBRANT_HOST_DEVICE static void map_group(span_of<const double> /*rewards*/,
-                                              span_of<double> totals,
+  CALIBRANT_HOST_DEVICE static void map_group(span_of<const double> rewards, span_of<double> totals,
                                               span_of<const feature_row> won) {
     for (index_t i = 0; i < totals.size(); ++i) {
-      for (const double chance : won[i]) totals[i] += chance;
+      for (index_t j = 0; j < won[i].size(); ++j) totals[i] += won[i][j] * rewards[j];
     }
   }
 };
@@ -154,16 +183,16 @@ CASE("spans: Bradley-Terry's strengths solve their equation") {
   expect_near(rig.get(strengths), {0.268763, 0, -0.268763});
 }
 
-CASE("spans: a column by peer loses the rollouts that are left out") {
-  const group_index groups(rig.on, fixed_groups{3, 3});
+CASE("spans: a column by peer follows the rows, and loses the rollouts that are left out") {
+  const group_index groups(rig.on, rig.put<int>({1, 1, 1}), rig.put<int>({3, 5, 2}));
   const auto totals = rig.blank<double>({3});
   const auto run = [&](index_t peers) {
     const auto won = rig.put<double>({0, 0.5, 0.25, 1, 1, 1, 0.125, 0.5, 0}, {3, peers});
-    const batch data(groups, column::reward = rig.put<double>({1, nan, 1}), user::wins = won);
-    pipeline(total_wins{})(rig.on, data, totals).get();
+    const batch data(groups, column::reward = rig.put<double>({1, nan, 10}), user::wins = won);
+    pipeline(beaten_rewards{})(rig.on, data, totals).get();
   };
   run(3);
-  expect_near(rig.get(totals), {0.25, 0, 0.125});
+  expect_near(rig.get(totals), {2.5, nan, 0.125});
   expect_error("wins, rollout 2: has fewer values than its group has rollouts", [&] { run(2); });
 }
 
@@ -191,6 +220,41 @@ CASE("spans: a filter ahead of a sum of advantages drops its groups from every t
                                                                               advantages)
       .get();
   expect_near(rig.get(advantages), {0.5 - 0.5 + 1, -0.5 + 0.5 - 1, 0, 0});
+}
+
+CASE(
+    "spans: a policy that sees missing rollouts gives them no advantage, and revives no filtered "
+    "one") {
+  const group_index groups(rig.on, fixed_groups{4, 2});
+  const auto advantages = rig.blank<double>({4});
+  const auto run = [&](const numbers& rewards, const auto&... stages) {
+    pipeline(stages...)(rig.on, batch(groups, column::reward = rig.put<double>(rewards)),
+                        advantages)
+        .get();
+    return rig.get(advantages);
+  };
+  expect_near(run({1, 0, 1, nan}, adds_a_half<as_estimator<per_rollout>>{}), {1.5, 0.5, 1.5, 0});
+  expect_near(run({1, 0, 1, nan}, advantage::dr_grpo{}, adds_a_half<as_finisher<per_rollout>>{}),
+              {1, 0, 0.5, 0});
+  expect_near(
+      run({1, 0, 5, 5}, filter::rewards_differ{}, adds_a_half<as_calibrator<per_rollout>>{}),
+      {1.5, 0.5, nan, nan});
+}
+
+CASE("spans: a turn's bounds skip masked tokens, and go on over an episode's rows") {
+  const group_index groups(rig.on, rig.put<int>({1, 1}), rig.put<int>({0, 0}));
+  const auto shares = rig.blank<float>({2, 4});
+  const auto run = [&](int last_end) {
+    const batch data(groups, column::mask = rig.put<int>({1, 0, 1, 1, 0, 1, 1, 1}, {2, 4}),
+                     column::entropy = rig.put<bfloat16>({1, 9, 2, 3, 9, 4, 5, 6}, {2, 4}),
+                     column::turn_rewards = rig.put<float>({1, 10, 100, 1000}, {2, 2}),
+                     column::turn_begin = rig.put<int>({0, 3, 0, 3}, {2, 2}),
+                     column::turn_end = rig.put<int>(std::vector{3, 4, 2, last_end}, {2, 2}));
+    pipeline(shared_by_entropy{})(rig.on, data, shares).get();
+  };
+  run(4);
+  expect_near(rig.get(shares), {1, 0, 2, 30, 0, 400, 0, 6000});
+  expect_error("turn_end, rollout 1, turn 1: is not a whole number, or is past", [&] { run(5); });
 }
 
 CASE("spans: bad input and bad results are refused by name") {

@@ -30,7 +30,7 @@ CALIBRANT_COLUMN(wins, per_peer, accepts::probability_or_missing);
 struct bradley_terry {
   using role = as_source<per_rollout>;
   using reads = columns<wins>;
-  using scratch = temporaries<temporary<double>>;
+  using scratch = temporaries<double>;
 
   CALIBRANT_HOST_DEVICE static void map_group(span_of<double> strengths,
                                               span_of<const feature_row> won,
@@ -112,7 +112,7 @@ CALIBRANT_COLUMN(anchor_state, per_turn, accepts::finite);
 struct by_anchor_state {
   using role = as_estimator<per_turn>;
   using reads = columns<anchor_state>;
-  using scratch = temporaries<temporary<index_t>>;
+  using scratch = temporaries<index_t>;
   double gamma = 0.5;
 
   CALIBRANT_HOST_DEVICE void map_group(spans_of<const double> rewards, spans_of<double> advantages,

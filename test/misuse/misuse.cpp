@@ -94,7 +94,12 @@ struct result_by_value {
 };
 struct unused_scratch : no_role {
   using role = as_estimator<per_rollout>;
-  using scratch = temporaries<temporary<double>>;
+  using scratch = temporaries<double>;
+};
+
+struct token_output {
+  using reports = notes<note::output<output::returns>>;
+  static double calibrate(double reward, double& returns) { return returns = reward; }
 };
 
 auto misuse(backend::cpu& on, const group_index<backend::cpu>& groups, view<float> floats,
@@ -189,7 +194,7 @@ auto misuse(backend::cpu& on, const group_index<backend::cpu>& groups, view<floa
   return pipeline(reward::sum(reward::outcome{}, corrected), grpo);
 #elif MISUSE == 43  // a budget's rewards are right only on average
   return pipeline(calibrate::active_labels(on, judge::budget()), filter::rewards_differ{});
-#elif MISUSE == 44  // in spans, beside a `role`
+#elif MISUSE == 44  // beside a `role`, where each is a `span_of`
   return pipeline(no_role{});
 #elif MISUSE == 45  // `map_row` must be const or static
   return pipeline(result_by_value{});
@@ -197,6 +202,12 @@ auto misuse(backend::cpu& on, const group_index<backend::cpu>& groups, view<floa
   return pipeline(unused_scratch{});
 #elif MISUSE == 47  // needs an estimator
   return pipeline(advantage::sum(grpo, reward::outcome{}));
+#elif MISUSE == 48  // only the first term of advantage::sum may have a filter
+  return pipeline(advantage::sum(grpo, pipeline(filter::rewards_differ{}, grpo)));
+#elif MISUSE == 49  // this estimator has its own source
+  return pipeline(calibrate::token_sum{}, advantage::sum(grpo, grpo));
+#elif MISUSE == 50  // only a scan or a loss `reports` an output by token
+  return pipeline(token_output{})(on, batch(column::reward = floats), floats);
 #else
   return grpo(on, rewards, floats);
 #endif

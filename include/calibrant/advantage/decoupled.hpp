@@ -15,7 +15,7 @@ class decoupled {
  public:
   using role = as_estimator<void, per_rollout>;
   using reads = columns<column::reward_parts>;
-  using scratch = temporaries<temporary<reward_list>>;
+  using scratch = temporaries<reward_list>;
   using reports = notes<note::refusal<"reward", "is in a group whose variance overflows a double">>;
   static constexpr bool sees_missing = true;
 

@@ -44,12 +44,13 @@ struct siblings {
 
   using role = as_estimator<per_rollout>;
   using reads = columns<column::place<column::parent>, column::value>;
-  using scratch = temporaries<temporary<node>, temporary<index_t>, temporary<reward_list>>;
+  using scratch = temporaries<node, index_t, reward_list>;
   using reports =
       notes<note::mean<"rewards_off_leaves">, note::refusal<"parent", "is part of a cycle">,
             note::refusal<"value", "is outside the reward range, which is 0 to 1 unless it is set">,
             note::refusal<"the node's advantage", "is not finite">>;
   static constexpr bool sees_missing = true;
+  static constexpr bool fills_missing = true;
   static constexpr bool nonlinear = true;
   static constexpr bool standardizes = requires { requires Estimator::standardizes; };
 

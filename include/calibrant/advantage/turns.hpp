@@ -33,8 +33,8 @@ struct turns {
 
   using role = as_estimator<per_rollout, per_turn>;
   using reads = columns<column::progress, column::safe>;
-  using scratch = temporaries<temporary<double, per_rollout>, temporary<reward_list, per_rollout>,
-                              temporary<moments>>;
+  using scratch =
+      temporaries<temporary<double, per_rollout>, temporary<reward_list, per_rollout>, moments>;
   using reports = notes<note::mean<"safety">, note::ratio<"missing_verdicts">,
                         note::refusal<"the gate", "gave a value that is not finite">,
                         note::refusal<"reward", "is in a group whose variance overflows a double">>;

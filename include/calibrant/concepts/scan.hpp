@@ -3,7 +3,7 @@
 //   double after_row(row columns..., notes...)     with `row_reads` and `row_reports`, or else 0
 // A masked token hands it on unchanged, and one that is `column::terminated` or `truncated` takes
 // 0. A row with a missing token reward, or a missing start, is missing, and gets the advantage 0. A
-// `note::output` is the advantage plus what is left in it.
+// `note::output` is the advantage plus the value that the policy stores in that note.
 // With `static constexpr bool bootstraps = true` and a member `gamma`, the carry is γ times the
 // critic's value wherever an episode is cut short. That is `column::next_values` at a truncated
 // token. After the row it is `column::bootstrap_value` or the last `next_values`, which must agree.

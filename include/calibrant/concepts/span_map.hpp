@@ -8,10 +8,13 @@
 //                     one value a rollout      one a token or a turn
 //   in map_group      span_of<double>          spans_of<double>
 //   in map_row        double, or double&       span_of<double>
-// Notes are by rollout. Masked tokens and turns are left out, and in a group, the rows of an
-// episode are one rollout. So is a rollout whose signal is empty or anywhere missing, which stays
-// missing. With `sees_missing` the policy gets those too. Then it may give NaN for missing, as a
-// source always may, and a finisher never. Law: nothing depends on the order of the rollouts.
+// Notes are by rollout. Masked tokens and turns are left out, and so is a rollout whose signal is
+// empty or has a NaN, which stays missing. In a group, the rows of an episode are one rollout.
+// Beside tokens, `column::turn_begin` and `turn_end` arrive as places in the rollout's span.
+// With `sees_missing` the policy gets every rollout. Then it may give NaN for missing, as a source
+// always may, and a finisher never. An estimator's result still counts only where the signal is
+// whole, unless it also has `static constexpr bool fills_missing = true`.
+// Law: nothing depends on the order of the rollouts.
 #pragma once
 
 #include <calibrant/concepts/token_map.hpp>
@@ -35,15 +38,15 @@ using as_estimator = detail::span_role<detail::role::estimator, Takes, Gives>;
 template <class Takes, class Gives = Takes>
 using as_finisher = detail::span_role<detail::role::finisher, Takes, Gives>;
 
-/// Scratch memory with one T for each value of the result, or of another extent. It starts unset.
-/// A `temporary<reward_list>` arrives as one such list, with room for that many rewards.
-template <class T, class Extent = void>
+/// An entry of `temporaries` with one T for each rollout, token or turn, whatever the result has.
+template <class T, class Extent>
 using temporary = detail::scratch_type<T, Extent>;
 
-/// Lists a policy's scratch, as in `using scratch = temporaries<temporary<double>>;`. Each entry is
-/// a parameter after the columns.
+/// Lists a policy's scratch, as in `using scratch = temporaries<double, index_t>;`. Each entry is a
+/// parameter after the columns, with one unset element for each value of the result. A
+/// `reward_list` arrives as one such list, with room for that many rewards.
 template <class... Entries>
-using temporaries = detail::list<Entries...>;
+using temporaries = detail::list<typename detail::scratch_entry<Entries>::type...>;
 
 namespace column {
 

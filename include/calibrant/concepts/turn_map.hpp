@@ -1,5 +1,5 @@
-// Policies that map a turn. Turn and rollout columns arrive as `double`. A turn's span is its
-// tokens, `column::turn_begin` to `turn_end` − 1; spans are in order, and do not overlap.
+// Policies that map a turn. Turn and rollout columns arrive as `double`. A turn has the
+// tokens `column::turn_begin` to `turn_end` − 1. Turns are in order, and do not overlap.
 // Law: the result depends on that turn alone, and is finite or missing.
 #pragma once
 

@@ -18,7 +18,7 @@ struct per_feature {
   static constexpr const char* unit = "feature";
 };
 /// The extent of a column that is [rollouts, G], such as verdicts on pairs. Feature j concerns the
-/// j-th rollout of the group, in the order of their rows or episode ids.
+/// j-th rollout of the group, in the order of their first rows.
 struct per_peer : per_feature {
   /// What an error calls one of them.
   static constexpr const char* unit = "peer";

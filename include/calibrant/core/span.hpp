@@ -31,7 +31,7 @@ class spans_of {
 /// Collects rewards of a policy's own choosing or making, so that an estimator can compare them.
 class reward_list {
  public:
-  /// The library makes these, for a `temporary<reward_list>`.
+  /// The library makes these, for such an entry of `temporaries`.
   CALIBRANT_HOST_DEVICE reward_list(double* room, double rounding)
       : room_(room), rounding_(rounding) {}
 

@@ -190,9 +190,9 @@ struct check_comparisons {
   }
 };
 
-/// Refuses a batch in which no two rollouts share an id, if that made nothing of rewards that
-/// differ. A stage that can use a lone reward gives other `results`, and passes. Null
-/// `rewards` are taken to differ.
+/// Refuses a batch in which no two rollouts share an id, if their rewards differ and every result
+/// is 0. A stage that can use a lone reward gives other results, and passes. Null `rewards` are
+/// taken to differ.
 template <class Value>
 void require_comparisons(auto& work, const Value* rewards, const double* results) {
   const check compares =

@@ -14,8 +14,8 @@ namespace calibrant::inline CALIBRANT_RELEASE::detail {
 template <class Real>
 inline constexpr double faded = sizeof(Real) == 4 ? 0x1p-340 : 0x1p-1022;
 
-/// Finds what a part does to a carry, without writing. With a discount, its first few thousand
-/// tokens are all that its left neighbour can feel.
+/// Finds what a part does to a carry, without writing. With a discount, only its first few
+/// thousand tokens can affect the part before it.
 template <class Pass, class Body>
 struct probe_part {
   Pass pass;

@@ -17,6 +17,13 @@ struct span_input : span_parameter<T, Extent> {
   }
 };
 
+/// The 16-bit floats convert only to float.
+template <class Element>
+CALIBRANT_INLINE double widened(Element value) {
+  return static_cast<double>(
+      static_cast<std::conditional_t<std::is_class_v<Element>, float, Element>>(value));
+}
+
 /// A column or a signal along tokens or turns. Name says what it accepts.
 template <class Name, class Element, class Extent>
 struct ragged_input : span_input<double, Extent> {
@@ -39,7 +46,7 @@ struct ragged_input : span_input<double, Extent> {
     members.each_row(position, [&](index_t row) {
       axis.each(row, [&](const segment& whole, index_t at) {
         any = true;
-        all = all && is_present(static_cast<double>(given.at(whole, at)));
+        all = all && is_present(widened(given.at(whole, at)));
       });
     });
     return any && all;
@@ -57,7 +64,7 @@ struct ragged_input : span_input<double, Extent> {
     for (index_t member = 0; member < members.size; ++member) {
       members.each_row_of(member, [&](index_t row) {
         axis.each(row, [&](const segment& whole, index_t at) {
-          const double value = *next++ = static_cast<double>(given.at(whole, at));
+          const double value = *next++ = widened(given.at(whole, at));
           if (!rejects<Name>(value)) return;
           in_domain.report(row, at, cause_of(value));
           sound = false;
@@ -65,6 +72,52 @@ struct ragged_input : span_input<double, Extent> {
       });
     }
     return sound;
+  }
+};
+
+/// `turn_begin` or `turn_end` beside spans of tokens. It becomes a place in the rollout's span,
+/// which has no masked token, and goes on over the rows of an episode.
+template <class Name, class Element, class Mask>
+struct bound_input : ragged_input<Name, Element, per_turn> {
+  token_layout tokens;
+  token_stream<const Mask> mask;
+
+  void declare(auto& work) {
+    ragged_input<Name, Element, per_turn>::declare(work);
+    add_turn_check(work, Name::text, "is not a whole number, or is past the rollout's last token");
+  }
+
+  template <class Members, class Axis>
+  CALIBRANT_INLINE bool load(const Members& members, const Axis& axis) const {
+    bool sound = ragged_input<Name, Element, per_turn>::load(members, axis);
+    double* bound = this->flat(members, axis).begin();
+    for (index_t member = 0; sound && this->given.data != nullptr && member < members.size;
+         ++member) {
+      index_t unmasked = 0;
+      members.each_row_of(member, [&](index_t row) {
+        const segment whole = tokens.whole_row(row);
+        index_t reached = 0;
+        const auto move_to = [&](index_t token) {
+          while (reached < token) unmasked += is_unmasked(whole, reached++);
+          while (reached > token) unmasked -= is_unmasked(whole, --reached);
+        };
+        axis.each(row, [&](const segment& /*turns*/, index_t turn) {
+          if (*bound > static_cast<double>(whole.end) || math::has_fraction(*bound)) {
+            this->in_domain.next(1).report(row, turn);
+            sound = false;
+          } else {
+            move_to(static_cast<index_t>(*bound));
+          }
+          *bound++ = static_cast<double>(unmasked);
+        });
+        move_to(whole.end);
+      });
+    }
+    return sound;
+  }
+
+  [[nodiscard]] CALIBRANT_INLINE index_t is_unmasked(const segment& row, index_t token) const {
+    return mask.data == nullptr || mask.at(row, token) != 0 ? 1 : 0;
   }
 };
 
@@ -112,12 +165,14 @@ struct rollout_input : span_input<double, per_rollout> {
   }
 };
 
-/// A column with several values a rollout. Those `per_peer` are cut down to the members.
+/// A column with several values a rollout. One that is `per_peer` is rearranged by member.
 template <class Name>
 struct feature_input : span_input<feature_row, per_rollout> {
   /// A checked copy, row after row.
   double* given;
   index_t width;
+  /// Room for the rearranged rows, or null if the column is not by peer.
+  double* by_member;
   check agrees{};
 
   void declare(auto& work) {
@@ -134,22 +189,24 @@ struct feature_input : span_input<feature_row, per_rollout> {
     });
     const span_of<feature_row> all = flat(members, axis);
     for (index_t member = 0; member < members.size; ++member) {
-      double* const own = given + members.first_row_of(member) * width;
-      all[member] = {own, width};
-      if (!std::is_same_v<typename Name::extent, per_peer> || !Members::by_group || width == 0)
-        continue;
+      const index_t start = members.first_row_of(member) * width;
+      all[member] = by_member == nullptr ? feature_row(given + start, width)
+                                         : feature_row(by_member + start, members.size);
+    }
+    for (index_t other = 0; by_member != nullptr && other < members.size; ++other) {
+      // Peers count in the order of their first rows, whatever the ids of their episodes.
       index_t peer = 0;
-      for (index_t position = members.first; position < members.end; ++position) {
-        if (members.continues(position)) continue;
-        if (peer == width) {
-          agrees.next(1).report(members.row_at(position));
-          return false;
-        }
-        const index_t place = members.places[members.row_at(position)];
-        if (place >= 0) own[place] = own[peer];
-        ++peer;
+      for (index_t position = members.first; position < members.end; ++position)
+        peer +=
+            !members.continues(position) && members.row_at(position) < members.first_row_of(other)
+                ? 1
+                : 0;
+      if (math::max(peer, other) >= width) {
+        agrees.next(1).report(members.first_row_of(other));
+        return false;
       }
-      all[member] = {own, members.size};
+      for (index_t member = 0; member < members.size; ++member)
+        all[member][other] = given[members.first_row_of(member) * width + peer];
     }
     return true;
   }
@@ -218,7 +275,7 @@ struct span_result : span_parameter<double, Extent> {
   }
 };
 
-/// One result a rollout, which is its own mark.
+/// One result a rollout. A result of NaN also marks the rollout as missing.
 struct rollout_result : span_result<per_rollout> {
   template <class Members>
   CALIBRANT_INLINE void store(const Members& members, no_axis axis) const {
@@ -228,6 +285,11 @@ struct rollout_result : span_result<per_rollout> {
       const index_t place = members.places[members.row_at(position)];
       if (row >= 0) marks[row] = place < 0 ? math::missing() : checked(results[place], row);
     }
+  }
+
+  template <class Members>
+  CALIBRANT_INLINE void leave_out(const Members& members, no_axis axis, index_t member) const {
+    flat(members, axis)[member] = math::missing();
   }
 
   template <class Members>
@@ -250,8 +312,7 @@ struct ragged_result : span_result<Extent> {
 
   template <class Members, class Axis>
   CALIBRANT_INLINE void store(const Members& members, const Axis& axis) const {
-    const spans_of<double> results(this->flat(members, axis).begin(),
-                                   axis.bounds + 2 * members.first, members.size);
+    const spans_of<double> results = by_member(members, axis);
     for (index_t position = members.first; position < members.end;) {
       const index_t first_row = members.row_at(position);
       const index_t place = members.places[first_row];
@@ -279,6 +340,17 @@ struct ragged_result : span_result<Extent> {
         }
       });
     }
+  }
+
+  template <class Members, class Axis>
+  CALIBRANT_INLINE void leave_out(const Members& members, const Axis& axis, index_t member) const {
+    for (double& value : by_member(members, axis)[member]) value = math::missing();
+  }
+
+  template <class Members, class Axis>
+  [[nodiscard]] CALIBRANT_INLINE spans_of<double> by_member(const Members& members,
+                                                            const Axis& axis) const {
+    return {this->flat(members, axis).begin(), axis.bounds + 2 * members.first, members.size};
   }
 
   template <class Members>

@@ -16,8 +16,9 @@ using span_argument =
     std::conditional_t<is_ragged<Extent>, std::conditional_t<ByGroup, spans_of<T>, span_of<T>>,
                        std::conditional_t<ByGroup, span_of<T>, T&>>;
 
-/// The rows at the positions `first` to `end`, and the `size` episodes among them that are members.
-/// Without a table each row is alone. Rows are numbered over all ranks.
+/// One group's rows, at the positions `first` to `end`. The `size` episodes among them that the
+/// policy will see are its members. Without a table each row is alone. Rows are numbered over all
+/// ranks.
 template <bool ByGroup>
 struct span_members {
   static constexpr bool by_group = ByGroup;
@@ -67,7 +68,7 @@ struct span_axis {
   token_stream<const Mask> mask;
   /// By position: where its copies may start. Null if that is where the row of its number starts.
   const index_t* room;
-  /// From twice a group's first position on: where each member's copies start, and the last's end.
+  /// Each group's n + 1 offsets of its members' copies, stored from twice its first position.
   index_t* bounds;
 
   [[nodiscard]] CALIBRANT_INLINE index_t room_at(index_t position) const {

@@ -21,7 +21,7 @@ struct step_place {
   using silenced = step_place<Input, Rule, Sum, false>;
 };
 
-/// The defaults of a step, and the chain of none. NaN is a missing signal.
+/// The defaults of a step, and also the empty chain. NaN is a missing signal.
 struct token_step {
   using reads = list<>;
   static constexpr int rule_count = 0;

@@ -55,9 +55,11 @@
   ROW(scan_back, estimator, tokens, tokens, scan, reads, reports,                                          \
       "scan_step (Real reward, Real... columns)", scans<P>)                                                \
   ROW(map_group, stated, none, none, span_map, reads, reports,                                             \
-      "void (signal, result, columns..., scratch...)` in spans, beside a `role", maps_spans<P, F>)         \
+      "void (signal, result, columns..., scratch...)` beside a `role`, where each is a `span_of` or, "     \
+      "by token or turn, a `spans_of", maps_spans<P, F>)                                                   \
   ROW(map_row, stated, none, none, span_map, reads, reports,                                               \
-      "void (signal, result, columns..., scratch...)` in spans, beside a `role", maps_spans<P, F>)         \
+      "void (signal, result, columns..., scratch...)` beside a `role`, where each is a number or, "        \
+      "by token or turn, a `span_of", maps_spans<P, F>)                                                    \
   ROW(token_loss, inner, none, none, loss, reads, reports,                                                 \
       "with_slope<Real> (Real... columns)", gives_loss<P>)                                                 \
   ROW(token_weight, inner, none, none, token_map, reads, reports,                                          \
@@ -92,7 +94,7 @@
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 /// The first five are in a pipeline's order. A policy for spans has `stated` its own, and a
-/// `broken` part has had its error.
+/// part is `broken` once a static_assert has reported it.
 enum class role {
   source,
   calibrator,

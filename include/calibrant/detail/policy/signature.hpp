@@ -51,7 +51,8 @@ struct member_names {
 };
 #undef CALIBRANT_DETAIL_NAME
 
-/// In this, a name is ambiguous if the policy has it in any form: overloaded, a template, private.
+/// It inherits each name from `member_names`. So a name is ambiguous in it exactly if the policy
+/// has that name too, in any form: overloaded, as a template, or private.
 template <class Policy>
 struct probe : std::conditional_t<std::is_final_v<Policy>, list<>, Policy>, member_names {};
 
@@ -283,6 +284,7 @@ struct span_signature;
 template <class Policy, class Member>
 concept maps_spans = std::is_trivially_copyable_v<Policy> && requires {
   typename Policy::role::takes;
+  scratch_of<Policy>::size;
   requires span_signature<Policy, Member>::fits;
 };
 

@@ -43,6 +43,7 @@ enum class misfit {
   reported,
   out_of_order,
   two_sources,
+  own_source,
   unnamed_source,
   two_estimators,
   tokens_to_rollouts,
@@ -55,7 +56,7 @@ enum class misfit {
   biases_labels
 };
 
-/// A join that loses nothing is no misfit. An advantage is not paid at the last token.
+/// A conversion that loses nothing happens by itself. Only a reward can be paid at the last token.
 constexpr misfit misfit_of(signal_kind given, signal_kind taken, bool is_reward = true) {
   using kind = signal_kind;
   if (given == taken) return misfit::none;
@@ -110,7 +111,7 @@ constexpr composition compose(std::initializer_list<stage_traits> stages) {
   if (whole.gives == signal_kind::rollouts) whole.reward_stages = 0;
   whole.makes_intervals = whole.gives == signal_kind::intervals;
   int count = 0;
-  // What a filter has judged may give way to a new source.
+  // A source may follow a filter.
   bool may_start = true;
   bool only_filters = true;
   for (const stage_traits& stage : stages) {
@@ -123,7 +124,7 @@ constexpr composition compose(std::initializer_list<stage_traits> stages) {
     } else if (stage.takes != signal_kind::none) {
       fault = misfit_of(whole.gives, stage);
     } else if (!may_start) {
-      fault = misfit::two_sources;
+      fault = stage.part == role::estimator ? misfit::own_source : misfit::two_sources;
     }
     if (fault == misfit::none) fault = misfit_of(whole.effects, stage);
     if (whole.fault == misfit::none) whole.fault = fault;
@@ -151,6 +152,9 @@ constexpr bool require_sound() {
   static_assert(
       Fault != misfit::two_sources,
       "calibrant: a pipeline has one reward source, at its head; reward::sum adds several");
+  static_assert(Fault != misfit::own_source,
+                "calibrant: this estimator has its own source, so only a filter can stand before "
+                "it; in advantage::sum, give each term its source and calibrators");
   static_assert(Fault != misfit::unnamed_source,
                 "calibrant: name the source beside this filter, such as reward::outcome, "
                 "reward::given_tokens or reward::judge_interval");

@@ -128,7 +128,7 @@ class law_trial {
 
   template <class Name>
   [[nodiscard]] double made_up(index_t row, index_t at) const {
-    const double unit = roll<Name>(row, at);
+    double unit = roll<Name>(row, at);
     const std::string_view name = Name::text;
     if (name == "turn_begin" || name == "turn_end")
       return static_cast<double>(15 * at + (name == "turn_end" ? 12 : 0));
@@ -151,6 +151,8 @@ class law_trial {
       return math::missing();
     // One group's rewards are all equal, and another's are 0 or 1.
     if (name == "reward" && row % 5 < 2) return row % 5 == 0 || unit < 0.5 ? 1 : 0;
+    // Another has few distinct values in every column, so that keys and ranks tie.
+    if (row % 5 == 4) unit = std::floor(3 * unit) / 4;
     const double lowest =
         math::max(Name::accepted.lowest,
                   math::min(Name::accepted.highest - 1, is_per_rollout<Name> ? 0.0 : -1.0));

@@ -104,6 +104,8 @@ struct note_sink {
                       (Note::kind != note_kind::output || Scope == scope::rollout),
                   "calibrant: one of this policy's `reports` has no meaning for its shape");
     if constexpr (Note::kind == note_kind::output) {
+      static_assert(is_per_rollout<typename Note::column>,
+                    "calibrant: only a scan or a loss `reports` an output by token");
       return {work.template scratch<double>(work.rollouts()), true};
     } else if constexpr (Note::kind == note_kind::refusal && Scope == scope::turn) {
       return {.refused = add_turn_check(work, Note::name, Note::complaint)};

@@ -53,8 +53,8 @@ struct start_row {
 template <class Real, bool Measures>
 using scan_sum = std::conditional_t<Measures, double, Real>;
 
-/// It counts the missing rewards, for which it takes 0. If it Measures, its last sums are then 1,
-/// its output less a centre, that squared, and the centre.
+/// It counts the missing rewards, for which it takes 0. If it Measures, its last four sums are the
+/// count of its outputs, their distances from a centre, the squares of those, and the centre.
 template <class Call, class Real, bool Measures>
 struct scan_body : Call,
                    token_body<Real, scan_sum<Real, Measures>, 1 + Call::further_outputs,

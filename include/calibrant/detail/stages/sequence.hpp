@@ -46,6 +46,10 @@ using implied_source = type_at<
 template <class Stage>
 inline constexpr bool filters = contains<name_of<output::kept>, typename Stage::writes>;
 
+/// Whether a stage can give a value to a rollout that arrives missing.
+template <class Stage>
+concept may_revive = sees_missing<typename Stage::policy_type>;
+
 template <class Stage>
 void agree_on_stage(const auto& work, const Stage& stage) {
   if constexpr (requires { typename Stage::policy_type; }) {
@@ -64,8 +68,8 @@ inline double one_discount(double earlier, double later) {
   return math::value_or(earlier, later);
 }
 
-/// Takes the discount that the rewards so far assume, and gives that after this stage. A stage that
-/// adds rewards up with its `gamma` settles it.
+/// Takes the discount that the rewards so far assume, and gives that after this stage. After a
+/// stage that adds rewards up with its `gamma`, later ones may have any.
 template <class Stage>
 double discount_after(const Stage& stage, double assumed) {
   constexpr stage_traits traits = Stage::traits;
@@ -149,8 +153,8 @@ struct stage_sequence {
     }
   }
 
-  /// Once the stages before Position have finished the rewards, puts labels in the place of their
-  /// intervals, and writes the outputs that show them.
+  /// Once the stages before Position have finished the rewards, replaces each labelled
+  /// rollout's interval by its label, and writes the outputs for rewards and bounds.
   template <nesting Nesting, int Position, bool Filtered, class Signal>
   static Signal settle([[maybe_unused]] auto& work, Signal signal,
                        [[maybe_unused]] row_marks marks) {
@@ -190,17 +194,24 @@ struct stage_sequence {
     }
   }
 
-  /// Makes the rollouts that a filter has dropped missing in what the stage at Position gave.
+  /// Makes the rollouts that have been left out missing again in what the stage at Position gave.
   template <int Position, bool Filtered, class Signal>
   static auto leave_out([[maybe_unused]] auto& work, const marked<Signal>& given) {
-    constexpr role part = each[Position].part;
+    using stage = type_at<Position, Stages...>;
+    constexpr role part = stage::traits.part;
     if constexpr (part == role::estimator && kind_of<Signal> == signal_kind::rollouts) {
       // An estimator with a source of its own has not seen what a filter dropped.
       const auto advantages = weigh(work, given.signal, given.marks.kept);
       return with_marks(advantages, {given.marks.kept, advantages.values});
     } else if constexpr (Filtered && part < role::estimator &&
-                         (part == role::source || filters<type_at<Position, Stages...>>)) {
+                         (part == role::source || filters<stage> || may_revive<stage>)) {
       return with_marks(weigh(work, given.signal, given.marks.kept), given.marks);
+    } else if constexpr (part == role::finisher && whole.estimates && may_revive<stage> &&
+                         (each[Position].takes != signal_kind::turns ||
+                          kind_of<Signal> != signal_kind::tokens)) {
+      return with_marks(
+          weigh(work, given.signal, map_rollouts(work, mark_present{given.marks.present})),
+          given.marks);
     } else {
       return given;
     }

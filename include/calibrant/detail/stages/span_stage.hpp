@@ -32,6 +32,12 @@ struct scratch_type {
   using extent = std::conditional_t<std::is_void_v<Extent>, Usual, Extent>;
 };
 
+/// A bare type is scratch like the result.
+template <class Entry>
+struct scratch_entry : std::type_identity<scratch_type<Entry, void>> {};
+template <class T, class Extent>
+struct scratch_entry<scratch_type<T, Extent>> : std::type_identity<scratch_type<T, Extent>> {};
+
 template <class Extent>
 struct list_parameter : span_parameter<double, Extent> {
   double rounding;
@@ -43,7 +49,7 @@ struct list_parameter : span_parameter<double, Extent> {
   }
 };
 
-/// Kernels name the policy and not the note, for the reason that `note_type` gives.
+/// It takes only the note's kind, since nvcc loses a text in a kernel's template arguments.
 template <note_kind Kind>
 struct note_parameter : span_parameter<note_argument<Kind, double>, per_rollout> {
   note_sink sink{};
@@ -73,18 +79,27 @@ struct note_parameter : span_parameter<note_argument<Kind, double>, per_rollout>
   }
 };
 
+template <class Policy>
+concept fills_missing = requires {
+  requires Policy::fills_missing;
+};
+
 /// Axes holds one `span_axis` for each of Extents. Parameters are in the function's order.
 template <class Member, class Policy, class Extents, class Axes, class... Parameters>
 struct map_spans {
   static constexpr bool by_group = std::is_same_v<Member, member::map_group>;
   static constexpr bool has_signal = !std::is_void_v<typename Policy::role::takes>;
   static constexpr int result = has_signal ? 1 : 0;
+  /// Whether the policy sees rollouts that are missing, but must give them no advantage.
+  static constexpr bool hides_missing = has_signal && sees_missing<Policy> &&
+                                        !fills_missing<Policy> &&
+                                        Policy::role::part == role::estimator;
 
   Policy policy;
   span_members<by_group> all;
   Axes axes;
   tuple<Parameters...> parameters;
-  /// By position. Null but for an estimator of groups.
+  /// The terms of `lone_groups`, by position. Only an estimator of groups has them.
   mean_terms lone{};
 
   CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
@@ -122,6 +137,13 @@ struct map_spans {
     if (!sound) return;
     if (members.size > 0)
       Member::call(policy, get<P>(parameters).argument(members, axis_of<P>())...);
+    if constexpr (hides_missing) {
+      for (index_t member = 0; member < members.size; ++member) {
+        if (!get<0>(parameters)
+                 .is_whole(members, axis_of<0>(), members.starts[members.first + member]))
+          get<1>(parameters).leave_out(members, axis_of<1>(), member);
+      }
+    }
     (get<P>(parameters).store(members, axis_of<P>()), ...);
   }
 
@@ -233,8 +255,8 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
     if constexpr (std::is_same_v<takes, per_rollout>) rewards = signal.values;
     const auto result = result_for(work, table, rewards, before);
     // In braces, so that the columns are checked in their order.
-    [[maybe_unused]] const tuple<decltype(input_for<Names>(work, table))...> inputs{
-        {input_for<Names>(work, table)}...};
+    [[maybe_unused]] const tuple<decltype(input_for<Names, extents>(work, table))...> inputs{
+        {input_for<Names, extents>(work, table)}...};
     const auto launch_with = [&](const auto&... given) {
       launch(work, own, table, extents{}, given..., result, get<C>(inputs)...,
              scratch_for<Scratch>(work, table, rounding)...,
@@ -251,8 +273,7 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
       work.for_each(
           work.rollouts(),
           count_missing_rewards{result.marks, work.add_mean("missing_rewards", work.rollouts())});
-    } else if constexpr (by_group &&
-                         (own_role == role::calibrator || own_role == role::estimator)) {
+    } else if constexpr (by_group && own_role == role::estimator) {
       require_comparisons(work, is_ragged<gives> ? nullptr : rewards, result.marks);
     }
 
@@ -350,7 +371,7 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
     }
   }
 
-  template <class Name, class Context>
+  template <class Name, class Extents, class Context>
   static auto input_for(Context& work, const group_table& table) {
     static_assert(Name::how != reading::in_place && Name::how != reading::next &&
                       (Name::how != reading::place || by_group),
@@ -363,14 +384,29 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
                                                                                              table);
     if constexpr (is_ragged<extent> && Context::template has<Name>) {
       const auto given = as_stream(work.template input<Name>());
-      return ragged_input<typename Name::stored, pointee<decltype(given.data)>, extent>{{room},
-                                                                                        given};
+      using element = pointee<decltype(given.data)>;
+      const ragged_input<typename Name::stored, element, extent> input{{room}, given};
+      if constexpr (contains<typename Name::stored,
+                             columns<column::turn_begin, column::turn_end>> &&
+                    contains<per_token, Extents>) {
+        const auto mask = work.template mask<per_token>();
+        return bound_input<typename Name::stored, element, pointee<decltype(mask.data)>>{
+            input, work.template layout<per_token>(), mask};
+      } else {
+        return input;
+      }
     } else if constexpr (is_ragged<extent>) {
       return ragged_input<typename Name::stored, double, extent>{{room}, {}};
     } else if constexpr (has_features<Name>) {
+      constexpr bool by_peer = by_group && std::is_same_v<extent, per_peer>;
       feature_reader copy = reader_of<Name>(work);
       if (table.spans_ranks) copy.values = work.gather_rows(copy.values, copy.width);
-      return feature_input<typename Name::stored>{{room}, copy.values, copy.width};
+      return feature_input<typename Name::stored>{
+          {room},
+          copy.values,
+          copy.width,
+          by_peer && copy.width > 0 ? work.template scratch<double>(table.rollouts * copy.width)
+                                    : nullptr};
     } else if constexpr (Name::how == reading::place) {
       return place_input<typename Name::stored>{{room}, row_column<Name>(work)};
     } else {

@@ -109,7 +109,7 @@ constexpr composition compose_sum() {
     if (sum.fault == misfit::none && !is_copied) sum.fault = misfit_of(kind, sum.gives);
   }
   if (sum.fault == misfit::needs_turns) sum.fault = misfit::turns_to_rollouts;
-  // Beside another term, a trust sets their ratio, which no estimator undoes.
+  // With several terms, a trust changes their relative weights, and standardising keeps that.
   sum.effects.scales_groups = sizeof...(Terms) == 1 && (Terms::whole.effects.scales_groups && ...);
   sum.effects.right_on_average = (Terms::whole.effects.right_on_average || ...);
   return sum;
@@ -163,14 +163,17 @@ struct present_in_all {
   row_marks later;
 
   CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    const bool missing = is_left_out(earlier.present, row) || is_left_out(later.present, row) ||
-                         is_left_out(later.kept, row);
+    const bool missing = is_left_out(earlier.present, row) || is_left_out(later.present, row);
     return missing ? math::missing() : 1;
   }
 };
 
 template <role Role, class... Terms>
 struct sum_stage {
+  // The earlier terms would have counted the rollouts that it drops.
+  static_assert(
+      Role == role::source || (0 + ... + int{filters<Terms>}) == int{filters<type_at<0, Terms...>>},
+      "calibrant: only the first term of advantage::sum may have a filter, which then acts on all");
   static constexpr composition whole = compose_sum<Role, Terms...>();
   static constexpr signal_kind kind = whole.gives;
   static constexpr bool sound =

@@ -158,7 +158,7 @@ struct token_call : token_step {
                                             [[maybe_unused]] bool present,
                                             [[maybe_unused]] const Noted& noted) {
     if constexpr (Name::how == reading::at_truncation) {
-      // Only the scan knows where it counts.
+      // The scan checks this column, since only it knows which tokens use it.
     } else if constexpr (assumes_finite<Sink> && accepts_all_finite<Name, Real> &&
                          !contains<note_type<note_kind::only_where, Name>, notes>) {
       sink.assume_finite(inputs[Input]);
