@@ -189,7 +189,7 @@ auto misuse(backend::cpu& on, const group_index<backend::cpu>& groups, view<floa
 #elif MISUSE == 41  // undoes a trust that the group shares; use advantage::dr_grpo
   return pipeline(calibrate::reliability_product(calibrate::expertise{}), calibrate::token_mean{},
                   grpo);
-#elif MISUSE == 42  // follow it with advantage::dr_grpo or advantage::rloo
+#elif MISUSE == 42  // follow the budget with advantage::dr_grpo or advantage::rloo
   const pipeline corrected(reward::judged{}, calibrate::active_labels(on, judge::budget()));
   return pipeline(reward::sum(reward::outcome{}, corrected), grpo);
 #elif MISUSE == 43  // a budget's rewards are right only on average

@@ -133,13 +133,6 @@ struct refusal : detail::note_type<detail::note_kind::refusal> {
   static constexpr const char* complaint = Complaint.letters;
 };
 
-/// A `refusal` for a column of log-probs that holds a probability or a logit.
-template <detail::fixed_text Argument>
-struct positive_logprob
-    : refusal<Argument,
-              "is above 0, so it is a probability or a logit and not a log-probability; if it is "
-              "a density, set `continuous_actions`"> {};
-
 /// `Real&`: a value of a further output, if the caller asks for that.
 template <const auto& Output>
 using output = detail::note_type<detail::note_kind::output, detail::name_of<Output>>;
@@ -156,13 +149,5 @@ struct if_given : Note {
 };
 
 }  // namespace note
-
-/// The limit above which a log-prob is a `note::positive_logprob`.
-template <class Real>
-CALIBRANT_INLINE Real highest_logprob(bool continuous_actions) {
-  // Through a number, since GCC cannot spread a bool over a vector.
-  return math::select(continuous_actions, math::infinity<Real>(),
-                      static_cast<Real>(accepts::rounding_slack));
-}
 
 }  // namespace calibrant::inline CALIBRANT_RELEASE

@@ -6,16 +6,15 @@
 //   fitted_table<T> table                  see `with_table`
 //   void validate() const                  run on the host when a pipeline is built
 //   void check_batch(const auto&) const    run on the host at each call, with the batch. It may
-//                                          return a literal that warns of an unused setting, or
-//                                          null
+//                                          return the words that warn of an unused setting
 //   using same_tokens = columns<a, b>      two of its token columns that must line up
 //   using logprob_columns = columns<...>   token columns that are refused above 0, unless its
 //                                          member `continuous_actions` is true
 //   double assumed_discount() const        the `gamma` that whatever adds up its rewards must have
 // One that takes a signal is not called where that is missing, unless it has
 //   static constexpr bool sees_missing = true
-// An estimator or a finisher can then set its notes, but a missing reward still gets the advantage
-// 0. These constants, if true, keep a policy from following a stage that it would undo or bias:
+// An estimator or a finisher can then set its notes, but the rollout still gets the advantage 0.
+// These constants, if true, keep a policy from following a stage that it would undo or bias:
 //   static constexpr bool standardizes     scaling a group's rewards does not change its result
 //   static constexpr bool nonlinear        its result is not linear in the reward
 // And these mark such a stage:

@@ -118,6 +118,13 @@ struct mix_link {
   }
 };
 
+/// Not a lambda, since nvcc lets `mix_features` call only what a GPU can run.
+struct known_levels {
+  const double* levels;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t k) const { return levels[k]; }
+};
+
 struct mix_model {
   std::vector<mix_term> terms;
   mix_link link;
@@ -125,7 +132,7 @@ struct mix_model {
   [[nodiscard]] summands<mix_term::features> features(std::size_t j, const double* row,
                                                       const double* levels) const {
     return mix_features(terms.data(), static_cast<index_t>(j), row, levels[j],
-                        [levels](index_t k) { return levels[k]; });
+                        known_levels{levels});
   }
 
   [[nodiscard]] bool has_signal(const double* row) const {

@@ -129,14 +129,6 @@ no_signal weigh(auto& /*work*/, no_signal none, const double* /*weights*/) {
   return none;
 }
 
-struct mark_present {
-  const double* present;
-
-  CALIBRANT_HOST_DEVICE double operator()(index_t row) const {
-    return is_left_out(present, row) ? math::missing() : 1;
-  }
-};
-
 /// A signal that later stages can read again, with one value for each rollout.
 template <class Signal, class Value>
 struct summed_signal {

@@ -87,7 +87,8 @@ struct token_call : token_step {
     each_type(logprobs{}, [&]<class Name, int>() {
       *rules++ = {Name::text,
                   takes_densities<Policy>
-                      ? note::positive_logprob<"">::complaint
+                      ? "is above 0, so it is a probability or a logit and not a log-probability; "
+                        "if it is a density, set `continuous_actions`"
                       : "is above 0, so it is a probability or a logit and not a log-probability"};
     });
   }
@@ -134,9 +135,10 @@ struct token_call : token_step {
   CALIBRANT_INLINE void check_logprobs([[maybe_unused]] const Inputs& inputs,
                                        [[maybe_unused]] Sink& sink, [[maybe_unused]] bool present,
                                        list<Names...>, index_list<K...>) const {
-    [[maybe_unused]] Real highest = highest_logprob<Real>(false);
+    [[maybe_unused]] auto highest = static_cast<Real>(accepts::rounding_slack);
+    // Through a number, since GCC cannot spread a bool over a vector.
     if constexpr (takes_densities<Policy>)
-      highest = highest_logprob<Real>(policy.continuous_actions);
+      highest = math::select(policy.continuous_actions, math::infinity<Real>(), highest);
     (sink.flag_rule(At::rule + refusal_count + K,
                     math::both(present, argument<At, Names, 0>(inputs) > highest)),
      ...);
