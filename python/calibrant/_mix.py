@@ -146,18 +146,22 @@ class Mix(Stateful):
         return Estimate(found.estimate, found.lower, found.upper)
 
     def __repr__(self) -> str:
-        def cell(found: Estimate) -> str:
-            scale = max(abs(found.lower), abs(found.upper))
-            form = ".3f" if scale == 0 or 0.005 <= scale < 1000 else ".2e"
-            return "{0:{3}} [{1:{3}}, {2:{3}}]".format(*found, form) if found.known else ""
+        def column(title: str, found: list[Estimate]) -> list[str]:
+            largest = max(abs(each.value) for each in found if each.known)
+            form = ".3f" if largest == 0 or 0.001 <= largest < 1000 else ".2e"
+            cells = [
+                "{0:{3}} [{1:{3}}, {2:{3}}]".format(*each, form) * each.known for each in found
+            ]
+            return [each.rjust(max(map(len, [title, *cells]))) for each in (title, *cells)]
 
-        rows = [["signal", "weight", "worth", "false passes", "false failures"]]
-        rows += [[name, *map(cell, found)] for name, found in self.report.items()]
-        rows += [["the mix, out of fold", "", cell(self.worth), "", ""]] * self.worth.known
-        names, *others = zip(*rows, strict=True)
-        columns = [[each.ljust(max(map(len, names))) for each in names]]
-        for column in (column for column in others if any(column[1:])):
-            columns.append([each.rjust(max(map(len, column))) for each in column])
+        rows, unknown = self.report, Estimate(np.nan, np.nan, np.nan)
+        if self.worth.known:
+            rows["the mix, out of fold"] = SignalReport(unknown, self.worth, unknown, unknown)
+        width = max(map(len, ["signal", *rows]))
+        columns = [[name.ljust(width) for name in ("signal", *rows)]]
+        for title, *found in zip(SignalReport._fields, *rows.values(), strict=True):
+            if any(each.known for each in found):
+                columns.append(column(title.replace("_", " "), found))
         lines = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
         return "\n".join([f"A mix from {self._native.labels()} labels, with 95% intervals", *lines])
 

@@ -41,17 +41,34 @@ def test_it_learns_any_curve_and_asks_where_it_is_in_doubt(unbiased):
 
 
 def test_the_correction_grows_when_the_judge_begins_to_be_gamed():
-    rng, budget, errors, strengths = np.random.default_rng(0), Budget(), [], []
+    rng, budget, strengths = np.random.default_rng(0), Budget(), []
+    errors, explained, unexplained = np.zeros(0), 0, 0
     for number in range(50):
         scores = rng.integers(0, 2, 256)
         truth = scores * (rng.random(256) < (0.9 if number < 40 else 0.4))
         asked, _ = step(budget, scores, truth)
-        errors.append((truth - budget.guess)[asked])
+        if number > 0:
+            fresh = (truth - budget.guess)[asked]
+            errors = np.r_[0.95 * errors, fresh]
+            explained = 0.95 * explained + 256 * budget.guess.var()
+            unexplained = 0.95 * unexplained + (fresh**2 / budget.chance[asked]).sum()
+            z, share = (
+                errors.sum() / np.linalg.norm(errors),
+                unexplained / (unexplained + explained),
+            )
+            assert budget.strength == pytest.approx(0.6 * max(z**4 / (z**4 + 3**4), share**4))
         strengths.append(budget.strength)
     assert np.mean(strengths[10:40]) < 0.1 < 0.5 < strengths[-1]
-    faded = np.concatenate([0.95**age * each for age, each in enumerate(errors[:0:-1])])
-    z = faded.sum() / np.sqrt(faded @ faded)
-    assert strengths[-1] == pytest.approx(0.6 * z**4 / (z**4 + 3**4))
+
+
+def test_a_signal_that_is_always_right_stays_trusted():
+    rng, budget, worst = np.random.default_rng(0), Budget(), []
+    for _ in range(100):
+        truth = rng.integers(0, 2, 256)
+        step(budget, {"verifier": truth, "judge": rng.normal(truth)}, truth)
+        worst.append(abs(budget.guess - truth).max())
+    assert max(worst[20:]) < 0.02
+    assert budget.weights == pytest.approx({"verifier": 0.5, "judge": 0}, abs=0.03)
 
 
 def test_it_learns_a_mix_of_named_signals():

@@ -148,7 +148,7 @@ class budget {
   [[nodiscard]] const fit::mix& mix() const { return mix_; }
 
   /// κ for the next correction. It is 1 until there are ten labels. After that it lies between 0
-  /// and 0.6, and rises as fresh labels show that the guesses are too high or too low.
+  /// and 0.6, and rises as fresh labels show that the guesses drift, or explain little.
   [[nodiscard]] double strength() const {
     return settings_.unbiased || known_.size() < fit::mix::least_labels ? 1 : errors_.strength();
   }
@@ -227,14 +227,14 @@ class budget {
     std::vector<double> rewards = guesses_;
     const auto [asked, chance] = last_pick();
     detail::guess_errors errors = errors_;
-    errors.begin_step();
+    errors.begin_step(guesses_);
     std::size_t fresh = 0;
     for (std::size_t row = 0; row < rewards.size(); ++row) {
       if (math::is_missing(labels[row])) continue;
       // Release 0.2 guessed in another way, so its pick cannot be drawn again.
       if (of_former_release_ ? chance[row] == 0 : asked[row] == 0)
         detail::refuse("label", row, "was not asked for, and would bias the reward; give NaN");
-      if (known_.size() > 0) errors.add(mix_.model_.link, rewards[row], labels[row]);
+      if (known_.size() > 0) errors.add(mix_.model_.link, rewards[row], labels[row], chance[row]);
       rewards[row] = detail::corrected_guess(rewards[row], labels[row], chance[row], strength());
       ++fresh;
     }

@@ -72,24 +72,35 @@ CALIBRANT_HOST_DEVICE inline double corrected_guess(double guess, double label, 
 /// Faded sums of label minus guess, where each guess was made before its label was seen.
 class guess_errors {
  public:
-  void begin_step() {
+  /// Takes all of the step's guesses.
+  void begin_step(const std::vector<double>& guesses) {
+    moments spread;
+    for (const double guess : guesses) {
+      if (!math::is_missing(guess)) spread.add(guess);
+    }
     sum_ *= fade;
     squares_ *= fade * fade;
+    explained_ = fade * explained_ + spread.squares;
+    unexplained_ *= fade;
     for (summands<2>& side : sizes_) side = {{fade * side[0], fade * side[1]}};
   }
 
-  void add(const mix_link& link, double guess, double label) {
-    sum_ += label - guess;
-    squares_ += (label - guess) * (label - guess);
-    sizes_[guess > link.offset ? 1 : 0].merge({{1, std::abs(label - guess)}});
+  void add(const mix_link& link, double guess, double label, double chance) {
+    const double error = label - guess;
+    sum_ += error;
+    squares_ += error * error;
+    unexplained_ += error * error / chance;
+    sizes_[guess > link.offset ? 1 : 0].merge({{1, std::abs(error)}});
   }
 
-  /// The errors have a mean of 0 unless training changes the labels in a way that the signals do
-  /// not show. Then the guesses are worth correcting, and else that only adds noise. So the
-  /// strength is near 0 while chance explains that mean, and half grown at three standard errors.
+  /// Correcting good guesses only adds noise, so it takes one of two signs that they are not good.
+  /// The errors' mean lies some three standard errors from 0, as when training changes the labels
+  /// in a way that the signals do not show. Or the guesses explain little of the labels' variance,
+  /// as when a policy has found a wrong answer that scores like a right one.
   [[nodiscard]] double strength() const {
-    if (sum_ == 0 || squares_ == 0) return 0;
-    return 0.6 / (1 + std::pow(3 * std::sqrt(squares_) / sum_, 4));
+    if (squares_ == 0 || unexplained_ == 0) return 0;
+    const double drift = sum_ == 0 ? 0 : 1 / (1 + std::pow(3 * std::sqrt(squares_) / sum_, 4));
+    return 0.6 * std::max(drift, std::pow(unexplained_ / (unexplained_ + explained_), 4));
   }
 
   /// How far a label may lie from its guess. For graded labels, that is the mean error of the
@@ -110,17 +121,21 @@ class guess_errors {
 
   friend state_access;
   static void each_member(auto& self, auto& visit) {
-    visit(self.sum_, self.squares_);
+    visit(self.sum_, self.squares_, self.explained_, self.unexplained_);
     for (auto& side : self.sizes_) visit(side.values[0], side.values[1]);
   }
   void check_loaded() const {
     check_bounded("the sum of the errors", sum_, 1e150);
-    for (const double sum : {squares_, sizes_[0][0], sizes_[0][1], sizes_[1][0], sizes_[1][1]})
+    for (const double sum : {squares_, explained_, unexplained_, sizes_[0][0], sizes_[0][1],
+                             sizes_[1][0], sizes_[1][1]})
       check_setting("a sum of errors' sizes", sum, {0, 1e290, false, "a number from 0 to 1e290"});
   }
 
   double sum_ = 0;
   double squares_ = 0;
+  /// The two parts of the labels' variance over all rollouts, as sums of squares.
+  double explained_ = 0;
+  double unexplained_ = 0;
   /// The count and the sum of the errors' sizes, for low guesses and for high ones.
   summands<2> sizes_[2];
 };

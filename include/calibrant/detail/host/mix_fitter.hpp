@@ -31,11 +31,8 @@ class mix_fitter {
         model.terms[j].coefficients[each.feature] +=
             each.scale * regression_.coefficients[each.column];
     }
-    for (const double margin : regression_.margins) {
-      const double chance = math::sigmoid(margin);
-      steepness_ += model.link.logistic ? chance * (1 - chance) : 1;
-    }
-    steepness_ *= model.link.span / static_cast<double>(known.size());
+    steepness_ =
+        model.link.span * (model.link.logistic ? slope_of_sigmoid(regression_.margins) : 1);
   }
 
   /// The reward's mean rise for one std of signal j within a group, with its posterior interval.
@@ -76,6 +73,16 @@ class mix_fitter {
     double squares = 0;
     for (const double value : values) squares += (value - mean) * (value - mean);
     return std::sqrt(squares / count);
+  }
+
+  /// By least squares over these margins.
+  static double slope_of_sigmoid(const std::vector<double>& margins) {
+    moments all;
+    for (const double margin : margins) all.add(margin);
+    double products = 0;
+    for (const double margin : margins)
+      products += (margin - all.mean) * (math::sigmoid(margin) - math::sigmoid(all.mean));
+    return all.squares > 0 ? products / all.squares : 0;
   }
 
   static mix_link link_for(const std::vector<double>& labels) {
@@ -222,7 +229,7 @@ class mix_fitter {
   std::size_t width_;
   std::vector<std::vector<place>> places_;
   shrunk_regression regression_;
-  /// The mean slope of the reward on the margin.
+  /// The slope of the reward on the margin.
   double steepness_ = 0;
 };
 

@@ -139,8 +139,8 @@ class shrunk_regression {
     for (std::size_t i = 0; i < count; ++i) {
       const double mean = logistic ? math::sigmoid(margins[i]) : margins[i];
       const double error = labels[i] - mean;
-      // The floor keeps a label that surprises the fit from throwing its step far off.
-      const double slope = logistic ? std::max({mean * (1 - mean), std::abs(error) / 8, 1e-9}) : 1;
+      // The floors keep a surprising label, or a sure fit, from throwing the step far off.
+      const double slope = logistic ? std::max({mean * (1 - mean), std::abs(error) / 8, 2e-3}) : 1;
       scales[i] = std::sqrt(weights[i] * slope);
       residuals[i] = scales[i] * error / slope;
       targets[i] = margins[i] + error / slope;
@@ -175,15 +175,24 @@ class shrunk_regression {
     return products;
   }
 
+  /// Labels that are predicted almost without error hold little curvature. Their coefficients need
+  /// room from the start, or the prior would pull them back at every other step.
+  [[nodiscard]] double starting_variance() const {
+    if (!logistic) return 1;
+    double error = 0;
+    for (std::size_t i = 0; i < labels.size(); ++i)
+      error += std::abs(labels[i] - math::sigmoid(margins[i])) / static_cast<double>(labels.size());
+    return std::clamp(0.005 / (error * error), 1.0, 100.0);
+  }
+
   /// Solves, and moves each family's variance to the mean square of its coefficients. The prior
   /// counts as one more of them. So a weak family is held tightly, and a strong one hardly at all.
   void shrink(square_matrix products) {
     const std::size_t size = features.size();
     const std::vector<double> targets = std::move(products.back());
     products.pop_back();
-    std::vector<double> variances;
-    variances.reserve(size);
-    for (const feature& each : features) variances.push_back(1 + each.prior_variance);
+    std::vector<double> variances(size, starting_variance());
+    for (std::size_t k = 0; k < size; ++k) variances[k] += features[k].prior_variance;
     for (int round = 0; round < 4; ++round) {
       square_matrix precision = products;
       for (std::size_t k = 0; k < size; ++k) precision[k][k] += 1 / variances[k];
