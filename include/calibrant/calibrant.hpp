@@ -8,7 +8,6 @@
 #include <calibrant/advantage/dr_grpo.hpp>
 #include <calibrant/advantage/gae.hpp>
 #include <calibrant/advantage/grpo.hpp>
-#include <calibrant/advantage/label_budget.hpp>
 #include <calibrant/advantage/max_rl.hpp>
 #include <calibrant/advantage/of_nodes.hpp>
 #include <calibrant/advantage/onto_tokens.hpp>

@@ -79,16 +79,6 @@ class Decoupled(NativeStage):
     _leading = ("reward_parts", "groups")
 
 
-class LabelBudget(NativeStage):
-    """The advantages of a `judge`, with its bias cancelled by two or more random labels a group.
-
-    The estimator is ours.
-    """
-
-    _leading = ("judge", "groups")
-    _runs_alone_as = "judged_budget"
-
-
 @dataclass(frozen=True, kw_only=True)
 class Pairwise(NativeStage):
     """Compares intervals in pairs, where wide pairs count less. A label replaces its interval.

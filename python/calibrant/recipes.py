@@ -13,7 +13,7 @@ from ._engine.arrays import Array, Groups, place_of, zeros_like
 from ._engine.combinators import BETA
 from ._engine.ranks import jointly
 from ._engine.result import Result, chained
-from .advantage import Grpo, Pairwise, label_budget
+from .advantage import Grpo, Pairwise
 from .calibrate import Conformal
 from .fit import CalibrationSet
 from .reward import ReferenceProbability, TeacherLogprob
@@ -23,7 +23,6 @@ __all__ = [
     "calibrated_distillation",
     "gated_judge",
     "gdpo",
-    "label_budget",
     "range_grpo",
     "reinforce_plus_plus",
     "reinforce_plus_plus_baseline",

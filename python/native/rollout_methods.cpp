@@ -112,12 +112,10 @@ const methods estimators{
     stage("opo", MADE(advantage::opo{})),
     stage("pass_at_k", MADE(advantage::pass_at_k{w["epsilon"], w.flag("divide_by_std")})),
     stage("decoupled", MADE(advantage::decoupled(w.asked.weights, {w["epsilon"]}))),
-    stage("label_budget", MADE(advantage::label_budget{})),
     stage("uarm", MADE(advantage::uarm({w["alpha"], w["zeta"]}))),
     stage("pairwise", MADE(advantage::pairwise{any_width{w["reference_width"], w.flag("squared")}})),
     stage("turns", MADE(advantage::turns{any_gate{w.flag("gate_losses")}})),
     stage("siblings", MADE(advantage::siblings{advantage::grpo{w["epsilon"]}, {{w["own_share"], w.flag("use_mean")}, w["ancestor_weight"], w.range()}})),
-    whole("judged_budget", MADE(recipes::label_budget())),
     whole("range_grpo", MADE(range_grpo_of(w))),
 };
 // clang-format on

@@ -44,7 +44,6 @@ CONFORMS(pipeline(reward::judge_reply{judge::score{{1, 3}}}), EACH(1 + options(r
 CONFORMS(pipeline(reward::judge_reply{judge::choice{}}), EACH(first_best(row)), LOGITS)
 CONFORMS(recipes::additive_judge({0.3}), batch_scaled(rows, EACH(row.reward + 0.3 * row.judge)), JUDGE, GENUINE)
 CONFORMS(recipes::gated_judge(), batch_scaled(rows, EACH(row.reward < 0 ? row.reward + 0 * row.genuine : row.reward * row.genuine)), JUDGE, GENUINE)
-CONFORMS(recipes::label_budget(), label_budget(rows), JUDGE, GENUINE)
 CONFORMS(pipeline(reward::judged{}, calibrate::log_odds_line{2, -1, 0.1}), EACH(sharpened(row.judge)), JUDGE, GENUINE)
 CONFORMS(pipeline(reward::judged{}, calibrate::monotone(rig.on, fit::isotonic{}(numbers{0.2, 0.7}, numbers{0, 1}))), EACH(std::clamp(2 * row.judge - 0.4, 0.0, 1.0)), JUDGE, GENUINE)
 CONFORMS(pipeline(reward::rubric({0.5, 0, 0.25}), calibrate::length_term{1, 4}), EACH(shortened(rubric(row, {0.5, 0, 0.25}), row.weight)), GENUINE, column::process = data.by_rollout(&rollout::process), column::length = data.by_rollout(&rollout::weight), column::scores = data.by_feature(&rollout::scores), column::score_confidences = data.by_feature(&rollout::score_confidences))

@@ -102,23 +102,6 @@ double rubric(const rollout& row, const numbers& weights) {
          std::min(row.reward, 0.0);
 }
 
-numbers label_budget(const rollouts& rows) {
-  return each_rollout(rows, [&](const rollout& own) {
-    double size = 0;
-    double labelled = 0;
-    for (const rollout& row : rows) {
-      size += row.group == own.group && !std::isnan(row.judge) ? 1 : 0;
-      labelled += row.group == own.group && !std::isnan(row.judge + row.label) ? 1 : 0;
-    }
-    const double residual = own.label - own.judge - group_mean(rows, own, [](const rollout& row) {
-                              return row.label - row.judge;
-                            });
-    if (labelled < 2) return 0.0;
-    return or_else(own.judge - group_mean(rows, own, &rollout::judge), 0) +
-           or_else(residual * (size - 1) / (labelled - 1), 0);
-  });
-}
-
 numbers tree(const rollouts& rows, bool use_mean) {
   numbers worths;
   rollouts by_parent = rows;

@@ -10,7 +10,6 @@ numbers each_rollout(const rollouts& rows, const std::function<double(const roll
 /// The softmax of the option logits, or NaNs if they are all −inf.
 numbers options(const rollout& row, double temperature);
 double rubric(const rollout& row, const numbers& weights);
-numbers label_budget(const rollouts& rows);
 numbers tree(const rollouts& rows, bool use_mean);
 
 /// By token.

@@ -1,5 +1,4 @@
-// Judges' replies and the label budget: worked values, laws and bad input.
-#include <bit>
+// Judges' replies and the draw of labels: worked values, laws and bad input.
 #include <map>
 
 #include <calibrant/judge/options.hpp>
@@ -37,11 +36,7 @@ std::pair<numbers, diagnostics> in_one_group(test_rig& rig, const Pipeline& stag
   const group_index groups(rig.on, fixed_groups{size, size});
   const auto truth = rig.put<double>(verified);
   const auto advantages = rig.blank<double>({size});
-  const array_of<double> none(detail::absent{});
-  constexpr bool as_labels = std::is_same_v<Pipeline, decltype(recipes::label_budget())>;
-  const batch data(groups, column::reward = as_labels ? none : truth,
-                   column::label = as_labels ? truth : none,
-                   column::judge = rig.put<double>(judged));
+  const batch data(groups, column::reward = truth, column::judge = rig.put<double>(judged));
   const diagnostics stats = stages(rig.on, data, advantages).get();
   return {rig.get(advantages), stats};
 }
@@ -85,30 +80,6 @@ CASE("the additive form gives the worked values") {
   expect_near(
       in_one_group(rig, recipes::additive_judge(), {1, 1, 0, 0}, {0.9, 0.5, 0.6, 0.1}).first,
       {1.070739, 0.921766, -0.903145, -1.089360});
-}
-
-CASE("the label budget gives the worked values") {
-  const numbers judged{0.8, 0.6, 0.5, 0.1};
-  const auto [advantages, stats] =
-      in_one_group(rig, recipes::label_budget(), {1, 0, nan, nan}, judged);
-  expect_near(advantages, {1.5, -1.1, 0, -0.4});
-  expect_equal({stats["uncorrected_groups"], stats["labelled_rollouts"]}, {0, 0.5});
-}
-
-CASE("over every draw of labels, the mean is the fully labelled advantage") {
-  const numbers truth{1, 0, 0, 1, 0.25, 0.75};
-  const numbers judged{0.1, 0.9, 0.8, 0.3, 1, 0};
-  for (const auto& [labels, draws] : {std::pair{2, 15}, {3, 20}, {4, 15}, {5, 6}, {6, 1}}) {
-    numbers mean(6);
-    for (unsigned draw = 0; draw < 64; ++draw) {
-      if (std::popcount(draw) != labels) continue;
-      numbers shown = truth;
-      for (unsigned i = 0; i < 6; ++i) shown[i] = (draw >> i & 1U) != 0 ? truth[i] : nan;
-      const numbers advantages = in_one_group(rig, recipes::label_budget(), shown, judged).first;
-      for (unsigned i = 0; i < 6; ++i) mean[i] += advantages[i] / draws;
-    }
-    expect_near(mean, {0.5, -0.5, -0.5, 0.5, -0.25, 0.25}, {1e-14});
-  }
 }
 
 CASE("labels are picked uniformly, by seed, and an episode as a whole") {

@@ -84,7 +84,7 @@ struct needs_a_token : user::steady_confidence {
 CASE("laws: the library's policies keep them") {
   const auto check = [&](const auto&... policies) { (check_laws(rig.on, policies), ...); };
   check(advantage::grpo{}, advantage::dr_grpo{}, advantage::rloo{}, advantage::pass_at_k{},
-        advantage::batch_scaled{}, advantage::opo{}, advantage::label_budget{}, advantage::uarm(),
+        advantage::batch_scaled{}, advantage::opo{}, advantage::uarm(),
         advantage::inverse_width{}, advantage::inverse_square_width{},
         advantage::discounted_return{0.9}, advantage::whiten{}, advantage::onto_tokens{},
         filter::rewards_differ{}, filter::spread{0.2}, calibrate::discrimination{},

@@ -4,7 +4,6 @@
 #include <calibrant/advantage/broadcast.hpp>
 #include <calibrant/advantage/decoupled.hpp>
 #include <calibrant/advantage/gae.hpp>
-#include <calibrant/advantage/label_budget.hpp>
 #include <calibrant/advantage/onto_tokens.hpp>
 #include <calibrant/calibrate/adaptive_level.hpp>
 #include <calibrant/calibrate/conformal.hpp>
@@ -252,19 +251,6 @@ CASE("a batch in which every rollout has its own id is refused, and some lone gr
   expect_equal({run({1, 2, 3, 4, 4}, {1, 0, 1, 1, 1}, advantage::grpo{})["lone_groups"]}, {0.75});
   const diagnostics half = run({1, 1, 2, 2}, {1, 1, 0, nan}, advantage::grpo{});
   expect_equal({half["lone_groups"], half["flat_groups"]}, {0.5, 0.5});
-}
-
-CASE("a group with under two labels gets 0, and a batch of only such groups is refused") {
-  const group_index groups(rig.on, fixed_groups{4, 2});
-  const auto advantages = rig.blank<float>({4});
-  const auto run = [&](const numbers& labels) {
-    const batch data(groups, column::reward = rig.put<float>({0.9, 0.1, 0.9, 0.1}),
-                     column::label = rig.put<float>(labels));
-    pipeline(advantage::label_budget{})(rig.on, data, advantages).get();
-  };
-  run({0, nan, 0, 1});
-  expect_near(rig.get(advantages), {0, 0, -0.5, 0.5});
-  expect_error("label: is given for under two", [&] { run({0, nan, nan, 1}); });
 }
 
 CASE("a calibration set that is too small for its alpha says how many scores it needs") {

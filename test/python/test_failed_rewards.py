@@ -88,7 +88,6 @@ METHODS = [
     (lambda: pipeline(adv.Remax()), "greedy_reward", "token_rewards mask"),
     (lambda: pipeline(adv.Opo(), *ONTO), "reward", "groups mask length"),
     (lambda: pipeline(adv.Siblings(), *ONTO), "reward value", "groups mask parent"),
-    (lambda: pipeline(reward.Judged(), adv.LabelBudget(), *ONTO), "judge", "groups mask label"),
     (lambda: pipeline(centred, *ONTO), "reward", "groups mask"),
     (lambda: pipeline(reward.Judged(), centred, *ONTO), "judge", "groups mask"),
     (lambda: pipeline(summed), "token_rewards", "mask"),

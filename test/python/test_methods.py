@@ -23,10 +23,6 @@ def test_group_estimators(array):
     )
     array.check(advantage.opo(array([1, 0]), 2, length=[3, 1]).advantages, [0.25, -0.75])
     array.check(advantage.pass_at_k(array([1, 4, 2]), 3, divide_by_std=False).advantages, [0, 2, 0])
-    array.check(
-        advantage.label_budget(array([0.8, 0.6, 0.5, 0.1]), 4, label=[1, 0, None, None]).advantages,
-        [1.5, -1.1, 0, -0.4],
-    )
     result = advantage.grpo(array([-1, -0.5, nan]), 3)
     array.check(result.advantages, [-0.707105, 0.707105, 0])
     assert result.diagnostics == {

@@ -133,7 +133,6 @@ REFUSED = [
     ),
     ("alpha of 0.01 needs 99", lambda: calibrate.Conformal(NINETEEN, alpha=0.01)),
     ("`passing_reward`", lambda: calibrate.verifier_veto([[-1], [-1]], [0.7 + 0.2 + 0.1, 0])),
-    ("under two rollouts", lambda: advantage.label_budget([0.9, 0.1], 2, label=[0, None])),
     ("hold no unmasked token", lambda: advantage.onto_tokens([[1, 2]], [[1, 0, 0, 1]], **TURNS)),
     ("need sampler_logprobs", lambda: objective.Ppo(sampler_cap=3)([[-1]], advantages=[1])),
     ("`floor` needs", lambda: fit.CalibrationSet([0.5], [1], normalizer="none", floor=0.4)),

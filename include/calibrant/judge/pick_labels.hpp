@@ -1,4 +1,4 @@
-// Draws the rollouts to label, as advantage::label_budget needs them drawn.
+// Draws the same number of rollouts to label from each group.
 #pragma once
 
 #include <cstdint>
