@@ -84,12 +84,12 @@ struct needs_a_token : user::steady_confidence {
 CASE("laws: the library's policies keep them") {
   const auto check = [&](const auto&... policies) { (check_laws(rig.on, policies), ...); };
   check(advantage::grpo{}, advantage::dr_grpo{}, advantage::rloo{}, advantage::pass_at_k{},
-        advantage::batch_scaled{}, advantage::opo{}, advantage::uarm(),
-        advantage::inverse_width{}, advantage::inverse_square_width{},
-        advantage::discounted_return{0.9}, advantage::whiten{}, advantage::onto_tokens{},
-        filter::rewards_differ{}, filter::spread{0.2}, calibrate::discrimination{},
-        calibrate::token_mean{}, calibrate::turn_sum{}, calibrate::length_term{0.5, 1},
-        reward::teacher_logprob{}, reward::rubric({1, 2, 3}), reward::window_progress{});
+        advantage::batch_scaled{}, advantage::opo{}, advantage::uarm(), advantage::inverse_width{},
+        advantage::inverse_square_width{}, advantage::discounted_return{0.9}, advantage::whiten{},
+        advantage::onto_tokens{}, filter::rewards_differ{}, filter::spread{0.2},
+        calibrate::discrimination{}, calibrate::token_mean{}, calibrate::turn_sum{},
+        calibrate::length_term{0.5, 1}, reward::teacher_logprob{}, reward::rubric({1, 2, 3}),
+        reward::window_progress{});
   const numbers scores{0.1, 0.2, 0.3, 0.4};
   check(calibrate::conformal(rig.on, fit::calibration_set::from_scores(scores), {.alpha = 0.5}));
   const numbers logits{1, 2, -inf, 0};
