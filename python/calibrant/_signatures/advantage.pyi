@@ -29,9 +29,6 @@ def pass_at_k(reward: Any, groups: Any, *, episodes: Any = None, epsilon: float 
 def decoupled(reward_parts: Any, groups: Any, weights: collections.abc.Sequence[float], *, episodes: Any = None, epsilon: float = 1e-06) -> calibrant.Result:
     """GRPO with `epsilon` on each column of `reward_parts`, summed with these `weights`. `groups` is one id a rollout, or the size of adjacent groups. Rows of a group with the same id in `episodes` count once."""
 
-def label_budget(judge: Any, groups: Any, *, label: Any, episodes: Any = None) -> calibrant.Result:
-    """The advantages of a `judge`, with its bias cancelled by two or more random labels a group. The estimator is ours. `label` is a rollout's true reward, and NaN where it has none. `groups` is one id a rollout, or the size of adjacent groups. Rows of a group with the same id in `episodes` count once."""
-
 def pairwise(lower: Any, upper: Any, groups: Any, *, episodes: Any = None, label: Any = None, reference_width: float = 0.2, squared: bool = False, lowest: float = 0.0, highest: float = 1.0) -> calibrant.Result:
     """Compares intervals in pairs, where wide pairs count less. A label replaces its interval. A pair counts half if its widths add up to `reference_width`. With `squared`, their squares do. `lower` and `upper` bound each reward, on the range from `lowest` to `highest`. `label` is a rollout's true reward, and NaN where it has none. `groups` is one id a rollout, or the size of adjacent groups. Rows of a group with the same id in `episodes` count once."""
 
