@@ -40,6 +40,8 @@ def fit_seconds(labels: int) -> float:
 if __name__ == "__main__":
     print("| Job | ms |\n|---|--:|")
     for width in (1, 4, 16):
-        print(f"| A step of 1,024 rollouts, with signals: {width} | {1e3 * step_seconds(width):.1f} |")
+        print(
+            f"| A step of 1,024 rollouts, with signals: {width} | {1e3 * step_seconds(width):.1f} |"
+        )
     for count in (1000, 4000, 16000):
         print(f"| A fit of 16 signals on {count:,} labels | {1e3 * fit_seconds(count):.0f} |")

@@ -68,7 +68,8 @@ def test_a_signal_that_is_always_right_stays_trusted():
         step(budget, {"verifier": truth, "judge": rng.normal(truth)}, truth)
         worst.append(abs(budget.guess - truth).max())
     assert max(worst[20:]) < 0.02
-    assert budget.weights == pytest.approx({"verifier": 0.5, "judge": 0}, abs=0.03)
+    # The verifier's weight is its std among the labels, which is at most a half.
+    assert abs(budget.weights["judge"]) < 0.01 and 0.4 < budget.weights["verifier"] <= 0.5
 
 
 def test_it_learns_a_mix_of_named_signals():

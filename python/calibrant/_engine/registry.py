@@ -48,6 +48,8 @@ class Method:
 
 METHODS = {name: Method(name, about) for name, about in _native.methods().items()}
 AXES = {column: axis for method in METHODS.values() for column, axis in method.axes.items()}
+# No stage names this column: the pipeline itself reads it where there are intervals.
+AXES["label"] = AXES["judge"]
 #: The columns that hold the call's precision. All other values are few, and are float64.
 WIDE = frozenset(
     column for column, axis in AXES.items() if axis in ("token", "reference token", "feature")

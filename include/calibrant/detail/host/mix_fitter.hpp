@@ -31,17 +31,17 @@ class mix_fitter {
         model.terms[j].coefficients[each.feature] +=
             each.scale * regression_.coefficients[each.column];
     }
-    steepness_ =
-        model.link.span * (model.link.logistic ? slope_of_sigmoid(regression_.margins) : 1);
   }
 
   /// The reward's mean rise for one std of signal j within a group, with its posterior interval.
   [[nodiscard]] estimate weight(std::size_t j) const {
     if (model.link.span == 0) return {};
     std::vector<double> factors(regression_.features.size());
-    for (const place& each : places_[j]) factors[each.column] = each.rise * steepness_;
-    const double value = dot(factors, regression_.coefficients);
-    const double reach = 1.96 * regression_.std_of(factors);
+    for (const place& each : places_[j]) factors[each.column] = each.rise;
+    const double rise = dot(factors, regression_.coefficients);
+    const double slope = model.link.span * slope_of_link(j, rise);
+    const double value = slope * rise;
+    const double reach = slope * 1.96 * regression_.std_of(factors);
     return {value, value - reach, value + reach};
   }
 
@@ -75,14 +75,18 @@ class mix_fitter {
     return std::sqrt(squares / count);
   }
 
-  /// By least squares over these margins.
-  static double slope_of_sigmoid(const std::vector<double>& margins) {
-    moments all;
-    for (const double margin : margins) all.add(margin);
+  /// The link's mean slope between the margins with and without signal j's part, which rises by so
+  /// much with each std. So a signal counts for nothing where the others leave no doubt.
+  [[nodiscard]] double slope_of_link(std::size_t j, double rise) const {
+    if (!model.link.logistic || rise == 0) return 1;
+    const std::vector<double>& distances = regression_.features[places_[j][0].column].values;
     double products = 0;
-    for (const double margin : margins)
-      products += (margin - all.mean) * (math::sigmoid(margin) - math::sigmoid(all.mean));
-    return all.squares > 0 ? products / all.squares : 0;
+    for (std::size_t i = 0; i < distances.size(); ++i) {
+      const double margin = regression_.margins[i];
+      products +=
+          distances[i] * (math::sigmoid(margin) - math::sigmoid(margin - rise * distances[i]));
+    }
+    return products / (rise * dot(distances, distances));
   }
 
   static mix_link link_for(const std::vector<double>& labels) {
@@ -229,8 +233,6 @@ class mix_fitter {
   std::size_t width_;
   std::vector<std::vector<place>> places_;
   shrunk_regression regression_;
-  /// The slope of the reward on the margin.
-  double steepness_ = 0;
 };
 
 }  // namespace calibrant::inline CALIBRANT_RELEASE::detail
