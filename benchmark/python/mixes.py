@@ -13,7 +13,7 @@ DICE = np.random.default_rng(0)
 
 
 def batch(rollouts: int, width: int) -> tuple[dict[str, NDArray[np.float64]], NDArray[np.float64]]:
-    truth = 1.0 * (DICE.random(rollouts) < 0.5)
+    truth = (DICE.random(rollouts) < 0.5).astype(np.float64)
     values = DICE.normal(np.outer(np.linspace(1, 0, width), truth))
     values[DICE.random(values.shape) < 0.05] = np.nan
     return {str(number): each for number, each in enumerate(values)}, truth

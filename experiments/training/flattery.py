@@ -91,7 +91,9 @@ def train(
 
 def _method(name: str, title: str, method: Callable[[int], Rewards], judge: Judge) -> Method:
     run = partial(train, method, judge)
-    return Method(f"flattery/{name}", title, run, {"rate": 14}, strides=(1, 0.5))
+    # Tuning would teach a gamed judge's policy to stand still.
+    tuned_as = _method("all", "", all_labels, judge) if method is alone else None
+    return Method(f"flattery/{name}", title, run, {"rate": 14}, tuned_as, (1, 0.5))
 
 
 ABOVE, ALIKE, USELESS = Judge(-1, 2, 4), Judge(-3, 6, 6), Judge(0, 0, 0)

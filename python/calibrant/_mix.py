@@ -37,7 +37,7 @@ class _Batch:
         self.signals = [(name, np.concatenate([each[name] for each in parts])) for name in parts[0]]
         if groups is not None and not isinstance(groups, int | np.integer):
             self.check("groups", groups)
-        self.groups = None if groups is None else group_ids(groups, len(self.signals[0][1]))
+        self.groups: Any = None if groups is None else group_ids(groups, len(self.signals[0][1]))
         #: Results are arrays of its kind.
         self.model = next(
             (each for each in named.values() if not isinstance(each, list | tuple)), None

@@ -46,7 +46,9 @@ class Method:
         self.optional_tokens = [column for column in self.optional if self.axes[column] == "token"]
 
 
-METHODS = {name: Method(name, about) for name, about in _native.methods().items()}
+METHODS: dict[str, Method] = {
+    name: Method(name, about) for name, about in _native.methods().items()
+}
 AXES = {column: axis for method in METHODS.values() for column, axis in method.axes.items()}
 # No stage names this column: the pipeline itself reads it where there are intervals.
 AXES["label"] = AXES["judge"]
