@@ -1,6 +1,8 @@
 """Active labels, and the adaptive conformal level."""
 
 import copy
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -147,6 +149,19 @@ def test_a_restored_budget_goes_on_between_pick_and_correct():
         Budget(share=0.5).load_state_dict(budget.state_dict())
     with pytest.raises(ValueError, match="unbiased=True, but the saved one has False"):
         Budget(unbiased=True).load_state_dict(budget.state_dict())
+
+
+def test_a_budget_of_0_2_keeps_what_it_learned_and_takes_the_labels_that_it_asked_for():
+    """Its bytes are written by hand: a score of 1 was right in 3 of 4, and one of 0 never."""
+    known = [(1, 1, 4, 1)] * 300 + [(1, 0, 4, 1)] * 100 + [(0, 0, 4, 0.5)] * 400
+    members = struct.pack("<dQdqQ", 0.25, 0, 0.95, 9, len(known)) + np.array(known, "<f8").tobytes()
+    members += struct.pack("<QQ4d", 1, 4, 1, 1, 1, 1)
+    saved = b"CALIBRNT" + struct.pack("<3Q", 1, 46 + len(members), 6) + b"budget" + members
+    for asked in np.eye(4):
+        budget = Budget()
+        budget.load_state_dict({"state": saved + struct.pack("<Q", zlib.crc32(saved))})
+        rewards = budget.correct(np.ones(4), np.where(asked, 1, np.nan)).reward
+        assert rewards == pytest.approx(0.75 + asked * (1 - 0.75) / 0.25, abs=0.03)
 
 
 def test_a_saved_level_replaces_the_default_settings_and_no_others():
