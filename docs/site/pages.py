@@ -75,7 +75,7 @@ def with_cpp_links(text: str, page: Path, faults: list[str]) -> str:
             return (
                 f"[{found[0]}]({'../' * site_path(page).count('/')}cpp/{names[name]}){{.external}}"
             )
-        if scope in names:
+        if scope in names and page.name != "CHANGELOG.md":  # which also names what is gone
             faults.append(f"{page} names {name}, which is not in the C++ reference")
         return found[0]
 
