@@ -13,9 +13,8 @@ class span_of {
   /// Points at `size` values.
   CALIBRANT_HOST_DEVICE span_of(T* values, index_t size) : values_(values), size_(size) {}
   /// The same values as another's, to be read only.
-  template <class Writable>
-  requires std::is_same_v<const Writable, T> CALIBRANT_HOST_DEVICE span_of(
-      span_of<Writable> other)  // NOLINT(google-explicit-constructor)
+  template <class Writable, class = std::enable_if_t<std::is_same_v<const Writable, T>>>
+  CALIBRANT_HOST_DEVICE span_of(span_of<Writable> other)  // NOLINT(google-explicit-constructor)
       : values_(other.begin()), size_(other.size()) {}
 
   /// How many values it has.
