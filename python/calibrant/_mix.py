@@ -14,7 +14,7 @@ from ._engine.ranks import gathered, joined_ranks, jointly, own_rank
 from ._engine.result import Result
 from ._engine.state import Configured, Stateful
 
-#: One value a rollout under each name. One array is the signal "judge".
+#: One value a rollout under each name, in a mapping or a data frame. One array is named "judge".
 Signals: TypeAlias = Mapping[str, Array] | Array
 
 
@@ -22,7 +22,8 @@ class _Batch:
     """The signals and groups of all ranks, and where this rank's rollouts lie among them."""
 
     def __init__(self, signals: Signals, groups: Groups) -> None:
-        named = signals if isinstance(signals, Mapping) else {"judge": signals}
+        is_table = isinstance(signals, Mapping) or hasattr(signals, "columns")
+        named = dict(signals) if is_table else {"judge": signals}
         if not named or not all(isinstance(name, str) for name in named):
             raise ValueError("signals must hold at least one array, and each under a string")
         own = {name: flat(f"the signal {name!r}", values) for name, values in named.items()}
@@ -147,7 +148,7 @@ class Mix(Stateful):
 
     def __repr__(self) -> str:
         def column(title: str, found: list[Estimate]) -> list[str]:
-            largest = max(abs(each.value) for each in found if each.known)
+            largest = max(abs(number) for each in found if each.known for number in each)
             form = ".3f" if largest == 0 or 0.001 <= largest < 1000 else ".2e"
             cells = [
                 "{0:{3}} [{1:{3}}, {2:{3}}]".format(*each, form) * each.known for each in found

@@ -7,6 +7,7 @@ import statistics
 import pytest
 from commands import near
 
+from calibrant import fit
 from snippets import ROOT
 
 SAMPLE = ROOT / "examples" / "data" / "rollouts.jsonl"
@@ -159,6 +160,14 @@ def test_a_saved_mix_scores_each_episode_by_its_last_line(advantages, saved_mix)
     advantages.refuses(".jsonl: ", "grpo", lines, "--mix", advantages.file(lines))
     lines[2]["grade"] = math.inf
     advantages.refuses("line 3, grade: is not a number within", "rloo", lines, "--mix", path)
+
+
+@pytest.mark.parametrize("name", ["group", "step", "episode", "label"])
+def test_a_signal_may_not_have_the_name_of_a_field_with_a_meaning(advantages, tmp_path, name):
+    mix = fit.Mix({name: [0, 1] * 5}, [0, 1] * 5, 2)
+    (path := tmp_path / "mix").write_bytes(mix.state_dict()["state"])
+    lines = [{"group": 0, name: 0}, {"group": 0, name: 1}]
+    advantages.refuses(f"the field {name} has a meaning", "grpo", lines, "--mix", path)
 
 
 def test_turns_in_one_line_or_several(advantages):

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 
@@ -146,6 +147,22 @@ def test_it_is_a_source_in_a_pipeline_and_keeps_the_arrays_kind(array):
     array.check(bounds.upper, pipeline(conformal)(reward=rewards).upper)
 
 
+def test_it_takes_a_data_frame_and_pandas_missing_values():
+    _, signals, _, truth = world(rollouts=400)
+    signals["passed"] = first(300, 1.0 * (signals["weak"] > 0))
+    wanted = fit.Mix(signals, first(100, truth), GROUP).predictions(signals, GROUP)
+    frame = pd.DataFrame(signals).astype({"passed": "boolean"})
+    mix = fit.Mix(frame, pd.Series(first(100, truth)).astype("boolean"), GROUP)
+    assert (mix.predictions(frame, GROUP) == wanted).all()
+    assert fit.Mix(frame["weak"], truth, GROUP).names == ("judge",)
+
+
+def test_a_worth_of_zero_is_printed_without_its_rounding_error():
+    signals = world(rollouts=400)[1]
+    by_prompt = np.arange(400) // GROUP % 2
+    assert str(fit.Mix(signals, by_prompt, GROUP)).count("0.000 [-0.005, 0.005]") == 3
+
+
 def test_it_is_saved_and_pickled():
     _, signals, _, truth = world(rollouts=400)
     mix = fit.Mix(signals, truth, GROUP)
@@ -154,6 +171,8 @@ def test_it_is_saved_and_pickled():
         assert str(restored) == str(mix)
     with pytest.raises(ValueError, match="is a budget, not a mix"):
         fit.Mix.from_state_dict(calibrant.judge.Budget().state_dict())
+    with pytest.raises(ValueError, match="not the state_dict"):
+        fit.Mix.from_state_dict(mix.state_dict()["state"])
 
 
 def test_refusals():

@@ -11,11 +11,18 @@ from .rollouts import Rollouts
 
 def saved_mix(path: str) -> fit.Mix:
     try:
-        return fit.Mix.from_state_dict({"state": Path(path).read_bytes()})
+        mix = fit.Mix.from_state_dict({"state": Path(path).read_bytes()})
     except OSError as fault:
         raise ValueError(f"cannot read {path}: {fault.strerror}") from None
     except ValueError as fault:
         raise ValueError(f"--mix {path}: {fault}") from None
+    for name in ("group", "step", "episode", "label"):
+        if name in mix.names:
+            raise ValueError(
+                f"--mix {path}: the field {name} has a meaning of its own here, so it cannot be a "
+                "signal; fit the mix with another name for it"
+            )
+    return mix
 
 
 def mixed_rewards(mix: fit.Mix, rollouts: Rollouts, groups: Any, episodes: Any = None) -> Any:

@@ -41,9 +41,9 @@ def in_numpy(name: str, value: Array, dtype: str) -> Any:
     if np.ma.isMaskedArray(value):
         raise TypeError(f"{name} is a masked array; use NaN for missing values, or a mask")
     try:
-        array = np.asarray(_with_missing_rows(value) if dtype.startswith("float") else value)
+        array = np.asarray(value := _with_missing_rows(value) if "float" in dtype else value)
         if array.dtype.kind == "O" and dtype != "int64":
-            array = array.astype(np.float64)
+            array = np.asarray(value, np.float64)  # only so does pandas turn its NA into NaN
     except (TypeError, ValueError) as fault:
         raise ValueError(f"{name} is not an array of numbers with rows of one length") from fault
     if array.dtype.kind not in ("biu" if dtype == "int64" and array.size else "biufV"):

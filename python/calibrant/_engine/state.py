@@ -54,7 +54,7 @@ class Stateful:
 
     def load_state_dict(self, state: Mapping[str, bytes]) -> None:
         """Raises ValueError, and changes nothing, if the state is damaged or of another kind."""
-        if "state" not in state:
+        if not isinstance(state, Mapping) or "state" not in state:
             raise ValueError("this is not the state_dict of a calibrant object")
         loaded = self._kind.load(state["state"])
         self._check_loaded(loaded)
