@@ -43,6 +43,22 @@ _FORMER_HOMES = (
 )
 
 
+class LabelBudget:
+    """Stands for the estimator that is gone, so that a pickle which holds it still opens."""
+
+    def __init__(self, *_given: object, **_named: object) -> None:
+        self()
+
+    def __call__(self) -> None:
+        raise TypeError("label_budget is gone; use judge.Budget, or fit.Mix on the labels")
+
+
+def _retired(name: str) -> type:
+    if name not in ("LabelBudget", "label_budget"):
+        raise AttributeError(f"module 'calibrant.advantage' has no attribute {name!r}")
+    return LabelBudget
+
+
 def name_publicly(at_the_top: Iterable[str]) -> None:
     """Makes new pickles name the public modules, and lets every former home lead to them."""
     former = ModuleType("calibrant._former")
@@ -53,4 +69,5 @@ def name_publicly(at_the_top: Iterable[str]) -> None:
             if callable(exported := getattr(sys.modules[home], name)):
                 exported.__module__ = home
                 setattr(former, name, exported)
+    vars(sys.modules["calibrant.advantage"])["__getattr__"] = _retired
     sys.modules.update({f"calibrant.{home}": former for home in _FORMER_HOMES})

@@ -82,6 +82,20 @@ def test_stages_that_do_not_fit_open_and_fail_in_a_call(kept):
         kept["misfit"](token_rewards=[[1], [0]], groups=2)
 
 
+@pytest.mark.parametrize(
+    ("stage", "name"),
+    [(advantage.Rloo(), b"Rloo"), (advantage.rloo, b"rloo")],
+    ids=["class", "function"],
+)
+def test_a_pickle_with_the_retired_estimator_opens_and_names_its_successor(stage, name):
+    stored = pickle.dumps([pipeline(reward.Judged(), stage), "the rest"], protocol=0)
+    former = b"LabelBudget" if name == b"Rloo" else b"label_budget"
+    stages, rest = pickle.loads(stored.replace(b"\n" + name + b"\n", b"\n" + former + b"\n"))
+    assert rest == "the rest"
+    with pytest.raises(TypeError, match=r"label_budget is gone; use judge\.Budget"):
+        stages(judge=[1, 0], groups=2)
+
+
 def test_functions(kept):
     names = "across deferred divergence head_divergence head_loss head_stats pipeline"
     names += " release_scratch set_threads token_stats"
