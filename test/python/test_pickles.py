@@ -82,18 +82,16 @@ def test_stages_that_do_not_fit_open_and_fail_in_a_call(kept):
         kept["misfit"](token_rewards=[[1], [0]], groups=2)
 
 
-@pytest.mark.parametrize(
-    ("stage", "name"),
-    [(advantage.Rloo(), b"Rloo"), (advantage.rloo, b"rloo")],
-    ids=["class", "function"],
-)
-def test_a_pickle_with_the_retired_estimator_opens_and_names_its_successor(stage, name):
-    stored = pickle.dumps([pipeline(reward.Judged(), stage), "the rest"], protocol=0)
-    former = b"LabelBudget" if name == b"Rloo" else b"label_budget"
-    stages, rest = pickle.loads(stored.replace(b"\n" + name + b"\n", b"\n" + former + b"\n"))
-    assert rest == "the rest"
-    with pytest.raises(TypeError, match=r"label_budget is gone; use judge\.Budget"):
-        stages(judge=[1, 0], groups=2)
+def test_a_pickle_with_the_retired_estimator_opens_and_names_its_successor():
+    stored = pickle.dumps([pipeline(reward.Judged(), advantage.Rloo()), advantage.rloo, 7], 0)
+    former = stored.replace(b"\nRloo\n", b"\nLabelBudget\n").replace(
+        b"\nrloo\n", b"\nlabel_budget\n"
+    )
+    stages, function, rest = pickle.loads(former)
+    assert rest == 7
+    for retired in (stages, function):
+        with pytest.raises(TypeError, match=r"label_budget is gone; use judge\.Budget"):
+            retired(judge=[1, 0], groups=2)
 
 
 def test_functions(kept):

@@ -109,6 +109,42 @@ def test_few_labels_leave_rewards_in_equal_parts_and_covariates_out():
     assert abs(np.mean([each["length"] for each in found])) < 0.01
 
 
+def test_one_wild_signal_leaves_the_order_of_its_group():
+    dice = np.random.default_rng(0)
+    truth = 1.0 * (dice.random(400) < 0.5)
+    mix = fit.Mix({"judge": dice.normal(2 * truth)}, truth, 8)
+    low, middle, high, wild = mix.predictions({"judge": [-1, 1, 2, 1e6]}, 4)
+    assert low + 0.2 < middle < high - 0.2 < wild
+
+
+def test_one_wild_label_does_not_decide_the_fit():
+    dice = np.random.default_rng(0)
+    quality = dice.normal(size=2400)
+    grades = np.clip(np.round(3 + quality), 1, 5)
+    signals = {"judge": dice.normal(quality, 0.7), "noise": dice.normal(size=2400)}
+    labels = np.where(np.arange(2400) % 16 == 0, grades, np.nan)
+    labels[0] = -1000
+    rewards = fit.Mix(signals, labels, 8).predictions(signals, 8)
+    assert cosine(rewards, grades) > cosine(signals["judge"], grades) - 0.03
+
+
+def test_a_tail_that_signal_and_labels_share_is_not_clipped():
+    truth = np.random.default_rng(0).lognormal(0, 1.5, 800)
+    mix = fit.Mix({"judge": truth}, truth, 8)
+    assert mix.predictions({"judge": [1, 1000]}, 2) == pytest.approx([1, 1000], abs=50)
+
+
+def test_the_weight_of_a_useless_signal_has_0_in_its_interval():
+    dice = np.random.default_rng(0)
+    covered = 0
+    for _ in range(100):
+        truth = 1.0 * (dice.random(48) < 0.5)
+        signals = {"judge": dice.normal(2 * truth), "noise": dice.normal(size=48)}
+        weight = fit.Mix(signals, truth, 8).report["noise"].weight
+        covered += weight.lower <= 0 <= weight.upper
+    assert covered >= 93
+
+
 def test_the_report():
     rng, signals, chance, truth = world()
     signals = {"strong": signals["strong"], "verifier": abs(truth - (rng.random(4000) < 0.4))}

@@ -56,7 +56,7 @@ class mix {
       const std::vector<std::string>& covariates = {}) {
     const fit::signals& table = detail::read_signals(given);
     *this = unfitted(table.names(), covariates);
-    fit_once(grouped(table, groups),
+    fit_once([&] { return grouped(table, groups); },
              detail::read_numbers("label", labels, detail::moderate_or_missing));
   }
 
@@ -105,7 +105,7 @@ class mix {
 
   [[nodiscard]] detail::grouped_signals grouped(const fit::signals& table,
                                                 const auto& groups) const {
-    return {report_.size(), table.in_rows(names()), detail::read_groups(table, groups)};
+    return {model_.terms, table.in_rows(names()), detail::read_groups(table, groups)};
   }
 
   /// If it was fitted before, then on mostly the same labels.
@@ -116,7 +116,8 @@ class mix {
     for (std::size_t j = 0; j < report_.size(); ++j) report_[j].weight = fitter.weight(j);
   }
 
-  void fit_once(const detail::grouped_signals& batch, std::vector<double> given) {
+  void fit_once(const auto& grouped_batch, std::vector<double> given) {
+    detail::grouped_signals batch = grouped_batch();
     detail::check_count("label", given.size(), "each signal", batch.rows());
     std::vector<std::size_t> sizes(batch.groups());
     for (const std::size_t group : batch.group) ++sizes[group];
@@ -136,6 +137,11 @@ class mix {
           "each labelled rollout is alone in its group; give the signals of the whole groups, with "
           "NaN for the labels that are lacking");
     }
+    // A level is a mean of clipped values, so the groups are taken again once the ranges are known.
+    detail::find_ranges(model_, known);
+    batch = grouped_batch();
+    known = {};
+    known.append(batch, given);
     learn(known);
     if (model_.link.span == 0)
       detail::fail("all ", labels_, " labels are the same, so they cannot tell signals apart");

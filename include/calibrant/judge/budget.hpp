@@ -160,7 +160,9 @@ class budget {
   };
 
   [[nodiscard]] std::size_t width() const { return mix_.report_.size(); }
-  [[nodiscard]] detail::grouped_signals picked() const { return {width(), signals_, groups_}; }
+  [[nodiscard]] detail::grouped_signals picked() const {
+    return {mix_.model_.terms, signals_, groups_};
+  }
 
   /// The mix that reads these signals.
   [[nodiscard]] fit::mix mix_for(const fit::signals& table) const {
@@ -307,7 +309,7 @@ class budget {
     if (draws_ == 0) return;
     of_former_release_ = true;
     for (const detail::former_label& each : former) {
-      known_.append({1, {each.score}, {}}, {each.label});
+      known_.append({{detail::mix_term{}}, {each.score}, {}}, {each.label});
       if (!math::is_missing(each.label)) known_.weights.back() = each.freshness;
     }
     detail::state_access::check_loaded(known_);

@@ -21,10 +21,10 @@ struct mix_signals {
 
   CALIBRANT_HOST_DEVICE void map_group(span_of<double> rewards,
                                        span_of<const feature_row> signals) const {
-    const auto level_of = [&signals](index_t j) {
+    const auto level_of = [&signals, terms = table.begin()](index_t j) {
       moments sum;
       for (index_t i = 0; i < signals.size(); ++i) {
-        if (!math::is_missing(signals[i][j])) sum.add(signals[i][j]);
+        if (!math::is_missing(signals[i][j])) sum.add(terms[j].clipped(signals[i][j]));
       }
       return sum.count > 0 ? sum.mean : math::missing();
     };

@@ -19,15 +19,19 @@ struct grouped_signals {
   std::vector<double> levels;
 
   /// With no ids, each rollout is a group of its own, and the levels are missing.
-  grouped_signals(std::size_t signals, std::vector<double> given, const std::vector<index_t>& ids)
-      : width(signals), values(std::move(given)), group(width == 0 ? 0 : values.size() / width) {
+  grouped_signals(const std::vector<mix_term>& terms, std::vector<double> given,
+                  const std::vector<index_t>& ids)
+      : width(terms.size()),
+        values(std::move(given)),
+        group(width == 0 ? 0 : values.size() / width) {
     std::unordered_map<index_t, std::size_t> numbers;
     for (std::size_t i = 0; i < rows(); ++i)
       group[i] = ids.empty() ? i : numbers.try_emplace(ids[i], numbers.size()).first->second;
     std::vector<moments> sums(ids.empty() ? values.size() : numbers.size() * width);
     for (std::size_t i = 0; i < ids.size(); ++i) {
       for (std::size_t j = 0; j < width; ++j) {
-        if (!math::is_missing(row(i)[j])) sums[group[i] * width + j].add(row(i)[j]);
+        if (!math::is_missing(row(i)[j]))
+          sums[group[i] * width + j].add(terms[j].clipped(row(i)[j]));
       }
     }
     for (const moments& sum : sums) levels.push_back(sum.count > 0 ? sum.mean : math::missing());

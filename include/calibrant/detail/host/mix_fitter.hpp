@@ -2,7 +2,7 @@
 #pragma once
 
 #include <calibrant/core/estimate.hpp>
-#include <calibrant/detail/host/mix_data.hpp>
+#include <calibrant/detail/host/mix_ranges.hpp>
 #include <calibrant/detail/host/shrunk_regression.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
@@ -13,17 +13,19 @@ class mix_fitter {
 
   /// It starts from the earlier model's rewards, so a few more labels need only one step.
   mix_fitter(const labelled_signals& known, const mix_model& earlier, int steps)
-      : model{std::vector<mix_term>(earlier.terms.size()), link_for(known.labels)},
+      : model{std::vector<mix_term>(earlier.terms.size()), {}},
         known_(known),
         width_(earlier.terms.size()),
         places_(width_) {
     for (std::size_t j = 0; j < width_; ++j) model.terms[j].covariate = earlier.terms[j].covariate;
+    const std::vector<double> labels = find_ranges(model, known);
+    model.link = link_for(labels);
     if (model.link.span == 0) return;
-    for (std::size_t j = 0; j < width_; ++j) find_scale(j);
+    for (std::size_t j = 0; j < width_; ++j) find_knots(j);
     find_stand_ins();
     add_features();
     const bool warm = earlier.link.span > 0 && earlier.link.logistic == model.link.logistic;
-    add_labels(warm ? &earlier : nullptr);
+    add_labels(labels, warm ? &earlier : nullptr);
     regression_.solve(warm ? steps : cold_steps);
     model.link.intercept = regression_.coefficients[0];
     for (std::size_t j = 0; j < width_; ++j) {
@@ -34,6 +36,8 @@ class mix_fitter {
   }
 
   /// The reward's mean rise for one std of signal j within a group, with its posterior interval.
+  /// The prior pulls it towards the part that all signals share, so the interval also reaches back
+  /// by as much as that pull may have added.
   [[nodiscard]] estimate weight(std::size_t j) const {
     if (model.link.span == 0) return {};
     std::vector<double> factors(regression_.features.size());
@@ -42,7 +46,10 @@ class mix_fitter {
     const double slope = model.link.span * slope_of_link(j, rise);
     const double value = slope * rise;
     const double reach = slope * 1.96 * regression_.std_of(factors);
-    return {value, value - reach, value + reach};
+    const double pull = factors[1] == 0 ? 0
+                                        : slope * factors[1] * regression_.coefficients[1] *
+                                              regression_.held[places_[j][0].column];
+    return {value, value - reach - std::max(pull, 0.0), value + reach - std::min(pull, 0.0)};
   }
 
  private:
@@ -99,20 +106,11 @@ class mix_fitter {
             (high - low) * std::sqrt(unit.population_variance()) / 2};
   }
 
-  /// The range reaches as far beyond the middle 90% as that is wide, so that no outlier sets it.
   /// The knots are quantiles of the distinct values, so that ties waste none.
-  void find_scale(std::size_t j) {
+  void find_knots(std::size_t j) {
     mix_term& term = model.terms[j];
-    std::vector<double> sorted;
-    for (std::size_t i = 0; i < known_.size(); ++i) {
-      if (!math::is_missing(row(i)[j])) sorted.push_back(row(i)[j]);
-    }
+    std::vector<double> sorted = sorted_column(known_.values, width_, j);
     if (sorted.empty()) return;
-    std::sort(sorted.begin(), sorted.end());
-    const double low = sorted[sorted.size() / 20];
-    const double high = sorted[sorted.size() - 1 - sorted.size() / 20];
-    term.lowest = low < high ? low - (high - low) : sorted.front();
-    term.highest = low < high ? high + (high - low) : sorted.back();
     double sum = 0;
     for (const double value : sorted) sum += term.unit(value);
     term.centre = sum / static_cast<double>(sorted.size());
@@ -209,13 +207,13 @@ class mix_fitter {
     places_[j].push_back({mix_term::distance, 1, 1 / within, 1});
   }
 
-  void add_labels(const mix_model* earlier) {
+  void add_labels(const std::vector<double>& labels, const mix_model* earlier) {
     const mix_link& link = model.link;
     regression_.logistic = link.logistic;
     regression_.weights = known_.weights;
     regression_.follows = known_.follows;
     for (std::size_t i = 0; i < known_.size(); ++i) {
-      regression_.labels.push_back((known_.labels[i] - link.offset) / link.span);
+      regression_.labels.push_back((labels[i] - link.offset) / link.span);
       double margin = 0;
       if (earlier != nullptr) {
         const double start = (earlier->reward(row(i), levels(i)) - link.offset) / link.span;

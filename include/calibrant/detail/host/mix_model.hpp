@@ -11,7 +11,8 @@ inline void check_bounded(const char* name, double value, double bound) {
   check_setting(name, value, {-bound, bound, false, "a number of moderate size"});
 }
 
-/// One signal's part in a mix. Its *level* is its mean over the rollout's group.
+/// One signal's part in a mix. Its *level* is the mean of its clipped values over the rollout's
+/// group.
 struct mix_term {
   static constexpr int ramps = 4;
   static constexpr int stand_ins = 3;
@@ -32,10 +33,15 @@ struct mix_term {
   double slopes[stand_ins]{};
   double coefficients[features]{};
 
+  /// Before a fit there is no range to clip to.
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double clipped(double value) const {
+    return highest > lowest ? math::clamp(value, lowest, highest) : value;
+  }
+
   /// A missing value gives the centre.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double unit(double value) const {
     if (math::is_missing(value) || !(highest > lowest)) return centre;
-    return (math::clamp(value, lowest, highest) - lowest) / (highest - lowest);
+    return (clipped(value) - lowest) / (highest - lowest);
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double margin(const summands<features>& given) const {

@@ -81,6 +81,8 @@ class shrunk_regression {
   /// Where Newton's method starts, and afterwards where it ended.
   std::vector<double> margins;
   std::vector<double> coefficients;
+  /// For each coefficient, the share that its prior decides, and not the labels.
+  std::vector<double> held;
 
   /// Takes steps of Newton's method until the margins rest, but no more than so many.
   void solve(int most_steps) {
@@ -204,10 +206,12 @@ class shrunk_regression {
       }
       std::vector<double> squares(size), fitted(size);
       coefficients.clear();
+      held.clear();
       for (std::size_t k = 0; k < size; ++k) {
         const double gap = coefficients.emplace_back(dot(root_[k], half)) - features[k].prior_mean;
         squares[features[k].family] += gap * gap;
-        fitted[features[k].family] += std::max(1 - dot(root_[k], root_[k]) / variances[k], 0.0);
+        fitted[features[k].family] +=
+            1 - held.emplace_back(std::min(dot(root_[k], root_[k]) / variances[k], 1.0));
       }
       for (std::size_t k = 0; k < size; ++k) {
         const feature& each = features[k];

@@ -41,7 +41,8 @@ CALIBRANT_INLINE bool has_unit_strides(const Pass& pass) {
 template <class Pass, bool Unit, int Direction>
 struct lane_cursor {
   using real = typename Pass::real;
-  static constexpr int depth = Unit ? 4 : 1;  // tokens in a tile
+  /// The tokens in a tile. Four of each of six columns of doubles would spill registers.
+  static constexpr int depth = !Unit ? 1 : sizeof(real) == 8 && Pass::input_count > 5 ? 2 : 4;
   static constexpr int step = Direction * depth * warp_size;
 
   /// Counted from the segment's start. No segment is too long for an int.
