@@ -263,7 +263,7 @@ CASE("spans: bad input and bad results are refused by name") {
   const auto run = [&](const auto& policy, const numbers& rewards, const numbers& lengths) {
     const batch data(groups, column::reward = rig.put<double>(rewards),
                      column::length = rig.put<double>(lengths));
-    pipeline(policy)(rig.on, data, results).get();
+    pipeline{policy}(rig.on, data, results).get();
   };
   run(places_of_all{}, {nan, 3, 3}, {1, 2, 2});
   expect_near(rig.get(results), {nan, 6, 6});

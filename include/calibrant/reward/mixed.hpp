@@ -23,8 +23,8 @@ struct mix_signals {
                                        span_of<const feature_row> signals) const {
     const auto level_of = [&signals, terms = table.begin()](index_t j) {
       moments sum;
-      for (index_t i = 0; i < signals.size(); ++i) {
-        if (!math::is_missing(signals[i][j])) sum.add(terms[j].clipped(signals[i][j]));
+      for (const feature_row& own : signals) {
+        if (!math::is_missing(own[j])) sum.add(terms[j].clipped(own[j]));
       }
       return sum.count > 0 ? sum.mean : math::missing();
     };
