@@ -263,7 +263,8 @@ struct span_result : span_parameter<double, Extent> {
 
   template <class Members, class Axis>
   CALIBRANT_INLINE bool load(const Members& members, const Axis& axis) const {
-    for (double& value : this->flat(members, axis)) value = 0;
+    const span_of<double> all = this->flat(members, axis);
+    for (index_t i = 0; i < all.size(); ++i) all[i] = 0;
     return true;
   }
 

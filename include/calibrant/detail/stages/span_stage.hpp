@@ -55,8 +55,9 @@ struct note_parameter : span_parameter<note_argument<Kind, double>, per_rollout>
   note_sink sink{};
 
   template <class Members>
-  CALIBRANT_INLINE bool load(const Members& members, no_axis axis) const {
-    for (auto& value : this->flat(members, axis)) value = unset_note<Kind, double>();
+  CALIBRANT_INLINE bool load(const Members& members, no_axis /*axis*/) const {
+    for (index_t member = 0; member < members.size; ++member)
+      this->data[members.first + member] = unset_note<Kind, double>();
     return true;
   }
 
