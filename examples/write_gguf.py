@@ -63,4 +63,4 @@ def write(name: str, path: str, dtype: torch.dtype = torch.float16) -> None:
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    write(*sys.argv[1:])
+    write(sys.argv[1], sys.argv[2])

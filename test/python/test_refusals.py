@@ -1,10 +1,10 @@
 """Input that would give a wrong number, and input that is sound though unusual."""
 
+import ctypes
 import functools
 import itertools
 import math
 import operator
-import re
 
 import numpy as np
 import pytest
@@ -370,21 +370,30 @@ def test_a_learned_temperature_is_refused():
         calibrant.token_stats(torch.zeros(1, 2), [0], torch.tensor(0.7, requires_grad=True))
 
 
-def resident_mib():
-    with open("/proc/self/status", encoding="ascii") as status:  # noqa: PTH123
-        return int(re.search(r"VmRSS:\s*(\d+)", status.read())[1]) / 1024
+class HeapInfo(ctypes.Structure):
+    """glibc's `mallinfo2`."""
+
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+def allocated_mib():
+    """Not the resident size, since a large heap keeps the pages that are freed within it."""
+    read = ctypes.CDLL(None).mallinfo2
+    read.restype = HeapInfo
+    mapped, in_heap = operator.itemgetter(4, 7)(read().counts)
+    return (mapped + in_heap) / 2**20
 
 
 def test_scratch_memory_is_bounded_and_can_be_released():
     rewards = np.arange(3e6)
     calibrant.release_scratch()
-    before = resident_mib()
+    before = allocated_mib()
     advantage.grpo(rewards, 2)
-    assert resident_mib() < before + 64
+    assert allocated_mib() < before + 64
     advantage.grpo(rewards[: 10**6], 2)
-    held = resident_mib()
+    held = allocated_mib()
     calibrant.release_scratch()
-    assert resident_mib() < held - 32
+    assert allocated_mib() < held - 32
 
 
 @pytest.mark.parametrize("column", ["sampler_logprobs", "ref_policy_logprobs"])

@@ -113,8 +113,9 @@ def test_one_wild_signal_leaves_the_order_of_its_group():
     dice = np.random.default_rng(0)
     truth = 1.0 * (dice.random(400) < 0.5)
     mix = fit.Mix({"judge": dice.normal(2 * truth)}, truth, 8)
-    low, middle, high, wild = mix.predictions({"judge": [-1, 1, 2, 1e6]}, 4)
-    assert low + 0.2 < middle < high - 0.2 < wild
+    rewards = mix.predictions({"judge": [-1, 1, 2, 1e6]}, 4)
+    assert (np.diff(rewards) > 0.1).all()
+    assert rewards == pytest.approx(mix.predictions({"judge": [-1, 1, 2, 20]}, 4))
 
 
 def test_one_wild_label_does_not_decide_the_fit():

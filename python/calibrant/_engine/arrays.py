@@ -153,8 +153,8 @@ class NumpyPlace:
                 return value.astype(_DTYPES[dtype], copy=False)
         return in_numpy(name, value, dtype)
 
-    def export(self, arrays: Mapping[str, Any]) -> Mapping[str, Any]:
-        return arrays
+    def export(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(arrays)
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
         return np.empty(shape, _DTYPES[dtype])
@@ -186,7 +186,7 @@ class TorchPlace:
             return _as_mask(name, value.detach())
         return value.detach().to(getattr(self._torch, dtype))
 
-    def export(self, tensors: Mapping[str, Any]) -> Mapping[str, Any]:
+    def export(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
         # Capsules, because `__dlpack__` would order the work after another stream.
         capsule = self._torch.utils.dlpack.to_dlpack
         return {name: capsule(each.detach().resolve_neg()) for name, each in tensors.items()}

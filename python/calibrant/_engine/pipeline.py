@@ -69,7 +69,8 @@ class Pipeline:
     def __repr__(self) -> str:
         return f"pipeline({', '.join(map(repr, self._stages))})"
 
-    def __call__(self, *, masked_is_padding: bool = False, **columns: Array) -> Result:
+    # Any, since mypy would otherwise refuse a typed dictionary of columns after `**`.
+    def __call__(self, *, masked_is_padding: Any = False, **columns: Array) -> Result:
         """The Result has every stage's diagnostics and outputs, and the last reward.
 
         With `masked_is_padding`, a reward or an episode's flag under the mask is no error. If the

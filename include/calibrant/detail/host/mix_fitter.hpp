@@ -16,7 +16,8 @@ class mix_fitter {
       : model{std::vector<mix_term>(earlier.terms.size()), {}},
         known_(known),
         width_(earlier.terms.size()),
-        places_(width_) {
+        places_(width_),
+        origins_(width_) {
     for (std::size_t j = 0; j < width_; ++j) model.terms[j].covariate = earlier.terms[j].covariate;
     const std::vector<double> labels = find_ranges(model, known);
     model.link = link_for(labels);
@@ -32,6 +33,7 @@ class mix_fitter {
       for (const place& each : places_[j])
         model.terms[j].coefficients[each.feature] +=
             each.scale * regression_.coefficients[each.column];
+      model.link.intercept -= model.terms[j].coefficients[mix_term::level] * origins_[j];
     }
   }
 
@@ -48,7 +50,7 @@ class mix_fitter {
     const double reach = slope * 1.96 * regression_.std_of(factors);
     const double pull = factors[1] == 0 ? 0
                                         : slope * factors[1] * regression_.coefficients[1] *
-                                              regression_.held[places_[j][0].column];
+                                              regression_.pull_on(factors, places_[j][0].column);
     return {value, value - reach - std::max(pull, 0.0), value + reach - std::min(pull, 0.0)};
   }
 
@@ -115,6 +117,12 @@ class mix_fitter {
     for (const double value : sorted) sum += term.unit(value);
     term.centre = sum / static_cast<double>(sorted.size());
 
+    // A ramp ends at the largest labelled value, so a signal with a real tail gets only a line.
+    const interval fence = fence_of(sorted);
+    if (fence.width() > 0 && term.highest > fence.upper) {
+      origins_[j] = term.centre;
+      return;
+    }
     sorted.erase(std::unique(sorted.begin(), sorted.end()), sorted.end());
     constexpr double shares[mix_term::ramps + 1]{0, 0.15, 0.5, 0.85, 1};
     const auto last = static_cast<double>(sorted.size() - 1);
@@ -176,6 +184,7 @@ class mix_fitter {
     for (std::size_t i = 0; i < count; ++i) {
       const auto features = model.features(j, row(i), levels(i));
       for (std::size_t k = 0; k < columns.size(); ++k) columns[k][i] = features.values[k];
+      columns[mix_term::level][i] -= origins_[j];
     }
     const double within = spread_of(columns[mix_term::distance]);
     const double between = spread_of(columns[mix_term::level]);
@@ -230,6 +239,9 @@ class mix_fitter {
   const labelled_signals& known_;
   std::size_t width_;
   std::vector<std::vector<place>> places_;
+  /// What each level is measured from. In the wide range of a real tail, a level would otherwise be
+  /// nearly constant, and the intercept's prior would decide its coefficient.
+  std::vector<double> origins_;
   shrunk_regression regression_;
 };
 

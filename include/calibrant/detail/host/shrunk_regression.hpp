@@ -81,8 +81,6 @@ class shrunk_regression {
   /// Where Newton's method starts, and afterwards where it ended.
   std::vector<double> margins;
   std::vector<double> coefficients;
-  /// For each coefficient, the share that its prior decides, and not the labels.
-  std::vector<double> held;
 
   /// Takes steps of Newton's method until the margins rest, but no more than so many.
   void solve(int most_steps) {
@@ -108,6 +106,16 @@ class shrunk_regression {
         sum[j] += factors[k] * root_[k][j];
     }
     return std::sqrt(dot(sum, sum));
+  }
+
+  /// How far Σ factor · coefficient follows the prior's mean for coefficient k: from 0 where the
+  /// labels decide that sum, to factor k where they say nothing.
+  [[nodiscard]] double pull_on(const std::vector<double>& factors, std::size_t k) const {
+    double covariance = 0;
+    for (std::size_t j = 0; j < factors.size(); ++j) {
+      if (factors[j] != 0) covariance += factors[j] * dot(root_[j], root_[k]);
+    }
+    return covariance / variances_[k];
   }
 
  private:
@@ -199,6 +207,7 @@ class shrunk_regression {
       square_matrix precision = products;
       for (std::size_t k = 0; k < size; ++k) precision[k][k] += 1 / variances[k];
       root_ = inverse_root(std::move(precision));
+      variances_ = variances;
       std::vector<double> half(size);
       for (std::size_t k = 0; k < size; ++k) {
         const double pull = targets[k] + features[k].prior_mean / variances[k];
@@ -206,12 +215,10 @@ class shrunk_regression {
       }
       std::vector<double> squares(size), fitted(size);
       coefficients.clear();
-      held.clear();
       for (std::size_t k = 0; k < size; ++k) {
         const double gap = coefficients.emplace_back(dot(root_[k], half)) - features[k].prior_mean;
         squares[features[k].family] += gap * gap;
-        fitted[features[k].family] +=
-            1 - held.emplace_back(std::min(dot(root_[k], root_[k]) / variances[k], 1.0));
+        fitted[features[k].family] += std::max(1 - dot(root_[k], root_[k]) / variances[k], 0.0);
       }
       for (std::size_t k = 0; k < size; ++k) {
         const feature& each = features[k];
@@ -222,6 +229,8 @@ class shrunk_regression {
   }
 
   square_matrix root_;
+  /// The prior's, as they were for `root_`.
+  std::vector<double> variances_;
   /// How many coefficients the labels have fixed, in effect.
   double fitted_ = 0;
 };
