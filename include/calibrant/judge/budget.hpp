@@ -137,9 +137,10 @@ class budget {
 
   /// The pick that awaits its labels, of all ranks; else empty.
   [[nodiscard]] picked_labels last_pick() const {
-    std::vector<double> doubts = guesses_;
-    for (double& each : doubts) each = errors_.doubt(mix_.model_.link, each);
-    std::vector<double> chances = detail::chances_by_doubt(std::move(doubts), settings_.share);
+    std::vector<double> uncertainties = guesses_;
+    for (double& each : uncertainties) each = errors_.uncertainty(mix_.model_.link, each);
+    std::vector<double> chances =
+        detail::chances_by_uncertainty(std::move(uncertainties), settings_.share);
     return {detail::draw_by_chance(chances, detail::draw(settings_.seed, draws_)), chances};
   }
   /// That pick's guess at each label.

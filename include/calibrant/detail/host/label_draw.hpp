@@ -9,17 +9,17 @@
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
-/// In proportion to the doubts, but for a uniform part. That keeps watch where the guess is sure,
-/// which is where gaming shows. What the cap of 1 cuts off goes to the others, and a missing doubt
-/// gets 0.
-inline std::vector<double> chances_by_doubt(std::vector<double> doubts, double share) {
+/// In proportion to the uncertainties, but for a uniform part. That keeps watch where the guess is
+/// sure, which is where gaming shows. What the cap of 1 cuts off goes to the others, and a missing
+/// uncertainty gets 0.
+inline std::vector<double> chances_by_uncertainty(std::vector<double> uncertainties, double share) {
   constexpr double uniform_part = 0.15;
-  std::vector<double> rising = doubts;
-  std::erase_if(rising, [](double doubt) { return math::is_missing(doubt); });
+  std::vector<double> rising = uncertainties;
+  std::erase_if(rising, [](double uncertainty) { return math::is_missing(uncertainty); });
   const auto count = static_cast<double>(rising.size());
   const double mean = std::accumulate(rising.begin(), rising.end(), 0.0) / count;
-  const auto claim = [mean](double doubt) {
-    return mean > 0 ? (1 - uniform_part) * doubt / mean + uniform_part : 1;
+  const auto claim = [mean](double uncertainty) {
+    return mean > 0 ? (1 - uniform_part) * uncertainty / mean + uniform_part : 1;
   };
   std::sort(rising.begin(), rising.end());
   double labels = share * count;
@@ -28,11 +28,11 @@ inline std::vector<double> chances_by_doubt(std::vector<double> doubts, double s
     claimed -= claim(rising.back());
     --labels;
   }
-  for (double& each : doubts) {
+  for (double& each : uncertainties) {
     const double chance = share == 1 ? 1 : std::min(claim(each) * labels / claimed, 1.0);
     each = math::is_missing(each) ? 0 : chance;
   }
-  return doubts;
+  return uncertainties;
 }
 
 /// Neighbours duel for their joint chance (the pivotal method: Deville and Tillé, 1998). That keeps
@@ -105,7 +105,7 @@ class guess_errors {
 
   /// How far a label may lie from its guess. For graded labels, that is the mean error of the
   /// guesses on the same side of the mean label, where all errors count as one more.
-  [[nodiscard]] double doubt(const mix_link& link, double guess) const {
+  [[nodiscard]] double uncertainty(const mix_link& link, double guess) const {
     if (math::is_missing(guess)) return guess;
     if (link.logistic) {
       const double chance = (guess - link.offset) / link.span;
