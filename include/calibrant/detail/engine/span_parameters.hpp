@@ -264,7 +264,8 @@ struct span_result : span_parameter<double, Extent> {
   template <class Members, class Axis>
   CALIBRANT_INLINE bool load(const Members& members, const Axis& axis) const {
     const span_of<double> all = this->flat(members, axis);
-    for (index_t i = 0; i < all.size(); ++i) all[i] = 0;
+    // GCC takes the end of a range loop for a size that may be negative, and warns.
+    for (index_t i = 0; i < all.size(); ++i) all[i] = 0;  // NOLINT(modernize-loop-convert)
     return true;
   }
 
