@@ -190,7 +190,7 @@ class context<Backend, batch<GroupSpace, Columns...>, Main, Outputs...> : public
     const token_layout tokens = layout<Axis>();
     real* const room = this->template scratch<real>(tokens.tokens_per(1));
     if (std::is_same_v<Axis, per_token> && is_time_major()) return {room, 1, tokens.rows};
-    return {room, tokens.offsets == nullptr ? tokens.width : 0, 1};
+    return dense_stream(room, tokens);
   }
 
   /// Where a rollout column lies in double, once a stage has loaded it.

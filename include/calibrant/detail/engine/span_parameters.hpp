@@ -245,6 +245,18 @@ struct place_input : span_input<index_t, per_rollout> {
   }
 };
 
+/// Scratch that arrives as a `reward_list`.
+template <class Extent>
+struct list_parameter : span_parameter<double, Extent> {
+  double rounding;
+
+  template <class Members, class Axis>
+  [[nodiscard]] CALIBRANT_INLINE reward_list argument(const Members& members,
+                                                      const Axis& axis) const {
+    return {this->flat(members, axis).begin(), rounding};
+  }
+};
+
 template <class Extent>
 struct span_result : span_parameter<double, Extent> {
   /// By row: NaN if the rollout is missing, and else not 0 if any of its results is not.

@@ -79,6 +79,12 @@ struct token_stream {
   }
 };
 
+/// Values that lie row after row with no gaps, as in scratch memory.
+template <class T>
+token_stream<T> dense_stream(T* values, const token_layout& layout) {
+  return {values, layout.offsets == nullptr ? layout.width : 0, 1};
+}
+
 template <class View>
 token_stream<typename View::element_type> as_stream(const View& array) {
   if (array.rank() == 1) return {array.data(), 0, array.strides()[0]};

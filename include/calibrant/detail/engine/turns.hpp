@@ -17,11 +17,6 @@ struct turn_slots {
     return {layout.whole_row(row), 0, first(row)};
   }
   [[nodiscard]] index_t count() const { return layout.tokens_per(1); }
-  /// Values by slot, as a column.
-  template <class T>
-  [[nodiscard]] token_stream<T> stream(T* values) const {
-    return {values, layout.offsets == nullptr ? layout.width : 0, 1};
-  }
 };
 
 check add_turn_check(auto& work, const char* argument, const char* words) {

@@ -277,7 +277,7 @@ concept gives_loss = std::is_trivially_copyable_v<Policy> &&
                              list_if<has_loss_term<Policy>, rollout_average<float>>>,
                    with_slope<float>>;
 
-/// Defined in span_stage.hpp, without which a policy cannot state a `role`.
+/// Defined in span_signature.hpp, without which a policy cannot state a `role`.
 template <class Policy, class Member>
 struct span_signature;
 

@@ -1,8 +1,9 @@
 // The stage that hands a policy a whole group or row, and writes its result back.
 #pragma once
 
-#include <calibrant/detail/engine/span_parameters.hpp>
 #include <calibrant/detail/stages/rollout_stages.hpp>
+#include <calibrant/detail/stages/span_call.hpp>
+#include <calibrant/detail/stages/span_signature.hpp>
 #include <calibrant/detail/stages/turn_stages.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
@@ -14,151 +15,6 @@ inline constexpr signal_kind kind_for =
     : std::is_same_v<Extent, per_token>   ? signal_kind::tokens
                                           : signal_kind::turns;
 
-template <role Part, class Takes, class Gives>
-struct span_role {
-  static_assert(contains<Gives, list<per_rollout, per_token, per_turn>> &&
-                    (contains<Takes, list<per_rollout, per_token, per_turn>> ||
-                     (std::is_void_v<Takes> && (Part == role::source || Part == role::estimator))),
-                "calibrant: a `role` takes and gives per_rollout, per_token or per_turn");
-  static constexpr role part = Part;
-  using takes = Takes;
-  using gives = Gives;
-};
-
-template <class T, class Extent>
-struct scratch_type {
-  using element = T;
-  template <class Usual>
-  using extent = std::conditional_t<std::is_void_v<Extent>, Usual, Extent>;
-};
-
-/// A bare type is scratch like the result.
-template <class Entry>
-struct scratch_entry : std::type_identity<scratch_type<Entry, void>> {};
-template <class T, class Extent>
-struct scratch_entry<scratch_type<T, Extent>> : std::type_identity<scratch_type<T, Extent>> {};
-
-template <class Extent>
-struct list_parameter : span_parameter<double, Extent> {
-  double rounding;
-
-  template <class Members, class Axis>
-  [[nodiscard]] CALIBRANT_INLINE reward_list argument(const Members& members,
-                                                      const Axis& axis) const {
-    return {this->flat(members, axis).begin(), rounding};
-  }
-};
-
-/// It takes only the note's kind, since nvcc loses a text in a kernel's template arguments.
-template <note_kind Kind>
-struct note_parameter : span_parameter<note_argument<Kind, double>, per_rollout> {
-  note_sink sink{};
-
-  template <class Members>
-  CALIBRANT_INLINE bool load(const Members& members, no_axis /*axis*/) const {
-    for (index_t member = 0; member < members.size; ++member)
-      this->data[members.first + member] = unset_note<Kind, double>();
-    return true;
-  }
-
-  /// An episode counts once, but each of its rows gets an output.
-  template <class Members>
-  CALIBRANT_INLINE void store(const Members& members, no_axis axis) const {
-    if constexpr (Kind == note_kind::refusal) {
-      unsigned char any = 0;
-      for (const bool refused : this->flat(members, axis)) any |= refused ? 1 : 0;
-      if (any == 0) return;
-    }
-    for (index_t position = members.first; position < members.end; ++position) {
-      const index_t row = members.own(members.row_at(position));
-      if (row < 0) continue;
-      sink.enter(row);
-      const index_t place = members.places[members.row_at(position)];
-      if (place >= 0 && (Kind == note_kind::output || !members.continues(position)))
-        sink.template keep<Kind>(site_of(row, place == 0), this->flat(members, axis)[place]);
-    }
-  }
-};
-
-template <class Policy>
-concept fills_missing = requires {
-  requires Policy::fills_missing;
-};
-
-/// Axes holds one `span_axis` for each of Extents. Parameters are in the function's order.
-template <class Member, class Policy, class Extents, class Axes, class... Parameters>
-struct map_spans {
-  static constexpr bool by_group = std::is_same_v<Member, member::map_group>;
-  static constexpr bool has_signal = !std::is_void_v<typename Policy::role::takes>;
-  static constexpr int result = has_signal ? 1 : 0;
-  /// Whether the policy sees rollouts that are missing, but must give them no advantage.
-  static constexpr bool hides_missing = has_signal && sees_missing<Policy> &&
-                                        !fills_missing<Policy> &&
-                                        Policy::role::part == role::estimator;
-
-  Policy policy;
-  span_members<by_group> all;
-  Axes axes;
-  tuple<Parameters...> parameters;
-  /// The terms of `lone_groups`, by position. Only an estimator of groups has them.
-  mean_terms lone{};
-
-  CALIBRANT_HOST_DEVICE void operator()(index_t first) const {
-    span_members<by_group> members = all;
-    members.first = first;
-    members.end = by_group ? members.table.group_end[first] : first + 1;
-    if (members.end == 0) return;
-    choose(members);
-    run(members, indices<Extents::size>{}, indices<sizeof...(Parameters)>{});
-    if (lone.records == nullptr) return;
-    index_t present = 0;
-    for (index_t member = 0; member < members.size && present < 2; ++member)
-      present += get<result>(parameters).is_present(members, member) ? 1 : 0;
-    for (index_t position = first; position < members.end; ++position)
-      lone.set(position, present == 1 ? 1 : 0, position == first && present > 0);
-  }
-
-  CALIBRANT_INLINE void choose(span_members<by_group>& members) const {
-    for (index_t position = members.first; position < members.end;) {
-      bool whole = true;
-      if constexpr (has_signal && !sees_missing<Policy>)
-        whole = get<0>(parameters).is_whole(members, axis_of<0>(), position);
-      const index_t place = whole ? members.size++ : -1;
-      if (place >= 0) members.starts[members.first + place] = position;
-      position = members.each_row(position, [&](index_t row) { members.places[row] = place; });
-    }
-  }
-
-  template <int... A, int... P>
-  CALIBRANT_INLINE void run(const span_members<by_group>& members, index_list<A...> /*axes*/,
-                            index_list<P...> /*parameters*/) const {
-    (get<A>(axes).measure(members), ...);
-    bool sound = true;
-    ((sound = math::both(sound, get<P>(parameters).load(members, axis_of<P>()))), ...);
-    if (!sound) return;
-    if (members.size > 0)
-      Member::call(policy, get<P>(parameters).argument(members, axis_of<P>())...);
-    if constexpr (hides_missing) {
-      for (index_t member = 0; member < members.size; ++member) {
-        if (!get<0>(parameters)
-                 .is_whole(members, axis_of<0>(), members.starts[members.first + member]))
-          get<1>(parameters).leave_out(members, axis_of<1>(), member);
-      }
-    }
-    (get<P>(parameters).store(members, axis_of<P>()), ...);
-  }
-
-  template <int P>
-  [[nodiscard]] CALIBRANT_INLINE auto axis_of() const {
-    using extent = typename type_at<P, Parameters...>::extent;
-    if constexpr (is_ragged<extent>) {
-      return get<position_in<extent, Extents>>(axes);
-    } else {
-      return no_axis{};
-    }
-  }
-};
-
 struct count_missing_rewards {
   const double* rewards;
   mean_terms missing;
@@ -166,52 +22,6 @@ struct count_missing_rewards {
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
     missing.set(row, is_present(rewards[row]) ? 0 : 1);
   }
-};
-
-template <class Entry, class Role, bool ByGroup>
-using scratch_argument = std::conditional_t<
-    std::is_same_v<typename Entry::element, reward_list>, reward_list,
-    span_argument<typename Entry::element, typename Entry::template extent<typename Role::gives>,
-                  ByGroup>>;
-
-template <class Name>
-using column_element =
-    std::conditional_t<Name::how == reading::place, index_t,
-                       std::conditional_t<has_features<Name>, feature_row, double>>;
-
-template <class Role, bool ByGroup, class... Names, class... Scratch, class... Notes>
-join<list_if<!std::is_void_v<typename Role::takes>,
-             span_argument<const double, typename Role::takes, ByGroup>>,
-     list<span_argument<double, typename Role::gives, ByGroup>,
-          span_argument<const column_element<Names>, typename Names::extent, ByGroup>...,
-          scratch_argument<Scratch, Role, ByGroup>...,
-          span_argument<note_argument<Notes::kind, double>, per_rollout, ByGroup>...>>
-    span_arguments(list<Names...>, list<Scratch...>, list<Notes...>);
-
-template <class Policy, class Member>
-struct span_signature {
-  /// Whether it would take its Kth argument as a copy, although it is meant to set that.
-  template <int K, class... Given, int... I>
-  static constexpr bool loses(index_list<I...> /*places*/) {
-    using meant = type_at<K, std::remove_reference_t<Given>...>;
-    return (... || (I == K && std::is_same_v<Given, meant&>)) &&
-           callable_with<Member, Policy, std::conditional_t<I == K, meant, Given>...>;
-  }
-
-  template <class... Given, int... I>
-  static constexpr bool takes(list<Given...> /*arguments*/, index_list<I...> places) {
-    if constexpr (callable_with<Member, Policy, Given...>) {
-      return std::is_void_v<call_result<Member, Policy, Given...>> &&
-             !(loses<I, Given...>(places) || ...);
-    } else {
-      return false;
-    }
-  }
-
-  using arguments =
-      decltype(span_arguments<typename Policy::role, std::is_same_v<Member, member::map_group>>(
-          reads_of<Policy>{}, scratch_of<Policy>{}, reports_of<Policy>{}));
-  static constexpr bool fits = takes(arguments{}, indices<arguments::size>{});
 };
 
 template <one_of<member::map_group, member::map_row> Member, class Part>
@@ -345,7 +155,7 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
       const turn_slots slots{work.template layout<per_turn>()};
       return ragged_result<double, gives>{
           result,
-          slots.stream(work.template scratch<double>(slots.count())),
+          dense_stream(work.template scratch<double>(slots.count()), slots.layout),
           before.marks.kept,
           rewards,
           is_estimator,
@@ -363,7 +173,8 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
       return ragged_input<stored_values, real_of<Context>, takes>{
           {room}, stored(work, as_tokens(work, signal), before).inputs[0]};
     } else if constexpr (std::is_same_v<takes, per_turn>) {
-      return ragged_input<stored_values, double, takes>{{room}, signal.slots.stream(signal.values)};
+      return ragged_input<stored_values, double, takes>{
+          {room}, dense_stream(signal.values, signal.slots.layout)};
     } else {
       return rollout_input{{room},
                            on_all_ranks(work, table, signal.values),
