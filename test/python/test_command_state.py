@@ -72,6 +72,11 @@ def test_a_saved_calibrator_gives_the_same_bits(advantages, state, form):
         )
 
 
+def beside(state):
+    """The files of its folder, but for the lock."""
+    return [each for each in state.parent.iterdir() if each.suffix != ".calibrant-lock"]
+
+
 def test_a_failure_leaves_the_file_as_it_was(advantages, state):
     good = spread_state(3, 0, 0, 0, 0)
     fit = "--calibration", advantages.file(judged_states(80, 1))
@@ -89,7 +94,7 @@ def test_a_failure_leaves_the_file_as_it_was(advantages, state):
         state.write_bytes(contents)
         advantages.refuses(words, recipe, lines, "--state", state, *options)
         assert state.read_bytes() == contents
-        assert list(state.parent.iterdir()) == [state]
+        assert beside(state) == [state]
 
 
 def test_results_and_state_are_written_together_or_not_at_all(advantages, state, long_run):
@@ -106,7 +111,7 @@ def test_results_and_state_are_written_together_or_not_at_all(advantages, state,
     done = subprocess.run(long_run, **pipes, preexec_fn=fill_the_disk, check=False)
     assert (done.returncode, done.stdout) == (1, b"")
     assert b"cannot write" in done.stderr
-    assert list(state.parent.iterdir()) == []
+    assert beside(state) == []
 
 
 def test_a_link_and_permissions_are_kept(advantages, state):
@@ -141,4 +146,4 @@ def test_runs_at_once_take_turns_and_lose_no_step(state, long_run):
         run.communicate()
         assert b"waiting for another run" in notice
     assert state.read_bytes() == spread_state(5, 0, 0, 0, 0)
-    assert list(state.parent.iterdir()) == [state]
+    assert beside(state) == [state]

@@ -8,12 +8,12 @@ from typing import Any
 
 import orjson
 
+from .files.output import locked, replacing
 from .files.reader import Reader, parse_mapping
 from .job import Answer, Job, Recipe, Setting
 from .mixed import saved_mix
 from .recipes import RECIPES
 from .rollouts import Rollouts
-from .state_file import locked, replacing
 from .terminal import Once, Parser, printable, write_results
 
 _FILE_FLAGS = {

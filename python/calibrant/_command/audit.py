@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
+from .files.output import replacing
 from .files.reader import parse_mapping
 from .judged_file import FIELDS, JudgedFiles
 from .report import Report
-from .state_file import replacing
 from .terminal import Once, Parser, printable, write_results
 
 _ABOUT = """Audits a judge against labels on a random part of the rollouts.
