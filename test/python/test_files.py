@@ -1,8 +1,13 @@
 """`calibrant advantages`, on files as other tools and spreadsheets write them."""
 
+import gzip
 import json
+import lzma
+import re
 import subprocess
+from zipfile import ZipFile
 
+import openpyxl
 import pandas as pd
 import pytest
 from commands import COMMAND, run, write_lines
@@ -55,7 +60,7 @@ WRITERS = {
         "completion": "4",
         "a": r - g * k,
         "b": k if g else None,
-        "advantage": 9,
+        "advantage": r - 0.5,
         "note": "x",
     },
     "verifiers writes: group is example_id": lambda g, _, r: {
@@ -88,7 +93,7 @@ WRITERS = {
 }
 
 
-@pytest.mark.parametrize("kind", ["jsonl", "json", "csv", "parquet"])
+@pytest.mark.parametrize("kind", ["jsonl", "json", "csv", "parquet", "xlsx"])
 @pytest.mark.parametrize("summary", WRITERS)
 def test_each_writer_in_each_kind_of_file(tmp_path, centred, summary, kind):
     path, given = tmp_path / f"file.{kind}", rows(WRITERS[summary])
@@ -97,7 +102,7 @@ def test_each_writer_in_each_kind_of_file(tmp_path, centred, summary, kind):
     elif kind == "json":
         path.write_text(json.dumps(given, indent=2))
     else:
-        getattr(pd.DataFrame(given), f"to_{kind}")(path)
+        getattr(pd.DataFrame(given), f"to_{kind}".replace("xlsx", "excel"))(path)
     printed = centred(path)
     assert printed.field() == CENTRED
     assert summary in printed.err
@@ -195,6 +200,7 @@ def test_fields_come_from_any_path(tmp_path, centred):
         b'Run 3\n"my\nnote";group;reward\n;a;1\n;b;0,25\n;a;0\n;b;0,75\n',
         "\ufeffgroup,reward\na,1\nb,0.25\n\ufeffgroup,reward\na,0\nb,0.75\n".encode(),
         b"group,reward\n18446744073709551616,1\n12e45,0.25\n18446744073709551616,0\n12e45,0.75\n",
+        b'group,x,reward\na,"so, it\nis, too",1\nb,,0.25\na,,0\nb,,0.75\n',
     ],
 )
 def test_a_spreadsheets_file_reads_as_a_clean_one(tmp_path, centred, content):
@@ -220,8 +226,12 @@ def test_a_spreadsheets_file_reads_as_a_clean_one(tmp_path, centred, content):
         pytest.param("line 2: has more fields", b"group,reward\n" + b"," * (1 << 22), id="wide"),
         ("line 2: not valid CSV", b'group,reward\n"a,1\nb,0\n'),
         ("line 4: Total looks like a row of totals", b"group,reward\na,1\na,0\nTotal,1\n"),
-        ("UTF-16", "group,reward\na,1\n".encode("utf-16")),
-        ("a workbook", b"PK\3\4"),
+        ("line 3: Summe: looks like", b"group;reward\na;1\nSumme:;1\nMittel;1\n"),
+        ("line 2: .* quote were left open", b'group\tx\treward\na\t"\t1\nb\t\t0\nc\t"\t1\n'),
+        ("line 2: .* quote were left open", b'group\tx\ty\treward\na\t"\t"\t1\n'),
+        ("line 2: .* quote were left open", b'group,reward,x\na,1,"yes\nb,0,5"\n'),
+        ("is damaged or cut short", b"PK\3\4"),
+        ("an old or encrypted workbook", b"\xd0\xcf\x11\xe0"),
         ("as Parquet", b"PAR1 cut short"),
         ("holds no rollouts", b"group,reward\n"),
     ],
@@ -230,6 +240,58 @@ def test_what_has_two_readings_or_none_is_refused(tmp_path, centred, words, cont
     (path := tmp_path / "saved.csv").write_bytes(content)
     with pytest.raises(ValueError, match=words):
         centred(path)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-8-sig"])
+@pytest.mark.parametrize("blank", [0, 600])
+def test_an_id_is_the_same_in_any_encoding_and_compression(tmp_path, centred, encoding, blank):
+    """With blank lines, the first accent comes after the first piece."""
+    first = "reward\tgroup\r\n" + (" " * 999 + "\r\n") * blank + "1\t€é\r\n0.25\tb\r\n"
+    (tmp_path / "1.tsv.gz").write_bytes(gzip.compress(first.encode(encoding)))
+    (tmp_path / "2.csv.xz").write_bytes(lzma.compress("group,reward\n€é,0\nb,0.75".encode()))
+    assert centred(tmp_path).field() == CENTRED
+
+
+def test_a_column_in_windows_1252_can_be_named(tmp_path, centred):
+    (path := tmp_path / "a.csv").write_bytes("tâche,reward\na,1\na,0".encode("cp1252"))
+    assert centred(path, "--field=group=tâche").field() == [0.5, -0.5]
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for name, lines in sheets.items():
+        sheet = book.create_sheet(name)
+        for line in lines:
+            sheet.append(line)
+    book.save(path)
+    return path
+
+
+def test_a_workbook_is_read_from_the_sheet_that_has_the_columns(tmp_path, centred):
+    table = [["Run 3"], [], [None, "Group", "Reward"], [None, 7, 1.125], [None, "007", "0,25"], []]
+    table += [[None, "7", 0.125, None, "a note"], [None, "007", 0.75]]
+    path = workbook(tmp_path / "a.xlsx", notes=[["reward", "is 0 or 1"]], labels=table)
+    assert centred(path).field() == CENTRED
+    with pytest.raises(ValueError, match="sheets one and two: each may hold the rollouts"):
+        centred(workbook(path, one=table, two=table))
+    for words, line in [
+        ("reward: is the text '#NOT_CALCULATED!'", ["a", "=1+1"]),
+        ("group: .* rounded to one", [123456789012345678, 1]),
+    ]:
+        with pytest.raises(ValueError, match=f"sheet one, row 2, {words}"):
+            centred(workbook(path, one=[["group", "reward"], line]))
+
+
+def test_a_formula_is_read_as_its_result(tmp_path, centred):
+    lines = [["group", "reward"], ["a", 0], ["a", "=1+1"], ["a", '=""']]
+    with (
+        ZipFile(workbook(tmp_path / "a.xlsx", one=lines)) as source,
+        ZipFile(path := tmp_path / "calculated.xlsx", "w") as saved,
+    ):
+        for name in source.namelist():
+            content = re.sub(rb"1\+1</f><v ?(/|></v)>", b"1+1</f><v>2</v>", source.read(name))
+            saved.writestr(name, content.replace(b'r="B4"', b'r="B4" t="str"'))
+    assert centred(path).field() == [-1, 1, 0]
 
 
 def test_the_parts_of_a_joined_id_are_read_as_ids(tmp_path, centred):

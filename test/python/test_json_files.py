@@ -1,15 +1,17 @@
 """JSON as Python, pandas and Windows write it, damaged JSON, and the limits on a file."""
 
 import contextlib
+import gzip
 import io
 import json
 import random
 import subprocess
+import zipfile
 
 import pytest
 from commands import COMMAND, as_lines
 
-from calibrant._command.files import json_file
+from calibrant._command.files import json_file, text
 
 ROLLOUTS = [{"group": 1, "reward": 1}, {"group": 2, "reward": 5}, {"group": 1, "reward": 0}]
 CLEAN = as_lines(ROLLOUTS)
@@ -24,6 +26,10 @@ SOUND = {
     "no final newline": CLEAN.rstrip(),
     "array": json.dumps([line | IGNORED for line in ROLLOUTS]),
     "indented array": "\ufeff" + json.dumps(ROLLOUTS, indent=2).replace("\n", "\r\n"),
+    "indented objects": "".join(json.dumps(line | IGNORED, indent=1) for line in ROLLOUTS),
+    "an array in an object": json.dumps({"count": 3, "data": ROLLOUTS}, indent=1),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "gzip, in two members": gzip.compress(CLEAN[:9].encode()) + gzip.compress(CLEAN[9:].encode()),
     "1.0 for an integer": CLEAN.replace('"group": 1,', '"group": 1.0,', 1),
     "booleans": CLEAN.replace(": 1}", ": true}").replace(": 0}", ": false}"),
     "unknown fields": as_lines([IGNORED | line for line in ROLLOUTS]),
@@ -39,14 +45,15 @@ def test_these_read_like_a_clean_file(advantages, name):
 def test_a_piece_of_the_file_may_end_anywhere(monkeypatch):
     dice = random.Random(0)
     for size in range(3, 40):
-        monkeypatch.setattr(json_file, "_PIECE", size)
+        monkeypatch.setattr(text, "PIECE", size)
         texts = ["".join(dice.choices('\\\\""[]{},:é\n', k=dice.randrange(12))) for _ in range(20)]
-        rows = [json.dumps({"x": [text, {text: 1}]}, ensure_ascii=False) for text in texts]
+        rows = [json.dumps({"x": [each, {each: 1}]}, ensure_ascii=False) for each in texts]
         for content, place in [
             ("\r\n".join(rows), "line 20"),
             ("[" + ",\r\n".join(rows) + "]\r\n", "line 20, rollout 20"),
         ]:
-            batches = list(json_file.json_batches(io.BufferedReader(io.BytesIO(content.encode()))))
+            pieces = text.pieces_of(io.BytesIO(content.encode("utf-8-sig")), 0)
+            batches = list(json_file.json_batches(pieces))
             assert [each[0] for batch in batches for each in batch.values("x")] == texts
             assert list(batches[-1].places)[-1] == place
 
@@ -58,7 +65,7 @@ def test_long_integer_ids_stay_apart(advantages):
 
 
 def test_damaged_files_are_refused(advantages):
-    for words, text in [
+    for words, content in [
         ("holds no rollouts", "\n\n"),
         ("holds no rollouts", "[ ]"),
         ('line 3: not valid JSON after `{"group": 1, "reward": 0`', CLEAN[:-2]),
@@ -72,11 +79,11 @@ def test_damaged_files_are_refused(advantages):
         ("line 1, rollout 4: not valid JSON", json.dumps(ROLLOUTS)[:-1] + ",]"),
         ("line 1, rollout 1: not valid JSON", "[," + json.dumps(ROLLOUTS)[1:]),
         ("there is more after the array", json.dumps(ROLLOUTS) + "\n[]"),
-        ("save it as UTF-8", CLEAN.encode("utf-16")),
-        ("line 1: 'utf-8' codec can't decode", LINE % b'"\xe9"'),
+        ("is damaged or cut short", gzip.compress(CLEAN.encode())[:-5]),
+        ("line 20002: is not utf-8", LINE % '"é"'.encode() * 20_001 + LINE % b'"\xe9"'),
         ("line 2, reward: is +inf", CLEAN.replace("5", "1e999")),
     ]:
-        advantages.refuses(words, "grpo", text)
+        advantages.refuses(words, "grpo", content)
 
 
 def test_ambiguous_files_are_refused(advantages):
@@ -127,14 +134,25 @@ def capped(*words, start, repeated=b""):
     [
         ("line 2: is longer than the limit of 128 MiB", LINE % b"0" + b'{"x": "', b"a"),
         ("rollout 1: is longer than the limit of 128 MiB", b'[{"x": [', b"1.2345678,\n"),
-        ("line 1: is longer than the limit of 128 MiB", b"group,", b"a"),
+        ("line 2: is longer than the limit of 16 MiB", b"group,reward\n", b","),
+        ("line 2: is longer than the limit of 16 MiB", b"group,reward\n", b'"\n",' + b"ab," * 99),
         ("binary", b"", b"\0"),
         ("out of memory", b"", b'{"group": "%s"}\n' % (b"a" * 100_000)),
     ],
-    ids=["line", "array", "CSV", "zeros", "rollouts"],
+    ids=["line", "array", "CSV", "quoted lines", "zeros", "rollouts"],
 )
 def test_endless_input_is_refused(words, start, repeated):
     assert words in capped("--recipe", "grpo", start=start, repeated=repeated)
+
+
+@pytest.mark.parametrize("member", ["", "samples/1_epoch_1.json", "[Content_Types].xml"])
+def test_a_file_that_expands_too_far_is_refused(advantages, member):
+    content, packed = LINE % b"0" + b" " * (33 << 20), io.BytesIO()
+    if member:
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(member, content)
+    words = "larger than the limit of 250 times its size"
+    advantages.refuses(words, "grpo", packed.getvalue() or gzip.compress(content))
 
 
 def test_a_huge_file_of_another_kind_is_not_read_as_state(tmp_path):

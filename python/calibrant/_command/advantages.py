@@ -121,7 +121,7 @@ def run(words: Sequence[str]) -> None:
     notes: list[str] = []
 
     def read(*files: str, strict: bool = False) -> Rollouts:
-        reader = Reader(files, fields, mapping, strict=strict)
+        reader = Reader(files, fields, mapping, strict=strict, missing=given.missing)
         rollouts = Rollouts([*fields, "step", "label"], reader)
         notes.extend(reader.notes)
         # Where a field's source is named or known, no other field bears on it.

@@ -99,7 +99,7 @@ def run(words: Sequence[str]) -> None:
     if given.html is not None:
         _check_page(Path(given.html))
     judges = list(dict.fromkeys([*["judge"] * ("judge" in mapping), *given.judge]))
-    files = JudgedFiles(given.files, mapping, judges, given.by)
+    files = JudgedFiles(given.files, mapping, judges, given.by, given.missing)
     report = Report(files, given.by, given.precision, given.scale and given.scale == "same")
     text = json.dumps(report.as_object()) if given.json else "\n".join(_lines(report))
     if given.html:

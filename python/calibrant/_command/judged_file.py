@@ -56,10 +56,11 @@ class JudgedFiles:
         mapping: Mapping[str, str],
         judges: Sequence[str],
         by: str | None,
+        missing: Sequence[str],
     ) -> None:
         self._judges, self._by = list(judges), by
         wanted = [*FIELDS, *judges, *[by or ""] * bool(by)]
-        self._reader = Reader(files, list(dict.fromkeys(wanted)), mapping)
+        self._reader = Reader(files, list(dict.fromkeys(wanted)), mapping, missing=missing)
         #: The number of each id so far.
         self._groups: dict[int | str, int] = {}
         self._episodes: dict[int | str, int] = {}

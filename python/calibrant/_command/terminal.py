@@ -46,8 +46,8 @@ class Parser(argparse.ArgumentParser):
             nargs="+",
             metavar="FILE",
             help=(
-                "JSON Lines, JSON, CSV or Parquet; several, or a folder, are one input; - is "
-                "standard input"
+                "JSON Lines, JSON, CSV, xlsx, Parquet or Inspect's log; several, or a folder, are "
+                "one input; - is standard input"
             ),
         )
         self.add_argument(
@@ -56,6 +56,13 @@ class Parser(argparse.ArgumentParser):
             default=[],
             metavar="NAME=SOURCE",
             help="takes a field from another, by a dotted path; A+B joins ids and adds numbers",
+        )
+        self.add_argument(
+            "--missing",
+            action="append",
+            default=[],
+            metavar="VALUE",
+            help="a score that means a failure, and is read as null, as in --missing=-1",
         )
 
 

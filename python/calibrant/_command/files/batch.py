@@ -1,7 +1,7 @@
 """Some rows of a file, which are read a column at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
 
 #: Stands where a row lacks the field, which is not the same as null.
@@ -20,6 +20,8 @@ class Batch(ABC):
     fields: list[str]
     #: Each row's place in its file, such as "line 3".
     places: Sequence[str]
+    #: Given a column's name and its scores, what they stand for. See `fields.scores`.
+    meaning: Callable[[str, list[Any]], list[Any]] | None = None
 
     @staticmethod
     def key(name: str) -> str:
@@ -39,6 +41,40 @@ class Batch(ABC):
     def texts(self, name: str) -> list[Any]:
         """For a field that holds text, even where that looks like a number."""
         return self.values(name)
+
+
+class Picked(Batch):
+    """Some rows of a batch. With `sizes`, each stands for so many rollouts, side by side."""
+
+    def __init__(self, whole: Batch, rows: Sequence[int], sizes: Sequence[int] = ()) -> None:
+        self.whole, self._rows, self._sizes = whole, rows, sizes
+        self.fields, self.places = whole.fields, self.pick(whole.places)
+
+    def pick(self, values: Sequence[Any]) -> list[Any]:
+        if not self._sizes:
+            return [values[row] for row in self._rows]
+        picked = []
+        for row, size in zip(self._rows, self._sizes, strict=True):
+            value = values[row]
+            is_spread = type(value) is list and len(value) == size and not is_chat(value)
+            picked += value if is_spread else [value] * size
+        return picked
+
+    def has(self, name: str) -> bool:
+        return self.whole.has(name)
+
+    def values(self, name: str) -> list[Any]:
+        return self.pick(self.whole.values(name))
+
+    def ids(self, name: str) -> list[Any]:
+        return self.pick(self.whole.ids(name))
+
+    def texts(self, name: str) -> list[Any]:
+        return self.pick(self.whole.texts(name))
+
+
+def is_chat(value: Any) -> bool:
+    return isinstance(value, list) and any(type(each) is dict and "role" in each for each in value)
 
 
 class NumberedPlaces(Sequence[str]):

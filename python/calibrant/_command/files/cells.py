@@ -23,7 +23,9 @@ _SWAPPED = str.maketrans(".,", ",.")
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,99})([.,]00?)?")
 #: A long integer that has been a float, as Excel saves it and as pandas does.
 _ROUNDED = re.compile(r"-?\d(([.,]\d+)?E\+[1-9]\d|\.\d{12,}e\+[1-9]\d)")
-_FAILED = re.compile(r"#(REF!|NAME\?|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)")
+#: Stands for a formula whose result the workbook does not hold.
+NOT_CALCULATED = "#NOT_CALCULATED!"
+_FAILED = re.compile(rf"#(REF!|NAME\?|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)|{NOT_CALCULATED}")
 _PYTHON_WORDS = {"nan": "NaN", "inf": "Infinity", "None": "null", "True": "true", "False": "false"}
 
 
@@ -35,6 +37,10 @@ def _readings(numeral: str) -> dict[str, float]:
         for mark, text in spelled.items()
         if _POINT.fullmatch(text)
     }
+
+
+def is_numeral(cell: str) -> bool:
+    return len(cell) < 40 and bool(_readings(cell.strip()))
 
 
 def decimal_mark(delimiter: str, cells: Iterable[str]) -> str:
@@ -50,7 +56,7 @@ def decimal_mark(delimiter: str, cells: Iterable[str]) -> str:
     return {",": ".", ";": ","}.get(delimiter, "")
 
 
-def _structure(text: str) -> Any:
+def structure(text: str) -> Any:
     """A list or an object, as JSON or as Python prints it."""
     if "'" not in text and '"' not in text:
         text = re.sub(r"[A-Za-z]{3,}", lambda word: _PYTHON_WORDS.get(word[0], word[0]), text)
@@ -65,7 +71,7 @@ def _structure(text: str) -> Any:
 def value_of(cell: str, mark: str, delimiter: str) -> Any:
     text = cell.strip()
     if text[:1] in ("[", "{"):
-        return _structure(text)
+        return structure(text)
     if (word := text.lower()) in _WORDS:
         return _WORDS[word]
     numeral = _SPACED.sub("", word.replace("\u2212", "-"))

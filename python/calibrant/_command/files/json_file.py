@@ -1,20 +1,22 @@
-"""JSON Lines, or one JSON array. Each rollout is held to the limits before it is parsed."""
+"""JSON Lines, an array or indented objects. A record meets the limits before it is parsed."""
 
-import codecs
 import json
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from io import BufferedReader
-from itertools import chain, pairwise
+from itertools import chain, compress, islice, pairwise
 from typing import Any
 
 import numpy as np
 
 from . import limits
 from .batch import ABSENT, Batch, NumberedPlaces, Unreadable, describe
+from .fields import at_path
+from .text import PIECE, joined, lines_of
 
-_PIECE = 1 << 18
+#: Where a file that is one object may hold its rollouts.
+_LISTS = ("samples", "results.results", "results", "rollouts", "data", "rows", "records", "items")
 _TWICE = Unreadable("appears twice")
 _IS_MARK = bytes(code in b'"[]{},:' for code in range(256))
 _DEEPER = np.array([(code in b"[{") - (code in b"]}") for code in range(256)])
@@ -48,8 +50,8 @@ def _check_limits(text: bytes) -> None:
     if text.count(b"[") + text.count(b"{") <= limits.NESTING and text.count(b":") <= limits.FIELDS:
         return
     scanner, fields = _Scanner(), 0
-    for start in range(0, len(text), _PIECE):
-        _, marks, depths = scanner.scan(text[start : start + _PIECE])
+    for start in range(0, len(text), PIECE):
+        _, marks, depths = scanner.scan(text[start : start + PIECE])
         fields += ((marks == ord(":")) & (depths == 1)).sum()
         if fields > limits.FIELDS:
             raise ValueError(limits.TOO_WIDE)
@@ -67,10 +69,16 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 class JsonBatch(Batch):
-    def __init__(self, records: list[bytes], places: Sequence[str]) -> None:
+    def __init__(self, rows: list[dict[str, Any]], places: Sequence[str]) -> None:
+        self._rows, self.places = rows, places
+        self.fields = list(dict.fromkeys(chain.from_iterable(rows)))
+
+    @staticmethod
+    def parsed(records: list[bytes], places: Sequence[str]) -> "JsonBatch":
         """The records have no space around them."""
-        self.places = places
-        self._rows: list[dict[str, Any]] = []
+        # The parser takes a frame for each level of nesting.
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 5 * limits.NESTING))
+        rows: list[dict[str, Any]] = []
         decode = json.JSONDecoder(object_pairs_hook=_object).raw_decode
         try:
             for record in records:
@@ -82,54 +90,34 @@ class JsonBatch(Batch):
                     raise json.JSONDecodeError("Extra data", text, end)
                 if not isinstance(row, dict):
                     raise ValueError(f"is {describe(row)}; expected a JSON object")
-                self._rows.append(row)
+                rows.append(row)
         except json.JSONDecodeError as fault:
             before = fault.doc[max(fault.pos - 40, 0) : fault.pos]
             cause = f"not valid JSON{f' after `{before}`' * bool(before)}: {fault.msg}"
-            raise ValueError(f"{places[len(self._rows)]}: {cause}") from None
+            raise ValueError(f"{places[len(rows)]}: {cause}") from None
         except ValueError as fault:
-            raise ValueError(f"{places[len(self._rows)]}: {fault}") from None
-        self.fields = list(dict.fromkeys(chain.from_iterable(self._rows)))
+            raise ValueError(f"{places[len(rows)]}: {fault}") from None
+        return JsonBatch(rows, places)
 
     def values(self, name: str) -> list[Any]:
         return [row.get(name, ABSENT) for row in self._rows]
 
 
-def _pieces(stream: BufferedReader) -> Iterator[bytes]:
-    """Each line end becomes a line feed."""
-    while piece := stream.read(_PIECE):
-        if piece.endswith(b"\r") and stream.peek(1).startswith(b"\n"):
-            stream.read(1)
-        yield piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in piece else piece
-
-
-def _joined(cut_pieces: Iterable[list[bytes]]) -> Iterator[list[bytes]]:
-    """Joins each piece's last part to the next one's first, or ends at a record past the limit."""
-    pending = bytearray()
-    for first, *others in cut_pieces:
-        pending += first
-        if len(pending) > limits.LINE_BYTES:
-            break
-        if others:
-            records, pending = [bytes(pending), *others[:-1]], bytearray(others[-1])
-            yield records
-    last = bytes(pending)
-    del pending
-    yield [last]
-
-
 def _of_lines(pieces: Iterable[bytes]) -> Iterator[Batch]:
-    line = 1
-    for lines in _joined(piece.split(b"\n") for piece in pieces):
-        if len(lines[0]) > limits.LINE_BYTES:
-            raise ValueError(f"line {line}: {limits.TOO_LONG}")
+    for lines, numbers in lines_of(pieces, limits.LINE_BYTES):
         records = list(map(bytes.strip, lines))
-        numbers: Sequence[int] = range(line, line + len(lines))
-        line += len(lines)
         if not all(records):
-            numbers = [number for number, record in zip(numbers, records, strict=True) if record]
+            numbers = list(compress(numbers, records))
         if numbers:
-            yield JsonBatch(list(filter(None, records)), NumberedPlaces("line", numbers))
+            yield JsonBatch.parsed(list(filter(None, records)), NumberedPlaces("line", numbers))
+
+
+def _cut_objects(pieces: Iterable[bytes]) -> Iterator[list[bytes]]:
+    scanner = _Scanner()
+    for piece in pieces:
+        at, marks, depths = scanner.scan(piece)
+        ends = at[(marks == ord("}")) & (depths == 0)] + 1
+        yield [piece[start:stop] for start, stop in pairwise([0, *ends.tolist(), len(piece)])]
 
 
 def _cut_items(pieces: Iterator[bytes]) -> Iterator[list[bytes]]:
@@ -150,30 +138,38 @@ def _cut_items(pieces: Iterator[bytes]) -> Iterator[list[bytes]]:
     raise ValueError("at its end: the array never closes; is the file cut short?")
 
 
-def _of_array(pieces: Iterator[bytes]) -> Iterator[Batch]:
+def _of_items(cut_pieces: Iterable[list[bytes]], *, array: bool) -> Iterator[Batch]:
     line, count = 1, 0
-    for items in _joined(_cut_items(pieces)):
+    for items in joined(cut_pieces, limits.LINE_BYTES):
         records, places = list(map(bytes.strip, items)), []
         for item, record in zip(items, records, strict=True):
             count += 1
             start = line + item.count(b"\n", 0, item.find(record[:1]))
-            places.append(f"line {start}, rollout {count}")
+            places.append(f"line {start}, rollout {count}" if array else f"line {start}")
             line += item.count(b"\n")
         if len(items[0]) > limits.LINE_BYTES:
-            raise ValueError(f"{places[0]}: {limits.TOO_LONG}")
-        if count > 1 or records[0]:
-            yield JsonBatch(records, places)
+            raise limits.too_long(places[0])
+        if records[0] or (array and count > 1):
+            yield JsonBatch.parsed(records, places)
 
 
-def json_batches(stream: BufferedReader) -> Iterator[Batch]:
-    # The parser takes a frame for each level of nesting.
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), 3 * limits.NESTING))
-    pieces = _pieces(stream)
-    first = next(pieces, b"").removeprefix(codecs.BOM_UTF8)
-    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in first[:2]:
-        raise ValueError("line 1: the file is UTF-16, UTF-32 or binary; save it as UTF-8")
-    if first.startswith(b"\x1f\x8b"):
-        raise ValueError("line 1: the file is compressed; pipe it through gunzip")
+def _inner(document: Batch) -> Batch:
+    for path in () if document.has("group") else _LISTS:
+        (rows,) = at_path(document, path)
+        if type(rows) is list and rows and all(type(each) is dict for each in rows):
+            return JsonBatch(rows, NumberedPlaces("rollout", range(1, len(rows) + 1)))
+    return document
+
+
+def json_batches(pieces: Iterator[bytes]) -> Iterator[Batch]:
+    first = next(pieces)
     if first.lstrip().startswith(b"["):
-        return _of_array(chain([first.replace(b"[", b"", 1)], pieces))
-    return _of_lines(chain([first], pieces))
+        batches = _of_items(_cut_items(chain([first.replace(b"[", b"", 1)], pieces)), array=True)
+    elif re.match(rb"\s*\{(.*[,:\[{])?[ \t]*\n", first):
+        batches = _of_items(_cut_objects(chain([first], pieces)), array=False)
+    else:
+        batches = _of_lines(chain([first], pieces))
+    ahead = list(islice(batches, 2))
+    if [len(each.places) for each in ahead] == [1]:
+        ahead = [_inner(ahead[0])]
+    return chain(ahead, batches)

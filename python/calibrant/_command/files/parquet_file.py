@@ -1,12 +1,12 @@
 """Parquet, through Arrow. Only the columns that are asked for become Python's values."""
 
-import io
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import pyarrow
 from pyarrow import parquet
 
+from . import limits
 from .batch import ABSENT, ROWS, Batch, NumberedPlaces, Unreadable
 
 
@@ -24,10 +24,15 @@ class ParquetBatch(Batch):
         return column.to_pylist()
 
 
-def parquet_batches(stream: IO[bytes], reached: Callable[[float], None]) -> Iterator[Batch]:
+def parquet_batches(
+    stream: IO[bytes], size: int, reached: Callable[[float], None]
+) -> Iterator[Batch]:
     """It tells the share of the rows that have been read."""
     try:
-        file = parquet.ParquetFile(stream if stream.seekable() else io.BytesIO(stream.read()))
+        file = parquet.ParquetFile(stream)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        # Rows that repeat take no bytes even before they are compressed.
+        limits.check_expansion(size, sum(g.total_byte_size + 16 * g.num_rows for g in groups))
         done = 0
         for table in file.iter_batches(ROWS):
             yield ParquetBatch(table, done + 1)

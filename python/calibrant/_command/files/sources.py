@@ -1,22 +1,31 @@
 """Finds the files of an input, and reads each by its kind."""
 
+import io
+import os
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from .batch import Batch
 from .csv_file import csv_batches
 from .json_file import json_batches
+from .text import pieces_of
 
 _JSON, _CSV = (".jsonl", ".json", ".ndjson"), (".csv", ".tsv")
+_KINDS = (*_JSON, *_CSV, ".parquet", ".xlsx", ".eval")
 STANDARD_INPUT = Path("-")
 
 
 def name_of(path: Path) -> str:
     return "standard input" if path == STANDARD_INPUT else str(path)
+
+
+def _suffix(path: Path) -> str:
+    return Path(re.sub(r"\.(gz|bz2|xz|zst)$", "", path.name.lower())).suffix
 
 
 def _natural(path: Path) -> list[Any]:
@@ -30,11 +39,13 @@ def files_of(given: Sequence[str]) -> tuple[list[Path], list[str]]:
         if not path.is_dir() or path == STANDARD_INPUT:
             files.append(path)
             continue
-        entries = sorted((each for each in path.iterdir() if each.name[0] != "."), key=_natural)
-        kinds = (*_JSON, *_CSV, ".parquet")
-        inside = [each for each in entries if each.suffix.lower() in kinds and not each.is_dir()]
+        # Excel keeps a file whose name starts with ~ beside a workbook that is open.
+        entries = sorted(
+            (each for each in path.iterdir() if each.name[0] not in ".~"), key=_natural
+        )
+        inside = [each for each in entries if _suffix(each) in _KINDS and not each.is_dir()]
         if not inside:
-            raise ValueError(f"the folder {path} holds no file that ends in {', '.join(kinds)}")
+            raise ValueError(f"the folder {path} holds no file that ends in {', '.join(_KINDS)}")
         taken = set(inside)
         if left := [each.name for each in entries if each not in taken]:
             notes.append(
@@ -55,19 +66,29 @@ def batches_of(
     """`known` names help to find a CSV's header. It tells the share of the file that is read."""
     stream: Any
     with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as stream:
-        start = stream.peek(4096)
-        suffix = path.suffix.lower()
-        if start.startswith(b"PAR1") or suffix == ".parquet":
+        start, suffix = stream.peek(4)[:4], _suffix(path)
+        size = os.fstat(stream.fileno()).st_size if stream.seekable() else 0
+        if start in (b"PAR1", b"PK\3\4") and not size:  # these are read from their ends
+            stream = io.BytesIO(content := stream.read())
+            size = len(content)
+        if start == b"PAR1":
             from .parquet_file import parquet_batches  # Arrow is slow to import
 
-            yield from parquet_batches(stream, reached)
+            yield from parquet_batches(stream, size, reached)
             return
-        if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-            raise ValueError("line 1: the file is a workbook or an archive; save it as CSV")
-        bracketed = start.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in (b"{", b"[", b"\x1f", b"")
-        is_json = suffix in _JSON or (bracketed and suffix not in _CSV)
-        size = path.stat().st_size if path != STANDARD_INPUT and stream.seekable() else 0
-        for batch in json_batches(stream) if is_json else csv_batches(stream, known):
+        if start == b"\xd0\xcf\x11\xe0":
+            raise ValueError("line 1: is an old or encrypted workbook; save it as xlsx or CSV")
+        if start == b"PK\3\4":
+            from .archives import archive_batches
+
+            batches = archive_batches(stream, size, known)
+        else:
+            pieces = pieces_of(stream, size)
+            pieces = chain([first := next(pieces)], pieces)
+            bracketed = first.lstrip()[:1] in (b"{", b"[", b"")
+            is_json = suffix in _JSON or (bracketed and suffix not in _CSV)
+            batches = json_batches(pieces) if is_json else csv_batches(pieces, known)
+        for batch in batches:
             yield batch
             if size:
                 reached(stream.tell() / size)
