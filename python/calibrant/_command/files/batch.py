@@ -53,7 +53,7 @@ class Picked(Batch):
     def pick(self, values: Sequence[Any]) -> list[Any]:
         if not self._sizes:
             return [values[row] for row in self._rows]
-        picked = []
+        picked: list[Any] = []
         for row, size in zip(self._rows, self._sizes, strict=True):
             value = values[row]
             is_spread = type(value) is list and len(value) == size and not is_chat(value)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import IO, cast
 
 import safer
 
@@ -36,7 +37,7 @@ def replacing(path: str, content: bytes) -> Iterator[None]:
     with _writing(path), safer.open(path, "wb", temp_file=draft) as file:
         file.write(content)
         file.flush()
-        os.fsync(file)
+        os.fsync(cast(IO[bytes], file))
         yield
 
 

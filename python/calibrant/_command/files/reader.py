@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from pathlib import Path
 from typing import Any
 
@@ -276,8 +276,11 @@ class Reader:
         for name in filter(is_score, self._wanted):
             terms = fields[name].terms if name in fields else [name]
             for source in (each if first.has(each) else sources_in(each)[0] for each in terms):
-                values = [] if name in TURNS else at_path(first, source)
-                if any(type(each) is list and any(map(is_number, each)) for each in values):
+                values = (
+                    [] if name in TURNS else list(filterfalse(is_missing, at_path(first, source)))
+                )
+                is_lists = values and all(type(each) is list for each in values)
+                if is_lists and any(map(is_number, chain.from_iterable(values))):
                     lists.append(source)
                 elif name == "reward" and _is_in(first, source):
                     others.append(source)

@@ -64,7 +64,8 @@ class Table:
                 yield row if len(row) == width else row + [""] * (width - len(row)), line
 
     def batches(self, records: Iterable[Record]) -> Iterator[Batch]:
-        rows, last = self._rows(records), []
+        rows = self._rows(records)
+        last: list[Record] = []
         while some := list(islice(rows, min(ROWS, 100 * ROWS // self.width))):
             yield TableBatch(self, [row for row, _ in some], [line for _, line in some])
             last = last[-HEAD:] + some

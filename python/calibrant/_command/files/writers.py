@@ -196,7 +196,7 @@ def _grade(score: Any) -> Any:
     value = score.get("value", score) if isinstance(score, dict) else score
     if isinstance(value, str):
         with suppress(ValueError):
-            return float(_GRADES.get(value.lower(), value))  # type: ignore[arg-type]
+            return float(_GRADES.get(value.lower(), value))
     return value
 
 
