@@ -14,7 +14,7 @@ namespace calibrant::inline CALIBRANT_RELEASE {
 /// The logits are hidden · weightᵀ + bias. Hidden states are [tokens, size] or [rollouts, tokens,
 /// size], and the weight is [vocabulary, size]. It copies none of them.
 ///
-/// Each call takes `column::mask`, and reads no masked row. It fills those of
+/// Each call takes `column::temperature` and `mask`, and reads no masked row. It fills those of
 /// `output::hidden_gradient`, `weight_gradient` and `bias_gradient` that it is given, waits for
 /// its work, and throws as `result::get` does.
 template <class Product, class T, class Space>
@@ -44,7 +44,7 @@ class head {
   template <back_end Backend, class Tokens, class... Named>
   void stats(Backend& on, const Tokens& tokens, const Named&... named) const {
     detail::allow_only<
-        detail::join<detail::head_gradients, detail::supports,
+        detail::join<detail::head_gradients, detail::sampler_columns,
                      columns<column::mask, column::logprobs_gradient, column::entropy_gradient,
                              output::logprobs, output::entropy>>,
         Named...>();
@@ -75,13 +75,14 @@ class head {
   }
 
   /// Fills `values` with the divergence from another head, or from a `top_k`. `how` gives its kind
-  /// and beta. The gradients follow from `column::divergence_gradient`.
+  /// and beta. It also takes `column::teacher_temperature`. The gradients follow from
+  /// `column::divergence_gradient`.
   template <back_end Backend, class Teacher, class Values, class... Named>
   diagnostics divergence(Backend& on, const calibrant::divergence& how, const Teacher& teacher,
                          Values&& values, const Named&... named) const {
-    detail::allow_only<
-        detail::join<detail::head_gradients, columns<column::mask, column::divergence_gradient>>,
-        Named...>();
+    detail::allow_only<detail::join<detail::head_gradients, detail::temperature_columns,
+                                    columns<column::mask, column::divergence_gradient>>,
+                       Named...>();
     return detail::jointly(parts_.shards(on), [&] {
       return detail::run_head_divergence(
           on, parts_, how, parts_of(teacher),

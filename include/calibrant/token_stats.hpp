@@ -17,7 +17,8 @@ namespace calibrant::inline CALIBRANT_RELEASE {
 /// array has their shape without the vocabulary. A masked row is not read, and its outputs are 0.
 /// Errors count the rows of a tensor in row-major order.
 struct token_stats {
-  /// The sampler's temperature, from 1e-9 to 1e9.
+  /// The sampler's temperature, from 1e-9 to 1e9. Or give each row its own, as
+  /// `column::temperature`, to every call that takes logits.
   double temperature = 1;
   /// For logits that are only a chunk or shard, the whole vocabulary's size; else 0.
   index_t vocabulary = 0;
@@ -34,9 +35,10 @@ struct token_stats {
   template <back_end Backend, class Logits, class Tokens, class... Named>
   result<Backend> operator()(Backend& on, const Logits& logits, const Tokens& tokens,
                              const Named&... named) const {
-    detail::allow_only<columns<column::mask, column::support, column::support_threshold,
-                               output::logprobs, output::entropy, output::states>,
-                       Named...>();
+    detail::allow_only<
+        columns<column::mask, column::temperature, column::support, column::support_threshold,
+                output::logprobs, output::entropy, output::states>,
+        Named...>();
     detail::communicator* const shards =
         vocabulary != 0 ? detail::access::runtime(on).joined : nullptr;
     return detail::jointly(shards, [&] {
@@ -71,8 +73,9 @@ struct token_stats {
   template <back_end Backend, class Logits, class Tokens, class States, class... Named>
   result<Backend> partial(Backend& on, const Logits& logits, const Tokens& tokens, States&& states,
                           const Named&... named) const {
-    detail::allow_only<columns<column::mask, column::support, column::support_threshold>,
-                       Named...>();
+    detail::allow_only<
+        columns<column::mask, column::temperature, column::support, column::support_threshold>,
+        Named...>();
     const detail::logit_arguments given(typename Backend::space{}, detail::given::logits = logits,
                                         detail::given::tokens = tokens,
                                         output::states = std::forward<States>(states), named...);
@@ -114,8 +117,8 @@ struct token_stats {
             class... Named>
   result<Backend> backward(Backend& on, const Logits& logits, const Tokens& tokens,
                            const States& states, Gradient&& gradient, const Named&... named) const {
-    detail::allow_only<columns<column::logprobs_gradient, column::entropy_gradient, column::support,
-                               column::support_threshold>,
+    detail::allow_only<columns<column::logprobs_gradient, column::entropy_gradient,
+                               column::temperature, column::support, column::support_threshold>,
                        Named...>();
     static_assert((detail::contains<typename Named::name,
                                     columns<column::logprobs_gradient, column::entropy_gradient>> ||
@@ -141,15 +144,21 @@ struct token_stats {
         detail::vocabulary_part::of("token_stats", given.length(), vocabulary, first_token));
   }
 
+  [[nodiscard]] detail::logit_reading read(auto& work, const auto& given, auto mask) const {
+    return detail::with_temperatures(work, "temperature", given.rows(), read(given),
+                                     given.template by_row<column::temperature, const double>(),
+                                     mask);
+  }
+
   template <class Backend, class Given>
   void summarize(detail::call<Backend>& work, const Given& given,
                  detail::strided<softmax_state> states) const {
     const auto logits =
         given.template sliced<detail::given::logits>(Backend::runtime_type::logit_slice_length);
-    const detail::logit_reading reading = read(given);
+    const auto mask = given.template by_row<column::mask, const unsigned char>();
+    const detail::logit_reading reading = read(work, given, mask);
     detail::summarize_rows(
-        work, "logits", given.rows(), logits, given.template by_row<detail::given::tokens>(),
-        given.template by_row<column::mask, const unsigned char>(),
+        work, "logits", given.rows(), logits, given.template by_row<detail::given::tokens>(), mask,
         given.template by_row<column::support_threshold, const typename Given::real>(), reading,
         states);
     if constexpr (Given::template has<detail::name_of<column::support>>) {
@@ -190,10 +199,10 @@ struct token_stats {
                                  decltype(gradient.starts.data)>,
                   "calibrant: the gradient must have the logits' element type");
 
+    const auto states = given.template by_row<detail::given::states>();
     const detail::row_slopes<real> slopes{
-        given.template by_row<detail::given::states>(),
-        given.template by_row<column::logprobs_gradient, const real>(),
-        given.template by_row<column::entropy_gradient, const real>(), read(given)};
+        states, given.template by_row<column::logprobs_gradient, const real>(),
+        given.template by_row<column::entropy_gradient, const real>(), read(work, given, states)};
     const bool listed = given.template holds<column::support>();
     const bool bounded = given.template holds<column::support_threshold>();
     auto* const plans = work.template scratch<detail::row_gradient>(given.rows());
@@ -203,12 +212,12 @@ struct token_stats {
                                     listed || bounded, plans, work.add_check(detail::token_check),
                                     detail::completeness(work, slopes.reading.part.total)});
     const auto fill = [&] {
-      detail::fill_gradient(work, given.rows(), logits, gradient, slopes.reading, plans, bounded);
+      detail::fill_gradient(work, given.rows(), logits, gradient, slopes.reading, plans);
     };
     if constexpr (Given::template has<detail::name_of<column::support>>) {
       if (listed) {
         return detail::with_listed_gradients(work, given.rows(), logits, gradient,
-                                             support_of(work, given, slopes.states, slopes.reading),
+                                             support_of(work, given, states, slopes.reading),
                                              slopes, fill);
       }
     }

@@ -57,6 +57,7 @@ pending stats_forward(const job& work) {
     return stats_of(work)(
         work.on, logits, work.input<index_t>("tokens"),
         column::mask = work.input<std::uint8_t>("mask"),
+        column::temperature = work.input<double>("temperature"),
         column::support = work.input<index_t>("support"),
         column::support_threshold = work.input<float>("support_threshold"),
         output::logprobs = work.output<float>("logprobs"),
@@ -70,7 +71,9 @@ pending stats_backward(const job& work) {
     return stats_of(work).backward(
         work.on, logits, work.input<index_t>("tokens"),
         states_of<softmax_state>(work.input<index_t>("states")),
-        work.output<decltype(logit)>("gradient"), column::support = work.input<index_t>("support"),
+        work.output<decltype(logit)>("gradient"),
+        column::temperature = work.input<double>("temperature"),
+        column::support = work.input<index_t>("support"),
         column::support_threshold = work.input<float>("support_threshold"),
         column::logprobs_gradient = work.input<float>("logprobs_gradient"),
         column::entropy_gradient = work.input<float>("entropy_gradient"));
@@ -82,6 +85,8 @@ pending divergence_forward(const job& work) {
     return divergence_of(work)(
         work.on, logits, teacher, work.output<float>("divergence"),
         column::mask = work.input<std::uint8_t>("mask"),
+        column::temperature = work.input<double>("temperature"),
+        column::teacher_temperature = work.input<double>("teacher_temperature"),
         output::states = states_of<divergence_state>(work.output<index_t>("states")));
   });
 }
@@ -91,6 +96,8 @@ pending divergence_backward(const job& work) {
     return divergence_of(work).backward(
         work.on, logits, teacher, states_of<divergence_state>(work.input<index_t>("states")),
         work.output<decltype(logit)>("gradient"),
+        column::temperature = work.input<double>("temperature"),
+        column::teacher_temperature = work.input<double>("teacher_temperature"),
         column::divergence_gradient = work.input<float>("divergence_gradient"));
   });
 }

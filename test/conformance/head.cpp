@@ -154,24 +154,41 @@ CASE("a row with no slope stays out of a head's backward products") {
                          six_decimals);
 }
 
-CASE("a head's divergence from a head of another size") {
+CASE("a head's divergence from a padded head of another size, with its temperatures by token") {
   placed<float> given(rig);
   const numbers taught = reference::drawn(4, vocabulary, 0.25);
+  numbers padded = taught;
+  padded.push_back(-99);
   const head teacher(plain_product{}, rig.put<float>(numbers(9, 1), {3, 3, 1}),
-                     rig.put<float>(taught, {vocabulary, 1}), {.temperature = 2});
+                     rig.put<float>(padded, {vocabulary + 1, 1}));
+  const numbers temperatures{2, nan, 1, 0.5, 3, 2, 1, 1, 0.75};
   const auto values = rig.blank<float>({3, 3});
   given.make(3).divergence(
       rig.on, {divergence_kind::jsd, 0.25}, teacher, values, column::mask = given.mask,
+      column::teacher_temperature = rig.put<float>(temperatures, {3, 3}),
       column::divergence_gradient = rig.put<float>(numbers(9, 1), {3, 3}),
       output::hidden_gradient = given.of_hidden, output::weight_gradient = given.of_weight,
       output::bias_gradient = given.of_bias);
   const auto wanted = [&](std::size_t row) {
-    return reference::divergence(given.probabilities(row), reference::probabilities(taught, {2}),
-                                 0.25);
+    return reference::divergence(given.probabilities(row),
+                                 reference::probabilities(taught, {temperatures[row]}), 0.25);
   };
   const numbers got = rig.get(values);
   expect_near({got[0], got[1], got[8]}, {wanted(0), 0, wanted(8)});
   given.expect_gradients(wanted, six_decimals);
+}
+
+CASE("a head's loss takes a temperature for each token") {
+  const auto of_weight = rig.blank<float>({2, 1});
+  const head model(plain_product{}, rig.put<float>({1, 1}, {1, 2, 1}),
+                   rig.put<float>({0, std::log(3)}, {2, 1}), {.chunk_rows = 1});
+  const auto logprobs = rig.blank<float>({1, 2});
+  model.loss(rig.on, rig.put<std::int64_t>({0, 0}, {1, 2}),
+             objective::aggregated{objective::gspo{1, 99}}, column::advantage = rig.put<float>({1}),
+             column::temperature = rig.put<double>({1, 0.5}, {1, 2}), output::logprobs = logprobs,
+             output::weight_gradient = of_weight);
+  expect_near(rig.get(logprobs), {std::log(0.25), std::log(0.1)});
+  expect_near(rig.get(of_weight), {-(0.75 + 0.9 / 0.5) / 2, (0.75 + 0.9 / 0.5) / 2});
 }
 
 }  // namespace conformance::head_cases

@@ -1,4 +1,4 @@
-// Softcaps, supports and divergences on rows that span several slices, against plain loops.
+// Softcaps, supports, temperatures by row and divergences, against plain loops.
 #include <calibrant/divergence.hpp>
 
 #include "distribution_reference.hpp"
@@ -92,6 +92,87 @@ CASE("a softcap and a support, as a list and as a threshold") {
   };
   check_with(column::support = rig.put<int>(listed(), {1, 4}));
   check_with(column::support_threshold = rig.put<float>({3.5}));
+}
+
+CASE("bfloat16 pairs keep the digits of a small divergence, under a narrow cap and a wide one") {
+  constexpr std::size_t count = 1003;
+  const auto student = rig.put<bfloat16>(reference::drawn(1, 2 * count), {2, count});
+  const numbers logits = rig.get(student.slice(0, 1, 2));
+  const auto values = rig.blank<double>({2});
+  for (const double softcap : {0.0, 10.0, 1e6}) {
+    for (const double beta : {0.0, 0.5, 1.0}) {
+      const divergence how{divergence_kind::jsd, beta, {1, softcap}, {1.01, softcap}};
+      how(rig.on, student, student, values).get();
+      expect_near({rig.get(values)[1]},
+                  {reference::divergence(reference::probabilities(logits, how.student),
+                                         reference::probabilities(logits, how.teacher), beta)},
+                  {0, 1e-4});
+    }
+  }
+}
+
+CASE("a cap does not hide a logit of +inf") {
+  for (const std::size_t column : {9U, 98U}) {
+    numbers logits(99);
+    logits[column] = inf;
+    expect_error("logits, row 0, column " + std::to_string(column) + ": is +inf", [&] {
+      token_stats{.softcap = 30}(rig.on, rig.put<float16>(logits, {1, 99}), rig.put<int>({0}))
+          .get();
+    });
+  }
+}
+
+CASE("each row takes its own temperature, and a masked row's is not read") {
+  const numbers row = reference::drawn(1, 300, 0.25);
+  numbers rows;
+  for (int i = 0; i < 3; ++i) rows.insert(rows.end(), row.begin(), row.end());
+  const auto logits = rig.put<float>(rows, {3, 300});
+  const auto tokens = rig.put<std::int64_t>({7, 7, 7});
+  const auto mask = column::mask = rig.put<std::uint8_t>({1, 0, 1});
+  const auto own = column::temperature = rig.put<double>({0.5, nan, 2});
+  const auto logprobs = rig.blank<float>({3});
+  const auto states = rig.blank<softmax_state>({3});
+  const auto gradient = rig.blank<float>({3, 300});
+  const auto ones = column::logprobs_gradient = rig.put<float>({1, 1, 1});
+  const token_stats stats{};
+  stats(rig.on, logits, tokens, mask, own, output::logprobs = logprobs, output::states = states)
+      .get();
+  stats.backward(rig.on, logits, tokens, states, gradient, own, ones).get();
+  const double cold = reference::probabilities(row, {0.5})[7];
+  const double hot = reference::probabilities(row, {2})[7];
+  expect_near(rig.get(logprobs), {std::log(cold), 0, std::log(hot)}, promised);
+  const numbers got = rig.get(gradient);
+  expect_near({got[7], got[308], got[608]},
+              {(1 - cold) / 0.5, 0, -reference::probabilities(row, {2})[8] / 2});
+
+  expect_error("temperature, row 1: is NaN", [&] { stats(rig.on, logits, tokens, own).get(); });
+  expect_error("temperature: differs",
+               [&] { stats.backward(rig.on, logits, tokens, states, gradient, ones).get(); });
+  expect_error<error>("give `temperature` as a setting or as a column",
+                      [&] { token_stats{0.5}(rig.on, logits, tokens, mask, own).get(); });
+}
+
+CASE("a divergence leaves out the spare columns of either side, unless they hold probability") {
+  const auto narrow = rig.put<float>({1, 0, -1}, {1, 3});
+  const auto wide = rig.put<float>({0, 2, 1, -30, -30}, {1, 5});
+  const auto value = rig.blank<float>({1});
+  const auto states = rig.blank<divergence_state>({1});
+  divergence{divergence_kind::forward_kl}(rig.on, narrow, wide, value).get();
+  expect_near(rig.get(value), {0.729908});
+
+  const divergence how{divergence_kind::reverse_kl};
+  const auto gradient = rig.blank<float>({1, 5});
+  const auto one = column::divergence_gradient = rig.put<float>({1});
+  how(rig.on, wide, narrow, value, output::states = states).get();
+  how.backward(rig.on, wide, narrow, states, gradient, one).get();
+  expect_near(rig.get(value), {0.729908});
+  expect_near(rig.get(gradient), {-0.245775, 0.179676, 0.066099, 0, 0});
+
+  const auto hot = column::temperature = rig.put<double>({10});
+  expect_error("logits, row 0: has NaN, or over 0.001",
+               [&] { how(rig.on, wide, narrow, value, hot).get(); });
+  expect_error("states, row 0: is not from a forward pass",
+               [&] { how.backward(rig.on, wide, narrow, states, gradient, one, hot).get(); });
 }
 
 }  // namespace conformance::logits_teachers_cases

@@ -102,6 +102,36 @@ def test_heads_of_unlike_sizes(device, how, listed, dtype, within):
         plain.assert_near(ours.grad, theirs.grad, within)
 
 
+def test_a_worked_divergence_from_a_padded_teacher():
+    got = calibrant.divergence([[1, 0, -1]], [[0, 2, 1, -30, -30]], kind="forward_kl")
+    assert got == pytest.approx([0.7299], abs=1e-4)
+
+
+@pytest.mark.parametrize("how", KINDS)
+@pytest.mark.parametrize("widths", [(64, 72), (72, 64)])
+@pytest.mark.parametrize("from_hidden", [False, True])
+def test_padded_widths_and_a_temperature_for_each_rollout(device, how, widths, from_hidden):
+    student, teacher = (normal(seed, 2, 3, width) for seed, width in enumerate(widths))
+    student[..., 64:] = teacher[..., 64:] = -40
+    exact, temperature = plain.leaf(student), torch.tensor([0.5, 2])
+    p, q = (
+        (each[..., :64] / temperature[:, None, None]).softmax(-1)
+        for each in (exact, teacher.double())
+    )
+    student, teacher = student.to(device).requires_grad_(), teacher.to(device)
+    settings = how | {"temperature": temperature.to(device)}
+    if from_hidden:
+        own, other = (torch.eye(width, device=device) for width in widths)
+        got = calibrant.head_divergence(student, own, teacher, other, chunk_rows=4, **settings)
+    else:
+        got = calibrant.divergence(student, teacher, **settings)
+    wanted = plain.divergence(p, q, **how)
+    got.sum().backward()
+    wanted.sum().backward()
+    plain.assert_near(got, wanted, 1e-5)
+    plain.assert_near(student.grad, exact.grad, 1e-5)
+
+
 @pytest.mark.parametrize("how", KINDS)
 def test_a_teacher_like_the_student_teaches_nothing(how):
     logits = (5 * normal(0, 4, 3000)).requires_grad_()
@@ -139,12 +169,15 @@ def test_tokens_that_one_side_rules_out():
     [
         ("kind is 'kl'", TEACHER, {"kind": "kl"}),
         ("beta is 2", TEACHER, {"kind": "jsd", "beta": 2}),
-        (r"teacher_logits has shape \[1, 3\]", TEACHER[:, 1:], {}),
+        (r"teacher_logits has shape \[2, 4\]", TEACHER.repeat(2, 1), {}),
+        ("^logits, row 0.*need one vocabulary", TEACHER[:, 1:], {}),
+        ("teacher_logits, row 0.*need one vocabulary", TEACHER.repeat(1, 2), {}),
         ("teacher_logits, row 0.*NaN", TEACHER * math.nan, {}),
         ("teacher_tokens, row 0", TopK([[1, 4]], [[-1, -2]]), {}),
         ("teacher_tokens, row 0", TopK([[1, 1]], [[-1, -2]]), {}),
         ("teacher_logprobs, row 0", TopK([[1, 2]], [[-0.1, -0.1]]), {}),
         ("takes no temperature", BEST_TWO, {"teacher_temperature": 2}),
+        ("takes no temperature", BEST_TWO, {"teacher_temperature": [2]}),
     ],
 )
 def test_refusals_name_their_cause(words, teacher, settings):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from calibrant import token_stats
+from calibrant import head_stats, token_stats
 
 TOKENS = torch.tensor([[3, 999, -100], [0, 17, 5]])
 MASK = TOKENS >= 0
@@ -41,6 +41,31 @@ def test_values_and_gradients_of_a_slice(device, dtype):
     assert torch.equal(logits, exact.to(dtype))
 
 
+@pytest.mark.parametrize(
+    "temperature", [[0.5, 2], torch.tensor([[0.5], [2]]), torch.tensor([[0.5, 1, 0], [2, 3, 0.7]])]
+)
+@pytest.mark.parametrize("from_hidden", [False, True])
+def test_a_temperature_for_each_rollout_or_token(device, temperature, from_hidden):
+    logits = leaf(device)
+    exact = logits.detach().double().requires_grad_()
+    spread = torch.as_tensor(temperature, device=device).view(2, -1, 1).clamp(min=0.1)
+    wanted = in_float64(exact[:, :-1], TOKENS, spread, MASK)
+    tokens, mask = TOKENS.to(device), MASK.to(device)
+    given = temperature.to(device) if torch.is_tensor(temperature) else temperature
+    if from_hidden:
+        weight = torch.eye(1000, device=device)
+        got = head_stats(logits[:, :-1], weight, tokens, mask=mask, temperature=given, chunk_rows=2)
+    else:
+        got = token_stats(logits[:, :-1], tokens, given, mask)
+    on_host = token_stats(logits[:, :-1].numpy(force=True), TOKENS, temperature, MASK)
+    for one, array, other in zip(got, on_host, wanted, strict=True):
+        torch.testing.assert_close(one.double(), other, atol=2e-5, rtol=1e-6)
+        assert array == pytest.approx(other.numpy(force=True), abs=2e-5, rel=1e-6)
+    sum(got).sum().backward()
+    sum(wanted).sum().backward()
+    torch.testing.assert_close(logits.grad.double(), exact.grad, atol=2e-5, rtol=1e-6)
+
+
 def test_the_log_prob_alone_is_differentiable(device):
     logits = torch.zeros(1, 4, device=device, requires_grad=True)
     token_stats(logits, [2]).logprob.sum().backward()
@@ -76,6 +101,10 @@ def test_bad_input_is_named(array):
         token_stats(array([[0, float("nan")]]), [0])
     with pytest.raises(ValueError, match="tokens, row 0"):
         token_stats(array([[0, 0]]), [2])
+    with pytest.raises(ValueError, match="temperature, row 1: is out of range"):
+        token_stats(array([[0], [0]]), [0, 0], [1, 0])
+    with pytest.raises(ValueError, match=r"temperature has shape \[3\]"):
+        token_stats(array([[0], [0]]), [0, 0], [1, 1, 1])
     with pytest.raises(TypeError, match="float32, float16 or bfloat16"):
         token_stats(array([[0, 0]], "float64"), [0])
     with pytest.raises(TypeError, match=r"tokens holds .*float"):

@@ -16,6 +16,7 @@ from .softmax import (
     numpy_logits,
     shaping,
     shard,
+    temperature_columns,
 )
 
 
@@ -26,10 +27,10 @@ def divergence(
     kind: DivergenceKind,
     beta: float = 0.5,
     mask: Array = None,
-    temperature: float = 1.0,
+    temperature: Array = 1.0,
     softcap: float | None = None,
     scale: float = 1.0,
-    teacher_temperature: float | None = None,
+    teacher_temperature: Array = None,
     teacher_softcap: float | None = None,
     teacher_scale: float = 1.0,
     vocabulary: int = 0,
@@ -40,7 +41,8 @@ def divergence(
     The teacher is logits like the student's, or a `TopK`, whose other tokens count as one. For the
     student's p and the teacher's q, `forward_kl` is KL(q || p), and `reverse_kl` is KL(p || q).
     `jsd` mixes `beta` of q with the rest of p. A teacher's logits take the student's `temperature`,
-    unless they have their own. The other settings are those of `token_stats`.
+    unless they have their own. Columns that only one side has are padding, and must hold next to no
+    probability. The other settings are those of `token_stats`.
     """
 
     def compute() -> Array:
@@ -48,7 +50,10 @@ def divergence(
         settings |= comparison(
             kind, beta, teacher, temperature, teacher_temperature, teacher_softcap, teacher_scale
         )
-        return (_of_tensors if is_tensor(logits) else _of_arrays)(logits, teacher, mask, settings)
+        student = logits if is_tensor(logits) else numpy_logits("logits", logits)
+        by_row = temperature_columns(student.shape[:-1], temperature, teacher_temperature, teacher)
+        compare = _of_tensors if is_tensor(logits) else _of_arrays
+        return compare(student, teacher, by_row, mask, settings)
 
     return uncompiled((jointly if vocabulary else locally)(compute))()
 
@@ -59,18 +64,22 @@ def listed(teacher: TopK) -> dict[str, Array]:
     return {"teacher_tokens": teacher.tokens, "teacher_logprobs": teacher.logprobs}
 
 
-def _of_arrays(logits: Array, teacher: Array, mask: Array, settings: Settings) -> Array:
-    columns = {"logits": numpy_logits("logits", logits)}
+def _of_arrays(
+    logits: Array, teacher: Array, by_row: dict[str, Array], mask: Array, settings: Settings
+) -> Array:
+    columns = {"logits": logits}
     if isinstance(teacher, TopK):
         columns |= listed(teacher)
     else:
         columns["teacher_logits"] = numpy_logits("teacher_logits", teacher)
         if columns["teacher_logits"].dtype != columns["logits"].dtype:
             columns = {name: array.astype("float32", copy=False) for name, array in columns.items()}
-    return forward(NUMPY, "divergence", columns | {"mask": mask}, settings)[0]
+    return forward(NUMPY, "divergence", columns | by_row | {"mask": mask}, settings)[0]
 
 
-def _of_tensors(logits: Any, teacher: Any, mask: Array, settings: Settings) -> Array:
+def _of_tensors(
+    logits: Any, teacher: Any, by_row: dict[str, Array], mask: Array, settings: Settings
+) -> Array:
     from .._engine.autograd import attached
 
     place = TorchPlace(logits)
@@ -81,7 +90,7 @@ def _of_tensors(logits: Any, teacher: Any, mask: Array, settings: Settings) -> A
     else:
         columns = {"teacher_logits": place.convert("teacher_logits", teacher, "float32")}
         logits = logits.float() if logits.element_size() == 2 else logits
-    columns["logits"] = logits
+    columns |= {"logits": logits, **converted(place, by_row)}
     values, states = forward(place, "divergence", columns | {"mask": mask}, settings)
     names = list(columns)
 

@@ -9,7 +9,7 @@ from .._engine.objective import Objective
 from .._engine.ranks import jointly, locally
 from .._engine.result import TokenStats
 from .divergence import listed
-from .softmax import DivergenceKind, TopK, comparison, shaping, shard
+from .softmax import DivergenceKind, TopK, comparison, shaping, shard, temperature_columns
 
 Returned = TypeVar("Returned")
 
@@ -25,7 +25,7 @@ def head_stats(
     *,
     mask: Array = None,
     bias: Array = None,
-    temperature: float = 1.0,
+    temperature: Array = 1.0,
     softcap: float | None = None,
     scale: float = 1.0,
     support: Array = None,
@@ -47,6 +47,7 @@ def head_stats(
 
         given = {"hidden": hidden, "weight": weight, "bias": bias, "tokens": tokens, "mask": mask}
         given |= {"support": support, "support_threshold": support_threshold}
+        given |= temperature_columns(getattr(hidden, "shape", ())[:-1], temperature)
         settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
         return TokenStats(*by_token("token_stats", given, settings, chunk_rows))
 
@@ -67,7 +68,7 @@ def head_loss(
     ref_policy_logprobs: Array = None,
     divisor: float | None = None,
     bias: Array = None,
-    temperature: float = 1.0,
+    temperature: Array = 1.0,
     softcap: float | None = None,
     scale: float = 1.0,
     support: Array = None,
@@ -89,6 +90,7 @@ def head_loss(
 
         given = {"hidden": hidden, "weight": weight, "bias": bias, "tokens": tokens, "mask": mask}
         given |= {"support": support, "support_threshold": support_threshold}
+        given |= temperature_columns(getattr(hidden, "shape", ())[:-1], temperature)
         settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
         columns = {
             "advantages": advantages,
@@ -114,11 +116,11 @@ def head_divergence(
     beta: float = 0.5,
     mask: Array = None,
     bias: Array = None,
-    temperature: float = 1.0,
+    temperature: Array = 1.0,
     softcap: float | None = None,
     scale: float = 1.0,
     teacher_bias: Array = None,
-    teacher_temperature: float | None = None,
+    teacher_temperature: Array = None,
     teacher_softcap: float | None = None,
     teacher_scale: float = 1.0,
     vocabulary: int = 0,
@@ -144,6 +146,9 @@ def head_divergence(
             given |= listed(teacher_hidden)
         else:
             raise TypeError("a TopK takes no teacher_weight or teacher_bias")
+        given |= temperature_columns(
+            getattr(hidden, "shape", ())[:-1], temperature, teacher_temperature, teacher_hidden
+        )
         settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
         settings |= comparison(
             kind,

@@ -66,12 +66,6 @@ def checked(given: Mapping[str, Array]) -> dict[str, Tensor]:
         _check_head(_TEACHER, given)
         if list(given["teacher_hidden"].shape[:-1]) != shape:
             _refuse("teacher_hidden", given["teacher_hidden"], f"{shape} and its size, like hidden")
-        if len(given["teacher_weight"]) != len(given["weight"]):
-            _refuse(
-                "teacher_weight",
-                given["teacher_weight"],
-                f"{len(given['weight'])} rows; a divergence needs one vocabulary",
-            )
     if "tokens" in given and given["tokens"] is None:
         raise TypeError("tokens is needed, but is None")
     tensors = converted(TorchPlace(given["hidden"]), given)
@@ -185,8 +179,9 @@ class Pass:
     ) -> None:
         """`gain` is about the most that a z moves its row's result."""
         plan, logits, settings = self._plan, self._loaded["logits"], self._plan.settings
+        sizes = torch.stack([each.abs().double() for each in upstream]).sum(0)
         live, holes, fillers, loss_scale = _native.plan_backward(
-            torch.stack([each.abs().double() for each in upstream]).sum(0).cpu().numpy(),
+            (sizes / self._loaded.get("temperature", 1)).cpu().numpy(),
             gain * settings["scale"] / settings["temperature"],
             plan.dtype == torch.float16,
         )

@@ -1,13 +1,14 @@
 """The extension's passes over logits, for NumPy and PyTorch alike."""
 
+import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from .. import _native
-from .._engine.arrays import NUMPY, Array, Place, choice, number
+from .._engine.arrays import NUMPY, Array, Place, choice, is_tensor, number
 from .._engine.call import run
 from .._engine.errors import DataError
 from .._engine.ranks import ranks_hold
@@ -18,6 +19,8 @@ Settings: TypeAlias = dict[str, float]
 _DTYPES = {
     "tokens": "int64",
     "mask": "bool",
+    "temperature": "float64",
+    "teacher_temperature": "float64",
     "support": "int64",
     "support_threshold": "float32",
     "teacher_tokens": "int64",
@@ -38,9 +41,48 @@ class TopK(NamedTuple):
     logprobs: Array
 
 
-def shaping(temperature: float, softcap: float | None, scale: float, prefix: str = "") -> Settings:
+def _varies(temperature: Array) -> bool:
+    return (
+        isinstance(temperature, list | tuple) or math.prod(getattr(temperature, "shape", ())) != 1
+    )
+
+
+def _teachers_temperature(temperature: Array, own: Array, teacher: object) -> Array:
+    """A top k comes at the temperature that its server used."""
+    return own if own is not None else 1.0 if isinstance(teacher, TopK) else temperature
+
+
+def temperature_columns(
+    shape: Sequence[int],
+    temperature: Array,
+    teacher_temperature: Array = None,
+    teacher: object = None,
+) -> dict[str, Array]:
+    """The temperatures that are arrays. One for each rollout is spread over the rows' `shape`."""
+    given, columns = {"temperature": temperature}, {}
+    if teacher is not None:
+        given["teacher_temperature"] = _teachers_temperature(
+            temperature, teacher_temperature, teacher
+        )
+    for name, values in given.items():
+        if not _varies(values):
+            continue
+        if getattr(values, "requires_grad", False):
+            raise NotImplementedError(
+                f"the {name} gets no gradient; apply it to the logits yourself"
+            )
+        array = values if is_tensor(values) else NUMPY.convert(name, values, "float64")
+        if len(shape) == 2 and tuple(array.shape) in ((shape[0],), (shape[0], 1)):
+            array = array[:, None] if array.ndim == 1 else array
+            array = array.expand(shape) if is_tensor(array) else array.repeat(shape[1], 1)
+        columns[name] = array
+    return columns
+
+
+def shaping(temperature: Array, softcap: float | None, scale: float, prefix: str = "") -> Settings:
+    """A temperature that is an array goes among the columns instead."""
     given = {
-        "temperature": temperature,
+        "temperature": 1.0 if _varies(temperature) else temperature,
         "softcap": 0 if softcap is None else softcap,
         "scale": scale,
     }
@@ -55,14 +97,12 @@ def comparison(
     kind: DivergenceKind,
     beta: float,
     teacher: object,
-    temperature: float,
-    teacher_temperature: float | None,
+    temperature: Array,
+    teacher_temperature: Array,
     softcap: float | None,
     scale: float,
 ) -> Settings:
-    """A top k comes at the temperature that its server used."""
-    if teacher_temperature is None:
-        teacher_temperature = 1.0 if isinstance(teacher, TopK) else temperature
+    teacher_temperature = _teachers_temperature(temperature, teacher_temperature, teacher)
     return {
         "kind": choice("kind", kind, get_args(DivergenceKind)),
         "beta": number("beta", beta),

@@ -5,13 +5,13 @@ import sys
 from .._engine.arrays import NUMPY, Array, is_tensor
 from .._engine.ranks import jointly, locally
 from .._engine.result import TokenStats
-from .softmax import forward, numpy_logits, shaping, shard
+from .softmax import forward, numpy_logits, shaping, shard, temperature_columns
 
 
 def token_stats(
     logits: Array,
     tokens: Array,
-    temperature: float = 1.0,
+    temperature: Array = 1.0,
     mask: Array = None,
     *,
     vocabulary: int = 0,
@@ -27,9 +27,10 @@ def token_stats(
     bfloat16, with any strides. Within `across`, it may be this rank's shard of a `vocabulary`, from
     `first_token` on; every rank then passes the same tokens, and gets the whole result.
 
-    The softmax is over z = softcap * tanh(scale * logits / softcap) / temperature. To renormalise
-    the log-prob over what the sampler could draw, give each row's `support`, a list of ids with -1
-    as padding, or else its `support_threshold`, the least z. The entropy stays the whole row's.
+    The softmax is over z = softcap * tanh(scale * logits / softcap) / temperature, which is a
+    number, or an array with one for each rollout or token. To renormalise the log-prob over what
+    the sampler could draw, give each row's `support`, a list of ids with -1 as padding, or else its
+    `support_threshold`, the least z. The entropy stays the whole row's.
     """
     # torch.compile cannot trace the guards. The operator's own still keep the ranks in step.
     compiling = is_tensor(logits) and sys.modules["torch"].compiler.is_compiling()
@@ -46,7 +47,7 @@ def token_stats(
 def _token_stats(
     logits: Array,
     columns: dict[str, Array],
-    temperature: float,
+    temperature: Array,
     softcap: float | None,
     scale: float,
     vocabulary: int,
@@ -55,11 +56,13 @@ def _token_stats(
     if columns["tokens"] is None:
         raise TypeError("tokens is needed, but is None")
     settings = shaping(temperature, softcap, scale)
-    if hasattr(logits, "grad_fn"):
+    logits = logits if is_tensor(logits) else numpy_logits("logits", logits)
+    columns = columns | temperature_columns(logits.shape[:-1], temperature)
+    if is_tensor(logits):
         from .torch_ops import differentiable
 
         return TokenStats(*differentiable(logits, columns, settings, vocabulary, first_token))
-    columns = {"logits": numpy_logits("logits", logits), **columns}
+    columns = {"logits": logits, **columns}
     return TokenStats(
         *forward(NUMPY, "token_stats", columns, settings | shard(vocabulary, first_token))[:2]
     )

@@ -28,6 +28,7 @@ def _forward(
     scale: float = 1.0,
     support: Tensor | None = None,
     threshold: Tensor | None = None,
+    temperatures: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     columns = {
         "logits": logits,
@@ -35,6 +36,7 @@ def _forward(
         "mask": mask,
         "support": support,
         "support_threshold": threshold,
+        "temperature": temperatures,
     }
     settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
     logprobs, entropy, states = forward(TorchPlace(logits), "token_stats", columns, settings)
@@ -55,6 +57,7 @@ def _backward(
     scale: float = 1.0,
     support: Tensor | None = None,
     threshold: Tensor | None = None,
+    temperatures: Tensor | None = None,
 ) -> Tensor:
     gradient = logits.new_empty(logits.shape)
     columns = {
@@ -62,6 +65,7 @@ def _backward(
         "tokens": tokens,
         "support": support,
         "support_threshold": threshold,
+        "temperature": temperatures,
     }
     settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
     backward(
@@ -120,7 +124,7 @@ def _differentiate(ctx: Any, of_logprobs: Tensor, of_entropy: Tensor, _: Tensor)
     upstream = refusing_tangents(of_logprobs), refusing_tangents(of_entropy)
     saved = ctx.saved_tensors
     with within(open_block() or ctx.block):  # autograd has a thread of its own for each GPU
-        return _backward(*saved[:3], *upstream, *ctx.settings, *saved[3:]), *[None] * 9
+        return _backward(*saved[:3], *upstream, *ctx.settings, *saved[3:]), *[None] * 10
 
 
 _forward.register_fake(_forward_shapes)

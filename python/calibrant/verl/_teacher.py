@@ -45,7 +45,8 @@ def teacher_columns(batch: Batch, *, needs_entropy: bool) -> tuple[dict[str, Any
             entropy = bounds
         temperatures = {
             "teacher_temperature": 1.0,
-            "student_temperature": float(batch["temperature"][0]),
+            # Rows may differ, and any that is not at the teacher's must show.
+            "student_temperature": max(map(float, batch["temperature"]), key=lambda t: abs(t - 1)),
         }
     columns = {"logprobs": student, "teacher_logprobs": batch.tokens("teacher_logprobs", logprobs)}
     if needs_entropy:

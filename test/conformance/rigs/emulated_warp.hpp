@@ -59,6 +59,12 @@ struct emulated_warp {
     return std::exp2(exponent) * (exponent == 0 ? 1 : 1 + error);
   }
 
+  static float log2(float value) { return std::log2(value) + (backwards ? 0x1p-22F : -0x1p-22F); }
+
+  static float reciprocal(float value) {
+    return 1 / value * (backwards ? 1 + 0x1p-23F : 1 - 0x1p-24F);
+  }
+
  private:
   template <class Pointer>
   static Pointer aligned(Pointer address) {

@@ -21,7 +21,7 @@ namespace detail {
 
 using head_gradients =
     columns<output::hidden_gradient, output::weight_gradient, output::bias_gradient>;
-using supports = columns<column::support, column::support_threshold>;
+using sampler_columns = columns<column::temperature, column::support, column::support_threshold>;
 
 template <class Space, class... Bindings>
 class head_arguments : public arguments_in<Space, Bindings...> {

@@ -15,7 +15,7 @@ auto if_for_objective([[maybe_unused]] const Binding& bound) {
   static_assert(!contains<name, columns<column::logprobs, column::entropy>>,
                 "calibrant: a head works out `logprobs` and `entropy` itself");
   if constexpr (name::kind == keyword_kind::output ||
-                contains<name, join<supports, columns<column::mask, given::tokens>>>) {
+                contains<name, join<sampler_columns, columns<column::mask, given::tokens>>>) {
     return std::tuple<>();
   } else {
     return std::tuple<Binding>(bound);
@@ -25,7 +25,7 @@ auto if_for_objective([[maybe_unused]] const Binding& bound) {
 template <class Binding>
 inline constexpr bool is_double_by_token =
     Binding::name::kind == keyword_kind::values&& is_on_tokens<typename Binding::name> &&
-    !contains<typename Binding::name, supports> &&
+    !contains<typename Binding::name, sampler_columns> &&
     std::is_same_v<element_of<typename Binding::view_type>, double>;
 
 template <class Backend, class Loss, class... Bindings>

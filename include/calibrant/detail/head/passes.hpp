@@ -135,20 +135,28 @@ diagnostics run_head_divergence(Backend& on, const auto& head, divergence how, c
     const auto places = memory.upload(chunk);
     student.project(places);
     const auto taught = teacher_for(places);
+    const auto gathered = [&](const auto& by_row) {
+      return memory.template gather<double>(single_rows(by_row), places, false);
+    };
+    const auto temperatures = gathered(given.template find<column::temperature>());
+    const auto of_teacher = gathered(given.template find<column::teacher_temperature>());
     const auto own = memory.template make<double>(places.shape());
     const auto states = memory.template make<divergence_state>(places.shape());
-    stats = checked_rows(
-        chunk, [&] { return how(on, student.logits, taught, own, output::states = states); });
+    stats = checked_rows(chunk, [&] {
+      return how(on, student.logits, taught, own, column::temperature = temperatures,
+                 column::teacher_temperature = of_teacher, output::states = states);
+    });
     memory.copy(places.size(), single_rows(own), values, nullptr, places.data());
     if constexpr (Given::wants_gradient) {
-      const auto incoming = memory.template gather<double>(
-          single_rows(given.template find<column::divergence_gradient>()), places, false);
+      const auto incoming = gathered(given.template find<column::divergence_gradient>());
       // A reverse KL's gradient is as large as its value.
       const double gain = 1 + std::ranges::max(memory.download(own));
-      student.plan(gain * head.settings.scale / head.settings.temperature, {incoming});
+      student.plan(gain * head.settings.scale / head.settings.temperature, temperatures,
+                   {incoming});
       checked_rows(chunk, [&] {
-        return how.backward(on, student.logits, taught, states, student.logits,
-                            column::divergence_gradient = incoming);
+        return how.backward(
+            on, student.logits, taught, states, student.logits, column::temperature = temperatures,
+            column::teacher_temperature = of_teacher, column::divergence_gradient = incoming);
       });
       student.propagate(given, head.settings.vocabulary != 0);
     }

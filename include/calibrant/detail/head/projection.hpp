@@ -68,12 +68,16 @@ class projection {
   }
 
   /// Multiplies the upstream gradients by the plan's loss scale, which `propagate` takes off again.
-  void plan(double gain, std::initializer_list<view<double, space>> upstream) {
+  /// The rows' own `temperatures`, which may be absent, divide the gain.
+  void plan(double gain, const view<double, space>& temperatures,
+            std::initializer_list<view<double, space>> upstream) {
     std::vector<double> sizes(static_cast<std::size_t>(rows_.size()));
     for (const auto& given : upstream) {
       const std::vector<double> slopes = memory_.download(given);
       for (std::size_t row = 0; row < slopes.size(); ++row) sizes[row] += math::abs(slopes[row]);
     }
+    const std::vector<double> divisors = memory_.download(temperatures);
+    for (std::size_t row = 0; row < divisors.size(); ++row) sizes[row] /= divisors[row];
     plan_ = plan_backward(sizes, gain, std::is_same_v<T, float16>);
     if (plan_.loss_scale == 1) return;
     for (const auto& slopes : upstream)

@@ -50,13 +50,15 @@ class sampled_tokens {
     support_ = memory_.template gather<index_t>(
         wide_rows(given_.template find<column::support, index_t>()), rows_, true);
     thresholds_ = gathered(given_.template find<column::support_threshold>());
+    temperatures_ = gathered(given_.template find<column::temperature>());
     states_ = memory_.template make<softmax_state>(rows_.shape());
     const auto own_logprobs = memory_.template make<double>(rows_.shape());
     const auto own_entropy = memory_.template make<double>(rows_.shape());
     checked_rows(rows, [&] {
-      return settings_(on_, head_.logits, tokens_, column::support = support_,
-                       column::support_threshold = thresholds_, output::logprobs = own_logprobs,
-                       output::entropy = own_entropy, output::states = states_);
+      return settings_(on_, head_.logits, tokens_, column::temperature = temperatures_,
+                       column::support = support_, column::support_threshold = thresholds_,
+                       output::logprobs = own_logprobs, output::entropy = own_entropy,
+                       output::states = states_);
     });
     memory_.copy(rows_.size(), single_rows(own_logprobs), single_rows(logprobs), nullptr,
                  rows_.data());
@@ -68,10 +70,11 @@ class sampled_tokens {
   void backward(const auto& of_logprobs, const auto& of_entropy) {
     const auto g = gathered(of_logprobs);
     const auto h = gathered(of_entropy);
-    head_.plan(settings_.scale / settings_.temperature, {g, h});
+    head_.plan(settings_.scale / settings_.temperature, temperatures_, {g, h});
     checked_rows(listed_, [&] {
       return settings_.backward(on_, head_.logits, tokens_, states_, head_.logits,
-                                column::support = support_, column::support_threshold = thresholds_,
+                                column::temperature = temperatures_, column::support = support_,
+                                column::support_threshold = thresholds_,
                                 column::logprobs_gradient = g, column::entropy_gradient = h);
     });
     head_.propagate(given_, settings_.vocabulary != 0);
@@ -92,6 +95,7 @@ class sampled_tokens {
   view<index_t, space> tokens_;
   view<index_t, space> support_;
   view<double, space> thresholds_;
+  view<double, space> temperatures_;
   view<softmax_state, space> states_;
 };
 

@@ -18,10 +18,13 @@ auto chunks_of_teacher(Backend& on, buffers<Backend>& memory,
     fail("the teacher has hidden states for ", to_text(teacher.row_shape()),
          " tokens, but the student for ", to_text(student.row_shape()));
   }
-  if (other.length != own.length || other.first != own.first || other.total != own.total) {
+  // Whole heads may be padded to different widths, which `divergence` checks.
+  const bool whole = other.length == other.total && own.length == own.total;
+  if (!whole &&
+      (other.length != own.length || other.first != own.first || other.total != own.total)) {
     fail("the teacher has ", other.length, " of ", other.total, " tokens from ", other.first,
          ", but the student ", own.length, " of ", own.total, " from ", own.first,
-         "; a divergence needs one vocabulary");
+         "; their shards must be alike");
   }
   how.teacher = teacher.shaping();
   return [head = projection<Backend, Product, T>(on, memory, teacher)](

@@ -21,6 +21,10 @@ namespace column {
 CALIBRANT_COLUMN(support, detail::per_listed_token, {});
 /// The same set, given as the least logit in it, after the temperature.
 CALIBRANT_COLUMN(support_threshold, per_token, detail::anything);
+/// Each row's own temperature, in the place of the setting.
+CALIBRANT_COLUMN(temperature, per_token, detail::anything);
+/// The same, for a teacher's logits.
+CALIBRANT_COLUMN(teacher_temperature, per_token, detail::anything);
 /// The loss's gradient with respect to each row's log-prob.
 CALIBRANT_COLUMN(logprobs_gradient, per_token, detail::anything);
 /// The same, with respect to its entropy.
@@ -58,6 +62,8 @@ inline constexpr bool has_vocabulary = std::is_same_v<typename Name::extent, per
 template <class Name>
 inline constexpr bool has_list = std::is_same_v<typename Name::extent, per_listed_token>;
 
+using temperature_columns = columns<column::temperature, column::teacher_temperature>;
+
 template <class Name, class Element, class State>
 constexpr void check_logit_argument_type() {
   if constexpr (has_vocabulary<Name>) {
@@ -73,7 +79,8 @@ constexpr void check_logit_argument_type() {
                   "calibrant::divergence_state");
   } else {
     static_assert(contains<Element, list<float, double>>,
-                  "calibrant: log-probs, entropies and their gradients must hold float or double");
+                  "calibrant: log-probs, entropies and their gradients must hold float or double, "
+                  "and so must temperatures");
   }
 }
 
@@ -114,9 +121,11 @@ struct arguments_in : named_arguments<Bindings...> {
 template <class Space, class... Bindings>
 class logit_arguments : public arguments_in<Space, Bindings...> {
   using base = arguments_in<Space, Bindings...>;
-  using row_elements = list<std::conditional_t<has_vocabulary<typename Bindings::name> ||
-                                                   has_list<typename Bindings::name>,
-                                               void, element_of<typename Bindings::view_type>>...>;
+  using row_elements =
+      list<std::conditional_t<has_vocabulary<typename Bindings::name> ||
+                                  has_list<typename Bindings::name> ||
+                                  contains<typename Bindings::name, temperature_columns>,
+                              void, element_of<typename Bindings::view_type>>...>;
   static_assert(!contains<float, row_elements> || !contains<double, row_elements>,
                 "calibrant: log-probs and entropies must both be float, or both double");
   // NOLINTNEXTLINE(misc-redundant-expression): it cannot tell the two columns apart
@@ -185,6 +194,10 @@ class logit_arguments : public arguments_in<Space, Bindings...> {
       }
       for (int axis = 0; axis < shape.rank() - 1; ++axis) row_shape_.push_back(shape[axis]);
       logit_shape_ = shape;
+    } else if constexpr (std::is_same_v<Name, name_of<given::teacher_logits>>) {
+      dimensions any_width = row_shape_;
+      any_width.push_back(shape[shape.rank() - 1]);
+      check_shape(Name::text, shape, any_width, "the rows of the logits");
     } else if constexpr (has_vocabulary<Name>) {
       check_shape(Name::text, shape, logit_shape_, "like the logits");
     } else if constexpr (has_list<Name>) {

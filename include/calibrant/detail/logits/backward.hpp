@@ -14,9 +14,6 @@ struct row_gradient {
   float at_token;
   index_t token;
   bool masked;
-  /// From this capped logit on, the line has another constant.
-  float least_supported = math::infinity<float>();
-  float supported_constant = 0;
 };
 
 /// A gradient that is not finite flows through, so that a loss scaler can skip the step. Any NaN is
@@ -43,7 +40,7 @@ struct row_slopes {
     state.support = math::missing();
     const double log_p = sampled ? state.logprob() : z - state.peak - math::log(state.sum);
     const double p = math::exp(log_p);
-    return reading.slope_at(z) *
+    return reading[row].slope_at(z) *
            (incoming_gradient(of_logprobs, row) * of_logprob -
             incoming_gradient(of_entropy, row) * (p > 0 ? p * (log_p + state.entropy()) : 0));
   }
@@ -65,58 +62,43 @@ struct plan_gradient : row_slopes<Real> {
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
     const softmax_state state = this->states[row];
-    const logit_reading& read = this->reading;
+    const vocabulary_part& part = this->reading.part;
+    const row_reading read = this->reading[row];
     check_complete(row, state);
     plans[row] = {{0, 0, 0}, 0, -1, true};
     if (state.masked) return;
     const auto token = static_cast<index_t>(tokens[row]);
-    if (!read.part.knows(token)) return known_token.report(row, 0, cause::out_of_range);
+    if (!part.knows(token)) return known_token.report(row, 0, cause::out_of_range);
     if (state.temperature != 0) {
       if (token != state.token) check_complete.same_token.report(row);
       if (!read.stamped(state) || supported == math::is_missing(state.support))
         check_complete.same_settings.report(row);
     }
 
-    const double g = incoming_gradient(this->of_logprobs, row) / read.temperature();
-    const double h = incoming_gradient(this->of_entropy, row) / read.temperature();
+    const double g = incoming_gradient(this->of_logprobs, row) * read.slope();
+    const double h = incoming_gradient(this->of_entropy, row) * read.slope();
     const double constant = (h * state.weighted / state.sum - (supported ? 0 : g)) / state.sum;
     row_gradient plan{{read.capped_at(state.peak), static_cast<float>(constant),
                        static_cast<float>(-h / read.temperature() / state.sum)},
                       static_cast<float>(this->slope(row, true, state.chosen)),
-                      token - read.part.first,
+                      token - part.first,
                       false};
     if (thresholds.data != nullptr) {
-      plan.least_supported = read.least_within(thresholds[row]);
+      plan.line.least_supported = read.least_within(thresholds[row]);
       // The peak is in the support if any token but the sampled one is.
       const double share =
           math::exp(math::min(state.peak - log_add(state.chosen, state.support), 0.0));
-      plan.supported_constant = static_cast<float>(constant - g * share);
+      plan.line.supported_constant = static_cast<float>(constant - g * share);
     }
     plans[row] = plan;
   }
 };
 
-struct gradient_term {
-  gradient_line line;
-  float least_supported;
-  float supported_constant;
-  float to_z;
-
-  CALIBRANT_INLINE float operator()(float logit) const {
-    const float distance = math::max(logit - line.maximum, -100 / to_z);
-    const float constant =
-        math::select(logit >= least_supported, supported_constant, line.constant);
-    return probability_of(distance * to_z) * (constant + line.slope * distance);
-  }
-};
-
-/// Plain logits have no cap and no threshold.
-template <class T, bool Plain>
+template <class T>
 struct differentiate_slice {
   logit_rows<const T> logits;
   logit_rows<T> gradient;
-  softmax_scale scale;
-  logit_cap cap;
+  logit_reading reading;
   const row_gradient* plans;
 
   template <class Team>
@@ -127,14 +109,9 @@ struct differentiate_slice {
     const logit_slice<T> target = gradient.slice(row, which);
     if (plan.masked) return clear_logits(team, target);
 
-    if constexpr (Plain) {
-      differentiate_logits(team, logits.slice(row, which), target, plan.line, scale);
-    } else {
-      map_logits(team,
-                 gradient_term{plan.line, plan.least_supported, plan.supported_constant,
-                               static_cast<float>(1 / scale.temperature)},
-                 target, capped_slice<T>{logits.slice(row, which), cap});
-    }
+    const row_reading read = reading[row];
+    differentiate_logits(team, gradient_term{plan.line, read.scale}, target,
+                         capped_slice<T>{logits.slice(row, which), read.cap});
     const index_t token = plan.token - which * logits.slice_length;
     team.once([&] {
       if (token >= 0 && token < target.length) target[token] = T(plan.at_token);
@@ -144,16 +121,10 @@ struct differentiate_slice {
 
 template <class T>
 void fill_gradient(auto& work, index_t rows, logit_rows<const T> logits, logit_rows<T> gradient,
-                   const logit_reading& reading, const row_gradient* plans, bool has_threshold) {
-  const auto launch = [&](const auto& kernel) {
-    work.for_each_team(rows * logits.slices(), kernel,
-                       math::min(logits.length, logits.slice_length));
-  };
-  if (reading.cap.applies() || has_threshold) {
-    launch(differentiate_slice<T, false>{logits, gradient, reading.scale, reading.cap, plans});
-  } else {
-    launch(differentiate_slice<T, true>{logits, gradient, reading.scale, reading.cap, plans});
-  }
+                   const logit_reading& reading, const row_gradient* plans) {
+  work.for_each_team(rows * logits.slices(),
+                     differentiate_slice<T>{logits, gradient, reading, plans},
+                     math::min(logits.length, logits.slice_length));
 }
 
 }  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -1,5 +1,6 @@
-// A divergence as a sum over buckets, each a token or a set of tokens. Every term is 0 or above, so
-// a small divergence does not drown in the rounding of large terms that cancel.
+// A divergence as a sum over buckets, each a token or a set of tokens. No term is below 0 but for
+// its own rounding, so a small divergence does not drown in the rounding of large terms that
+// cancel. Logs are in base 2, and so divergences and pulls are in bits.
 #pragma once
 
 #include <calibrant/detail/logits/divergence_state.hpp>
@@ -16,59 +17,83 @@ struct bucket {
 };
 
 /// What the student's p and the teacher's q have in common, by the larger of the two.
-template <class Real>
+template <class Math>
 struct two_shares {
-  bool student_is_larger;
-  Real larger;
-  /// gap = |log p − log q|, ratio = e^−gap and drop = ratio − 1. `finite_gap` avoids 0 · inf.
-  Real gap;
-  Real finite_gap;
-  Real ratio;
-  Real drop;
-  Real p;
+  using real = typename Math::real;
 
-  CALIBRANT_INLINE two_shares(Real log_p, Real log_q)
-      : student_is_larger(log_p > log_q),
-        larger(probability_of(math::max(log_p, log_q))),
-        gap(math::select(larger > 0, math::abs(log_p - log_q), Real{0})),
-        finite_gap(math::min(gap, Real{1000})),
-        ratio(probability_of(-gap)),
-        drop(power_less_one(gap, ratio)),
-        p(math::select(student_is_larger, larger, larger * ratio)) {}
+  /// log p − log q, which is NaN if both are 0.
+  real lead;
+  real larger;
+  /// |lead|, but only up to where the ratio is 0, which avoids 0 · inf.
+  real gap;
+  /// The smaller over the larger.
+  decayed<real> ratio;
+
+  CALIBRANT_INLINE two_shares(real log_p, real log_q)
+      : lead(log_p - log_q),
+        larger(Math::larger_power(log_p, log_q)),
+        gap(Math::at_most(lead, Math::underflow)),
+        ratio(Math::decay(gap)) {}
+
+  /// The share of the side that leads by this much.
+  [[nodiscard]] CALIBRANT_INLINE real share(real by) const {
+    return math::select(by > 0, larger, larger * ratio.power);
+  }
 };
 
-/// Of KL(a ‖ b), the term is a log(a/b) − a + b.
+/// Of KL(a ‖ b), the term is a log(a/b) − (a − b) log e.
 struct kl_buckets {
   bool forward;
 
-  template <class Real>
-  CALIBRANT_INLINE bucket<Real> operator()(Real log_p, Real log_q) const {
-    const two_shares<Real> s(log_p, log_q);
-    const Real term = math::select(s.student_is_larger != forward, s.gap + s.drop,
-                                   -s.drop - s.ratio * s.finite_gap);
-    const Real forward_pull = s.larger * math::select(s.student_is_larger, -s.drop, s.drop);
-    const Real reverse_pull = s.p * math::select(s.student_is_larger, s.gap, -s.finite_gap);
-    return {s.larger * math::max(term, Real{0}), math::select(forward, forward_pull, reverse_pull),
-            s.p};
+  template <class Math, class Real>
+  CALIBRANT_INLINE bucket<Real> operator()(Math /*arithmetic*/, Real log_p, Real log_q) const {
+    const two_shares<Math> s(log_p, log_q);
+    const Real log_ratio = s.lead * math::select(forward, Real{-1}, Real{1});
+    const Real a = s.share(log_ratio);
+    const Real weighted = math::select(a > 0, a * log_ratio, Real{0});
+    const Real excess =
+        s.larger * static_cast<Real>(log2_e) * std::copysign(s.ratio.less_one, log_ratio);
+    return {weighted - excess, math::select(forward, -excess, weighted), s.share(s.lead)};
   }
 };
 
 /// With m = βq + (1 − β)p, the term is βq log(q/m) + (1 − β)p log(p/m).
+template <class Real>
 struct jsd_buckets {
-  double of_teacher;
-  double of_student;
+  Real of_teacher;
+  Real of_student;
+  /// Taylor's series of log(m/p) in log(q/p), from its second term. They are the cumulants of a
+  /// coin.
+  array<Real, 5> series;
 
-  template <class Real>
-  CALIBRANT_INLINE bucket<Real> operator()(Real log_p, Real log_q) const {
-    const two_shares<Real> s(log_p, log_q);
-    const auto teacher = static_cast<Real>(of_teacher);
-    const auto student = static_cast<Real>(of_student);
-    const Real of_smaller = math::select(s.student_is_larger, teacher, student);
-    const Real mixed = math::select(s.student_is_larger, student, teacher) + of_smaller * s.ratio;
-    const Real log_mixed = log_of_share(mixed, of_smaller * s.drop);
-    const Real term = -mixed * log_mixed - of_smaller * s.ratio * s.finite_gap;
-    const Real log_p_over_m = math::select(s.student_is_larger, Real{0}, -s.finite_gap) - log_mixed;
-    return {s.larger * math::max(term, Real{0}), student * s.p * log_p_over_m, s.p};
+  CALIBRANT_HOST_DEVICE explicit jsd_buckets(double beta)
+      : of_teacher(static_cast<Real>(beta)), of_student(static_cast<Real>(1 - beta)), series{} {
+    const double variance = beta * (1 - beta);
+    const double skew = 1 - 2 * beta;
+    const array<double, 5> cumulants{{1, skew, 1 - 6 * variance, skew * (1 - 12 * variance),
+                                      1 - variance * (30 - 120 * variance)}};
+    double factor = variance;
+    unroll<5>([&](int k) {
+      factor *= ln_2 / (k + 2);
+      series[k] = static_cast<Real>(factor * cumulants[k]);
+    });
+  }
+
+  template <class Math>
+  CALIBRANT_INLINE bucket<Real> operator()(Math /*arithmetic*/, Real log_p, Real log_q) const {
+    const two_shares<Math> s(log_p, log_q);
+    const bool student_is_larger = s.lead > 0;
+    const Real behind = math::select(student_is_larger, Real{0}, s.gap);
+    const Real smaller = math::select(student_is_larger, of_teacher, of_student) * s.ratio.power;
+    // m over the larger share. Near 1 it has too few digits for its log.
+    const Real mixed = math::select(student_is_larger, of_student, of_teacher) + smaller;
+    const Real near = -s.lead * polynomial(-s.lead, of_teacher, series[0], series[1], series[2],
+                                           series[3], series[4]) -
+                      behind;
+    const Real log_mixed = math::select(s.gap < Real{0.5}, near, Math::log2(mixed));
+    const Real p = s.share(s.lead);
+    return {-s.larger * (mixed * log_mixed + smaller * s.gap),
+            -of_student * (log_mixed + behind) * p, p};
   }
 };
 
@@ -79,9 +104,10 @@ struct any_buckets {
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE bool mixes() const { return beta > 0 && beta < 1; }
   [[nodiscard]] CALIBRANT_HOST_DEVICE kl_buckets kl() const { return {beta == 0}; }
-  [[nodiscard]] CALIBRANT_HOST_DEVICE jsd_buckets jsd() const { return {beta, 1 - beta}; }
+  /// From natural logs.
   CALIBRANT_HOST_DEVICE bucket<double> operator()(double log_p, double log_q) const {
-    return mixes() ? jsd()(log_p, log_q) : kl()(log_p, log_q);
+    return mixes() ? jsd_buckets<double>(beta)(exact_math{}, log_p * log2_e, log_q * log2_e)
+                   : kl()(exact_math{}, log_p * log2_e, log_q * log2_e);
   }
 };
 

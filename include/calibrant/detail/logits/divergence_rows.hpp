@@ -19,12 +19,31 @@ struct add_slices {
   }
 };
 
+/// Tells whether a backward pass has the settings of its forward pass. It is never 0.
+struct settings_checksum {
+  std::uint64_t common;
+  /// Each may be null.
+  array<const double*, 2> temperatures;
+
+  CALIBRANT_HOST_DEVICE static std::uint64_t extended(std::uint64_t sum, double setting) {
+    const std::uint64_t spread = (sum ^ bit_cast<std::uint64_t>(setting)) * 0x9e3779b97f4a7c15U;
+    return spread ^ spread >> 32U;
+  }
+
+  CALIBRANT_HOST_DEVICE std::uint64_t operator()(index_t row) const {
+    std::uint64_t sum = common;
+    for (const double* const side : temperatures.items)
+      sum = extended(sum, side == nullptr ? 1 : side[row]);
+    return sum | 1U;
+  }
+};
+
 template <class Real>
 struct finish_divergence {
   const bucket_sums* totals;
   any_buckets buckets;
   bool has_tail;
-  double checksum;
+  settings_checksum checksum;
   strided<divergence_state> states;
   strided<Real> values;
   check finite;
@@ -35,19 +54,19 @@ struct finish_divergence {
     state.tail = normalizer_of(total.tail);
     if (has_tail && state.masked == 0) total.add(tail_bucket(state, buckets));
     state.pull = total.pull;
-    state.checksum = checksum;
-    values[row] = static_cast<Real>(total.divergence);
+    state.checksum = checksum(row);
+    values[row] = static_cast<Real>(math::max(total.divergence * ln_2, 0.0));
     if (!math::is_finite(static_cast<float>(total.divergence))) finite.report(row);
   }
 };
 
 struct check_checksum {
   strided<const divergence_state> states;
-  double checksum;
+  settings_checksum checksum;
   check same;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
-    if (states[row].checksum != checksum) same.report(row);
+    if (states[row].checksum != checksum(row)) same.report(row);
   }
 };
 

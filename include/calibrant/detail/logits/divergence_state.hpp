@@ -1,6 +1,8 @@
 // What a row's divergence leaves for its backward pass.
 #pragma once
 
+#include <cstdint>
+
 #include <calibrant/config.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE {
@@ -21,10 +23,10 @@ struct divergence_state {
   /// Of the student's logits that a top k leaves out, and the log of the teacher's share for them.
   detail::normalizer tail;
   double teacher_tail = 0;
-  /// The sum of the buckets' pulls.
+  /// The sum of the buckets' pulls, in bits.
   double pull = 0;
   /// A hash of the settings, which is 0 until the forward pass has run.
-  double checksum = 0;
+  std::uint64_t checksum = 0;
   index_t masked = 0;
 };
 

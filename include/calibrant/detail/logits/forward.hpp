@@ -13,9 +13,45 @@ inline constexpr check_text token_check{
     .expectation = "an id from 0 to the vocabulary's size less 1",
     .row_unit = "row"};
 
+/// By a mask, which may be null, or by the states of a forward pass.
 template <class Mask>
 CALIBRANT_HOST_DEVICE bool is_masked(const strided<const Mask>& mask, index_t row) {
-  return mask.data != nullptr && mask[row] == 0;
+  if constexpr (std::is_class_v<Mask>) {
+    return static_cast<bool>(mask[row].masked);
+  } else {
+    return mask.data != nullptr && mask[row] == 0;
+  }
+}
+
+template <class Real, class Mask>
+struct check_temperature {
+  strided<const Real> given;
+  strided<const Mask> mask;
+  double scale;
+  double* temperatures;
+  check valid;
+
+  CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
+    const double temperature = is_masked(mask, row) ? scale : given[row];
+    temperatures[row] = temperature;
+    if (!is_moderate(temperature) || !is_moderate(temperature / scale))
+      valid.report(row, 0, cause_of(temperature));
+  }
+};
+
+/// The reading with each row's own temperature, unless `given` is null.
+template <class Real, class Mask>
+logit_reading with_temperatures(auto& work, const char* name, index_t rows, logit_reading reading,
+                                strided<const Real> given, strided<const Mask> mask) {
+  if (given.data == nullptr) return reading;
+  const logit_settings& set = reading.common.given;
+  if (set.temperature != 1) fail("give `", name, "` as a setting or as a column, not as both");
+  auto* const temperatures = work.template scratch<double>(rows);
+  const check valid =
+      work.add_check({name, "a number from 1e-9 to 1e9, also when divided by the scale", "row"});
+  work.for_each(rows, check_temperature<Real, Mask>{given, mask, set.scale, temperatures, valid});
+  reading.temperatures = temperatures;
+  return reading;
 }
 
 /// Where nothing was sampled, token 0 stands in.
@@ -37,70 +73,8 @@ CALIBRANT_INLINE std::uint16_t position_hash(index_t position) {
 }
 
 /// Leaves out the sampled token, so that the rest keep their digits where it is nearly certain.
-template <class T, class Token, class Mask>
-struct summarize_slice {
-  logit_rows<const T> logits;
-  strided<const Token> tokens;
-  strided<const Mask> mask;
-  vocabulary_part part;
-  softmax_scale scale;
-  softmax_state* by_slice;
-  check valid;
-
-  template <class Team>
-  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t task) const {
-    const index_t row = task / logits.slices();
-    const index_t which = task % logits.slices();
-    if (is_masked(mask, row)) return;
-    const logit_slice<const T> slice = logits.slice(row, which);
-    const index_t first = which * logits.slice_length;
-    const index_t sampled = place_of(token_at(tokens, row), part, first, slice.length);
-    const softmax_state state = summarize_logits(team, slice, sampled, scale);
-    team.once([&] {
-      by_slice[task] = state;
-      const auto is_bad = [&](index_t i) {
-        return !(static_cast<float>(slice[i]) < math::infinity<float>());
-      };
-      if (!math::is_missing(state.sum) && (sampled == -1 || !is_bad(sampled))) return;
-      index_t i = 0;
-      while (i + 1 < slice.length && !is_bad(i)) ++i;
-      valid.report(row, first + i, cause_of(static_cast<float>(slice[i])));
-    });
-  }
-};
-
-struct softmax_terms {
-  float maximum;
-  float to_z;
-  float least_supported;
-
-  CALIBRANT_INLINE logit_terms<float> operator()(float logit) const {
-    const float distance = math::max((logit - maximum) * to_z, -100.0F);
-    const float e = probability_of(distance);
-    return {{e, e * distance, math::select(logit >= least_supported, e, 0.0F)}};
-  }
-};
-
-/// Sums the logits again, with their cap and threshold. A cap keeps their order, so the `plain`
-/// state already has their peak.
-template <class Team, class T>
-CALIBRANT_INLINE softmax_state resummarize(Team team, logit_slice<const T> logits, index_t left_out,
-                                           const softmax_state& plain, const logit_reading& reading,
-                                           double threshold) {
-  const float maximum = reading.cap(plain.sum > 0 ? reading.capped_at(plain.peak) : lowest_logit);
-  const logit_terms<double> sums =
-      sum_logits(team,
-                 softmax_terms{maximum, static_cast<float>(1 / reading.temperature()),
-                               reading.least_within(threshold)},
-                 capped_slice<T>{logits, reading.cap, left_out});
-  softmax_state state{maximum / reading.temperature(), sums[0], sums[1]};
-  state.others = state.sum;
-  if (!math::is_missing(threshold)) state.support = state.peak + math::log(sums[2]);
-  return state;
-}
-
 template <class T, class Token, class Mask, class Real>
-struct resummarize_slice {
+struct summarize_slice {
   logit_rows<const T> logits;
   strided<const Token> tokens;
   strided<const Mask> mask;
@@ -108,22 +82,32 @@ struct resummarize_slice {
   logit_reading reading;
   softmax_state* by_slice;
   check valid;
+  check valid_threshold;
 
   template <class Team>
   CALIBRANT_HOST_DEVICE void operator()(Team team, index_t task) const {
     const index_t row = task / logits.slices();
     const index_t which = task % logits.slices();
     if (is_masked(mask, row)) return;
+    const row_reading read = reading[row];
     const logit_slice<const T> slice = logits.slice(row, which);
-    const double threshold = thresholds.data == nullptr ? math::missing() : thresholds[row];
-    const softmax_state state = resummarize(
-        team, slice,
-        place_of(token_at(tokens, row), reading.part, which * logits.slice_length, slice.length),
-        by_slice[task], reading, threshold);
+    const index_t first = which * logits.slice_length;
+    const index_t sampled = place_of(token_at(tokens, row), reading.part, first, slice.length);
+    const float least_supported =
+        thresholds.data == nullptr ? math::missing<float>() : read.least_within(thresholds[row]);
+    const softmax_state state = summarize_logits(team, capped_slice<T>{slice, read.cap, sampled},
+                                                 read.scale, least_supported);
     team.once([&] {
       by_slice[task] = state;
-      if (thresholds.data != nullptr && math::is_missing(threshold))
-        valid.report(row, 0, cause::nan);
+      if (thresholds.data != nullptr && math::is_missing(least_supported))
+        valid_threshold.report(row, 0, cause::nan);
+      const auto is_bad = [&](index_t i) {
+        return !(static_cast<float>(slice[i]) < math::infinity<float>());
+      };
+      if (!math::is_missing(state.sum) && (sampled == -1 || !is_bad(sampled))) return;
+      index_t i = 0;
+      while (i + 1 < slice.length && !is_bad(i)) ++i;
+      valid.report(row, first + i, cause_of(static_cast<float>(slice[i])));
     });
   }
 };
@@ -159,11 +143,12 @@ struct merge_slices {
     state.entries = logits.length;
     state.range_checksum = static_cast<std::uint16_t>(position_hash(part.first + logits.length) -
                                                       position_hash(part.first));
-    reading.stamp(state);
+    const row_reading read = reading[row];
+    read.stamp(state);
     state.token = token;
     if (!part.knows(token)) return known_token.report(row, 0, cause::out_of_range);
     if (!part.holds(token)) return;
-    state.chosen = reading.z_of(logits.row(row)[token - part.first]);
+    state.chosen = read.z_of(logits.row(row)[token - part.first]);
     softmax_state sampled{state.chosen, state.chosen > -math::infinity() ? 1.0 : 0.0};
     sampled.others = 0;
     state.merge_sums(sampled);
@@ -177,22 +162,15 @@ void summarize_rows(auto& work, const char* name, index_t rows, logit_rows<const
                     strided<const Real> thresholds, const logit_reading& reading,
                     strided<softmax_state> states) {
   const index_t tasks = rows * logits.slices();
-  const index_t cost = math::min(logits.length, logits.slice_length);
   auto* const by_slice = work.template scratch<softmax_state>(tasks);
   const check valid =
       work.add_check({name, logit_domain.description, "row", "column", logits.length}, rows);
+  const check number =
+      work.add_check({"support_threshold", "a number, or -inf for the whole row", "row"});
   work.for_each_team(tasks,
-                     summarize_slice<T, Token, Mask>{logits, tokens, mask, reading.part,
-                                                     reading.scale, by_slice, valid},
-                     cost);
-  if (reading.cap.applies() || thresholds.data != nullptr) {
-    const check number =
-        work.add_check({"support_threshold", "a number, or -inf for the whole row", "row"});
-    work.for_each_team(tasks,
-                       resummarize_slice<T, Token, Mask, Real>{logits, tokens, mask, thresholds,
-                                                               reading, by_slice, number},
-                       cost);
-  }
+                     summarize_slice<T, Token, Mask, Real>{logits, tokens, mask, thresholds,
+                                                           reading, by_slice, valid, number},
+                     math::min(logits.length, logits.slice_length));
   work.for_each_team(rows,
                      merge_slices<T, Token, Mask>{logits, tokens, mask, reading, by_slice, states,
                                                   work.add_check({"mask", negative_mask, "row"}),

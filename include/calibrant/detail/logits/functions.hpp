@@ -1,54 +1,98 @@
-// Functions of a logit that vectorise in float, and their plain forms in double.
+// The arithmetic on logits, in base 2. A formula takes its `Math` as an argument, so that it is
+// written once for a CPU's vectors, for a warp, and for the few values that are taken in double.
+//   at_most(x, limit)      the lesser of |x| and |limit|, and the limit if x is NaN
+//   decay(x)               2^−x, for x from 0 to `underflow`, where it is exactly 0
+//   larger_power(a, b)     the larger of 2^a and 2^b, for a and b from -inf to about 0
+//   log2(x)                for a normal x
 #pragma once
 
 #include <calibrant/core/math.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
-/// e^x for x up to about 0. In float it is 0 where it would be subnormal, which is slow.
-CALIBRANT_INLINE float probability_of(float x) {
-  return math::select(x < -87, 0.0F, math::exp(math::max(x, -87.0F)));
+inline constexpr double log2_e = 1.4426950408889634;
+inline constexpr double ln_2 = 0.6931471805599453;
+
+/// A power of two, and the same less 1, which keeps its digits near 0.
+template <class Real>
+struct decayed {
+  Real power;
+  Real less_one;
+};
+
+/// By Horner's rule, from the constant term up.
+template <class Real, class... More>
+CALIBRANT_INLINE Real polynomial([[maybe_unused]] Real x, Real constant, More... more) {
+  if constexpr (sizeof...(more) == 0) {
+    return constant;
+  } else {
+    return constant + x * polynomial(x, more...);
+  }
 }
 
-CALIBRANT_INLINE double probability_of(double x) {
-  return math::exp(x);
-}
+/// In float, with no call and no branch, so that a loop vectorises.
+struct portable_math {
+  using real = float;
+  /// Subnormal numbers would be slow.
+  static constexpr float underflow = 127;
 
-/// e^−x − 1, given `power` = e^−x.
-CALIBRANT_INLINE float power_less_one(float x, float power) {
-  const float series =
-      x * (-1 + x * (1 / 2.0F +
-                     x * (-1 / 6.0F + x * (1 / 24.0F + x * (-1 / 120.0F + x * (1 / 720.0F))))));
-  return math::select(x < 0.25F, series, power - 1);
-}
+  /// As unsigned bits, sizes keep their order and NaN is above them all.
+  CALIBRANT_INLINE static float at_most(float x, float limit) {
+    const auto one = bit_cast<std::uint32_t>(math::abs(x));
+    const auto other = bit_cast<std::uint32_t>(math::abs(limit));
+    return bit_cast<float>(one < other ? one : other);
+  }
 
-CALIBRANT_INLINE double power_less_one(double x, double /*power*/) {
-  return std::expm1(-x);
-}
+  CALIBRANT_INLINE static decayed<float> decay(float x) {
+    constexpr float round_shift = 0x1.8p23F + 127;  // leaves the biased exponent in the low bits
+    const float shifted = round_shift - x;
+    const float f = (round_shift - shifted) - x;
+    const auto scale = bit_cast<float>(bit_cast<std::uint32_t>(shifted) << 23U);
+    // A minimax fit to (2^f − 1) / f on [-0.5, 0.5], in Estrin's order for a short chain.
+    const float square = f * f;
+    const float series = (0.693147181F + 0.240226498F * f) +
+                         square * ((0.0555036991F + 0.00961825214F * f) +
+                                   square * (0.00133866481F + 0.00015396469F * f));
+    const float step = scale * f;
+    return {scale + step * series, (scale - 1) + step * series};
+  }
 
-/// log x for a normal x up to 1, given x − 1 with all its digits.
-CALIBRANT_INLINE float log_of_share(float x, float less_one) {
-  constexpr std::int32_t root_of_half = 0x3f3504f3;
-  const std::int32_t power = (bit_cast<std::int32_t>(x) - root_of_half) >> 23;
-  const auto near_one = bit_cast<float>(bit_cast<std::int32_t>(x) - power * (1 << 23));
-  const float t = math::select(power == 0, less_one, near_one - 1) / (near_one + 1);
-  const float s = t * t;
-  return static_cast<float>(power) * 0.693147181F +
-         t * (2 + s * (2 / 3.0F + s * (2 / 5.0F + s * (2 / 7.0F + s * (2 / 9.0F)))));
-}
+  CALIBRANT_INLINE static float larger_power(float a, float b) {
+    return decay(at_most(a, at_most(b, underflow))).power;
+  }
 
-CALIBRANT_INLINE double log_of_share(double x, double less_one) {
-  return x > 0.5 ? std::log1p(less_one) : math::log(x);
-}
+  CALIBRANT_INLINE static float log2(float x) {
+    constexpr std::int32_t root_of_half = 0x3f3504f3;
+    const std::int32_t power = (bit_cast<std::int32_t>(x) - root_of_half) >> 23;
+    const auto near_one = bit_cast<float>(bit_cast<std::int32_t>(x) - power * (1 << 23));
+    const float t = (near_one - 1) / (near_one + 1);
+    // The series of 2 · atanh(t) / ln 2.
+    return static_cast<float>(power) + t * polynomial(t * t, 2.88539008F, 0.961796694F,
+                                                      0.577078016F, 0.412198583F, 0.320598898F);
+  }
+};
 
-/// Near 0 it is Lambert's continued fraction, since 1 − e^−2x would cancel.
+struct exact_math {
+  using real = double;
+  static constexpr double underflow = 1100;
+
+  CALIBRANT_INLINE static double at_most(double x, double limit) {
+    return std::fmin(math::abs(x), math::abs(limit));
+  }
+  CALIBRANT_INLINE static decayed<double> decay(double x) {
+    return {std::exp2(-x), std::expm1(-x * ln_2)};
+  }
+  CALIBRANT_INLINE static double larger_power(double a, double b) {
+    return std::exp2(math::max(a, b));
+  }
+  CALIBRANT_INLINE static double log2(double x) { return std::log2(x); }
+};
+
+/// A NaN passes through.
 CALIBRANT_INLINE float hyperbolic_tangent(float x) {
-  const float square = x * x;
-  const float power = probability_of(-2 * math::abs(x));
-  const bool small = square < 0.5F;
-  return math::select(small, x * (945 + square * (105 + square)),
-                      math::select(x < 0, power - 1, 1 - power)) /
-         math::select(small, 945 + square * (420 + square * 15), 1 + power);
+  const float exponent = math::abs(x) * static_cast<float>(2 * log2_e);
+  const float drop = portable_math::decay(math::min(exponent, portable_math::underflow)).less_one;
+  return std::copysign(drop / (2 + drop), x);
 }
 
 }  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -93,11 +93,12 @@ struct add_listed_support {
   strided<softmax_state> states;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
+    const row_reading read = reading[row];
     double support = -math::infinity();
     for (index_t i = 0; i < lists.counts[row]; ++i) {
       const index_t id = lists.of(row)[i].id;
       if (id != states[row].token && reading.part.holds(id))
-        support = log_add(support, reading.z_of(logits.row(row)[id - reading.part.first]));
+        support = log_add(support, read.z_of(logits.row(row)[id - reading.part.first]));
     }
     states[row].support = support;
   }
@@ -116,7 +117,7 @@ struct plan_listed {
     if (task % lists.width >= lists.counts[row]) return;
     const listed_token token = lists.entries[task];
     if (!plan.reading.part.holds(token.id)) return;
-    const double z = plan.reading.z_of(logits.row(row)[token.id - plan.reading.part.first]);
+    const double z = plan.reading[row].z_of(logits.row(row)[token.id - plan.reading.part.first]);
     gradients[task] = static_cast<float>(plan.listed(row, token, z));
   }
 };

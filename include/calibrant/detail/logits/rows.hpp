@@ -26,6 +26,11 @@ struct logit_rows {
   [[nodiscard]] CALIBRANT_HOST_DEVICE logit_slice<T> slice(index_t number, index_t which) const {
     return row(number).part(which * slice_length, slice_length);
   }
+
+  /// The first `count` entries of each row.
+  [[nodiscard]] logit_rows leading(index_t count) const {
+    return {starts, count, stride, slice_length};
+  }
 };
 
 /// Takes an array's last dimension as the entries of its rows.

@@ -63,7 +63,7 @@ struct listed_buckets {
 };
 
 /// Sums the tail in the gaps between the listed tokens, where 1 less their sum would cancel.
-template <class T, bool Capped>
+template <class T>
 struct summarize_gaps {
   student_rows<T> student;
   token_lists lists;
@@ -79,16 +79,14 @@ struct summarize_gaps {
     const listed_token* const list = lists.of(row);
     const index_t first = student.reading.part.first + which * student.logits.slice_length;
     index_t next = math::first_where(0, count, [&](index_t i) { return list[i].id >= first; });
+    const row_reading read = student.reading[row];
     softmax_state tail;
     for (index_t begin = 0; begin < slice.length; ++next) {
       const index_t end =
           next < count ? math::min(list[next].id - first, slice.length) : slice.length;
       if (end > begin) {
-        const logit_slice<const T> gap = slice.part(begin, end - begin);
-        softmax_state part = summarize_logits(team, gap, -1, student.reading.scale);
-        if constexpr (Capped)
-          part = resummarize(team, gap, -1, part, student.reading, math::missing());
-        tail.merge_sums(part);
+        const capped_slice<T> gap{slice.part(begin, end - begin), read.cap};
+        tail.merge_sums(summarize_logits(team, gap, read.scale, math::missing<float>()));
       }
       begin = end + 1;
     }
@@ -105,11 +103,12 @@ struct compare_listed {
   bucket_sums* by_slice;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
-    const logit_reading& reading = student.reading;
+    const vocabulary_part& part = student.reading.part;
+    const row_reading read = student.reading[row];
     for (index_t i = 0; i < lists.counts[row]; ++i) {
       const listed_token token = lists.of(row)[i];
-      if (!reading.part.holds(token.id)) continue;
-      const double z = reading.z_of(student.logits.row(row)[token.id - reading.part.first]);
+      if (!part.holds(token.id)) continue;
+      const double z = read.z_of(student.logits.row(row)[token.id - part.first]);
       by_slice[row * student.logits.slices()].add(bucket_of(row, token, z));
     }
   }
@@ -132,11 +131,11 @@ struct plan_top_k {
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
     const divergence_state& state = bucket_of.states[row];
-    const double slope =
-        gradient_of(row, tail_bucket(state, bucket_of.buckets)) / reading.temperature();
+    const row_reading read = reading[row];
+    const double slope = gradient_of(row, tail_bucket(state, bucket_of.buckets)) * read.slope();
     const double share =
         state.tail.log_sum > -math::infinity() ? math::exp(-state.tail.log_sum) : 0;
-    plans[row] = {{reading.capped_at(state.tail.peak), static_cast<float>(slope * share), 0},
+    plans[row] = {{read.capped_at(state.tail.peak), static_cast<float>(slope * share), 0},
                   0,
                   -1,
                   state.masked != 0};
@@ -144,12 +143,13 @@ struct plan_top_k {
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double listed(index_t row, listed_token token,
                                                     double z) const {
-    return gradient_of(row, bucket_of(row, token, z)) * reading.slope_at(z);
+    return gradient_of(row, bucket_of(row, token, z)) * reading[row].slope_at(z);
   }
 
   [[nodiscard]] CALIBRANT_HOST_DEVICE double gradient_of(index_t row,
                                                          const bucket<double>& own) const {
-    return incoming_gradient(of_values, row) * (own.pull - own.p * bucket_of.states[row].pull);
+    return incoming_gradient(of_values, row) * ln_2 *
+           (own.pull - own.p * bucket_of.states[row].pull);
   }
 };
 
@@ -175,13 +175,8 @@ struct teacher_top_k {
                             "are not part of one distribution, whose sum is within 0.02 of 1",
                             "row"})},
         cost);
-    if (student.reading.cap.applies()) {
-      work.for_each_team(student.tasks(), summarize_gaps<T, true>{student, lists, by_slice},
-                         student.cost());
-    } else {
-      work.for_each_team(student.tasks(), summarize_gaps<T, false>{student, lists, by_slice},
-                         student.cost());
-    }
+    work.for_each_team(student.tasks(), summarize_gaps<T>{student, lists, by_slice},
+                       student.cost());
     if (student.logits.length == 0) return;
     work.for_each(student.rows,
                   compare_listed<T, Real>{
@@ -198,11 +193,10 @@ struct teacher_top_k {
                                           student.reading,
                                           work.template scratch<row_gradient>(student.rows)};
     work.for_each(student.rows, plan);
-    with_listed_gradients(work, student.rows, student.logits, gradient,
-                          sorted(work, student, states), plan, [&] {
-                            fill_gradient(work, student.rows, student.logits, gradient,
-                                          student.reading, plan.plans, false);
-                          });
+    with_listed_gradients(
+        work, student.rows, student.logits, gradient, sorted(work, student, states), plan, [&] {
+          fill_gradient(work, student.rows, student.logits, gradient, student.reading, plan.plans);
+        });
   }
 
  private:

@@ -1,5 +1,5 @@
-// A CPU team's `sum_logits` and `map_logits`. Logits become blocks of floats first, so that a
-// function's loop is compiled once for all their types.
+// A CPU team's functions of logits. But for the plain softmax, logits become blocks of floats
+// first, so that a function's loop is compiled once for all their types.
 #pragma once
 
 #include <calibrant/detail/backend/cpu/softmax.hpp>
@@ -13,19 +13,31 @@ struct wide_logits {
 };
 
 struct capped_logit {
-  logit_cap cap;
+  float gain;
 
-  CALIBRANT_INLINE float operator()(float logit) const {
-    return cap.limit * hyperbolic_tangent(cap.gain * logit);
+  CALIBRANT_INLINE float operator()(portable_math /*arithmetic*/, float logit) const {
+    return hyperbolic_tangent(gain * logit);
   }
 };
 
 struct through_cap {
-  float limit;
-  float factor;
+  CALIBRANT_INLINE float operator()(portable_math /*arithmetic*/, float gradient,
+                                    float capped) const {
+    return gradient * logit_cap::slope(capped);
+  }
+};
 
-  CALIBRANT_INLINE float operator()(float gradient, float capped) const {
-    return gradient * ((limit - capped) * (limit + capped) * factor);
+/// The three sums of `softmax_scale::state`.
+struct softmax_terms {
+  static constexpr int terms = 3;
+
+  float maximum;
+  softmax_scale scale;
+  float least_supported;
+
+  CALIBRANT_INLINE array<float, terms> operator()(portable_math /*arithmetic*/, float logit) const {
+    const array<float, 2> term = scale.term<portable_math>(logit, maximum);
+    return {{term[0], term[0] * term[1], math::select(logit >= least_supported, term[0], 0.0F)}};
   }
 };
 
@@ -35,7 +47,7 @@ struct map_wide_logits {
     for (index_t first = 0; first < target->padded; first += block_length) {
       block<float> mapped;  // which the compiler knows to overlap nothing
       for (int lane = 0; lane < block_length; ++lane)
-        mapped[lane] = function(given->values[first + lane]...);
+        mapped[lane] = function(portable_math{}, given->values[first + lane]...);
       copy_block(mapped.items, target->values + first);
     }
   }
@@ -43,16 +55,17 @@ struct map_wide_logits {
 
 struct sum_wide_logits {
   template <class Function, class... Wide>
-  static logit_terms<double> run(Function function, index_t padded, const Wide*... given) {
-    logit_terms<block<float>> sums{};
+  static array<double, Function::terms> run(Function function, index_t padded,
+                                            const Wide*... given) {
+    array<block<float>, Function::terms> sums{};
     for (index_t first = 0; first < padded; first += block_length) {
       for (int lane = 0; lane < block_length; ++lane) {
-        const logit_terms<float> terms = function(given->values[first + lane]...);
-        unroll<3>([&](int k) { sums[k][lane] += terms[k]; });
+        const auto terms = function(portable_math{}, given->values[first + lane]...);
+        unroll<Function::terms>([&](int k) { sums[k][lane] += terms[k]; });
       }
     }
-    logit_terms<double> total{};
-    for (int k = 0; k < 3; ++k) {
+    array<double, Function::terms> total{};
+    for (int k = 0; k < Function::terms; ++k) {
       for (int lane = 0; lane < 16; ++lane)
         sums[k][lane] += sums[k][lane + 16] + (sums[k][lane + 32] + sums[k][lane + 48]);
       for (int lane = 0; lane < 16; ++lane) total[k] += sums[k][lane];
@@ -72,7 +85,7 @@ __attribute__((noinline)) wide_logits widened(cpu_team team, const capped_slice<
   for (index_t i = whole; i < wide.padded; ++i)
     wide.values[i] = i < part.length ? static_cast<float>(part[i]) : 0;
   if (slice.cap.applies())
-    team.dispatch<map_wide_logits, void>(capped_logit{slice.cap}, &wide, &wide);
+    team.dispatch<map_wide_logits, void>(capped_logit{slice.cap.gain}, &wide, &wide);
   std::fill(wide.values + part.length, wide.values + wide.padded, -math::infinity<float>());
   if (slice.left_out >= first && slice.left_out < first + part.length)
     wide.values[slice.left_out - first] = -math::infinity<float>();
@@ -90,16 +103,15 @@ __attribute__((noinline)) void store_wide(cpu_team team, const wide_logits& wide
 // These run only on the host, but are marked for the device too because their callers are.
 
 template <class Function, class T, class... More>
-CALIBRANT_HOST_DEVICE logit_terms<double> sum_logits([[maybe_unused]] cpu_team team,
-                                                     [[maybe_unused]] const Function& function,
-                                                     [[maybe_unused]] const capped_slice<T>& slice,
-                                                     [[maybe_unused]] const More&... more) {
-  logit_terms<double> total{};
+CALIBRANT_HOST_DEVICE array<double, Function::terms> sum_logits(
+    [[maybe_unused]] cpu_team team, [[maybe_unused]] const Function& function,
+    [[maybe_unused]] const capped_slice<T>& slice, [[maybe_unused]] const More&... more) {
+  array<double, Function::terms> total{};
 #ifndef __CUDA_ARCH__
   const auto add = [&](const wide_logits& own, const auto&... others) {
     const auto sums =
-        team.dispatch<sum_wide_logits, logit_terms<double>>(function, own.padded, &own, &others...);
-    for (int k = 0; k < 3; ++k) total[k] += sums[k];
+        team.dispatch<sum_wide_logits, decltype(total)>(function, own.padded, &own, &others...);
+    for (int k = 0; k < Function::terms; ++k) total[k] += sums[k];
   };
   for (index_t first = 0; first < slice.logits.length; first += logit_block)
     add(widened(team, slice, first), widened(team, more, first)...);
@@ -118,13 +130,50 @@ CALIBRANT_HOST_DEVICE void map_logits([[maybe_unused]] cpu_team team,
     wide_logits mapped;
     mapped.padded = own.padded;
     team.dispatch<map_wide_logits, void>(function, &mapped, &own, &others...);
-    if (const logit_cap cap = slice.cap; cap.applies())
-      team.dispatch<map_wide_logits, void>(through_cap{cap.limit, cap.gain / cap.limit}, &mapped,
-                                           &mapped, &own);
+    if (slice.cap.applies())
+      team.dispatch<map_wide_logits, void>(through_cap{}, &mapped, &mapped, &own);
     store_wide(team, mapped, gradient.part(first, logit_block));
   };
   for (index_t first = 0; first < gradient.length; first += logit_block)
     map(first, widened(team, slice, first), widened(team, more, first)...);
+#endif
+}
+
+/// With a cap or a support, the slice is summed again while it is in the cache. A cap keeps the
+/// logits' order, so the plain sum has already found their peak, and any bad one.
+template <class T>
+CALIBRANT_HOST_DEVICE softmax_state summarize_logits([[maybe_unused]] cpu_team team,
+                                                     [[maybe_unused]] const capped_slice<T>& slice,
+                                                     [[maybe_unused]] const softmax_scale& scale,
+                                                     [[maybe_unused]] float least_supported) {
+#ifdef __CUDA_ARCH__
+  return {};
+#else
+  const softmax_scale raw = slice.cap.applies() ? softmax_scale(1 / slice.cap.gain) : scale;
+  const softmax_state plain = with_softmax_loops(team.isa, [&](auto loops) {
+    return summarize_blocks<decltype(loops)>(slice.logits, slice.left_out, raw);
+  });
+  if (math::is_missing(plain.sum) || (!slice.cap.applies() && math::is_missing(least_supported)))
+    return plain;
+  const float maximum =
+      slice.cap(plain.sum > 0 ? static_cast<float>(plain.peak * raw.temperature) : lowest_logit);
+  return scale.state(maximum,
+                     sum_logits(team, softmax_terms{maximum, scale, least_supported}, slice),
+                     least_supported);
+#endif
+}
+
+template <class T>
+CALIBRANT_HOST_DEVICE void differentiate_logits([[maybe_unused]] cpu_team team,
+                                                [[maybe_unused]] const gradient_term& term,
+                                                [[maybe_unused]] logit_slice<T> gradient,
+                                                [[maybe_unused]] const capped_slice<T>& slice) {
+#ifndef __CUDA_ARCH__
+  if (slice.cap.applies() || term.line.least_supported < math::infinity<float>())
+    return map_logits(team, term, gradient, slice);
+  with_softmax_loops(team.isa, [&](auto loops) {
+    differentiate_blocks<decltype(loops)>(slice.logits, gradient, term.line, term.scale);
+  });
 #endif
 }
 

@@ -38,11 +38,11 @@ softmax_state summarize_blocks(logit_slice<const T> logits, index_t left_out,
     block_sums sums{maximum, 0, 0};
     // Until a logit is above -inf, the maximum is only a stand-in.
     const index_t done = state.sum > 0 ? Loops::summarize_below(block, padded, sums, scale) : 0;
-    if (done > 0) state.merge_sums(scale.state(maximum, sums.sum, sums.weighted));
+    if (done > 0) state.merge_sums(scale.state(maximum, {{sums.sum, sums.weighted}}));
     if (done == padded) return;
     sums = Loops::summarize(block + done, padded - done, maximum, scale);
     maximum = sums.maximum;
-    state.merge_sums(scale.state(maximum, sums.sum, sums.weighted));
+    state.merge_sums(scale.state(maximum, {{sums.sum, sums.weighted}}));
   };
   if (left_out < 0) {
     for_each_logit_block(logits, add_block);
@@ -73,35 +73,6 @@ void differentiate_blocks(logit_slice<const T> logits, logit_slice<T> gradient, 
     Loops::differentiate(block, in_place ? &gradient[first] : copy, padded, line, scale);
     for (index_t i = 0; !in_place && i < length; ++i) gradient[first + i] = copy[i];
   });
-}
-
-// These run only on the host, but are marked for the device too because their callers are.
-
-template <class T>
-CALIBRANT_HOST_DEVICE softmax_state summarize_logits([[maybe_unused]] cpu_team team,
-                                                     [[maybe_unused]] logit_slice<const T> logits,
-                                                     [[maybe_unused]] index_t left_out,
-                                                     [[maybe_unused]] const softmax_scale& scale) {
-#ifdef __CUDA_ARCH__
-  return {};
-#else
-  return with_softmax_loops(team.isa, [&](auto loops) {
-    return summarize_blocks<decltype(loops)>(logits, left_out, scale);
-  });
-#endif
-}
-
-template <class T>
-CALIBRANT_HOST_DEVICE void differentiate_logits([[maybe_unused]] cpu_team team,
-                                                [[maybe_unused]] logit_slice<const T> logits,
-                                                [[maybe_unused]] logit_slice<T> gradient,
-                                                [[maybe_unused]] gradient_line line,
-                                                [[maybe_unused]] const softmax_scale& scale) {
-#ifndef __CUDA_ARCH__
-  with_softmax_loops(team.isa, [&](auto loops) {
-    differentiate_blocks<decltype(loops)>(logits, gradient, line, scale);
-  });
-#endif
 }
 
 template <class T>

@@ -57,6 +57,18 @@ struct device_warp {
     return power;
   }
 
+  __device__ __forceinline__ static float log2(float value) {
+    float exponent;
+    asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(exponent) : "f"(value));
+    return exponent;
+  }
+
+  __device__ __forceinline__ static float reciprocal(float value) {
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(value));
+    return inverse;
+  }
+
  private:
   template <class T, class Move>
   __device__ __forceinline__ static T by_words(T value, const Move& move) {

@@ -6,6 +6,8 @@
 //   first(values)                  lane 0's, on every lane
 //   load(address), store(address, packet)    16 aligned bytes that are not needed again
 //   exp2(x)                        within 2 ulp, and 0 below 2^-126
+//   log2(x)                        within 2 ulp, or 2^-22 if x is from 0.5 to 2
+//   reciprocal(x)                  within 1 ulp
 // Code outside `each` and `once` runs on all lanes alike, and must not write to memory.
 #pragma once
 
