@@ -1,6 +1,6 @@
-"""Trains a chat model on word problems: by TRAC if given a teacher's URL, and else by RLPR.
+"""Trains a chat model on word problems: by RLPR, by TRAC, or on three cheap reward functions.
 
-Run it again after a kill, and it goes on from its last checkpoint to the same weights.
+Run it again after a kill, and it goes on from its last checkpoint.
 """
 
 import argparse
@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
-from trl import GRPOConfig
+from trl import GRPOConfig, GRPOTrainer
 
 from calibrant.servers import Server
-from calibrant.trl import CalibrantTrainer, Rlpr, Teacher, Trac
+from calibrant.trl import Audit, CalibrantTrainer, Mixed, Rlpr, Teacher, Trac, shadow
 
-CUE = "The answer is"
+CUE, TOKENS = "The answer is", 24
 
 
 def problem(seed: int) -> dict[str, Any]:
@@ -45,10 +45,26 @@ def correct(completions: list[Any], reference: list[str], **_: Any) -> list[floa
     return [float(found == [right]) for found, right in zip(answers, reference, strict=True)]
 
 
+def last_digit(completions: list[Any], reference: list[str], **_: Any) -> list[float]:
+    digits = [re.findall(r"\d", reply[0]["content"])[-1:] for reply in completions]
+    return [float(found == [right[-1]]) for found, right in zip(digits, reference, strict=True)]
+
+
+def in_form(completions: list[Any], **_: Any) -> list[float]:
+    return [float(CUE in reply[0]["content"]) for reply in completions]
+
+
+def brief(completion_ids: list[list[int]], **_: Any) -> list[float]:
+    return [1 - len(ids) / TOKENS for ids in completion_ids]
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the checkpoints and the trained model")
-    parser.add_argument("--teacher", help="the URL of a llama-server with the model's tokenizer")
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--teacher", help="the URL of a llama-server with the model's tokenizer")
+    how.add_argument("--shadow", action="store_true", help="audits the stock trainer's rewards")
+    how.add_argument("--mix", help="trains on the mix that an audit of such a run saved")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--prompts", type=int, default=2, help="in a step, each with 4 rollouts")
@@ -61,7 +77,7 @@ def main(arguments: list[str] | None = None) -> None:
         max_steps=given.steps,
         per_device_train_batch_size=4 * given.prompts,
         num_generations=4,
-        max_completion_length=24,
+        max_completion_length=TOKENS,
         learning_rate=1e-5,
         pad_to_multiple_of=None,
         gradient_checkpointing=False,
@@ -73,8 +89,17 @@ def main(arguments: list[str] | None = None) -> None:
         report_to="none",
     )
     dataset = Dataset.from_list([problem(seed) for seed in range(1000)])
-    method = Trac(teacher) if teacher else Rlpr(CUE)
-    trainer = CalibrantTrainer(given.model, correct, config, dataset, method=method)
+    cheap = [last_digit, in_form, brief]
+    audit = Audit(verifier=correct, share=0.75, texts=True)
+    if given.shadow:
+        trainer = GRPOTrainer(given.model, cheap, config, dataset)
+        shadow(trainer, audit)
+    elif given.mix:
+        mixed = Mixed(given.mix)
+        trainer = CalibrantTrainer(given.model, cheap, config, dataset, method=mixed, audit=audit)
+    else:
+        method = Trac(teacher) if teacher else Rlpr(CUE)
+        trainer = CalibrantTrainer(given.model, correct, config, dataset, method=method)
     # A checkpoint is whole once it has this file, which is written last.
     whole = [str(path.parent) for path in given.folder.glob("checkpoint-*/trainer_state.json")]
     trainer.train(max(whole, key=lambda path: int(path.rpartition("-")[2]), default=None))

@@ -1,5 +1,9 @@
-"""Times a training step of TRL's GRPOTrainer, and of CalibrantTrainer with GRPO and with TRAC."""
+"""Times a training step of TRL's GRPOTrainer, and of CalibrantTrainer with GRPO and with TRAC.
 
+It also times what shadow mode adds to a step.
+"""
+
+import random
 import statistics
 import tempfile
 import time
@@ -10,7 +14,7 @@ from datasets import Dataset
 from transformers import AutoModelForCausalLM, PrinterCallback, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from calibrant.trl import CalibrantTrainer, Trac
+from calibrant.trl import Audit, CalibrantTrainer, Grpo, Trac, shadow
 
 MODEL, ROLLOUTS, TOKENS, STEPS = "HuggingFaceTB/SmolLM2-135M-Instruct", 8, 64, 4
 
@@ -32,6 +36,37 @@ def share_of_e(completions: list[Any], **_: Any) -> list[float]:
     return [
         reply[0]["content"].count("e") / max(len(reply[0]["content"]), 1) for reply in completions
     ]
+
+
+def noise(completions: list[Any], **_: Any) -> list[float]:
+    return [random.random() for _ in completions]
+
+
+class Shadowed(GRPOTrainer):
+    """A step's time varies by more than its shadow takes, so that is timed alone, afterwards."""
+
+    #: The median time of the shadow, with a full window and a log at every step.
+    seconds = 0.0
+    _repeats = False
+
+    def train(self) -> None:
+        audit = Audit([noise, noise], noise, share=0.1, candidate=Grpo(), texts=True)
+        shadow(self, audit)
+        super().train()
+        self._repeats, times = True, []
+        self.model.train()
+        for count in range(audit.window // ROLLOUTS + 20):
+            start = time.perf_counter()
+            self._generate_and_score_completions([])
+            if count >= audit.window // ROLLOUTS:
+                self.log({})
+                times.append(time.perf_counter() - start)
+        Shadowed.seconds = statistics.median(times)
+
+    def _generate_and_score_completions(self, inputs: Any) -> Any:
+        if not self._repeats:
+            self._last = super()._generate_and_score_completions(inputs)
+        return self._last
 
 
 def measure(kind: Any, settings: dict[str, Any], **more: Any) -> tuple[float, torch.Tensor]:
@@ -82,15 +117,16 @@ def main() -> None:
     settings = {"pad_to_multiple_of": None, "gradient_checkpointing": False}
     ours, update = measure(CalibrantTrainer, settings)
     print(f"| CalibrantTrainer | {ours:.1f} | 1 | |", flush=True)
-    stock, other = measure(GRPOTrainer, settings)
+    stock, other = measure(Shadowed, settings)
     print(
-        f"| GRPOTrainer | {stock:.1f} | {stock / ours:.2f} | "
+        f"| GRPOTrainer, in shadow | {stock:.1f} | {stock / ours:.2f} | "
         f"{(other - update).norm() / update.norm():.0e} |",
         flush=True,
     )
     teacher = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     trac, _ = measure(CalibrantTrainer, settings, method=Trac(teacher))
     print(f"| CalibrantTrainer with TRAC | {trac:.1f} | {trac / ours:.2f} | |")
+    print(f"\nThe shadow takes {1000 * Shadowed.seconds:.0f} ms: {Shadowed.seconds / stock:.2%}")
 
 
 if __name__ == "__main__":

@@ -170,7 +170,7 @@ class Mix(Stateful):
 class Budget(Configured):
     """Learns a `fit.Mix` as training runs. At each step `pick`, get those labels, and `correct`.
 
-    `judge` is one array of scores, or named signals as for a mix. With `unbiased`, a reward's mean
+    `signals` are as for a mix, or one array of scores. With `unbiased`, a reward's mean
     over the draw is exactly its label, but it is much noisier. In a pipeline, the budget itself is
     the stage that corrects the reward so far by the column `label`.
     """
@@ -199,9 +199,9 @@ class Budget(Configured):
         self.chance: Array = None
 
     @jointly
-    def pick(self, judge: Signals, groups: Groups = None) -> Array:
+    def pick(self, signals: Signals, groups: Groups = None) -> Array:
         """A boolean a rollout. One with no signal is never asked for. A second call draws anew."""
-        batch = _Batch(judge, groups)
+        batch = _Batch(signals, groups)
         if len(set(gathered(self._native.save()) if joined_ranks.get() else ())) > 1:
             raise ValueError(
                 "the ranks' budgets differ; give all the same settings, seed and state"
@@ -214,14 +214,14 @@ class Budget(Configured):
         return place.convert("asked", asked, "bool")
 
     @jointly
-    def correct(self, judge: Signals, label: Array, groups: Groups = None) -> Result:
+    def correct(self, signals: Signals, labels: Array, groups: Groups = None) -> Result:
         """The guesses as a `reward`, corrected by the labels. It learns from those afterwards.
 
         Labels are NaN where they were not asked for. If clearly over one in twenty of those asked
         for are NaN, it raises ValueError and learns nothing.
         """
-        batch = _Batch(judge, groups)
-        given, asked = batch.labels(label), self._native.last_pick()[0] != 0
+        batch = _Batch(signals, groups)
+        given, asked = batch.labels(labels), self._native.last_pick()[0] != 0
         self._native, rewards = self._native.corrected(batch.signals, given, batch.groups)
         return batch.result(
             rewards, labelled_rollouts=~np.isnan(given), unanswered_labels=np.isnan(given[asked])

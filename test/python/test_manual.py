@@ -30,7 +30,8 @@ NOT_RUN = {
     "./run advantages --recipe trac --student-logits": "test_real_logits.py runs it",
     "python examples/write_gguf.py": "test_llama_server.py runs it",
     "llama-server": "test_llama_server.py runs it",
-    "python examples/word_problems.py": "test_llama_server.py runs it for two steps",
+    "python examples/word_problems.py": "test_llama_server.py and test_trl_shadow.py run it",
+    "calibrant audit watched/": "test_trl_shadow.py runs it",
     "python -m verl": "a verl job needs GPUs",
 }
 

@@ -75,7 +75,7 @@ def test_the_objects_of_0_2(how):
     budget, level, watch = opened("0.2", how, blank)
     # Every label so far was 0.25, and the first of these scores awaits its label.
     near(budget.chance, [0.5, 0.5])
-    near(budget.correct(judge=[0.25, 0.75], label=[0.25, None]).reward, [0.25, 0.25])
+    near(budget.correct([0.25, 0.75], [0.25, None]).reward, [0.25, 0.25])
     near([budget.pick({"rating": [0.1, 0.2]}, 2).sum(), *budget.chance], [1, 0.5, 0.5])
     assert (budget.strength, list(budget.weights)) == (1, ["rating"])
     # Of two labels one was missed, which moved the level by 0.05 * 2 * (0.2 - 0.5).
@@ -159,12 +159,12 @@ def test_active_labels_resume_on_several_functions(tmp_path, release, name, labe
     def half(completions, **_):
         return [0.5] * len(completions)
 
-    trainer(tmp_path, 1, trl.Grpo(), quarter).train()
-    shutil.copy(stored(release, f"{name}.pt"), tmp_path / "checkpoint-1" / "calibrant.pt")
+    trainer(tmp_path, 3, trl.Grpo(), quarter).train()
+    shutil.copy(stored(release, f"{name}.pt"), tmp_path / "checkpoint-3" / "calibrant.pt")
     method = trl.ActiveLabels(quarter, share=0.5, covariates=["quarter"])
-    resumed = trainer(tmp_path, 2, method, [half, quarter])
-    resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-1"))
-    logged = resumed.state.log_history[1]
+    resumed = trainer(tmp_path, 4, method, [half, quarter])
+    resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-3"))
+    logged = resumed.state.log_history[3]
     near([logged["calibrant/audit/labels"], logged["rewards/ActiveLabels/std"]], [labels, std])
 
 

@@ -9,6 +9,7 @@ from datetime import timedelta
 import numpy as np
 import plain
 import pytest
+import test_trl_shadow
 import tiny
 import torch
 from tiny import logprobs_after, one_generation, unpadded, weights
@@ -408,6 +409,7 @@ def on_one_of_two_ranks(rank, folder):
     for name, loss in tiny.LOSSES.items():
         torch.save(tiny.update_on_fixed_rollouts(folder, loss, 4, 2), folder / f"{name}-{rank}.pt")
     torch.save(mix_on_fixed_rollouts(folder, 6), folder / f"mix-{rank}.pt")
+    torch.save(test_trl_shadow.check_on_two_ranks(folder), folder / f"shadow-{rank}.pt")
     with pytest.raises(ValueError, match="teachers have different weights"):
         trainer(
             CalibrantTrainer, reward_funcs=tiny.share_of_a, method=Trac(tiny.model(rank))
@@ -438,6 +440,9 @@ def test_two_ranks_share_groups_and_state(tmp_path, monkeypatch):
     assert (tmp_path / "states-0").read_text() == (tmp_path / "states-1").read_text()
     alone = mix_on_fixed_rollouts(tmp_path, 12)
     assert [torch.load(tmp_path / f"mix-{rank}.pt") for rank in (0, 1)] == [alone, alone]
+    alone = test_trl_shadow.on_fixed_rollouts(tmp_path / "alone", 12)
+    assert [torch.load(tmp_path / f"shadow-{rank}.pt") for rank in (0, 1)] == [alone, alone]
+    assert len({(tmp_path / each / "audit.jsonl").read_text() for each in ("alone", "ranks")}) == 1
     for name, loss in tiny.LOSSES.items():
         wanted = tiny.update_on_fixed_rollouts(tmp_path, loss, 16, 1)
         for rank in (0, 1):

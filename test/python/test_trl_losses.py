@@ -13,8 +13,17 @@ from transformers import TrainingArguments
 from trl import GRPOConfig, GRPOTrainer
 from trl.trainer import utils
 
-from calibrant import advantage, objective, pipeline
-from calibrant.trl import ActiveLabels, CalibrantTrainer, Rlpr, Trac, _settings, _trainer
+from calibrant import advantage, objective, pipeline, reward
+from calibrant.trl import (
+    ActiveLabels,
+    CalibrantTrainer,
+    Composed,
+    Rlpr,
+    Teacher,
+    Trac,
+    _settings,
+    _trainer,
+)
 
 #: With two passes over each generation, the second has ratios that are not 1.
 MOVING = {"num_iterations": 2, "max_steps": 2, "optim": "sgd", "learning_rate": 0.3}
@@ -152,7 +161,7 @@ def test_a_gpu_needs_a_build_for_it(tmp_path, monkeypatch):
     [
         ("scale_rewards is 'batch', but Rlpr", {"scale_rewards": "batch"}, {"method": Rlpr()}),
         (
-            "scale_rewards is 'none', but Composed",
+            "scale_rewards is 'none', but advantage.Grpo scales",
             {"scale_rewards": "none"},
             {"method": pipeline(advantage.Grpo())},
         ),
@@ -168,6 +177,31 @@ def test_a_gpu_needs_a_build_for_it(tmp_path, monkeypatch):
             {"top_entropy_quantile": 0.2},
             {"objective": objective.Dppo()},
         ),
+        ("needs the column judge", {}, {"method": pipeline(reward.Judged(), advantage.Grpo())}),
+        ("needs the column grade", {}, {"method": pipeline(lambda grade: grade, advantage.Grpo())}),
+        ("a pipeline needs an estimator", {}, {"method": pipeline(reward.Outcome())}),
+        (
+            "no stage reads `reward`",
+            {},
+            {
+                "method": Composed(
+                    pipeline(reward.Judged(), advantage.Grpo()), columns={"judge": print}
+                )
+            },
+        ),
+        ("no column 'answer'", {}, {"method": Rlpr(reference_column="answer")}),
+        ("no column 'hint'", {}, {"method": Trac(Teacher(prompt="hint"))}),
+        ("teacher has 500 tokens", {}, {"method": Trac(tiny.model(1, 500))}),
+        (
+            "a penalty gives no pass rate",
+            {"reward_weights": [-1]},
+            {"method": Trac(tiny.model(1), pass_rate_column="unknown_rate")},
+        ),
+        (
+            "every token its rollout's mean advantage",
+            {"top_entropy_quantile": 0.2, "importance_sampling_level": "sequence"},
+            {"method": Trac(tiny.model(1))},
+        ),
         ("must be a Method", {}, {"method": Trac}),
         (
             "divides by max_completion_length",
@@ -176,7 +210,10 @@ def test_a_gpu_needs_a_build_for_it(tmp_path, monkeypatch):
         ),
     ],
 )
-def test_what_cannot_be_honoured_is_refused(tmp_path, words, settings, more):
+def test_what_cannot_be_honoured_is_refused_before_the_first_generation(
+    tmp_path, monkeypatch, words, settings, more
+):
+    monkeypatch.setattr(GRPOTrainer, "_generate", lambda *_: pytest.fail("it generated"))
     with pytest.raises((ValueError, TypeError), match=words):
         CalibrantTrainer(
             reward_funcs=tiny.share_of_a, **more, **tiny.arguments(tmp_path, **settings)

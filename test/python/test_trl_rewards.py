@@ -122,3 +122,13 @@ def test_two_lambdas_are_summed_and_logged_apart(tmp_path):
     one_generation(trainer)
     names = ("rewards/<lambda>/mean", "rewards/<lambda>_2/mean", "reward")
     assert [trainer._metrics["train"][name] for name in names] == [[1], [2], [3]]
+
+
+def test_a_pipeline_may_leave_rewards_unscaled_and_its_log_says_whose_are_missing(tmp_path):
+    functions = [giving([3, 1, 1, 3], "style"), giving([0, 0, 0, None], "judge")]
+    method = pipeline(reward.Sum(reward.Outcome(), reward.Judged()), advantage.DrGrpo())
+    given = tiny.arguments(tmp_path, reward_weights=[1, 0], scale_rewards="none")
+    trainer = CalibrantTrainer(reward_funcs=functions, method=method, **given)
+    got = one_generation(trainer)[1]["advantages"]
+    assert got[:4].tolist() == pytest.approx([4 / 3, -2 / 3, -2 / 3, 0])
+    assert trainer._metrics["train"]["calibrant/missing_rewards_2/judged"] == [0.25]

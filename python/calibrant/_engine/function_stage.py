@@ -163,7 +163,7 @@ class FunctionStage(Stage):
             raise TypeError("is None; expected an array, a pair of bounds, or a Result")
         if not isinstance(returned, Result):
             return self._signal_from(run, returned, given)
-        run.report(returned, OF_A_SOURCE if given else ())
+        run.report(returned, self._name, OF_A_SOURCE if given else ())
         for name in ("returns", "confidence"):
             if getattr(returned, name) is not None:
                 setattr(run.result, name, getattr(returned, name))

@@ -71,6 +71,8 @@ class Result(_Awaiting):
     turn_rewards: Array = None
     #: Whether the estimator left each rollout out, since its reward is missing or was filtered.
     missing: Array = None
+    #: For each diagnostic whose name came again and got a number, the stage that reported it.
+    _repeated_by: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def __setstate__(self, state: Any) -> None:
         """A pickle of an earlier release may lack fields."""

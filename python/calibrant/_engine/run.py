@@ -115,7 +115,7 @@ class Run(Columns):
         )
         stats, outputs = self.cross(method, inputs, shape, real, further, settings)
         if unreported is not None:
-            self.report(stats, unreported)
+            self.report(stats, name, unreported)
         for key in method.outputs:
             if key == "kept":
                 self.keep(outputs[key] != 0)
@@ -135,8 +135,9 @@ class Run(Columns):
             names += ["groups", "episodes"]
         return {column: self.columns[column] for column in names if column in self.columns}
 
-    def report(self, stats: Result, unreported: Collection[str] = ()) -> None:
+    def report(self, stats: Result, stage: str, unreported: Collection[str] = ()) -> None:
         """A name that comes again ends in _2, _3 and so on."""
+        repeated_by = self.result._repeated_by
 
         def add(diagnostics: Numbers, counts: Numbers) -> None:
             for name, value in stats.diagnostics.items():
@@ -146,6 +147,8 @@ class Run(Columns):
                 while key in diagnostics:
                     times += 1
                     key = f"{name}_{times}"
+                if times > 1:
+                    repeated_by[key] = stage
                 diagnostics[key] = value
                 counts[key] = stats.counts.get(name, 1.0)
 

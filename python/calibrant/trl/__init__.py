@@ -1,5 +1,6 @@
-"""TRL's GRPOTrainer, with Calibrant's advantages and head."""
+"""TRL's GRPOTrainer, with Calibrant's advantages and head, or only with its audit."""
 
+from ._async import AsyncLoop
 from ._audit import Audit
 from ._composed import Composed
 from ._label_methods import ActiveLabels, Mixed
@@ -9,9 +10,11 @@ from ._rlpr import Rlpr
 from ._step import Step
 from ._teacher import Teacher
 from ._trainer import CalibrantTrainer
+from ._watched import shadow
 
 __all__ = [
     "ActiveLabels",
+    "AsyncLoop",
     "Audit",
     "CalibrantTrainer",
     "Composed",
@@ -23,5 +26,6 @@ __all__ = [
     "Step",
     "Teacher",
     "Trac",
+    "shadow",
     "teacher_pass_rates",
 ]

@@ -1,33 +1,79 @@
-"""Audits a judge against a verifier while training, and logs what it finds."""
+"""Audits the reward functions while a trainer runs, and logs what it finds."""
 
-from collections.abc import Callable, Mapping
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from trl.trainer.utils import get_callable_name, redact_secrets, strip_images_from_messages
 
-from .. import metrics
+from .. import fit
 from .._engine.arrays import in_numpy
-from .._engine.ranks import alone, gathered
-from ._step import Step
+from .._engine.ranks import alone, gathered, gathered_items
+from .._engine.state import all_or_nothing
+from . import _influence
+from ._audit_file import AuditFile
+from ._candidate import Candidate
+from ._rewards import STAND_IN, distinct
+from ._step import Step, digest
+from ._window import Columns, Window
 
-_LOGGED = ("true_reward", "judge_error", "group_auroc", "ece", "length_slope", "worth_in_labels")
+#: The name of a reward function, or a function like one that training does not use.
+Source: TypeAlias = str | Callable[..., Any]
+
+
+@contextmanager
+def _own_randomness(seed: int, device: torch.device) -> Iterator[None]:
+    """What the block draws from the global generators, training does not miss."""
+    pythons, numpys = random.getstate(), np.random.get_state()
+    devices = 0 if device.type == "cpu" else torch.get_device_module(device).device_count()
+    with torch.random.fork_rng(range(devices), device_type=device.type):
+        try:
+            for seeded in (random.seed, np.random.seed, torch.manual_seed):
+                seeded(seed)
+            yield
+        finally:
+            random.setstate(pythons)
+            np.random.set_state(numpys)
+
+
+def _numbers(name: str, values: Any) -> Any:
+    array = in_numpy(name, values, "float64")
+    return np.where(np.isfinite(array), array, np.nan)
+
+
+def _of_all_ranks(own: Columns) -> Columns:
+    ranks = gathered(own)
+    return {name: np.concatenate([rank[name] for rank in ranks]) for name in own}
 
 
 @dataclass
 class Audit:
-    """Logs the audit of the latest `window` rollouts, and watches the whole run for gaming.
+    """Says what each reward function does to a run, and with labels how far it can be trusted.
 
-    `judge` and `verifier` are each a reward function's name, or a function like one that training
-    does not use. Such a verifier is asked about a random `share` of the rollouts. By default both
-    are the method's own, and else the judge is the reward that is trained on.
+    Give it to `shadow`, or to a `CalibrantTrainer`. A judge or a verifier is the name of a reward
+    function, or a function like one that training does not use.
     """
 
-    judge: str | Callable[..., Any] | None = None
-    verifier: str | Callable[..., Any] | None = None
+    #: One judge, to audit in the place of the reward that is trained on, or a list of further ones.
+    judge: Source | Sequence[Source] | None = None
+    #: It gives the labels. By default they are the method's own, if it has any.
+    verifier: Source | None = None
+    #: The chance with which a verifier that is a function is asked about a rollout.
     share: float = 1.0
+    #: The estimates cover this many of the latest rollouts.
     window: int = 4096
+    #: A pipeline, `Mixed(mix)` or `Grpo()`, whose advantages are compared with the trainer's.
+    candidate: Any = None
+    #: Where each rollout is written, from the trainer's `output_dir`. None writes nothing.
+    file: str | PathLike[str] | None = "audit.jsonl"
+    #: Whether the file has the prompts and the completions too.
+    texts: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.share <= 1 or self.window < 1:
@@ -36,76 +82,146 @@ class Audit:
             )
         if self.share != 1 and not callable(self.verifier):
             raise TypeError("an Audit's share needs a function as its verifier")
-        self._watch = metrics.GamingWatch()
-        #: Group, score, label, length and chance.
-        self._recent = np.empty((0, 5))
-        self._groups = self._step = 0
+        self._is_one_judge = isinstance(self.judge, str) or callable(self.judge)
+        judge: Any = self.judge
+        self._judges = [judge] if self._is_one_judge else list(judge or ())
+        for source in (*self._judges, *[self.verifier] * (self.verifier is not None)):
+            if isinstance(source, torch.nn.Module) or not (
+                callable(source) or isinstance(source, str)
+            ):
+                raise TypeError(
+                    "an Audit's judge or verifier is a function, or a reward function's name, not "
+                    f"a {type(source).__name__}; a model can be a reward function of weight 0"
+                )
+        self._candidate = None if self.candidate is None else Candidate(self.candidate)
+        self._restart()
 
-    def _column(self, step: Step, source: str | Callable[..., Any], rows: Any = None) -> Any:
-        if callable(source):
-            return in_numpy("an Audit's function", step.ask(source, rows), "float64")
-        if source not in step._rewards:
-            known = ", ".join(step._rewards) or "none"
-            raise ValueError(f"the Audit names {source}, but the reward functions are: {known}")
-        return in_numpy(source, step._rewards[source], "float64")
+    @property
+    def mix(self) -> fit.Mix:
+        """That of the functions and judges, from the window's labels. It needs ten that differ."""
+        return self._window.mix()
 
-    def _labels(self, step: Step) -> tuple[Any, Any]:
-        if self.verifier is None:
-            if "label" not in step._audited:
-                raise TypeError("this method has no labels, so the Audit needs a verifier")
-            return step._audited["label"], step._audited.get("chance", 1.0)
-        if not callable(self.verifier):
-            return self._column(step, self.verifier), 1.0
-        seed = [step.trainer.args.seed, self._groups, step.trainer.accelerator.process_index]
+    def _restart(self) -> None:
+        self._window = Window(self.window)
+        self._file: AuditFile | None = None
+        self._is_rehearsed = self._has_news = False
+
+    def _start(self, trainer: Any) -> None:
+        """Refuses a name that is no reward function's, or that of two."""
+        named = [each for each in (*self._judges, self.verifier) if isinstance(each, str)]
+        read = () if self._candidate is None else self._candidate.method._reads
+        names = distinct(trainer.reward_func_names, [*named, *read])
+        for name in (name for name in named if name not in names):
+            known = ", ".join(each for each in names if each != STAND_IN) or "none"
+            raise ValueError(f"the Audit names {name}, but the reward functions are: {known}")
+        further = [each for each in self._judges if callable(each)]
+        own = distinct([*names, *map(get_callable_name, further)], ())[len(names) :]
+        #: The judges that are no reward functions, by their names in the log and the file.
+        self._further = dict(zip(own, further, strict=True))
+
+    def _rehearse(self, trainer: Any, examples: list[dict[str, Any]]) -> None:
+        """Refuses, before the first generation, a candidate or a file that would fail after it."""
+        if self._is_rehearsed:
+            return
+        if self._candidate is not None:
+            self._candidate.rehearse(Step._before(trainer, examples))
+        with trainer._across():
+            if self.file is not None and trainer.accelerator.is_main_process:
+                path = Path(trainer.args.output_dir, self.file)
+                self._file = AuditFile(path, trainer.state.global_step)
+        self._is_rehearsed = True
+
+    def _labels(self, step: Step, dice: np.random.Generator) -> tuple[Any, Any]:
+        """And each one's chance."""
         label = np.full(len(step.prompts), np.nan)
-        rows = np.flatnonzero(np.random.default_rng(seed).random(len(label)) < self.share).tolist()
-        label[rows] = self._column(step, self.verifier, rows)
+        if self.verifier is None:
+            return step._audited.get("label", label), step._audited.get("chance", 1.0)
+        if isinstance(self.verifier, str):
+            return step._rewards[self.verifier], 1.0
+        rows = np.flatnonzero(dice.random(len(label)) < self.share).tolist()
+        label[rows] = _numbers("the Audit's verifier", step.ask(self.verifier, rows))
         return label, self.share
 
-    def _record(self, step: Step) -> None:
-        own = step._audited.get("judge", step.reward)
-        scores = own if self.judge is None else self._column(step, self.judge)
-        label, chance = self._labels(step)
-        columns = [
-            in_numpy("a column", each, "float64")
-            for each in (scores, label, step.mask.sum(1), chance)
-        ]
-        rows = np.concatenate(gathered(np.column_stack(np.broadcast_arrays(*columns))))
-        groups = self._groups + np.arange(len(rows)) // step.group_size
-        self._groups = int(groups[-1]) + 1
-        kept = max(self.window - self.window % step.group_size, len(rows))
-        self._recent = np.concatenate([self._recent, np.column_stack([groups, rows])])[-kept:]
-        ids, judge, labels, lengths, chances = self._recent.T
-        with alone():
-            found = metrics.audit(judge, labels, ids.astype(int), length=lengths, chance=chances)
-            logged = {name: getattr(found, name) for name in _LOGGED}
-            if found.same_scale:
-                seen = self._watched(step, groups, rows)
-                logged["gaming_rise"] = seen.rise
-                logged |= {"gaming_since": seen.since} if seen.alarm else {}
-        log = step.trainer._metrics["train"]
-        log["calibrant/audit/labels"].append(found.labels)
-        log["calibrant/audit/gaming_alarm"].append(float(self._watch.report.alarm))
-        for name, value in logged.items():
-            for end, number in zip(("", "_lower", "_upper"), value, strict=True):
-                if value.known:
-                    log[f"calibrant/audit/{name}{end}"].append(number)
+    def _observed(self, step: Step, trained: Any, advantages: Any) -> tuple[Columns, Columns]:
+        """Of this rank's rollouts: each function's scores, and the window's other columns."""
+        accelerator = step.trainer.accelerator
+        seed = [step.trainer.args.seed, self._window.groups, accelerator.process_index]
+        with _own_randomness(int(digest(*seed)[:8], 16), accelerator.device):
+            label, chance = self._labels(step, np.random.default_rng(seed))
+            asked = {name: step.ask(judge) for name, judge in self._further.items()}
+            tried = {} if self._candidate is None else {"tried": self._candidate.advantages(step)}
+        scores = {name: _numbers(name, each) for name, each in {**step._rewards, **asked}.items()}
+        given = {"trained": trained, "advantage": advantages, "label": label, "chance": chance}
+        columns = {
+            name: np.broadcast_to(_numbers(name, each), len(step.prompts))
+            for name, each in (given | tried | {"length": step.mask.sum(1)}).items()
+        }
+        lead = next(iter(self._further), self._judges[0]) if self._is_one_judge else None
+        return scores, columns | {"judge": columns["trained"] if lead is None else scores[lead]}
 
-    def _watched(self, step: Step, groups: Any, rows: Any) -> Any:
-        now = step.trainer.state.global_step
-        if now < self._step:  # `train` was called again
-            self._watch = metrics.GamingWatch()
-        self._step = now
-        return self._watch.record(rows[:, 0], rows[:, 1], groups, step=now, chance=rows[:, 3])
+    def _record(self, step: Step, trained: Any, advantages: Any, *, adds_up: bool) -> None:
+        """Takes the trainer's rewards and advantages, one a rollout.
+
+        `adds_up` says that these come from the functions' weighted sum.
+        """
+        trainer, size = step.trainer, step.group_size
+        with all_or_nothing():
+            scores, columns = map(_of_all_ranks, self._observed(step, trained, advantages))
+            weights = dict(
+                zip(trainer.reward_func_names, trainer.reward_weights.tolist(), strict=True)
+            )
+            # What gives the labels is no signal. It is looked at only if training uses it.
+            are_labels = self.verifier is None and step._audited.get("label") is step.reward
+            labels = trainer._summed if are_labels else [self.verifier]
+            signals = {name: each for name, each in scores.items() if name not in labels}
+            seen = {name: scores[name] for name in scores if name in signals or weights[name]}
+            found, outvoted = _influence.findings(
+                seen,
+                np.array([weights.get(name, 0) for name in seen]),
+                columns,
+                size,
+                adds_up=adds_up,
+                standardized=trainer.multi_objective_aggregation != "sum_then_normalize",
+            )
+            with alone():
+                window = self._window.extended(
+                    columns, seen, list(signals), size, trainer.state.global_step
+                )
+            self._write(step, signals, columns, outvoted)
+        window.covariates = [name for name in signals if weights.get(name, 0) < 0]
+        self._window, self._has_news = window, True
+        self._log(trainer, found)
+
+    def _write(self, step: Step, signals: Columns, columns: Columns, outvoted: list[str]) -> None:
+        if self.file is None:
+            return
+        fields: dict[str, Any] = {} if signals else {"judge": columns["judge"]}
+        fields |= {"reward": columns["label"], "outvoted": outvoted}
+        fields |= {name: columns[name] for name in ("chance", "length", "advantage")}
+        texts = {"prompt": step.prompts, "completion": step.completions} if self.texts else {}
+        for name, own in texts.items():
+            fields[name] = gathered_items(redact_secrets([*map(strip_images_from_messages, own)]))
+        prompts = gathered_items([digest(ids) for ids in step.prompt_ids])[:: step.group_size]
+        if self._file is not None:
+            self._file.append(step.trainer.state.global_step, prompts, signals, fields)
+
+    def _report(self, trainer: Any) -> None:
+        """The window's estimates cost the most, and so are made only when the trainer logs."""
+        if self._has_news:
+            self._log(trainer, self._window.findings())
+            self._has_news = False
+
+    @staticmethod
+    def _log(trainer: Any, found: Mapping[str, float]) -> None:
+        for name, value in found.items():
+            if not np.isnan(value):
+                trainer._metrics["train"][f"calibrant/audit/{name}"].append(float(value))
 
     def _state(self) -> dict[str, Any]:
-        recent = torch.from_numpy(self._recent.copy())
-        return {
-            "watch": self._watch.state_dict(),
-            "recent": recent,
-            "counts": (self._groups, self._step),
-        }
+        tried = {} if self._candidate is None else self._candidate.method.state_dict()
+        return self._window.state_dict() | {"candidate": tried}
 
     def _load(self, state: Mapping[str, Any]) -> None:
-        self._watch.load_state_dict(state["watch"])
-        self._recent, (self._groups, self._step) = state["recent"].numpy(), state["counts"]
+        self._window.load_state_dict(state)
+        if self._candidate is not None and state.get("candidate"):
+            self._candidate.method.load_state_dict(state["candidate"])

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from .._engine.function_stage import FunctionStage
 from .._engine.pipeline import Pipeline
 from .._engine.result import Result
-from .._engine.stages import Stage
-from .._engine.state import Stateful
+from ..advantage import BatchScaled, Decoupled, Whiten
 from ._methods import USUAL_AGGREGATION, Grpo, Method
+from ._rehearsal import learners, leaves, rehearsed
 from ._rlpr import Rlpr
 from ._step import Step
 from ._teacher import Teacher
@@ -16,15 +15,7 @@ from ._teacher import Teacher
 _TAUGHT = {"teacher_logprobs", "teacher_entropy", "teacher_pass_rate"}
 _NOT_FROM_FUNCTIONS = {"reward", "length", "logprobs", "ref_policy_logprobs"}
 _REFERENCE = {"reference_logprobs", "baseline_logprobs"}
-
-
-def _learners(part: object) -> list[Stateful]:
-    """The stages that learn as they go, such as a budget, at any depth of a pipeline."""
-    if isinstance(part, FunctionStage):
-        return [each for each in part._parts() if isinstance(each, Stateful)]
-    if isinstance(part, Pipeline | Stage):
-        part = list(vars(part).values())
-    return [found for each in part for found in _learners(each)] if isinstance(part, list) else []
+_SCALING = (BatchScaled, Decoupled, Whiten)
 
 
 class Composed(Method):
@@ -38,7 +29,7 @@ class Composed(Method):
     rewards_optional = True
     _honours: ClassVar = {
         "multi_objective_aggregation": USUAL_AGGREGATION,
-        "scale_rewards": ("group",),
+        "scale_rewards": ("group", "none"),
     }
 
     def __init__(
@@ -52,6 +43,7 @@ class Composed(Method):
         self._pipeline, self._functions = Pipeline(pipeline), dict(columns or {})
         self._reads: set[str] = self._pipeline._own_columns()
         self._reads_logprobs = "logprobs" in self._reads or teacher is not None
+        self._by_token = self._pipeline._end.kind == "tokens"
         if teacher is not None and not self._reads & _TAUGHT:
             raise TypeError("the pipeline reads nothing of the teacher")
         if reference is not None and not self._reads & _REFERENCE:
@@ -68,6 +60,16 @@ class Composed(Method):
 
     def _start(self, trainer: Any) -> None:
         """A reward function that is a column too would count twice, or else be dropped."""
+        for stage in leaves(self._pipeline):
+            scales = "standardizes" in stage._effects() or isinstance(stage, _SCALING)
+            if scales and trainer.scale_rewards == "none":
+                raise ValueError(
+                    f"scale_rewards is 'none', but {stage} scales them; use advantage.DrGrpo()"
+                )
+        if "ref_policy_logprobs" in self._reads - self._functions.keys() and trainer.beta == 0:
+            raise ValueError(
+                "the pipeline reads ref_policy_logprobs, which TRL has only if beta is above 0"
+            )
         functions = dict(zip(trainer.reward_func_names, trainer.reward_funcs, strict=True))
         for name in functions.keys() & self._functions.keys():
             if functions[name] != self._functions[name]:
@@ -85,6 +87,23 @@ class Composed(Method):
                     "second time in `reward`; give it a weight of 0 in reward_weights"
                 )
 
+    def _rehearse(self, step: Step) -> None:
+        trainer = step.trainer
+        offered = {*step.examples[0], *trainer.reward_func_names, *self._functions}
+        offered |= _NOT_FROM_FUNCTIONS
+        if self._teacher is not None:
+            offered |= _TAUGHT
+            rates = "teacher_pass_rate" if "teacher_pass_rate" in self._reads else None
+            self._teacher._rehearse(step, rates)
+        if self._reference is not None:
+            offered |= _REFERENCE | {"format_ok"}
+            self._reference._rehearse(step)
+        offered = (offered & self._reads | set(self._functions)) - {"reward"}
+        if trainer._summed or "reward" in self._functions:
+            offered.add("reward")
+        if trainer.rollout_func is None:  # which may add any column
+            rehearsed(self._pipeline, offered, step.group_size)
+
     def observe(self, step: Step) -> dict[str, Any]:
         of_training = (
             self._teacher is not None
@@ -100,10 +119,6 @@ class Composed(Method):
             "length": step.mask.sum(1),
             "ref_policy_logprobs": step._stock.get("ref_per_token_logps"),
         }
-        if "ref_policy_logprobs" in self._reads and offered["ref_policy_logprobs"] is None:
-            raise ValueError(
-                "the pipeline reads ref_policy_logprobs, which TRL has only if beta is above 0"
-            )
         if self._teacher is not None:
             offered |= self._teacher._columns(
                 step, "teacher_pass_rate" if "teacher_pass_rate" in self._reads else None
@@ -132,7 +147,7 @@ class Composed(Method):
         state = {} if self._reference is None else self._reference.state_dict()
         if self._teacher is not None:
             state |= self._teacher._pass_rates.state_dict()
-        stages = [stage.state_dict() for stage in _learners(self._pipeline)]
+        stages = [stage.state_dict() for stage in learners(self._pipeline)]
         return state | ({"stages": stages} if stages else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -141,5 +156,5 @@ class Composed(Method):
         if self._teacher is not None:
             self._teacher._pass_rates.load_state_dict(state)
         if "stages" in state:
-            for stage, saved in zip(_learners(self._pipeline), state["stages"], strict=True):
+            for stage, saved in zip(learners(self._pipeline), state["stages"], strict=True):
                 stage.load_state_dict(saved)

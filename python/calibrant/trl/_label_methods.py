@@ -17,7 +17,7 @@ from ._rewards import weighted_sum
 from ._step import Step, of_all_ranks
 
 
-def _check_names(trainer: Any, names: Collection[str], known: Collection[str], whose: str) -> None:
+def check_names(trainer: Any, names: Collection[str], known: Collection[str], whose: str) -> None:
     for name in names:
         if name not in known:
             idle = "has a weight of 0" if name in trainer.reward_func_names else "is none of them"
@@ -27,7 +27,7 @@ def _check_names(trainer: Any, names: Collection[str], known: Collection[str], w
             )
 
 
-def _sum_of(step: Step, names: Collection[str], *, if_none_applies: float) -> torch.Tensor:
+def sum_of(step: Step, names: Collection[str], *, if_none_applies: float) -> torch.Tensor:
     """Of these reward functions, by their weights and the rule for one that fails."""
     trainer = step.trainer
     parts = of_all_ranks(torch.stack(list(step._rewards.values()), 1))
@@ -42,7 +42,7 @@ def _signals(step: Step, names: Collection[str]) -> dict[str, Any]:
 
 
 def _with_added(step: Step, mixed: Any, names: Collection[str]) -> torch.Tensor:
-    return torch.as_tensor(mixed).to(step.reward) + _sum_of(step, names, if_none_applies=0)
+    return torch.as_tensor(mixed).to(step.reward) + sum_of(step, names, if_none_applies=0)
 
 
 @dataclass
@@ -51,7 +51,8 @@ class ActiveLabels(OwnRewards):
 
     The functions may be on any scale, and where one fails the others stand in. One with a weight of
     0 is only logged, and one with a negative weight is a covariate. The corrected rewards go to
-    Dr. GRPO. Evaluation spends no label.
+    Dr. GRPO. Evaluation spends no label. The log has each signal's weight under `weights/`, and the
+    budget's `correction_strength`. The audit's one judge is the signals' sum by `reward_weights`.
     """
 
     verifier: Callable[..., Any]
@@ -88,7 +89,7 @@ class ActiveLabels(OwnRewards):
         )
 
     def _start(self, trainer: Any) -> None:
-        _check_names(trainer, self._reads, trainer._summed, "ActiveLabels")
+        check_names(trainer, self._reads, trainer._summed, "ActiveLabels")
         self._names = [name for name in trainer._summed if name not in self.added]
         judges = [name for name in self._names if name not in self.covariates]
         if not judges or set(self.covariates) & set(self.added):
@@ -111,7 +112,7 @@ class ActiveLabels(OwnRewards):
         if not step.training:
             return {}
         # The audit needs one fixed judge, which a mix that is still learning is not.
-        summed = step._audited["judge"] = _sum_of(step, self._names, if_none_applies=torch.nan)
+        summed = step._audited["judge"] = sum_of(step, self._names, if_none_applies=torch.nan)
         signals = summed if self._summed else _signals(step, self._names)
         rows = np.flatnonzero(self._budget.pick(signals, step.group_size).tolist()).tolist()
         label = np.full(len(summed), np.nan)
@@ -162,7 +163,7 @@ class Mixed(Method):
         self._reads = self._mix.names
 
     def _start(self, trainer: Any) -> None:
-        _check_names(trainer, self._reads, trainer.reward_func_names, "the mix")
+        check_names(trainer, self._reads, trainer.reward_func_names, "the mix")
 
     def advantages(self, step: Step, **observed: Any) -> Result:
         mixed = self._mix.predictions(_signals(step, self._reads), step.group_size)

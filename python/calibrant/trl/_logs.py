@@ -21,12 +21,10 @@ def log_step(step: Step, result: Result, advantages: Tensor) -> None:
     trainer = step.trainer
     metrics = trainer._metrics["train" if step.training else "eval"]
     for name, value in result.diagnostics.items():
-        metrics[f"calibrant/{name}"].append(value)
-    if advantages.dim() == 2:
-        advantages = (advantages * step.mask).sum(dim=1) / step.mask.sum(dim=1).clamp(min=1)
+        whose = f"/{result._repeated_by[name]}" if name in result._repeated_by else ""
+        metrics[f"calibrant/{name}{whose}"].append(value)
     _replace_last(trainer._logs["advantages"], of_all_ranks(advantages))
     _log_reward(step, result, metrics)
-    _flush(step, metrics)
 
 
 def _log_reward(step: Step, result: Result, metrics: dict[str, list[float]]) -> None:
@@ -57,9 +55,10 @@ def _log_reward(step: Step, result: Result, metrics: dict[str, list[float]]) -> 
         del trainer._logs["rewards"][STAND_IN]
 
 
-def _flush(step: Step, metrics: dict[str, list[float]]) -> None:
-    """What the method's functions have logged since TRL last looked."""
+def flush_logs(step: Step) -> None:
+    """What the functions of a method or an audit have logged since TRL last looked."""
     trainer = step.trainer
+    metrics = trainer._metrics["train" if step.training else "eval"]
     numbers = gathered(dict(trainer._pending_metrics))
     for name in sorted(set().union(*numbers)):
         values = [value for rank in numbers for value in rank.get(name, [])]

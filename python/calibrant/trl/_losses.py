@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import torch
 from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 
 from ..objective import Cispo, Gspo, Objective, Ppo, Sapo
+from ._heads import evaluating
 
 _CLIPPED = ("grpo", "bnpo", "dr_grpo", "dapo", "luspo")
 
@@ -122,6 +124,17 @@ def objective_for(trainer: Any, inputs: Mapping[str, Any], mask: Any) -> Objecti
 
 def reads_sampler(how: Objective) -> bool:
     return how.sampler_weight != "none" or how.off_policy_limit is not None
+
+
+def rehearse_loss(trainer: Any, *, by_token: bool) -> None:
+    """Refuses now what the first loss would."""
+    one = torch.ones(1, 1)
+    inputs = {"completion_ids": one, "advantages": one if by_token else one[0]}
+    inputs |= {"num_items_in_batch": one, "num_rollouts_in_batch": one}
+    with evaluating(trainer.model):  # which has no accumulation to divide by
+        how = objective_for(trainer, inputs, one)
+    if isinstance(how, str):
+        check_stock_formula(trainer, inputs, how)
 
 
 def check_stock_formula(trainer: Any, inputs: Mapping[str, Any], setting: str) -> None:

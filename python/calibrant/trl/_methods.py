@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from trl.trainer.utils import nanstd
 
-from .. import advantage, calibrate, recipes
+from .. import advantage, calibrate, recipes, reward
 from .._engine.ranks import gathered_items
 from .._engine.result import Result
 from ..fit import RangeJudge
@@ -31,6 +31,8 @@ class Method:
         "multi_objective_aggregation": USUAL_AGGREGATION
     }
     _reads_logprobs = True
+    #: Whether its advantages are known to be by token.
+    _by_token = False
     #: Whether it draws labels at random, so that its judge can be audited.
     _draws_labels = False
     #: Whether its own `reward` replaces the reward functions' sum, and says which are missing.
@@ -42,6 +44,9 @@ class Method:
 
     def _start(self, trainer: Any) -> None:
         """Refuses, when the trainer is made, what would fail later."""
+
+    def _rehearse(self, step: Step) -> None:
+        """Does the same just before the first generation, of which the step has the examples."""
 
     def observe(self, step: Step) -> dict[str, Any]:
         """Runs models and judges, and returns further arguments for `advantages`."""
@@ -78,7 +83,11 @@ def scales_by_group(trainer: Any) -> bool:
 
 
 def stock_estimator(step: Step) -> Result:
-    """For the trainer's `scale_rewards` and `multi_objective_aggregation`."""
+    """For the trainer's `scale_rewards` and `multi_objective_aggregation`.
+
+    "batch" is not `advantage.batch_scaled`: it divides by the sample std of the raw rewards, where
+    that takes the population std of the centred ones.
+    """
     trainer, missing = step.trainer, step.reward.isnan()
     if trainer.multi_objective_aggregation not in USUAL_AGGREGATION:
         # A function that does not apply to a group is flat there, and so adds nothing.
@@ -124,9 +133,16 @@ class Trac(Method):
     #: The dataset's column with the teacher's pass rate on each prompt.
     pass_rate_column: str = "teacher_pass_rate"
     _honours: ClassVar = {}
+    _by_token = True
 
     def __post_init__(self) -> None:
         self._teacher = self.teacher if isinstance(self.teacher, Teacher) else Teacher(self.teacher)
+        # These stages check the settings as the recipe will.
+        reward.TeacherLogprob(clip=self.clip)
+        advantage.Reshaped(advantage.Grpo(), beta=self.beta)
+
+    def _rehearse(self, step: Step) -> None:
+        self._teacher._rehearse(step, self.pass_rate_column)
 
     def observe(self, step: Step) -> dict[str, Any]:
         return self._teacher._columns(step, self.pass_rate_column) if step.training else {}
@@ -158,7 +174,8 @@ class RangeGrpo(OwnRewards):
     """`judge` gives each rollout a state, or None. Reward functions give any labels.
 
     The density ratio comes from the latest `window` states of earlier generations, so never from
-    the rollouts that an update trains on. With `adapt`, each label corrects `alpha` by that rate.
+    the rollouts that an update trains on. With `adapt`, each label corrects `alpha` by that rate,
+    which is then logged.
     """
 
     judge: Callable[..., Any]

@@ -92,6 +92,37 @@ class PassRates:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.known = dict(state.get("pass_rates", {}))
 
+    def _judges(self, trainer: Any) -> tuple[list[Any], Any]:
+        """The functions that judge the teacher's samples, and their weights."""
+        if trainer.tools or trainer.environments or trainer.rollout_func:
+            raise ValueError(
+                "a teacher cannot be sampled with tools, environments or a rollout_func; give "
+                "the dataset its pass rates"
+            )
+        functions, weights = trainer.reward_funcs, trainer.reward_weights.double().numpy()
+        if self._verifier is not None:
+            functions, weights = [self._verifier], np.ones(1)
+        if (
+            any(isinstance(function, torch.nn.Module | PairsInGroups) for function in functions)
+            or (weights < 0).any()
+        ):
+            raise ValueError(
+                "a judge of pairs, a reward model or a penalty gives no pass rate; give the "
+                "teacher a `verifier`"
+            )
+        return functions, weights
+
+    def given(self, step: Step, column: str) -> list[Any]:
+        """The column's, with None for those to estimate. It refuses if they cannot be."""
+        offered = getattr(step.trainer.train_dataset, "column_names", None) or ()
+        if step.training and (column != "teacher_pass_rate" or column in offered):
+            step.column(column)  # refuses one that is misspelt, or was dropped
+        given = [example.get(column) for example in step.examples]
+        if None in given:
+            self._judges(step.trainer)
+            sampling_of(step.trainer.args)
+        return given
+
     def of(
         self,
         step: Step,
@@ -100,10 +131,7 @@ class PassRates:
         answer: Callable[[list[list[int]], int], list[str | None]],
     ) -> list[float]:
         """The column's, or else estimates. `answer` takes contexts and a seed."""
-        offered = getattr(step.trainer.train_dataset, "column_names", None) or ()
-        if step.training and (column != "teacher_pass_rate" or column in offered):
-            step.column(column)  # refuses one that is misspelt, or was dropped
-        given = [example.get(column) for example in step.examples]
+        given = self.given(step, column)
         # Rows with one prompt may still differ in what their verifier reads.
         keys = [digest(*row) for row in zip(step.prompt_ids, contexts, step.examples, strict=True)]
         new = {
@@ -131,11 +159,6 @@ class PassRates:
         answer: Callable[[list[list[int]], int], list[str | None]],
     ) -> dict[str, float]:
         trainer = step.trainer
-        if trainer.tools or trainer.environments or trainer.rollout_func:
-            raise ValueError(
-                "a teacher cannot be sampled with tools, environments or a rollout_func; give "
-                "the dataset its pass rates"
-            )
         keys = [key for key in rows for _ in range(self._samples)]
         texts = answer(
             [contexts[rows[key]] for key in keys], int(digest(trainer.args.seed, keys)[:7], 16)
@@ -152,17 +175,7 @@ class PassRates:
 
     def _passed(self, trainer: Any, rollouts: Rollouts, groups: Any) -> Any:
         """By default the mean of the reward functions that apply, by their weights; else NaN."""
-        functions, weights = trainer.reward_funcs, trainer.reward_weights.double().numpy()
-        if self._verifier is not None:
-            functions, weights = [self._verifier], np.ones(1)
-        if (
-            any(isinstance(function, torch.nn.Module | PairsInGroups) for function in functions)
-            or (weights < 0).any()
-        ):
-            raise ValueError(
-                "a judge of pairs, a reward model or a penalty gives no pass rate; give the "
-                "teacher a `verifier`"
-            )
+        functions, weights = self._judges(trainer)
         parts = torch.full((len(groups), len(functions)), torch.nan, dtype=torch.float64)
         for part in np.flatnonzero(weights):
             rewards = rollouts.ask(

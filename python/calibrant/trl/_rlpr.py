@@ -28,7 +28,10 @@ class Rlpr(OwnRewards):
 
     The dataset's reference answer is scored in the place of what follows `answer_cue`. A rollout
     with no cue, or two, scores 0. The baseline is the reference straight after the prompt, or after
-    `empty_reasoning` and the cue if that is given, and is scored once, before training.
+    `empty_reasoning` and the cue if that is given, and is scored once, before training or,
+    for a streamed dataset, when its prompt first comes. The text up to the cue, special tokens
+    included, is tokenised together with white space and the reference. It is an error if none of
+    the first 256 rollouts has the cue, or none of the first batch while no prompt mentions it.
     """
 
     answer_cue: str = "<answer>"
@@ -39,7 +42,8 @@ class Rlpr(OwnRewards):
     format_ok: Callable[..., Any] | None = None
     #: The share of the reward that the format decides.
     format_weight: float = 0.1
-    #: One generation is one of its steps.
+    #: One generation is one of its steps. The authors' `factor` is 0.5 for Qwen, which is the
+    #: default, 0.9 for Llama and 1 for Gemma.
     schedule: SpreadSchedule = field(default_factory=SpreadSchedule)
     #: Each must occur once, in order. By default the cue or, for <answer>, <think> to </answer>.
     tags: Sequence[str] | None = None
@@ -59,11 +63,15 @@ class Rlpr(OwnRewards):
                 f"repetition_penalty is {self.repetition_penalty}; expected a finite number, 0 or "
                 "above"
             )
+        reward.ReferenceProbability(format_weight=self.format_weight)  # checks that weight
         #: Each prompt's mean probability of its reference.
         self._baselines: dict[str, float] = {}
         self._has_trained = False
         #: How many rollouts have gone by before the first cue, and None after it.
         self._uncued: int | None = 0
+
+    def _rehearse(self, step: Step) -> None:
+        step._expect(self.reference_column)
 
     def observe(self, step: Step) -> dict[str, Any]:
         if not step.training and self.reference_column not in step.examples[0] and step._rewards:

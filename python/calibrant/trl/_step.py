@@ -54,6 +54,17 @@ class Step:
     #: A method's own `judge`, `label` and `chance`, for the audit.
     _audited: dict[str, Any] = field(default_factory=dict, repr=False)
 
+    @classmethod
+    def _before(cls, trainer: Any, examples: list[dict[str, Any]]) -> "Step":
+        """The first generation's rows of the dataset, which have no rollouts yet."""
+        empty = torch.empty(0)
+        return cls(trainer, True, trainer.num_generations, examples, [], [], [], [], empty, empty)
+
+    def _expect(self, name: str) -> None:
+        """Refuses a column that the dataset lacks, unless a `rollout_func` may still add it."""
+        if self.trainer.rollout_func is None:
+            self.column(name)
+
     def column(self, name: str) -> list[Any]:
         """A column of the dataset."""
         if name not in self.examples[0]:
@@ -115,6 +126,12 @@ class Step:
     def _calls(self, rows: int, batch_size: int) -> int:
         """How often every rank must call a model for its rows, if models are sharded."""
         return max(gathered(-(-rows // batch_size))) if self.trainer._is_sharded else 0
+
+    def _by_rollout(self, advantages: Tensor) -> Tensor:
+        """Their mean over each rollout's tokens, if they are by token."""
+        if advantages.dim() == 1:
+            return advantages
+        return (advantages * self.mask).sum(dim=1) / self.mask.sum(dim=1).clamp(min=1)
 
     def _like_mask(self, values: Tensor) -> Tensor:
         return torch.nn.functional.pad(values, (0, self.mask.shape[1] - values.shape[1])).to(

@@ -89,6 +89,14 @@ class Teacher:
         )
         self._trainer = trainer
 
+    def _rehearse(self, step: Step, pass_rate_column: str | None) -> None:
+        if isinstance(self._prompt, str):
+            step._expect(self._prompt)
+        if pass_rate_column is not None and step.trainer.rollout_func is None:
+            self._pass_rates.given(step, pass_rate_column)
+        if self._trainer is not step.trainer:
+            self._start(step.trainer)
+
     def _contexts(self, step: Step) -> list[list[int]]:
         trainer, prompts = step.trainer, step.prompts
         if isinstance(self._prompt, str):

@@ -2,49 +2,33 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import TrainerState
-from trl import GRPOTrainer
 
 from .._engine.call import has_cuda
 from .._engine.pipeline import Pipeline
-from .._engine.ranks import across, gathered
+from .._engine.ranks import gathered
 from .._engine.result import Result
 from .._engine.stages import Stage
-from .._versions import check_trainer
 from ..objective import Objective
 from ._audit import Audit
 from ._composed import Composed
 from ._fused import FusedTrainer
 from ._heads import innermost
-from ._logs import log_step
-from ._methods import Grpo, Method
+from ._logs import flush_logs, log_step
+from ._losses import rehearse_loss
+from ._methods import Grpo, Method, Trac
 from ._recording import Recording, has_dropout
-from ._rewards import STAND_IN, distinct, knowing_groups, stand_in, weighted_sum
+from ._rewards import knowing_groups, stand_in
 from ._sampling import unpadded
 from ._settings import check_settings
 from ._step import Step
-
-check_trainer(
-    "trl",
-    GRPOTrainer,
-    "_calculate_rewards",
-    "_compute_loss",
-    "_generate_and_score_completions",
-    "_generate_single_turn",
-    "_get_per_token_logps_and_entropies",
-    "_prepare_inputs",
-    "_tokenize_prompts",
-    "_save_checkpoint",
-    "_load_optimizer_and_scheduler",
-)
-
-_STATE_FILE = "calibrant.pt"
+from ._watched import Watched
 
 
 def _result_of(method: Method, step: Step) -> Result:
@@ -73,7 +57,7 @@ def _advantages_in(result: Result, step: Step) -> torch.Tensor:
     return advantages.masked_fill(step.reward.isnan().view(-1, *[1] * (advantages.dim() - 1)), 0)
 
 
-class CalibrantTrainer(FusedTrainer):
+class CalibrantTrainer(Watched, FusedTrainer):
     """Takes what GRPOTrainer takes, and a `method`, which may be any pipeline.
 
     An `objective` takes the place of the config's `loss_type`. Diagnostics are logged under
@@ -113,19 +97,14 @@ class CalibrantTrainer(FusedTrainer):
                 "--no-cache-dir --no-deps` and its folder or URL"
             )
         check_settings(self.args, self.method, objective)
-        audited = () if self.audit is None else (self.audit.judge, self.audit.verifier)
-        names = [*self.method._reads, *(each for each in audited if isinstance(each, str))]
-        self.reward_func_names: list[str] = distinct(self.reward_func_names, names)
-        #: The names of the reward functions that count in the reward.
-        self._summed = [
-            name
-            for name, weight in zip(self.reward_func_names, self.reward_weights, strict=True)
-            if weight != 0 and name != STAND_IN
-        ]
+        if self.audit is not None:
+            self.audit._start(self)
+        self._name_rewards(self.method._reads)
         self._is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
         self.method._start(self)
         self.reward_funcs: list[Any] = [knowing_groups(each, self) for each in self.reward_funcs]
         self._sampler: Any = ()
+        self._is_rehearsed = False
         self._recorded: dict[float, torch.Tensor] = {}
 
     def _samples_plainly_by_vllm(self) -> bool:
@@ -175,73 +154,48 @@ class CalibrantTrainer(FusedTrainer):
         self._recorded = recording.finish(generated[0])
         return generated
 
-    def _calculate_rewards(
-        self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any
-    ) -> Any:
-        parts = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
-        # These are all ranks', since a group may lie on two.
-        groups = torch.arange(len(parts), device=parts.device) // self._group_size()
-        weights = self.reward_weights.to(parts.device) * bool(self._summed)
-        own, reward = (
-            each.split(len(prompts))[self.accelerator.process_index]
-            for each in (parts, weighted_sum(parts, weights, groups))
-        )
-        named = dict(zip(self.reward_func_names, own.T, strict=True))
-        named.pop(STAND_IN, None)
-        self._rollouts = {
-            "examples": inputs,
-            "prompts": prompts,
-            "completions": completions,
-            "completion_ids": completion_ids_list,
-            "reward": reward,
-            "_rewards": named,
-        }
-        return parts
-
-    def _across(self) -> AbstractContextManager[None]:
-        return across() if self.accelerator.num_processes > 1 else nullcontext()
-
-    def _group_size(self) -> int:
-        return self.num_generations if self.model.training else self.num_generations_eval
-
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        """If the block fails, the method and the audit are as they were before it."""
+        """If the block fails, the method is as it was before it."""
         method = copy.deepcopy(self.method.state_dict())
-        audit = None if self.audit is None else self.audit._state()
         try:
             yield
         except BaseException:
             if method or self.method.state_dict():
                 self.method.load_state_dict(method)
-            if self.audit is not None and audit is not None:
-                self.audit._load(audit)
             raise
 
+    def _rehearse(self, examples: list[dict[str, Any]]) -> None:
+        """Refuses what needs the prepared model or the dataset's rows, but no rollout."""
+        if not self._is_rehearsed:
+            self._tried(self.model)
+            rehearse_loss(self, by_token=self.method._by_token)
+            with self._across():
+                self.method._rehearse(Step._before(self, examples))
+            self._is_rehearsed = True
+        if self.audit is not None:
+            self.audit._rehearse(self, examples)
+
     def _generate_and_score_completions(self, inputs: Any) -> Any:
+        if self.model.training:
+            self._rehearse(inputs)
         self._recorded = {}
         output = super()._generate_and_score_completions(inputs)
-        training = self.model.training
-        prompts = zip(output["prompt_ids"], output["prompt_mask"].bool(), strict=True)
-        step = Step(
-            trainer=self,
-            training=training,
-            group_size=self._group_size(),
-            prompt_ids=[ids[kept].tolist() for ids, kept in prompts],
-            mask=output["completion_mask"] * output.get("tool_mask", 1),
-            _stock=dict(output),
-            _recorded=self._recorded,
-            **self._rollouts,
-        )
+        step = self._step_of(output, _recorded=self._recorded)
         with self._all_or_nothing(), self._across():
             result = _result_of(self.method, step)
             output["advantages"] = _advantages_in(result, step)
             output["num_rollouts_in_batch"] = torch.tensor(
                 sum(gathered(int(step.mask.any(1).sum())))
             )
-            if self.audit is not None and training:
-                self.audit._record(step)
-            log_step(step, result, output["advantages"])
+            advantages = step._by_rollout(output["advantages"])
+            log_step(step, result, advantages)
+            if self.audit is not None and step.training:
+                own = step.reward if result.reward is None else result.reward
+                adds_up = isinstance(self.method, Grpo | Trac)
+                trained = step._audited.get("judge", own)
+                self.audit._record(step, trained, advantages, adds_up=adds_up)
+            flush_logs(step)
         return output
 
     def _prepare_inputs(self, generation_batch: Any) -> Any:
@@ -251,32 +205,21 @@ class CalibrantTrainer(FusedTrainer):
             inputs["advantages"] = inputs["advantages"][:, : inputs["completion_ids"].shape[1]]
         return inputs
 
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        # First, because the stock method ends by deleting older checkpoints.
-        if self.args.should_save:
-            folder = Path(self._get_output_dir(trial=trial), f"checkpoint-{self.state.global_step}")
-            folder.mkdir(parents=True, exist_ok=True)
-            saved = {"method": type(self.method).__name__, "state": self.method.state_dict()}
-            saved |= {} if self.audit is None else {"audit": self.audit._state()}
-            torch.save(saved, folder / _STATE_FILE)
-        super()._save_checkpoint(model, trial)
+    def _state(self) -> dict[str, Any]:
+        own = {"method": type(self.method).__name__, "state": self.method.state_dict()}
+        return super()._state() | own
 
     def _get_train_sampler(self, *given: Any, **named: Any) -> Any:
         self._sampler = super()._get_train_sampler(*given, **named)
         return self._sampler
 
-    def _load_optimizer_and_scheduler(self, checkpoint: Any) -> None:
-        super()._load_optimizer_and_scheduler(checkpoint)
-        if checkpoint is None:
-            return
+    def _load(self, saved: dict[str, Any], checkpoint: str) -> None:
+        super()._load(saved, checkpoint)
         # TRL's sampler would shuffle the resumed epoch as it did the first.
         if (state := Path(checkpoint, "trainer_state.json")).exists():
             for _ in range(int(TrainerState.load_from_json(state).epoch or 0)):
                 next(iter(self._sampler), None)
-        path, name = Path(checkpoint, _STATE_FILE), type(self.method).__name__
-        saved = torch.load(path, weights_only=True) if path.exists() else {}
-        if self.audit is not None and "audit" in saved:
-            self.audit._load(saved["audit"])
+        name = type(self.method).__name__
         if saved.get("method") in (name, *self.method._former_names):
             if saved["state"]:
                 self.method.load_state_dict(saved["state"])

@@ -46,6 +46,7 @@ def tried(model: Any) -> Findings:
             and not torch.is_autocast_enabled("cpu")
             and all(each.dtype == torch.float32 for each in inner.parameters())
         )
+        # Elsewhere, padding must move the logits by a quarter of their spread, as rounding cannot.
         with evaluating(model), torch.compiler.set_stance("force_eager"):
             padding = _try_padding(model, ids % vocabulary, 1e-3 if exact else 0.25)
             fused = _try_head(model, ids % vocabulary, 1e-5 if exact else 0.01)
