@@ -1,6 +1,6 @@
 """Times the Python package beside verl, TRL and torch.compile, on two threads.
 
-usage: peers.py [logits] [estimators] [heads] [divergences] [float32] [bfloat16]
+usage: peers.py [logits] [estimators] [compiled] [heads] [divergences] [float32] [bfloat16]
 """
 
 import ctypes
@@ -14,6 +14,7 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
+import formulas
 import heads
 import numpy as np
 import torch
@@ -133,6 +134,26 @@ def measure_estimators() -> None:
     print(f"| GRPO on 8 NumPy rewards | calibrant | {1e3 * taken:.3f} | | |")
 
 
+def best_seconds(jobs: dict[str, Job], calls: int) -> list[float]:
+    """Of one call of each job, by the best of seven turns."""
+    turns = [[timeit.timeit(job, number=calls) for job in jobs.values()] for _ in range(7)]
+    return [min(each) / calls for each in zip(*turns, strict=True)]
+
+
+def measure_compiled() -> None:
+    print("\n| Job | Rollouts x tokens | Calibrant, ms | torch.compile, ms | Ratio |")
+    print("|---|---|--:|--:|--:|")
+    for rows, tokens, calls in ((ROWS, TOKENS, 1), (64, 1024, 100)):
+        torch.compiler.reset()
+        batch = formulas.Batch(rows, tokens)
+        for name, pair in formulas.pairs(batch).items():
+            jobs = pair.jobs()
+            formulas.check_agreement(name, *(job() for job in jobs.values()))
+            ours, theirs = best_seconds(jobs, calls)
+            times = f"{1e3 * ours:.3f} | {1e3 * theirs:.3f} | {ours / theirs:.2f}"
+            print(f"| {name} | {rows} x {tokens} | {times} |", flush=True)
+
+
 def against_products(
     title: str, jobs: dict[str, heads.HeadJob], unchecked: tuple[str, ...] = ()
 ) -> float:
@@ -183,11 +204,9 @@ def main() -> None:
         for each in precisions
         if each in sys.argv or not {*precisions} & {*sys.argv}
     ]
-    sections = [each for each in sys.argv[1:] if each not in precisions] or [
-        "estimators",
-        *by_dtype,
-    ]
-    if set(sections) - {"estimators", *by_dtype}:
+    others = {"estimators": measure_estimators, "compiled": measure_compiled}
+    sections = [each for each in sys.argv[1:] if each not in precisions] or [*by_dtype, *others]
+    if set(sections) - {*by_dtype, *others}:
         sys.exit(__doc__)
     warnings.simplefilter("ignore")
     torch.set_num_threads(2)
@@ -196,8 +215,8 @@ def main() -> None:
     print(f"PyTorch {torch.__version__}, 2 threads, a processor {native} bfloat16 products\n")
     print("| Job | Code | ms | Ratio | Peak MiB |\n|---|---|--:|--:|--:|")
     for section in sections:
-        if section == "estimators":
-            measure_estimators()
+        if section in others:
+            others[section]()
             continue
         for dtype in dtypes:
             by_dtype[section](dtype)
