@@ -1,7 +1,8 @@
-"""The verifier's veto, and sharp confidence."""
+"""The verifier's veto, sharp confidence, and discrimination in large groups."""
 
 from math import exp, inf, nan
 
+import numpy as np
 import pytest
 
 from calibrant import advantage, calibrate, pipeline, reward
@@ -41,6 +42,19 @@ def test_both_before_grpo(array):
         teacher_entropy=array([[0, 0.1], [0, 0.1]]),
     )
     array.check(result.advantages, [[0.5, 0.5 + 0.5 / exp(1)], [-1.5, -0.5 + 0.5 / exp(1)]])
+
+
+@pytest.mark.parametrize(("verdicts", "levels"), [(2, 3), (2, 10**6), (7, 5), (10**6, 10**6)])
+def test_discrimination_counts_every_pair(verdicts, levels):
+    dice = np.random.default_rng(verdicts + levels)
+    merit = dice.random(333)
+    rewards = np.floor(merit * verdicts)
+    signal = 1 + np.floor((merit + dice.random(333)) / 2 * levels)
+    better = rewards[:, None] > rewards
+    trust = np.sign(signal[:, None] - signal)[better].mean()
+    stages = pipeline(calibrate.ReliabilityProduct(calibrate.Discrimination()))
+    result = stages(token_rewards=signal[:, None], reward=rewards, groups=333)
+    np.testing.assert_allclose(result.token_rewards[:, 0], trust * signal, rtol=1e-14)
 
 
 def test_settings_are_checked():

@@ -23,6 +23,7 @@ concept pair_weighting = std::is_trivially_copyable_v<Policy> && requires(const 
 
 /// A `reliability_factor` with one weight for each group, which may be empty. It has
 ///   double group_weight(group<scored_rollout> rollouts)
+/// Or it takes a `span_of<scored_rollout>`, which is its own to reorder and overwrite.
 template <class Policy>
 concept group_factor = detail::has_form<Policy, detail::member::group_weight>;
 

@@ -39,6 +39,9 @@ class group : public span_of<const Member> {
   /// Points at members that lie elsewhere.
   CALIBRANT_HOST_DEVICE group(const Member* members, index_t size)
       : span_of<const Member>(members, size) {}
+  /// The same members as a span's, to be read only.
+  CALIBRANT_HOST_DEVICE group(span_of<Member> members)  // NOLINT(google-explicit-constructor)
+      : span_of<const Member>(members) {}
 };
 
 /// A group's rewards, with their statistics computed once, in double.

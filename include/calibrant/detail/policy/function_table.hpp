@@ -68,7 +68,7 @@
       "double (columns...)` beside a `name", gives<P, F, double> && named_policy<P>)                       \
   ROW(group_weight, inner, none, none, comparison, none, none,                                             \
       "double (group<scored_rollout>)` beside a `name",                                                    \
-      gives<P, F, double, list<group<scored_rollout>>> && named_policy<P>)                                 \
+      gives<P, F, double, list<span_of<scored_rollout>>> && named_policy<P>)                               \
   ROW(group_terms, companion, none, none, summary, reads, none,                                            \
       "Summary (double or interval, columns...)",                                                          \
       has_group_terms<P, double> || has_group_terms<P, interval>)                                          \

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <calibrant/concepts/comparison.hpp>
+#include <calibrant/core/span.hpp>
 #include <calibrant/detail/stages/sequence.hpp>
 #include <calibrant/detail/stages/turn_stages.hpp>
 
@@ -74,13 +75,14 @@ struct scored_plan {
   /// Verdicts that differ only by rounding become ties.
   CALIBRANT_HOST_DEVICE double summarize(scored_rollout* rollouts, index_t size,
                                          index_t /*missing*/, double rounding) const {
+    const span_of<scored_rollout> members(rollouts, size);
+    math::sort(members,
+               [](const auto& one, const auto& other) { return one.reward < other.reward; });
     for (index_t i = 1; i < size; ++i) {
-      index_t like = 0;
-      while (like < i && !within_rounding(rollouts[like].reward, rollouts[i].reward, rounding))
-        ++like;
-      rollouts[i].reward = rollouts[like].reward;
+      if (within_rounding(members[i - 1].reward, members[i].reward, rounding))
+        members[i].reward = members[i - 1].reward;
     }
-    return factor.group_weight(group<scored_rollout>(rollouts, size));
+    return factor.group_weight(members);
   }
 };
 
