@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ._engine.arrays import Array, is_tensor, uncompiled
 from ._engine.errors import require
 from ._engine.loss import Aggregated, Aggregation, Batch, BinaryDivergence, Loss, loss_of
@@ -99,6 +101,8 @@ class Gmpo(Objective):
 
     def _batch(self, place: Any, shape: Any, columns: dict[str, Array], real: str) -> Batch:
         batch = super()._batch(place, shape, columns, real)
+        if np.shape(columns["advantages"]) != batch.shape:
+            return batch
         mask = batch.columns["mask"]
         rollouts, values = batch.rollout_of_tokens()[mask], batch.columns["token_advantages"][mask]
         if ((rollouts[1:] == rollouts[:-1]) & (abs(values[1:] - values[:-1]) > 0)).any():

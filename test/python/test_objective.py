@@ -56,6 +56,24 @@ def test_worked_losses(array, how, columns, loss, gradient):
     array.check(got.gradient, gradient)
 
 
+@pytest.mark.parametrize("delta", [1e-3, 0.05, 0.7])
+@pytest.mark.parametrize("divergence", ["total_variation", "kl"])
+def test_dppo_masks_in_float32_what_the_definition_does(divergence, delta):
+    logprobs = -np.concatenate([[0], np.geomspace(1e-9, 30, 191)]).astype(np.float32)
+    now, old = np.meshgrid(logprobs, logprobs)
+    wide_now, wide_old = now.astype(np.float64), old.astype(np.float64)
+    rest, old_rest = -np.expm1(wide_now), -np.expm1(wide_old)
+    distance = abs(rest - old_rest)
+    if divergence == "kl":
+        with np.errstate(all="ignore"):
+            others = np.where(old_rest > 0, old_rest * np.log(old_rest / abs(rest)), 0)
+        distance = np.exp(wide_old) * (wide_old - wide_now) + others
+    gains = np.where(now > old, 1, -1).astype(np.float32)
+    got = Dppo(divergence=divergence, delta=delta)(now, old_logprobs=old, advantages=gains)
+    clear = abs(distance - delta) > 1e-6
+    np.testing.assert_array_equal((got.gradient == 0)[clear], (distance > delta)[clear])
+
+
 def test_worked_critics_and_rewards(array):
     layout = {"offsets": OFFSETS}
     got = ValueLoss()(

@@ -35,20 +35,42 @@ struct dppo {
                                                bool& clipped, bool& positive) const {
     positive = math::max(logprob, old) > static_cast<Real>(accepts::rounding_slack);
     with_slope<Real> ratio = ratio_from(logprob - old);
-    clipped = advantage * (logprob - old) > 0 &&
-              distance(math::min<double>(logprob, 0), math::min<double>(old, 0)) > delta;
+    clipped = math::both(advantage * (logprob - old) > 0,
+                         is_beyond(math::min(logprob, Real{0}), math::min(old, Real{0})));
     const Real gain = math::select(clipped, Real{0}, advantage);
     return {-gain * ratio.value, -gain * ratio.slope};
   }
 
  private:
-  /// That divergence, from the new and the old log-prob.
-  [[nodiscard]] CALIBRANT_HOST_DEVICE double distance(double logprob, double old) const {
-    const double rest = -std::expm1(logprob);
-    const double old_rest = -std::expm1(old);
-    if (divergence == binary_divergence::total_variation) return math::abs(rest - old_rest);
-    return math::exp(old) * (old - logprob) +
-           (old_rest > 0 ? old_rest * (math::log(old_rest) - math::log(math::abs(rest))) : 0);
+  /// The probability of any other token. Near 0 a subtraction would lose its digits.
+  template <class Real>
+  CALIBRANT_INLINE static Real rest_of(Real logprob, Real probability) {
+    if constexpr (sizeof(Real) > 4) {
+      return -std::expm1(logprob);
+    } else {
+      const Real x = logprob;
+      const Real series = -x * (1 + x * (0.5F + x * (1 / 6.0F + x * (1 / 24.0F + x / 120))));
+      return math::select(x > -0.125F, series, 1 - probability);
+    }
+  }
+
+  /// Whether the divergence is above `delta`. The KL's test is solved for its logarithm, since an
+  /// exponential vectorises:
+  ///   (1 − π_old) · exp((π_old · log(π_old / π) − δ) / (1 − π_old)) ≥ 1 − π
+  template <class Real>
+  [[nodiscard]] CALIBRANT_INLINE bool is_beyond(Real logprob, Real old) const {
+    const Real limit = math::narrow<Real>(delta);
+    const Real before = math::exp_of_minus(-old);
+    const Real rest = rest_of(logprob, math::exp_of_minus(-logprob));
+    const Real old_rest = rest_of(old, before);
+    const Real excess = before * (old - logprob) - limit;
+    // The power is kept at or below 1 by moving it to the other side.
+    const Real power = math::exp_of_minus(math::abs(excess) / math::max(old_rest, Real{0x1p-100}));
+    const Real by_kl = math::select(excess > 0, old_rest - rest * power, old_rest * power - rest);
+    // Through a number, since GCC cannot spread a bool over a vector.
+    const bool uses_kl = math::select(divergence == binary_divergence::kl, Real{1}, Real{0}) != 0;
+    return math::either(math::both(uses_kl, math::both(by_kl >= 0, logprob != old)),
+                        math::both(!uses_kl, math::abs(rest - old_rest) > limit));
   }
 };
 

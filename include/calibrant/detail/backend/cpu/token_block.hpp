@@ -88,6 +88,8 @@ struct block_buffers {
   /// Room for the columns that cannot be used where they lie.
   alignas(64) block<typename Pass::mask_type> mask;
   alignas(64) array<block<typename Pass::real>, Pass::input_count> inputs;
+  /// For `whole_blocks`, which fills a repeating column's block once.
+  alignas(64) array<block<typename Pass::real>, Pass::input_count> repeats;
   /// Masks come in long runs, so these three seldom change.
   alignas(64) block<typename Pass::mask_type> last_mask{};
   alignas(64) block<lane_mask> active{};

@@ -145,7 +145,7 @@ struct map_blocks : knows_its_vectors {
     segment_sums<Body> sums;
     block_buffers<Pass> buffers;
     map_block<Body> action{body};
-    whole_blocks<Pass, 1> whole(pass, part);
+    whole_blocks<Pass, 1> whole(pass, part, buffers);
     block_loop<Pass, Body, 1>{vector_bytes, pass, body, whole, buffers, sums}.run(part, action);
     return sums.totals();
   }

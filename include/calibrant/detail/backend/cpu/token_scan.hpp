@@ -72,7 +72,7 @@ struct scan_blocks : knows_its_vectors {
     segment_sums<Body> sums;
     block_buffers<Pass> buffers;
     scan_block<Body> action{body, block_recurrence(body.decay(), vector_bytes), {1, carry}};
-    whole_blocks<Pass, -1> whole(pass, part);
+    whole_blocks<Pass, -1> whole(pass, part, buffers);
     block_loop<Pass, Body, -1>{vector_bytes, pass, body, whole, buffers, sums}.run(part, action);
     return scan_result<Body::sum_count>{sums.totals(), action.leaving};
   }

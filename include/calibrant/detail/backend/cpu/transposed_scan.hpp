@@ -71,7 +71,7 @@ struct transposed_scan_blocks : knows_its_vectors {
     block_buffers<Pass> buffers;
     alignas(64) block<double> before;
     step_block<Body> action{body, carries, band.begin, before};
-    whole_blocks<Pass, 0> whole(pass, band);
+    whole_blocks<Pass, 0> whole(pass, band, buffers);
     for (const index_t last = band.row - steps + 1;; --band.row, whole.move_to_row_before()) {
       block_loop<Pass, Body, 0>{vector_bytes, pass, body, whole, buffers, sums}.run(band, action);
       if (band.row == last) return sums.totals();

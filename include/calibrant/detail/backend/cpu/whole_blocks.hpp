@@ -1,4 +1,5 @@
-// The fast path for the usual block, which is whole, unmasked and contiguous in every column.
+// The fast path for the usual block, which is whole, unmasked and contiguous in every column. An
+// input may also repeat one value along its row, as a rollout's advantage does.
 #pragma once
 
 #include <calibrant/detail/backend/cpu/token_count.hpp>
@@ -19,7 +20,7 @@ class whole_blocks {
  public:
   index_t first = 0;
 
-  CALIBRANT_INLINE whole_blocks(const Pass& pass, const segment& part)
+  CALIBRANT_INLINE whole_blocks(const Pass& pass, const segment& part, block_buffers<Pass>& buffers)
       : pass_(pass), begin_(part.begin), end_(part.end) {
     bool side_by_side = true;
     const auto start_of = [&](const auto& stream) {
@@ -27,7 +28,14 @@ class whole_blocks {
       return stream.data == nullptr || begin_ == end_ ? nullptr : &stream.at(part, 0);
     };
     mask_ = start_of(pass.mask);
-    unroll<Pass::input_count>([&](int i) { inputs_[i] = start_of(pass.inputs[i]); });
+    unroll<Pass::input_count>([&](int i) {
+      const bool is_repeated = Direction != 0 && pass.inputs[i].stride == 0 && begin_ < end_;
+      advances_[i] = is_repeated ? 0 : -1;
+      inputs_[i] = is_repeated ? buffers.repeats[i].items : start_of(pass.inputs[i]);
+      if (!is_repeated) return;
+      const real value = pass.inputs[i].at(part, 0);
+      for (int lane = 0; lane < block_length; ++lane) buffers.repeats[i][lane] = value;
+    });
     unroll<Pass::output_count>([&](int i) { outputs_[i] = start_of(pass.outputs[i]); });
     if (!side_by_side) disable();
   }
@@ -39,7 +47,7 @@ class whole_blocks {
     if (mask_ != nullptr && !is_unmasked()) return false;
     // Left to itself, GCC drops a call that only prefetches.
     unroll<Pass::input_count>([&](int i) __attribute__((always_inline)) {
-      prefetch_after<Direction>(inputs_[i] + first, pass_.inputs[i].row_stride);
+      prefetch_after<Direction>(input(i), pass_.inputs[i].row_stride);
     });
     return true;
   }
@@ -59,7 +67,7 @@ class whole_blocks {
 
   CALIBRANT_INLINE void load(int lane, lane_mask /*on*/,
                              array<real, Pass::input_count>& values) const {
-    unroll<Pass::input_count>([&](int i) { values[i] = (inputs_[i] + first)[lane]; });
+    unroll<Pass::input_count>([&](int i) { values[i] = input(i)[lane]; });
   }
 
   CALIBRANT_INLINE void store(int i, const block<real>& values) const {
@@ -69,6 +77,10 @@ class whole_blocks {
   }
 
  private:
+  [[nodiscard]] CALIBRANT_INLINE const real* input(int i) const {
+    return inputs_[i] + (first & advances_[i]);
+  }
+
   CALIBRANT_INLINE bool is_unmasked() {
     prefetch_after<Direction, 2 * window / block_length>(mask_ + first, pass_.mask.row_stride);
     const index_t start = begin_ + ((first - begin_) & -index_t{window});
@@ -85,6 +97,8 @@ class whole_blocks {
   index_t end_;
   const typename Pass::mask_type* mask_;
   array<const real*, Pass::input_count> inputs_{};
+  /// All ones, or 0 for an input that repeats.
+  array<index_t, Pass::input_count> advances_{};
   array<real*, Pass::output_count> outputs_{};
   index_t tested_ = -1;
   bool window_is_unmasked_ = false;
