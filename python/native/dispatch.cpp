@@ -25,28 +25,34 @@ struct workspace {
 /// By a GPU and a stream, or by a number of threads.
 using workspace_key = std::pair<int, std::uintptr_t>;
 
-std::map<workspace_key, workspace>& workspaces() {
-  thread_local std::map<workspace_key, workspace> kept;
+using workspace_map = std::map<workspace_key, workspace>;
+
+workspace_map& workspaces() {
+  thread_local workspace_map kept;
   return kept;
 }
 
-/// Leaves the workspace outside `across` and, after a huge call, small.
+/// Holds a workspace outside the map, where a signal's handler that makes a call cannot find it.
+/// It puts it back outside `across`, unless a huge call has made it large.
 class lease {
  public:
-  lease(workspace& kept, detail::communicator* joined) : kept_(kept) {
-    detail::access::runtime(kept.on).joined = joined;
+  lease(workspace_map::iterator found, detail::communicator* joined)
+      : node_(workspaces().extract(found)) {
+    detail::access::runtime(held().on).joined = joined;
   }
   ~lease() {
     constexpr std::size_t most_kept = std::size_t{256} << 20U;
-    detail::access::runtime(kept_.on).joined = nullptr;
-    if (kept_.captured || kept_.on.scratch_bytes() <= most_kept) return;
-    std::erase_if(workspaces(), [this](const auto& each) { return &each.second == &kept_; });
+    detail::access::runtime(held().on).joined = nullptr;
+    if (held().captured || held().on.scratch_bytes() <= most_kept)
+      workspaces().insert(std::move(node_));
   }
   lease(const lease&) = delete;
   lease& operator=(const lease&) = delete;
 
+  [[nodiscard]] workspace& held() const { return node_.mapped(); }
+
  private:
-  workspace& kept_;
+  workspace_map::node_type node_;
 };
 
 #ifdef __CUDACC__
@@ -68,24 +74,24 @@ class device_scope {
   int callers_ = 0;
 };
 
-workspace& workspace_for(const request& asked) {
+workspace_map::iterator workspace_for(const request& asked) {
   return workspaces()
       .try_emplace({asked.device, asked.stream}, reinterpret_cast<cudaStream_t>(asked.stream),
                    torch_memory{asked.device, asked.stream})
-      .first->second;
+      .first;
 }
 #else
-workspace& workspace_for(const request& asked) {
+workspace_map::iterator workspace_for(const request& asked) {
   return workspaces()
       .try_emplace({asked.threads, 0}, backend::cpu_settings{.threads = asked.threads})
-      .first->second;
+      .first;
 }
 #endif
 
 pending enqueue(const std::string& name, const request& asked) {
-  workspace& kept = workspace_for(asked);
+  const lease taken(workspace_for(asked), asked.joined);
+  workspace& kept = taken.held();
   kept.captured |= is_capturing(kept.on);
-  const lease held(kept, asked.joined);
   return registry().at(name).run(job(kept.on, kept.groups, asked));
 }
 
@@ -101,7 +107,7 @@ std::map<std::string, description> descriptions() {
 }
 
 facts check(const std::string& name, const request& asked) {
-  workspace& kept = workspace_for(asked);
+  workspace& kept = workspace_for(asked)->second;
   return registry().at(name).check(job(kept.on, kept.groups, asked));
 }
 #endif

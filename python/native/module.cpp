@@ -141,6 +141,8 @@ NB_MODULE(_native, module) {  // NOLINT: nanobind's macro
         "calibrant was built on a processor with AVX2, which this one lacks; build it again here");
   }
 #endif
+  signals_allowed::main_thread = nb::cast<decltype(signals_allowed::main_thread)>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   // Python never frees what a daemon thread holds at exit, and trainers have such threads.
   nb::set_leak_warnings(false);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {

@@ -1,6 +1,7 @@
 // What the binding files share: arrays from and to Python, and saving.
 #pragma once
 
+#include <chrono>
 #include <memory>
 
 #include <nanobind/nanobind.h>
@@ -11,6 +12,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <calibrant/detail/base/interrupt.hpp>
 #include <calibrant/saved_state.hpp>
 
 #include "request.hpp"
@@ -66,8 +68,39 @@ nb::ndarray<nb::numpy, T> to_numpy(std::vector<T> values) {
   return {kept->data(), {kept->size()}, owner};
 }
 
+/// While one lives, a long call runs Python's signal handlers, and stops if one raises.
+class signals_allowed {
+ public:
+  /// Python's main thread, which alone runs handlers.
+  static inline unsigned long main_thread = 0;  // NOLINT(google-runtime-int): Python's type
+
+  signals_allowed() {
+    if (PyThread_get_thread_ident() != main_thread) return;
+    detail::interrupt_hook = run_handlers;
+    last_run = clock::now();
+  }
+  ~signals_allowed() { detail::interrupt_hook = outer_; }
+  signals_allowed(const signals_allowed&) = delete;
+  signals_allowed& operator=(const signals_allowed&) = delete;
+
+ private:
+  using clock = std::chrono::steady_clock;
+
+  /// Taking the GIL may mean waiting for another thread, so it is done seldom.
+  static void run_handlers() {
+    if (clock::now() - last_run < std::chrono::milliseconds(200)) return;
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    last_run = clock::now();
+  }
+
+  static inline clock::time_point last_run;
+  void (*outer_)() = detail::interrupt_hook;
+};
+
 template <class Work>
 auto unlocked(const Work& work) {
+  const signals_allowed interruptible;
   const nb::gil_scoped_release released;
   return work();
 }

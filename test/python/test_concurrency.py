@@ -1,6 +1,7 @@
-"""Calls from several threads at once, and after a fork."""
+"""Calls from several threads at once, after a fork, and under a signal."""
 
 import multiprocessing
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -29,3 +30,36 @@ def test_fork_after_a_call():
     child.join(60)
     assert child.exitcode == 0
     returns(2)
+
+
+def compare_a_huge_group():
+    lower = np.linspace(0, 0.5, 200_000)
+    calibrant.advantage.pairwise(lower, lower + 0.1, len(lower))
+
+
+def fit_many_labels():
+    signals = np.random.default_rng(0).random((100_000, 16))
+    calibrant.fit.Mix(signals, signals[:, 0].round(), 8)
+
+
+@pytest.mark.parametrize("long_call", [compare_a_huge_group, fit_many_labels])
+def test_a_signal_stops_a_long_call(long_call):
+    """A call that took no notice would see the signals of all its duration as one, at its end."""
+    seen = []
+
+    def handler(*_):
+        seen.append(calibrant.advantage.dr_grpo([1, 3], 2).advantages.tolist())
+        if len(seen) == 4:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            long_call()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert seen == [[-1, 1]] * 4
+    returns(3)

@@ -4,12 +4,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
+#include <exception>
 #include <memory>
 
 #include <calibrant/core/domain.hpp>
 #include <calibrant/detail/backend/cpu/team.hpp>
 #include <calibrant/detail/backend/cpu/thread_pool.hpp>
 #include <calibrant/detail/base/arena.hpp>
+#include <calibrant/detail/base/interrupt.hpp>
 #include <calibrant/detail/engine/group_sort.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE {
@@ -122,14 +124,25 @@ class cpu_runtime : public joinable {
                                                const void* kernel,
                                                void (*run)(const void*, index_t, index_t)) {
     if (!entry.open()) return;
-    const bool serial = settings_.threads == 1 && settings_.executor == nullptr;
+    const bool serial =
+        settings_.threads == 1 && settings_.executor == nullptr && interrupt_hook == nullptr;
     const index_t step = serial ? count : divide_up(settings_.grain, std::max<index_t>(work, 1));
     if (step >= count) return run(kernel, 0, count);
+    std::exception_ptr interruption;
+    std::atomic<bool> stopped = false;
     const auto run_chunk = [&](index_t chunk) {
+      if (stopped) return;
+      try {
+        allow_interrupt();  // on the caller's thread alone
+      } catch (...) {
+        interruption = std::current_exception();
+        stopped = true;
+      }
       run(kernel, chunk * step, std::min(count, (chunk + 1) * step));
     };
     (settings_.executor != nullptr ? *settings_.executor : pool_)
         .run(divide_up(count, step), backend::task(&run_chunk));
+    if (interruption) std::rethrow_exception(interruption);
   }
 
   backend::cpu_settings settings_;

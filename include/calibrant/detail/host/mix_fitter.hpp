@@ -2,6 +2,7 @@
 #pragma once
 
 #include <calibrant/core/estimate.hpp>
+#include <calibrant/detail/base/interrupt.hpp>
 #include <calibrant/detail/host/mix_ranges.hpp>
 #include <calibrant/detail/host/shrunk_regression.hpp>
 
@@ -110,6 +111,7 @@ class mix_fitter {
 
   /// The knots are quantiles of the distinct values, so that ties waste none.
   void find_knots(std::size_t j) {
+    allow_interrupt();
     mix_term& term = model.terms[j];
     std::vector<double> sorted = sorted_column(known_.values, width_, j);
     if (sorted.empty()) return;
@@ -138,6 +140,7 @@ class mix_fitter {
     square_matrix distances(width_, std::vector<double>(known_.size()));
     square_matrix products(width_, std::vector<double>(width_));
     for (std::size_t j = 0; j < width_; ++j) {
+      allow_interrupt();
       const mix_term& term = model.terms[j];
       for (std::size_t i = 0; i < known_.size(); ++i) {
         if (!math::is_missing(row(i)[j]))
@@ -179,6 +182,7 @@ class mix_fitter {
 
   /// A feature that is constant is left out. The ramps are one family, and each other is its own.
   void add_signal(std::size_t j) {
+    allow_interrupt();
     const std::size_t count = known_.size();
     square_matrix columns(mix_term::features, std::vector<double>(count));
     for (std::size_t i = 0; i < count; ++i) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <calibrant/core/interval.hpp>
+#include <calibrant/detail/base/interrupt.hpp>
 #include <calibrant/detail/host/mix_data.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
@@ -35,6 +36,7 @@ inline std::vector<double> find_ranges(mix_model& model, const labelled_signals&
   bool has_tail = false;
   const std::size_t width = model.terms.size();
   for (std::size_t j = 0; j < width; ++j) {
+    allow_interrupt();
     const std::vector<double> sorted = sorted_column(known.values, width, j);
     if (sorted.empty()) continue;
     const interval fence = fence_of(sorted);

@@ -8,6 +8,7 @@
 #include <Eigen/Core>
 
 #include <calibrant/core/math.hpp>
+#include <calibrant/detail/base/interrupt.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
@@ -71,6 +72,7 @@ struct basic_penalised_problem {
 
   template <class Loss>
   [[nodiscard]] point evaluate(const Eigen::VectorXd& theta, const Loss& loss) const {
+    allow_interrupt();
     const Eigen::VectorXd margins = design * theta;
     point at{theta, weights, weights, penalties.dot((theta - anchor).cwiseAbs2()) / 2};
     for (Eigen::Index i = 0; i < margins.size(); ++i) {
@@ -94,6 +96,7 @@ struct basic_penalised_problem {
     double size = residual.dot(direction);
     const double enough = 1e-8 * size;
     for (Eigen::Index i = 0; i < 2 * gradient.size() + 10 && size > enough; ++i) {
+      allow_interrupt();
       const Eigen::VectorXd bent = curvatures.cwiseProduct(design * direction);
       const Eigen::VectorXd image = design.transpose() * bent + penalties.cwiseProduct(direction);
       const double length = size / direction.dot(image);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <calibrant/core/math.hpp>
+#include <calibrant/detail/base/interrupt.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
@@ -174,6 +175,7 @@ class shrunk_regression {
     square_matrix columns;
     square_matrix products(features.size() + 1);
     for (std::size_t k = 0; k <= features.size(); ++k) {
+      allow_interrupt();
       auto& column = columns.emplace_back(k < features.size() ? features[k].values : targets);
       for (std::size_t i = 0; i < count; ++i) column[i] *= scales[i];
       for (const auto [first, end, share] : groups) {
