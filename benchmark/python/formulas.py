@@ -103,9 +103,15 @@ def batch_scaled(values: Tensor) -> Tensor:
 
 
 def teacher_pairs(b: Batch) -> dict[str, Pair]:
-    columns = (b.mask, b.logprobs, b.other, b.entropy, b.reward, b.rate)
-    names = "mask logprobs teacher_logprobs teacher_entropy reward teacher_pass_rate".split()
-    given = dict(zip(names, columns, strict=True), groups=GROUP)
+    given = {
+        "mask": b.mask,
+        "logprobs": b.logprobs,
+        "teacher_logprobs": b.other,
+        "teacher_entropy": b.entropy,
+        "reward": b.reward,
+        "teacher_pass_rate": b.rate,
+    }
+    columns = tuple(given.values())
     factors = calibrate.Expertise(), calibrate.Discrimination(), calibrate.Confidence()
     parts = pipeline(
         reward.TeacherLogprob(),
@@ -114,10 +120,10 @@ def teacher_pairs(b: Batch) -> dict[str, Pair]:
     )
     divergence = b.entropy.clone().requires_grad_()
     return {
-        "TRAC as a pipeline": Pair(lambda: parts(**given).advantages, trac, columns),
-        "trac": Pair(lambda: recipes.trac(**given).advantages, trac, columns),
+        "TRAC as a pipeline": Pair(lambda: parts(groups=GROUP, **given).advantages, trac, columns),
+        "trac": Pair(lambda: recipes.trac(groups=GROUP, **given).advantages, trac, columns),
         "calibrated_distillation": Pair(
-            lambda: recipes.calibrated_distillation(divergence, **given).loss,
+            lambda: recipes.calibrated_distillation(divergence, groups=GROUP, **given).loss,
             lambda own, mask, *rest: token_mean(own * teacher_and_trust(mask, *rest)[1], mask),
             (divergence, *columns),
             divergence,
@@ -235,6 +241,25 @@ def loss_pairs(b: Batch) -> dict[str, Pair]:
 
 def pairs(batch: Batch) -> dict[str, Pair]:
     return teacher_pairs(batch) | recipe_pairs(batch) | loss_pairs(batch)
+
+
+def other_yardsticks(rows: int, tokens: int) -> dict[str, dict[str, Job]]:
+    def trac_in_one_group(size: int) -> Job:
+        b = Batch(size, 64)
+        taught = {"logprobs": b.logprobs, "teacher_logprobs": b.other, "teacher_entropy": b.entropy}
+        rates = torch.ones(size)
+        return lambda: recipes.trac(b.judge, size, teacher_pass_rate=rates, **taught).advantages
+
+    b = Batch(rows, tokens)
+    return {
+        "rlpr, over two row sums": {
+            "rlpr": lambda: recipes.rlpr(b.other, b.logprobs, GROUP).advantages,
+            "sums": lambda: b.other.sum(1) + b.logprobs.sum(1),
+        },
+        "trac on a group of 64,000, over one of 6,400": {
+            str(size): trac_in_one_group(size) for size in (64_000, 6_400)
+        },
+    }
 
 
 def check_agreement(name: str, ours: Tensor, theirs: Tensor) -> None:

@@ -152,6 +152,9 @@ def measure_compiled() -> None:
             ours, theirs = best_seconds(jobs, calls)
             times = f"{1e3 * ours:.3f} | {1e3 * theirs:.3f} | {ours / theirs:.2f}"
             print(f"| {name} | {rows} x {tokens} | {times} |", flush=True)
+    for title, jobs in formulas.other_yardsticks(ROWS, TOKENS).items():
+        ours, theirs = best_seconds(jobs, 1)
+        print(f"| {title} | | {1e3 * ours:.3f} | {1e3 * theirs:.3f} | {ours / theirs:.2f} |")
 
 
 def against_products(

@@ -123,15 +123,13 @@ def additive_judge(
     judge_weight: float = sources.Additive.judge_weight,
 ) -> Result:
     """`reward.additive`, and then `advantage.batch_scaled`."""
-    joined = sources.additive(reward, judge, judge_weight=judge_weight)
-    return chained(joined, advantage.batch_scaled(joined.reward, groups, episodes=episodes))
+    return call("additive_judge", locals().copy())
 
 
 @jointly
 def gated_judge(reward: Array, groups: Groups, *, genuine: Array, episodes: Array = None) -> Result:
     """`reward.gated`, and then `advantage.batch_scaled`."""
-    gated = sources.gated(reward, genuine)
-    return chained(gated, advantage.batch_scaled(gated.reward, groups, episodes=episodes))
+    return call("gated_judge", locals().copy())
 
 
 @jointly

@@ -100,9 +100,26 @@ struct weights_of : detail::product_stage<detail::verifier_column, Factor> {
 
   detail::by_rollout<double> run(auto& work, const auto& rewards,
                                  const detail::upstream& before) const {
-    const auto* const totals = detail::with_totals(work, rewards, before).values;
+    const detail::row_total<1>* totals = nullptr;
+    if constexpr (group_factor<Factor>) {
+      const auto summed = then(rewards, detail::total_step<detail::real_of<decltype(work)>>{});
+      totals = detail::row_totals<1, true>(work, detail::map_tokens(work, summed));
+    }
     const auto verdicts = detail::verifier_column::run<detail::nesting::term>(work, before);
     return {this->weigh_rows(work, nullptr, {verdicts.signal.values, totals, before.rounding})};
+  }
+};
+
+CALIBRANT_COLUMN(earlier_trust, per_rollout, accepts::probability);
+
+/// The product of the weights that earlier calls gave, so that one pass over the tokens applies
+/// all.
+struct earlier_factors {
+  static constexpr const char* name = "earlier_trust";
+  using reads = columns<column::if_given<earlier_trust>>;
+
+  CALIBRANT_HOST_DEVICE static double rollout_weight(double trust) {
+    return math::value_or(trust, 1);
   }
 };
 
@@ -115,12 +132,12 @@ methods::entry factor(const char* name, Make /*make*/) {
                : group_factor<policy> ? "group factor"
                                       : "rollout factor";
   const method run = [](const job& work) {
-    const calibrate::reliability_product product(Make{}(work));
+    const policy own = Make{}(work);
     if constexpr (!token_factor<policy>) {
       if (work.asked.settings.contains("weights_only"))
-        return work.run_in<double>(pipeline(weights_of<policy>{product}));
+        return work.run(pipeline(weights_of<policy>{calibrate::reliability_product(own)}));
     }
-    return work.run(pipeline(product));
+    return work.run(pipeline(calibrate::reliability_product(earlier_factors{}, own)));
   };
   return {name, run, check_settings<Make>, about};
 }

@@ -116,6 +116,8 @@ const methods estimators{
     stage("pairwise", MADE(advantage::pairwise{any_width{w["reference_width"], w.flag("squared")}})),
     stage("turns", MADE(advantage::turns{any_gate{w.flag("gate_losses")}})),
     stage("siblings", MADE(advantage::siblings{advantage::grpo{w["epsilon"]}, {{w["own_share"], w.flag("use_mean")}, w["ancestor_weight"], w.range()}})),
+    whole("additive_judge", MADE(recipes::additive_judge({w["judge_weight"]}))),
+    whole("gated_judge", MADE(recipes::gated_judge())),
     whole("range_grpo", MADE(range_grpo_of(w))),
 };
 // clang-format on

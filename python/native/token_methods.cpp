@@ -47,6 +47,28 @@ struct any_base {
   }
 };
 
+/// Gives minus the signal, and 0 where it or the rollout's reward is missing. With a trust as the
+/// signal, the plain policy gradient's loss on these advantages is the trust's weighted sum.
+struct negated {
+  static constexpr detail::stage_traits traits{detail::role::estimator, detail::signal_kind::tokens,
+                                               detail::signal_kind::tokens};
+  using reads = columns<column::reward>;
+  using writes = columns<>;
+
+  static auto run(auto& work, const auto& trust, const detail::upstream& /*before*/) {
+    const double* const rewards = detail::rollout_column<detail::name_of<column::reward>>(work);
+    const double* const zeros = detail::map_rollouts(work, detail::mark_present{rewards, 0});
+    return then(trust,
+                detail::reshape_step<detail::real_of<decltype(work)>>{{}, {zeros, -1, nullptr}});
+  }
+};
+
+auto distillation_weights(const job& work) {
+  const calibrate::reliability_product product(calibrate::expertise{}, calibrate::discrimination{},
+                                               calibrate::confidence{});
+  return pipeline(reward::teacher_logprob{work["clip"]}, product.trust(), negated{});
+}
+
 reward::teacher_logprob teacher_of(const job& work) {
   return {work["clip"], work["student_temperature"], work["teacher_temperature"],
           work.flag("allow_different_temperatures")};
@@ -80,6 +102,7 @@ const methods token_methods{
     whole("pay_turns", MADE(pipeline(reward::weighted(1, pipeline(reward::given_turns{}, advantage::onto_tokens{}))))),
     whole("reshaped", MADE(pipeline(advantage::reshaped(as_given{}, {w["beta"]})))),
     whole("trac", MADE(recipes::trac(any_base{{w["epsilon"]}, w.flag("divide_by_std")}, teacher_of(w), w["beta"]))),
+    whole("calibrated_distillation", MADE(distillation_weights(w))),
     whole("rlpr", MADE(recipes::rlpr({reference_of(w), {w["threshold"]}, {w["epsilon"]}}))),
 };
 // clang-format on

@@ -139,6 +139,11 @@ def _digest(text: str) -> int:
 _DTYPES = {name: np.dtype(name) for name in ("bool", "int64", "float32", "float64")}
 
 
+#: NumPy asks Linux for huge pages, and PyTorch does not. For an output of this many values, the
+#: first touch of small pages takes longer than the arithmetic.
+_HUGE = 2**22
+
+
 class NumpyPlace:
     device = -1
     stream = 0
@@ -184,14 +189,21 @@ class TorchPlace:
             raise TypeError(f"{name} holds {value.dtype}; expected {wanted}")
         if dtype == "bool" and value.dtype.is_signed:
             return _as_mask(name, value.detach())
-        return value.detach().to(getattr(self._torch, dtype))
+        # A call that changes nothing still costs a microsecond, which shows on a small batch.
+        value, wanted = (
+            value.detach() if value.requires_grad else value,
+            getattr(self._torch, dtype),
+        )
+        return value if value.dtype is wanted else value.to(wanted)
 
     def export(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
         # Capsules, because `__dlpack__` would order the work after another stream.
         capsule = self._torch.utils.dlpack.to_dlpack
-        return {name: capsule(each.detach().resolve_neg()) for name, each in tensors.items()}
+        return {name: capsule(each.resolve_neg()) for name, each in tensors.items()}
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
+        if self.device < 0 and dtype in _DTYPES and math.prod(shape) >= _HUGE:
+            return self._torch.from_numpy(NUMPY.empty(shape, dtype))
         return self._torch.empty(
             tuple(shape), dtype=getattr(self._torch, dtype), device=self._device
         )
@@ -267,6 +279,8 @@ def choice(name: str, given: str, choices: Sequence[str]) -> int:
 
 
 def number(name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
     if getattr(value, "requires_grad", False):
         raise NotImplementedError(f"the {name} gets no gradient; apply it to the logits yourself")
     if isinstance(value, str | None) or math.prod(getattr(value, "shape", ())) != 1:

@@ -204,24 +204,20 @@ class ReliabilityProduct(Stage):
         if self._against is not None:
             verdicts = _verifier(self, self._against._flow(run, "term")).columns
 
-        def weigh(factor: NativeStage, tokens: Signal, **more: Any) -> Signal:
+        def weigh(factor: NativeStage, tokens: Signal, trust: Array = None, **more: Any) -> Signal:
             gives: Kind = "rollouts" if "weights_only" in more else "tokens"
             return run.native(
                 factor._method.name,
                 tokens,
                 gives,
-                columns=verdicts,
-                unreported=OF_A_SOURCE,
+                columns=verdicts if trust is None else verdicts | {"earlier_trust": trust},
+                unreported=(*OF_A_SOURCE, "earlier_trust"),
                 **factor._arguments(),
                 **more,
             )
 
-        if self._gives_trust:
-            return self._trust_by_token(run, signal, weigh)
-        if signal.kind == "tokens":
-            return functools.reduce(
-                lambda tokens, factor: weigh(factor, tokens), self._factors, signal
-            )
+        if self._gives_trust or signal.kind == "tokens":
+            return self._by_token(run, run.as_tokens(signal), weigh)
         trust = ones = run.ones(run.shape("rollouts", signal.columns))
         by_token = None
         for factor in self._factors:
@@ -240,20 +236,20 @@ class ReliabilityProduct(Stage):
             trust = trust * where(~is_missing(means), means, 1.0)
         return replace(run.weigh(signal, trust), labelled=False)
 
-    def _trust_by_token(self, run: Run, signal: Signal, weigh: Callable[..., Signal]) -> Signal:
-        tokens = run.as_tokens(signal)
-        judged = Signal("tokens", run.convert("token_rewards", tokens.values, "float64"))
-        by_row = run.ones(run.shape("rollouts", tokens.columns))
-        for factor in self._factors:
-            if factor._role != "token factor":
-                by_row = by_row * weigh(factor, judged, weights_only=True).values
-        trust = Signal(
-            "tokens", where(~is_missing(tokens.values), run.spread(by_row, tokens), math.nan)
-        )
-        for factor in self._factors:
-            if factor._role == "token factor":
-                trust = weigh(factor, trust)
-        return trust
+    def _by_token(self, run: Run, tokens: Signal, weigh: Callable[..., Signal]) -> Signal:
+        """The rows' weights wait for a factor that has to write the tokens in any case."""
+        scaled, by_row = tokens, None
+        if self._gives_trust:
+            ones = run.spread(run.ones(run.shape("rollouts", tokens.columns)), tokens)
+            scaled = Signal("tokens", where(~is_missing(tokens.values), ones, math.nan))
+        for position, factor in enumerate(self._factors, 1):
+            is_last = position == len(self._factors) and not self._gives_trust
+            if factor._role == "token factor" or is_last:
+                scaled, by_row = weigh(factor, scaled, by_row), None
+            else:
+                weights = weigh(factor, tokens, weights_only=True).values
+                by_row = weights if by_row is None else by_row * weights
+        return run.weigh(scaled, by_row)
 
 
 class Reshaped(Stage):

@@ -105,13 +105,13 @@ class Run(Columns):
         laid_out: Kind = "turns" if turns_as_tokens and gives == "tokens" else gives
         shape = self.shape(laid_out, inputs)
         wide = gives == "tokens" or not WIDE.isdisjoint(inputs)
-        exact = turns_as_tokens or "weights_only" in settings
-        real = self.real if wide and not exact else "float64"
+        real = self.real if wide and not turns_as_tokens else "float64"
         if turns_as_tokens:
             inputs = _as_tokens(inputs, masked=layout == "turn")
         further = [*method.outputs, *SIGNAL_COLUMNS["intervals"] * (gives == "intervals")]
+        # The main output has the tokens' precision, and this one is in float64.
         further += ["reward"] * (
-            gives == "rollouts" and method.role in ("source", "calibrator") and real != "float64"
+            gives == "rollouts" and method.role not in ("filter", "estimator") and real != "float64"
         )
         stats, outputs = self.cross(method, inputs, shape, real, further, settings)
         if unreported is not None:
