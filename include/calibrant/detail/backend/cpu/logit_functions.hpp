@@ -41,9 +41,12 @@ struct softmax_terms {
   }
 };
 
+// Without `always_inline`, GCC 12 leaves these loops out of line, and so in the baseline's vectors.
+
 struct map_wide_logits {
   template <class Function, class... Wide>
-  static void run(Function function, wide_logits* target, const Wide*... given) {
+  __attribute__((always_inline)) static void run(Function function, wide_logits* target,
+                                                 const Wide*... given) {
     for (index_t first = 0; first < target->padded; first += block_length) {
       block<float> mapped;  // which the compiler knows to overlap nothing
       for (int lane = 0; lane < block_length; ++lane)
@@ -55,8 +58,9 @@ struct map_wide_logits {
 
 struct sum_wide_logits {
   template <class Function, class... Wide>
-  static array<double, Function::terms> run(Function function, index_t padded,
-                                            const Wide*... given) {
+  __attribute__((always_inline)) static array<double, Function::terms> run(Function function,
+                                                                           index_t padded,
+                                                                           const Wide*... given) {
     array<block<float>, Function::terms> sums{};
     for (index_t first = 0; first < padded; first += block_length) {
       for (int lane = 0; lane < block_length; ++lane) {
