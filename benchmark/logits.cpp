@@ -1,5 +1,5 @@
-// Token statistics and their gradient, on random logits at the vocabulary of Qwen's models, and on
-// real ones.
+// Token statistics, divergences and their gradients, on random logits at the vocabulary of Qwen's
+// models, and on real ones.
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <vector>
 
+#include <calibrant/divergence.hpp>
 #include <calibrant/token_stats.hpp>
 #include <nlohmann/json.hpp>
 
@@ -133,6 +134,33 @@ void backward(State& state) {
           {{"plain copy", [&] { for_each_row(logits.rows(), copy); }}, {"calibrant", ours}});
 }
 
+/// Forward and backward. The first half of the rows are the student's, and the rest its teacher's.
+template <divergence_kind Kind>
+void distil(State& state) {
+  const auto logits = logit_rows<float>::random();
+  const index_t rows = logits.rows() / 2;
+  const auto student = logits.matrix().slice(0, 0, rows);
+  const auto teacher = logits.matrix().slice(0, rows, 2 * rows);
+  const std::vector<float> upstream(static_cast<std::size_t>(rows), 1);
+  std::vector<float> values(upstream.size());
+  std::vector<divergence_state> states(upstream.size());
+  std::vector<float> gradient(logits.values.size() / 2);
+
+  const auto pass = [&](index_t row) {
+    benchmark::DoNotOptimize(plain::read(std::as_bytes(logits.row(rows + row))));
+    plain::copy(std::as_bytes(logits.row(row)), gradient.data() + row * logits.vocabulary);
+  };
+  const auto ours = [&] {
+    const divergence how{Kind};
+    how(backend(), student, teacher, values, output::states = states).get();
+    how.backward(backend(), student, teacher, states, reshape(gradient, student.shape()),
+                 column::divergence_gradient = upstream)
+        .get();
+  };
+  compare(state, logits.bytes() / 2 * 3,
+          {{"plain pass", [&] { for_each_row(rows, pass); }}, {"calibrant", ours}});
+}
+
 template <bool Real>
 section each_type(const char* name) noexcept {
   return {name,
@@ -147,6 +175,9 @@ section each_type(const char* name) noexcept {
 
 const section logits_section = each_type<false>("logits");
 const section real_section = each_type<true>("real_logits");
+const section divergence_section{
+    "divergences",
+    {{"reverse_kl", distil<divergence_kind::reverse_kl>}, {"jsd", distil<divergence_kind::jsd>}}};
 
 }  // namespace
 }  // namespace bench

@@ -32,7 +32,8 @@ def compiled(cuobjdump: str) -> dict[str, list[str]]:
     """Each kernel's instructions, which are 16 bytes apart."""
     kernels = "".join(
         f'extern "C" __global__ void __launch_bounds__(block_threads, 1) kernel_{number}'
-        f"(const __grid_constant__ {kernel} run) {{ run(warp_team<device_warp>{{}}, blockIdx.x); }}\n"
+        f"(const __grid_constant__ {kernel} run)"
+        f"{{ run(warp_team<device_warp>{{}}, blockIdx.x); }}\n"
         for number, kernel in enumerate(KERNELS.values())
     )
     with tempfile.TemporaryDirectory() as directory:

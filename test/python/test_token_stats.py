@@ -42,7 +42,8 @@ def test_values_and_gradients_of_a_slice(device, dtype):
 
 
 @pytest.mark.parametrize(
-    "temperature", [[0.5, 2], torch.tensor([[0.5], [2]]), torch.tensor([[0.5, 1, 0], [2, 3, 0.7]])]
+    "temperature",
+    [[0.5, 2], torch.tensor([[[0.5]], [[2]]]), torch.tensor([[0.5, 1, 0], [2, 3, 0.7]])],
 )
 @pytest.mark.parametrize("from_hidden", [False, True])
 def test_a_temperature_for_each_rollout_or_token(device, temperature, from_hidden):

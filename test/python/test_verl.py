@@ -220,6 +220,18 @@ def test_a_score_on_a_tools_token_goes_to_the_last_trained_one(name):
     )
 
 
+def test_any_row_at_another_temperature_than_the_teachers_is_refused():
+    fields = {
+        "teacher_pass_rate": [1, 1],
+        "old_log_probs": [[-1, -1]] * 2,
+        "responses": [torch.zeros(2)] * 2,
+        "teacher_ids": [torch.tensor([[0, 1]] * 3)] * 2,
+        "teacher_logprobs": [-torch.ones(3, 2)] * 2,
+    }
+    with pytest.raises(ValueError, match=r"temperature 0\.7"):
+        through_verl("calibrant_trac", small_batch([1, 0], temperature=[1, 0.7], **fields))
+
+
 def test_a_teachers_list_must_fit_its_response():
     fields = {
         "teacher_pass_rate": [1, 1],

@@ -72,6 +72,8 @@ def temperature_columns(
                 f"the {name} gets no gradient; apply it to the logits yourself"
             )
         array = values if is_tensor(values) else NUMPY.convert(name, values, "float64")
+        if array.ndim > len(shape) and array.shape[-1] == 1:  # as it would divide the logits
+            array = array[..., 0]
         if len(shape) == 2 and tuple(array.shape) in ((shape[0],), (shape[0], 1)):
             array = array[:, None] if array.ndim == 1 else array
             array = array.expand(shape) if is_tensor(array) else array.repeat(shape[1], 1)

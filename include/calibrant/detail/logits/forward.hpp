@@ -32,6 +32,7 @@ struct check_temperature {
   check valid;
 
   CALIBRANT_HOST_DEVICE void operator()(index_t row) const {
+    // A masked row may hold anything. The scale stands in, since it passes both tests.
     const double temperature = is_masked(mask, row) ? scale : given[row];
     temperatures[row] = temperature;
     if (!is_moderate(temperature) || !is_moderate(temperature / scale))

@@ -153,6 +153,7 @@ CALIBRANT_HOST_DEVICE softmax_state summarize_logits([[maybe_unused]] cpu_team t
 #ifdef __CUDA_ARCH__
   return {};
 #else
+  // The scale of capped logits would send most raw ones to the slower loop.
   const softmax_scale raw = slice.cap.applies() ? softmax_scale(1 / slice.cap.gain) : scale;
   const softmax_state plain = with_softmax_loops(team.isa, [&](auto loops) {
     return summarize_blocks<decltype(loops)>(slice.logits, slice.left_out, raw);

@@ -36,7 +36,7 @@ CALIBRANT_INLINE void add_terms(array<float, Count>& total, const array<float, C
   unroll<Count>([&](int k) { total[k] += terms[k]; });
 }
 
-/// A lane's `softmax_terms`, from the maximum that it has seen so far.
+/// A lane's three sums for `softmax_scale::state`, from the maximum that it has seen so far.
 template <class Warp>
 struct lane_softmax {
   float maximum = lowest_logit;
