@@ -193,8 +193,8 @@ struct divergence {
     detail::settings_checksum sum{is_listed<Given> ? 1U : 2U, {{rows.reading.temperatures}}};
     if constexpr (!is_listed<Given>) sum.temperatures[1] = other.reading.temperatures;
     for (const double setting :
-         {rows.buckets.beta, student.temperature, student.softcap, student.scale,
-          teacher.temperature, teacher.softcap, teacher.scale})
+         {buckets().beta, student.temperature, student.softcap, student.scale, teacher.temperature,
+          teacher.softcap, teacher.scale})
       sum.common = detail::settings_checksum::extended(sum.common, setting);
     return sum;
   }
