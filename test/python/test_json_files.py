@@ -145,9 +145,12 @@ def test_endless_input_is_refused(words, start, repeated):
     assert words in capped("--recipe", "grpo", start=start, repeated=repeated)
 
 
-@pytest.mark.parametrize("member", ["", "samples/1_epoch_1.json", "[Content_Types].xml"])
-def test_a_file_that_expands_too_far_is_refused(advantages, member):
-    content, packed = LINE % b"0" + b" " * (33 << 20), io.BytesIO()
+@pytest.mark.parametrize(
+    ("member", "filler", "times"),
+    [("", b" ", 33), ("", b"\n", 2), ("samples/1_epoch_1.json", b" ", 33), ("[Content_Types].xml", b"<c/>", 2)],
+)
+def test_a_file_that_expands_too_far_is_refused(advantages, member, filler, times):
+    content, packed = LINE % b"0" + filler * (times << 20), io.BytesIO()
     if member:
         with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr(member, content)

@@ -35,6 +35,13 @@ def _samples(archive: ZipFile) -> Iterator[Batch]:
             records, size = {}, 0
 
 
+def _tags(archive: ZipFile) -> Iterator[int]:
+    for each in archive.infolist():
+        with unpacking(), archive.open(each) as member:
+            while piece := member.read(PIECE):
+                yield piece.count(b"<")
+
+
 def archive_batches(file: IO[bytes], size: int, known: Collection[str]) -> Iterator[Batch]:
     with unpacking():
         archive = ZipFile(file)
@@ -43,6 +50,7 @@ def archive_batches(file: IO[bytes], size: int, known: Collection[str]) -> Itera
     if "[Content_Types].xml" in archive.namelist():
         from .workbook import workbook_batches  # openpyxl is slow to import
 
+        limits.check_expansion(size, limits.ITEM_BYTES * sum(_tags(archive)))
         return workbook_batches(file, size, known)
     if not any(map(_SAMPLE.fullmatch, archive.namelist())):
         raise ValueError("unpacked: is no xlsx workbook, and no Inspect log with samples")

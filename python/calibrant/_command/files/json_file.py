@@ -93,7 +93,9 @@ class JsonBatch(Batch):
                 rows.append(row)
         except json.JSONDecodeError as fault:
             before = fault.doc[max(fault.pos - 40, 0) : fault.pos]
-            cause = f"not valid JSON{f' after `{before}`' * bool(before)}: {fault.msg}"
+            near = f"after `{before}`" if before else f"at `{fault.doc[:20]}`"
+            below = f", {fault.lineno - 1} lines further down" * (fault.lineno > 1)
+            cause = f"not valid JSON {near}{below}: {fault.msg}"
             raise ValueError(f"{places[len(rows)]}: {cause}") from None
         except ValueError as fault:
             raise ValueError(f"{places[len(rows)]}: {fault}") from None

@@ -31,8 +31,8 @@ def parquet_batches(
     try:
         file = parquet.ParquetFile(stream)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
-        # Rows that repeat take no bytes even before they are compressed.
-        limits.check_expansion(size, sum(g.total_byte_size + 16 * g.num_rows for g in groups))
+        expanded = sum(each.total_byte_size + limits.ITEM_BYTES * each.num_rows for each in groups)
+        limits.check_expansion(size, expanded)
         done = 0
         for table in file.iter_batches(ROWS):
             yield ParquetBatch(table, done + 1)

@@ -32,8 +32,8 @@ def _unpacked(file: IO[bytes], size: int) -> Iterator[bytes]:
     while True:
         with unpacking():
             piece = stream.read(PIECE) + stream.readline(PIECE)
-        expanded += len(piece)
-        limits.check_expansion(size, expanded)
+        expanded += len(piece) + limits.ITEM_BYTES * max(map(piece.count, (b"\n", b"\r")))
+        limits.check_expansion(size and file.tell(), expanded)
         yield piece
         if not piece:
             return

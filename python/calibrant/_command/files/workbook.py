@@ -38,7 +38,7 @@ def _records(file: IO[bytes], size: int, sheet: Any, table: Table) -> Iterator[R
     """Read as results, a formula that was never calculated would look like an empty cell."""
     results = None
     for line, row in islice(_cells(sheet, table.width), table.header_line, None):
-        limits.check_expansion(size, line * (table.width + 16))  # empty cells take no bytes
+        limits.check_expansion(size, line * (table.width + limits.ITEM_BYTES))  # with the gaps
         texts = [_text(cell.value) for cell in row]
         for column in [k for k, cell in enumerate(row) if cell.data_type == "f"]:
             if results is None:
@@ -55,7 +55,7 @@ def workbook_batches(file: IO[bytes], size: int, known: Collection[str]) -> Iter
     for name, sheet in sheets.items():
         rows = islice(_cells(sheet, None), HEAD)
         head = [([_text(cell.value) for cell in row], line) for line, row in rows]
-        limits.check_expansion(size, cells := cells + 16 * sum(len(row) for row, _ in head))
+        limits.check_expansion(size, cells := cells + limits.ITEM_BYTES * sum(len(row) for row, _ in head))
         headers[name] = max(head, key=lambda each: fitness(each[0], known), default=([], 1))
     fits = {name: fitness(header, known) for name, (header, _) in headers.items()}
     best = [name for name in fits if fits[name] == max(fits.values()) and any(fits[name])]

@@ -213,7 +213,7 @@ def _inspect(first: Batch, taken: Collection[str]) -> Layout:
         if len(names := scorers(batch)) == 1:
             return scores(batch, names[0])
         cause = f"there are several scorers; choose --field reward={' or '.join(names[:9])}"
-        return [Unreadable(cause) if names else None] * len(batch.places)
+        return [Unreadable(cause) if names else ABSENT] * len(batch.places)
 
     layout.fields["reward"] = Field(" or ".join(scorers(first)) or "no other scorer", rewards)
     layout.failed, layout.meaning = _any_of("error", "invalidation"), _grade
