@@ -276,10 +276,20 @@ def test_a_workbook_is_read_from_the_sheet_that_has_the_columns(tmp_path, centre
         centred(workbook(path, one=table, two=table))
     for words, line in [
         ("reward: is the text '#NOT_CALCULATED!'", ["a", "=1+1"]),
+        ("reward: 1.772 may be 1.772 or 1772", ["a", "1.772"]),
         ("group: .* rounded to one", [123456789012345678, 1]),
     ]:
         with pytest.raises(ValueError, match=f"sheet one, row 2, {words}"):
             centred(workbook(path, one=[["group", "reward"], line]))
+
+
+def test_a_sheet_may_be_formatted_to_its_last_row(tmp_path, centred):
+    book = openpyxl.load_workbook(
+        path := workbook(tmp_path / "a.xlsx", one=[["group", "reward"], ["a", 1], ["a", 0]])
+    )
+    book["one"]["XFD1048576"].number_format = "0%"
+    book.save(path)
+    assert centred(path).field() == [0.5, -0.5]
 
 
 def test_a_formula_is_read_as_its_result(tmp_path, centred):

@@ -147,7 +147,12 @@ def test_endless_input_is_refused(words, start, repeated):
 
 @pytest.mark.parametrize(
     ("member", "filler", "times"),
-    [("", b" ", 33), ("", b"\n", 2), ("samples/1_epoch_1.json", b" ", 33), ("[Content_Types].xml", b"<c/>", 2)],
+    [
+        ("", b" ", 65),
+        ("", b"\n", 3),
+        ("samples/1_epoch_1.json", b" ", 65),
+        ("[Content_Types].xml", b"<c/>", 2),
+    ],
 )
 def test_a_file_that_expands_too_far_is_refused(advantages, member, filler, times):
     content, packed = LINE % b"0" + filler * (times << 20), io.BytesIO()

@@ -50,7 +50,8 @@ def archive_batches(file: IO[bytes], size: int, known: Collection[str]) -> Itera
     if "[Content_Types].xml" in archive.namelist():
         from .workbook import workbook_batches  # openpyxl is slow to import
 
-        limits.check_expansion(size, limits.ITEM_BYTES * sum(_tags(archive)))
+        # The cells of a row are all parsed at once, and each takes more memory than a line.
+        limits.check_expansion(size, 2 * limits.ITEM_BYTES * sum(_tags(archive)))
         return workbook_batches(file, size, known)
     if not any(map(_SAMPLE.fullmatch, archive.namelist())):
         raise ValueError("unpacked: is no xlsx workbook, and no Inspect log with samples")

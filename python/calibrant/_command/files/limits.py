@@ -12,8 +12,8 @@ NESTING = 1000
 PAIRED_GROUP = 65_536
 HEADER_BYTES = 4 << 20
 #: A packed file may expand by this factor, or to this size.
-EXPANSION, EXPANDED_BYTES = 250, 32 << 20
-#: What a row or a cell counts for besides, since even an empty one takes time and memory.
+EXPANSION, EXPANDED_BYTES = 250, 64 << 20
+#: What a row counts for besides, since even an empty one takes time and memory.
 ITEM_BYTES = 32
 
 TOO_WIDE = f"has more fields than the limit of {FIELDS}"
