@@ -79,44 +79,44 @@ struct dip_counts {
 };
 
 /// A shift moves every token, so a sample shows it, and the cost does not grow with the batch.
-template <class Real, class Mask>
-struct sample_shift {
+struct shift_sample {
   static constexpr index_t most_rows = 64;
   static constexpr index_t stretch = 64;
   static constexpr index_t most_stretches = 128;
+
+  token_layout layout;
+  index_t rows = math::min(layout.rows, most_rows);
+  index_t per_row = most_stretches / math::max<index_t>(rows, 1);
+
+  [[nodiscard]] CALIBRANT_HOST_DEVICE segment row(index_t k) const {
+    return layout.whole_row(k * layout.rows / rows);
+  }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE index_t stretches_in(const segment& row) const {
+    return math::min(divide_up(row.end, stretch), per_row);
+  }
+};
+
+/// Counts the dips in one stretch of the sample, which is empty if its row is too short to have it.
+template <class Real, class Mask>
+struct count_dips {
   /// Smaller dips may be rounding, or the same few tokens in a loop.
   static constexpr double least_depth = 0.1;
 
-  token_layout layout;
+  shift_sample sample;
   token_stream<const Mask> mask;
   token_stream<const Real> first;
   token_stream<const Real> second;
-  check in_line;
 
   template <class Team>
-  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t /*only*/) const {
-    const index_t rows = math::min(layout.rows, most_rows);
-    std::uint64_t patterns[most_rows];
-    dip_counts seen;
-    for (index_t k = 0; k < rows; ++k) {
-      const segment row = layout.whole_row(k * layout.rows / rows);
-      const index_t stretches = math::min(divide_up(row.end, stretch), most_stretches / rows);
-      dip_counts own;
-      for (index_t i = 0; i < stretches; ++i) {
-        const index_t begin = math::max(i * stretch, i * row.end / stretches);
-        own.merge(team.template merge_range<dip_counts>(begin, math::min(begin + stretch, row.end),
-                                                        [&](index_t t) { return trial(row, t); }));
-        if (own.rule_out_a_shift()) return;
-      }
-      // Rollouts with the same text are one piece of evidence.
-      patterns[k] = own.pattern;
-      index_t earliest = 0;
-      while (patterns[earliest] != own.pattern) ++earliest;
-      if (earliest == k) seen.merge(own);
-      seen.merge_values(own);
-      if (seen.rule_out_a_shift()) return;
-    }
-    if (seen.show_a_shift()) team.once([&] { in_line.report(0); });
+  CALIBRANT_HOST_DEVICE dip_counts operator()(Team team, index_t stretch) const {
+    const segment row = sample.row(stretch / sample.per_row);
+    const index_t i = stretch % sample.per_row;
+    const index_t stretches = sample.stretches_in(row);
+    if (i >= stretches) return {};
+    const index_t begin = math::max(i * shift_sample::stretch, i * row.end / stretches);
+    return team.template merge_range<dip_counts>(begin,
+                                                 math::min(begin + shift_sample::stretch, row.end),
+                                                 [&](index_t t) { return trial(row, t); });
   }
 
   /// NaN, which is never a dip or beside one, where the row has no such token.
@@ -155,19 +155,82 @@ struct sample_shift {
   }
 };
 
+template <class Count>
+struct store_dips {
+  Count count;
+  dip_counts* counted;
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t stretch) const {
+    const dip_counts found = count(team, stretch);
+    team.once([&] { counted[stretch] = found; });
+  }
+};
+
+struct stored_dips {
+  const dip_counts* counted;
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE dip_counts operator()(Team /*team*/, index_t stretch) const {
+    return counted[stretch];
+  }
+};
+
+/// Adds up the stretches in their order, and stops as soon as they rule out a shift.
+template <class Count>
+struct judge_shift {
+  shift_sample sample;
+  Count count;
+  check in_line;
+
+  template <class Team>
+  CALIBRANT_HOST_DEVICE void operator()(Team team, index_t /*only*/) const {
+    std::uint64_t patterns[shift_sample::most_rows];
+    dip_counts seen;
+    for (index_t k = 0; k < sample.rows; ++k) {
+      const index_t stretches = sample.stretches_in(sample.row(k));
+      dip_counts own;
+      for (index_t i = 0; i < stretches; ++i) {
+        own.merge(count(team, k * sample.per_row + i));
+        if (own.rule_out_a_shift()) return;
+      }
+      // Rollouts with the same text are one piece of evidence.
+      patterns[k] = own.pattern;
+      index_t earliest = 0;
+      while (patterns[earliest] != own.pattern) ++earliest;
+      if (earliest == k) seen.merge(own);
+      seen.merge_values(own);
+      if (seen.rule_out_a_shift()) return;
+    }
+    if (seen.show_a_shift()) team.once([&] { in_line.report(0); });
+  }
+};
+
+/// A GPU counts all stretches at once, with a warp for each. A CPU counts only those that it needs.
+template <class Context, class Count>
+auto dips_for(Context& work, const Count& count) {
+  if constexpr (std::is_same_v<typename Context::space, device_memory>) {
+    const index_t stretches = count.sample.rows * count.sample.per_row;
+    auto* const counted = work.template scratch<dip_counts>(stretches);
+    work.for_each_team(stretches, store_dips<Count>{count, counted}, shift_sample::stretch);
+    return stored_dips{counted};
+  } else {
+    return count;
+  }
+}
+
 template <class First, class Second, class Context>
 void refuse_shift(Context& work, list<First, Second> /*columns*/) {
   static const std::string words =
       message("fits `", First::text,
               "` far better when moved by one token; the logits at position t predict token t + 1");
-  const token_layout layout = work.template layout<typename First::extent>();
+  const shift_sample sample{work.template layout<typename First::extent>()};
   const auto mask = work.template mask<typename First::extent>();
-  work.for_each_team(
-      1,
-      sample_shift<typename Context::real, pointee<decltype(mask.data)>>{
-          layout, mask, work.template stream<First>(), work.template stream<Second>(),
-          work.add_check({Second::text, words.c_str(), nullptr})},
-      1);
+  auto count = dips_for(
+      work, count_dips<typename Context::real, pointee<decltype(mask.data)>>{
+                sample, mask, work.template stream<First>(), work.template stream<Second>()});
+  const check in_line = work.add_check({Second::text, words.c_str(), nullptr});
+  work.for_each_team(1, judge_shift<decltype(count)>{sample, count, in_line}, 1);
 }
 
 }  // namespace calibrant::inline CALIBRANT_RELEASE::detail
