@@ -119,8 +119,10 @@ methods::methods(std::initializer_list<entry> added) noexcept {
 pending run(const std::string& name, const request& asked) {
 #ifdef __CUDACC__
   const device_scope selected(asked.device);
+  pending work = enqueue(name, asked);
+  torch_memory::hand_back();  // the scratch memory of a huge call
   // Waiting on another device would make a context there.
-  return pending([queued = enqueue(name, asked), device = asked.device] {
+  return pending([queued = std::move(work), device = asked.device] {
     const device_scope again(device);
     return queued.get();
   });
@@ -131,6 +133,9 @@ pending run(const std::string& name, const request& asked) {
 
 void release_scratch() {
   workspaces().clear();
+#ifdef __CUDACC__
+  torch_memory::hand_back();
+#endif
 }
 
 }  // namespace NATIVE_PLACE

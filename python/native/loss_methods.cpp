@@ -57,14 +57,12 @@ pending run_in(const job& w, const objective::aggregated<Loss>& whole, Terms /*c
 
 template <class Loss>
 pending run_loss(const job& w, const objective::aggregated<Loss>& whole) {
-#ifndef __CUDACC__  // float32 as well would triple the GPU's build
   if (w.asked.outputs.at("").type == element::float32) {
     if constexpr (detail::is_policy_loss<Loss>) {
       if (w.has("entropy")) return run_in<float>(w, whole, term_columns{});
     }
     return run_in<float>(w, whole, columns<>{});
   }
-#endif
   return run_in<double>(w, whole, term_columns{});
 }
 

@@ -143,17 +143,12 @@ def test_a_setting_that_is_newer_than_the_adapter_is_refused(tmp_path, monkeypat
         CalibrantTrainer(reward_funcs=tiny.share_of_a, **tiny.arguments(tmp_path, top_k=3))
 
 
-def test_a_gpu_needs_a_build_for_it(tmp_path, monkeypatch):
-    stock = GRPOTrainer.__init__
-
-    def on_a_gpu(trainer, *given, **named):
-        stock(trainer, *given, **named)
-        trainer.accelerator = types.SimpleNamespace(device=torch.device("cuda"))
-
-    monkeypatch.setattr(GRPOTrainer, "__init__", on_a_gpu)
+def test_a_gpu_needs_a_build_for_it_before_the_model_is_loaded(monkeypatch):
+    monkeypatch.setattr(GRPOTrainer, "__init__", lambda *_, **__: pytest.fail("TRL has begun"))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(_trainer, "has_cuda", False)
     with pytest.raises(RuntimeError, match=r"built for the CPU.*CUDAARCHS=native pip install"):
-        CalibrantTrainer(reward_funcs=tiny.share_of_a, **tiny.arguments(tmp_path))
+        CalibrantTrainer("a model", tiny.share_of_a)
 
 
 @pytest.mark.parametrize(

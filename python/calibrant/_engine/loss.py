@@ -124,7 +124,7 @@ class Aggregated:
     def _batch_of(self, columns: dict[str, Array]) -> "Batch":
         """The first column gives the shape."""
         place, first = place_of(columns.values()), next(iter(columns))
-        real = _precision(place, columns)
+        real = _precision(columns)
         values = place.convert(first, columns[first], real)
         return self._batch(place, values.shape, columns | {first: values}, real)
 
@@ -276,9 +276,9 @@ class Batch:
         return rows.expand(self.shape) if is_tensor(rows) else np.broadcast_to(rows, self.shape)
 
 
-def _precision(place: Place, columns: Mapping[str, Array]) -> str:
-    """The extension has float32 losses only for the CPU. Ranks agree on float64 without asking."""
-    narrow = place.device < 0 and joined_ranks.get() is None
+def _precision(columns: Mapping[str, Array]) -> str:
+    """Ranks agree on float64 without asking."""
+    narrow = joined_ranks.get() is None
     first = precision_of([next(iter(columns.values()))], "float64")
     numbers = [value for name, value in columns.items() if name != "mask"]
     return precision_of(numbers, first) if narrow and first == "float32" else "float64"

@@ -89,13 +89,15 @@ class CalibrantTrainer(Watched, FusedTrainer):
             and not kwargs.get("environment_factory")
         ):
             reward_funcs = stand_in
-        super().__init__(model, reward_funcs, *args, **kwargs)
-        if self.accelerator.device.type == "cuda" and not has_cuda:
+        # Before TRL loads the model, which may take minutes.
+        config = args[0] if args else kwargs.get("args")
+        if torch.cuda.is_available() and not getattr(config, "use_cpu", False) and not has_cuda:
             raise RuntimeError(
                 "the trainer is on a GPU, but calibrant was built for the CPU alone; with nvcc on "
                 "the path, reinstall it by `CUDAARCHS=native pip install --force-reinstall "
                 "--no-cache-dir --no-deps` and its folder or URL"
             )
+        super().__init__(model, reward_funcs, *args, **kwargs)
         check_settings(self.args, self.method, objective)
         if self.audit is not None:
             self.audit._start(self)

@@ -11,8 +11,8 @@ namespace {
 
 namespace nb = nanobind;
 
-/// Blocks that wait for the next allocation to hand them back. A deleter cannot call Python: it may
-/// run as a thread or the process ends.
+/// Blocks that wait to be handed back. A deleter cannot call Python: it may run as a thread or the
+/// process ends.
 class dropped_blocks {
  public:
   /// Never destroyed, for the same reason.
@@ -38,12 +38,18 @@ class dropped_blocks {
 
 }  // namespace
 
-std::shared_ptr<void> torch_memory::operator()(std::size_t bytes) const {
+void torch_memory::hand_back() {
+  const std::vector<std::uintptr_t> addresses = dropped_blocks::all().take();
+  if (addresses.empty()) return;
   const nb::gil_scoped_acquire locked;
   const nb::module_ cuda = nb::module_::import_("torch.cuda");
-  for (const std::uintptr_t address : dropped_blocks::all().take()) {
-    cuda.attr("caching_allocator_delete")(address);
-  }
+  for (const std::uintptr_t address : addresses) cuda.attr("caching_allocator_delete")(address);
+}
+
+std::shared_ptr<void> torch_memory::operator()(std::size_t bytes) const {
+  hand_back();
+  const nb::gil_scoped_acquire locked;
+  const nb::module_ cuda = nb::module_::import_("torch.cuda");
   const auto address =
       nb::cast<std::uintptr_t>(cuda.attr("caching_allocator_alloc")(bytes, device, stream));
   return {reinterpret_cast<void*>(address),

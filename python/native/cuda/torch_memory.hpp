@@ -13,6 +13,9 @@ struct torch_memory {
   std::uintptr_t stream;
 
   std::shared_ptr<void> operator()(std::size_t bytes) const;
+
+  /// Gives PyTorch the blocks whose deleters have run.
+  static void hand_back();
 };
 
 }  // namespace native
