@@ -1,22 +1,32 @@
-"""Times the CUDA back end beside a copy, torch.compile and TRL's kernel: table.py GPU_JOBS.so
+"""Times the CUDA back end beside a copy, the bare products and its rivals: table.py GPU_JOBS.so
 
-The rows of TRL and of Calibrant's Python package appear if they are on the Python path. For TRL,
-an unpacked wheel is enough, but its head needs transformers. The heads need benchmark/python there.
+Calibrant's package and benchmark/python must be on the Python path. All of Calibrant's rows come
+first, since a rival that faults spoils the process. A rival that fails, or is not installed, gets a
+row that says so. For TRL and Liger, an unpacked wheel is enough, though TRL needs transformers.
+
+Peak memory is what PyTorch has lent, and so leaves out the scratch memory of the C++ jobs.
 """
 
 import ctypes
-import importlib.util
-import runpy
+import importlib
 import statistics
 import sys
+import traceback
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
+from unittest.mock import Mock
 
+import heads
 import torch
 
-VOCABULARY = 151_936
+import calibrant
+
+VOCABULARY = heads.VOCABULARY
 Job = Callable[[], object]
+#: From logits and tokens to log-probs and entropies.
+Statistics = Callable[[torch.Tensor, torch.Tensor], Any]
 
 
 class Library:
@@ -47,22 +57,34 @@ def milliseconds(job: Job, calls: int = 10) -> float:
     return start.elapsed_time(end) / calls
 
 
-def medians(jobs: dict[str, Job], calls: int = 10) -> dict[str, float]:
-    turns = [{name: milliseconds(job, calls) for name, job in jobs.items()} for _ in range(7)]
-    return {name: statistics.median(turn[name] for turn in turns) for name in jobs}
+def peak_mib(job: Job) -> float:
+    """Beyond what is held before the call, so with its results but not its inputs."""
+    calibrant.release_scratch()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    job()
+    return (torch.cuda.max_memory_allocated() - before) / 2**20
 
 
-def compare(title: str, moved_bytes: int, jobs: dict[str, Job]) -> None:
-    """The yardstick is a copy that reads and writes `moved_bytes` in all."""
+def print_row(title: str, code: str, *figures: str) -> None:
+    print(f"| {title:52} | {code:18} | {' | '.join(f'{x:>9}' for x in figures)} |", flush=True)
+
+
+def compare(title: str, jobs: dict[str, Job], calls: int = 10) -> None:
+    """The first job is the yardstick, with which the others take turns."""
+    turns = [[milliseconds(job, calls) for job in jobs.values()] for _ in range(7)]
+    times = [statistics.median(own) for own in zip(*turns, strict=True)]
+    for (name, job), taken in zip(jobs.items(), times, strict=True):
+        ratio, share = f"{taken / times[0]:.2f}", f"{times[0] / taken:.0%}"
+        print_row(title, name, f"{taken:.3f}", ratio, share, f"{peak_mib(job):.0f}")
+        title = ""
+
+
+def beside_a_copy(title: str, moved_bytes: int, jobs: dict[str, Job]) -> None:
+    """The copy reads and writes `moved_bytes` in all."""
     source = torch.randint(256, (moved_bytes // 2,), dtype=torch.uint8, device="cuda")
     target = torch.empty_like(source)
-    times = medians({"copy": lambda: target.copy_(source), **jobs})
-    for name, taken in times.items():
-        print(
-            f"| {title if name == 'copy' else '':46} | {name:13} | {taken:7.3f} "
-            f"| {moved_bytes / taken / 1e6:6.0f} | {taken / times['copy']:5.2f} |",
-            flush=True,
-        )
+    compare(title, {f"copy of {moved_bytes / 1e6:.1f} MB": lambda: target.copy_(source), **jobs})
 
 
 def in_pytorch(logits: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -70,49 +92,44 @@ def in_pytorch(logits: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor
     return logprobs.gather(1, tokens[:, None])[:, 0], -(logprobs.exp() * logprobs).sum(-1)
 
 
-def rivals() -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    if importlib.util.find_spec("calibrant") is not None:
-        found["from Python"] = importlib.import_module("calibrant").token_stats
-    found["torch.compile"] = torch.compile(in_pytorch, dynamic=False)
-    trl = importlib.util.find_spec("trl")
-    if trl is not None and trl.origin is not None:
-        # The one file, which needs none of TRL's own dependencies.
-        kernel = Path(trl.origin).parent / "kernels" / "logprob_entropy.py"
-        if kernel.exists():
-            names = runpy.run_path(str(kernel), run_name="trl_kernel")
-            found["TRL"] = names["selective_log_softmax_and_entropy"]
-    return found
+def by_trl(logits: torch.Tensor, tokens: torch.Tensor) -> Any:
+    return importlib.import_module("trl.kernels").selective_log_softmax_and_entropy(logits, tokens)
 
 
-def measure_logits(library: Library, rows: int, others: dict[str, Any]) -> None:
-    with torch.device("cuda"):
-        logits = torch.randn(rows, VOCABULARY, dtype=torch.bfloat16).mul_(4)
-        tokens = torch.randint(VOCABULARY, (rows,))
-        logprobs, entropy, ones = torch.empty(rows), torch.empty(rows), torch.ones(rows)
-        states = torch.empty(rows * library.jobs.state_bytes(), dtype=torch.uint8)
-    gradient = torch.empty_like(logits)
-    given = (rows, VOCABULARY, logits, tokens)
-    forward = {"calibrant": library.bind("forward", *given, logprobs, entropy, states)}
-    backward = {"calibrant": library.bind("backward", *given, states, ones, gradient)}
+class Logits:
+    def __init__(self, rows: int) -> None:
+        with torch.device("cuda"):
+            self.logits = torch.randn(rows, VOCABULARY, dtype=torch.bfloat16).mul_(4)
+            self.tokens, self.ones = torch.randint(VOCABULARY, (rows,)), torch.ones(rows)
 
-    last = logits[-4:].float().requires_grad_()
-    wanted = in_pytorch(last, tokens[-4:])
-    torch.testing.assert_close((logprobs[-4:], entropy[-4:]), wanted, atol=1e-4, rtol=0)
-    (wanted_gradient,) = torch.autograd.grad(wanted, last, (ones[-4:], ones[-4:]))
-    torch.testing.assert_close(gradient[-4:].float(), wanted_gradient, atol=1e-5, rtol=2**-7)
+    def compare(self, name: str, forward: Job, backward: Job) -> None:
+        title = f"Token statistics, {len(self.logits)} x {VOCABULARY} bfloat16"
+        beside_a_copy(title, self.logits.nbytes, {name: forward})
+        beside_a_copy("Their backward pass", 2 * self.logits.nbytes, {name: backward})
 
-    leaf = logits.detach().requires_grad_()
+    def measure_library(self, library: Library) -> None:
+        logits, tokens, ones = self.logits, self.tokens, self.ones
+        logprobs, entropy, gradient = map(torch.empty_like, (ones, ones, logits))
+        states = ones.new_empty(len(ones) * library.jobs.state_bytes(), dtype=torch.uint8)
+        given = (*logits.shape, logits, tokens)
+        forward = library.bind("forward", *given, logprobs, entropy, states)
+        backward = library.bind("backward", *given, states, ones, gradient)
 
-    def add_rival(name: str, rival: Any) -> None:
-        outputs = rival(leaf, tokens)
-        forward[name] = lambda: rival(logits, tokens)
-        backward[name] = lambda: torch.autograd.grad(outputs, leaf, (ones, ones), retain_graph=True)
+        last = logits[-4:].float().requires_grad_()
+        wanted = in_pytorch(last, tokens[-4:])
+        torch.testing.assert_close((logprobs[-4:], entropy[-4:]), wanted, atol=1e-4, rtol=0)
+        (wanted_gradient,) = torch.autograd.grad(wanted, last, (ones[-4:], ones[-4:]))
+        torch.testing.assert_close(gradient[-4:].float(), wanted_gradient, atol=1e-5, rtol=2**-7)
+        self.compare("calibrant", forward, backward)
 
-    for name, rival in others.items():
-        add_rival(name, rival)
-    compare(f"Token statistics, {rows} x {VOCABULARY} bfloat16", logits.nbytes, forward)
-    compare("Their backward pass", 2 * logits.nbytes, backward)
+    def measure(self, name: str, function: Statistics) -> None:
+        leaf = self.logits.detach().requires_grad_()
+        outputs = function(leaf, self.tokens)
+        self.compare(
+            name,
+            lambda: function(self.logits, self.tokens),
+            lambda: torch.autograd.grad(outputs, leaf, (self.ones, self.ones), retain_graph=True),
+        )
 
 
 def measure_tokens(library: Library, rows: int, tokens: int) -> None:
@@ -124,7 +141,8 @@ def measure_tokens(library: Library, rows: int, tokens: int) -> None:
 
     def measure(title: str, moved: list[torch.Tensor], name: str, *arrays: torch.Tensor) -> None:
         job = library.bind(name, rows, tokens, *arrays)
-        compare(f"{title}, {rows} x {tokens}", sum(x.nbytes for x in moved), {"calibrant": job})
+        moved_bytes = sum(x.nbytes for x in moved)
+        beside_a_copy(f"{title}, {rows} x {tokens}", moved_bytes, {"calibrant": job})
 
     measure("GRPO onto tokens", [mask, advantages], "grpo", rewards, mask, advantages)
     trac = [mask, student, teacher, entropy, advantages]
@@ -134,50 +152,61 @@ def measure_tokens(library: Library, rows: int, tokens: int) -> None:
     measure("GAE with returns", gae, "gae", *gae)
 
 
-def measure_heads() -> None:
-    """The yardstick is the three bare products."""
-    heads = importlib.import_module("heads")
-    head = heads.Head(8192, 4096, torch.bfloat16, "cuda")
-    jobs: dict[str, Job] = {"products": head.bare_products, "head_loss": head.fused}
-    liger = "Liger" if importlib.util.find_spec("cutlass") else "Liger, no CuTe"
-    compiled = torch.compile(heads.by_pytorch, dynamic=False)
-    for name, rival in {
-        "torch.compile": compiled,
-        "TRL": heads.by_trl,
-        liger: heads.by_liger,
-    }.items():
-        job = head.with_logprobs(rival)
-        try:
-            heads.check_agreement(name, job(), head.fused())
-        except ImportError as missing:
-            print(f"The head of {name} was not measured: {missing}", file=sys.stderr)
-        else:
-            jobs[name] = job
-    times = medians(jobs, calls=1)
-    for name, taken in times.items():
-        title = f"PPO's head, 8192 x 4096 x {VOCABULARY} bfloat16" if name == "products" else ""
-        print(
-            f"| {title:46} | {name:13} | {taken:7.3f} | {'':6} | {taken / times['products']:5.2f} |"
-        )
+def liger_grpo(head: heads.Head) -> tuple[torch.Tensor, ...]:
+    """Liger's other head, which does not need NVIDIA's CuTe DSL."""
+    loss = importlib.import_module("liger_kernel.chunked_loss").LigerFusedLinearGRPOLoss(
+        beta=0, use_ref_model=False, loss_type="bnpo"
+    )
+    hidden, tokens = head.in_rollouts(head.hidden), head.in_rollouts(head.tokens)
+    given = (hidden, head.weight, tokens, torch.ones_like(tokens), head.advantages[:, 0])
+    return head.gradients(loss(*given, old_per_token_logps=head.old)[0])
+
+
+def measure_head(head: heads.Head, name: str, job: heads.HeadJob) -> None:
+    heads.check_agreement(name, job(), head.fused())
+    title = f"PPO's head, {' x '.join(map(str, head.hidden.shape))} x {VOCABULARY} bfloat16"
+    compare(title, {"bare products": head.bare_products, name: job}, calls=1)
+
+
+def try_rival(name: str, measure: Callable[[str, Any], None], rival: Any) -> None:
+    try:
+        measure(name, rival)
+    except Exception as failure:
+        traceback.print_exc(limit=-2)
+        print_row(f"Not measured: {type(failure).__name__}", name, "", "", "", "")
 
 
 def main() -> None:
     # The compiled backward pass runs many times on one forward pass.
     importlib.import_module("torch._functorch.config").__setattr__("donated_buffer", False)
-    library, others = Library(sys.argv[1]), rivals()
+    library = Library(sys.argv[1])
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, medians of 7 turns\n")
-    print(f"| {'Job':46} | {'Code':13} | {'ms':>7} | {'GB/s':>6} | Ratio |")
-    print(f"|{'-' * 48}|{'-' * 15}|--------:|-------:|------:|")
+    print_row("Job", "Code", "ms", "Ratio", "Speed", "Peak MiB")
+    print_row("---", "---", *["--:"] * 4)
+
     for rows, tokens in ((8192, 4096), (8192, 4095), (256, 4096), (8, 4096)):
         measure_tokens(library, rows, tokens)
-    measure_logits(library, 8192, others)
-    measure_logits(library, 64, others)
-    if "from Python" in others:
-        measure_heads()
-    else:
-        print("\nNo head was measured: Calibrant's package is not on the Python path.")
-    if "TRL" not in others:
-        print("\nTRL's kernel was not measured: its package is not on the Python path.")
+    batches = [Logits(8192), Logits(64)]
+    for batch in batches:
+        batch.measure_library(library)
+        batch.measure("from Python", calibrant.token_stats)
+    head = heads.Head(8192, 4096, torch.bfloat16, "cuda")
+    on_head = partial(measure_head, head)
+    on_head("head_loss", head.fused)
+    # Plain PyTorch checks the gradients with which the rivals must agree.
+    on_head("PyTorch", head.with_logprobs(heads.by_pytorch))
+
+    # TRL's head imports this module only for DeepSpeed's sake, and it needs all of TRL's packages.
+    sys.modules["trl.trainer.utils"] = Mock(maybe_gather_lm_head_ctx=lambda *_: nullcontext())
+    # Those that compile come last, in case the time runs out.
+    try_rival("TRL", on_head, head.with_logprobs(heads.by_trl))
+    try_rival("Liger", on_head, head.with_logprobs(heads.by_liger))
+    try_rival("Liger's GRPO", on_head, partial(liger_grpo, head))
+    for batch in batches:
+        try_rival("TRL", batch.measure, by_trl)
+        try_rival("torch.compile", batch.measure, torch.compile(in_pytorch, dynamic=False))
+    compiled = torch.compile(heads.by_pytorch, dynamic=False)
+    try_rival("torch.compile", on_head, head.with_logprobs(compiled))
 
 
 if __name__ == "__main__":

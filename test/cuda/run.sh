@@ -6,23 +6,33 @@ root=${here%/test/cuda}
 
 usage() {
   cat <<'END'
-usage: ./run gpu              every step
-       ./run gpu STEP...      some of: build extension suite manual python table
-                                       memcheck initcheck synccheck
+usage: ./run gpu [STEP]...    those steps, or all. A failure does not stop the later ones
+       ./run gpu test         build extension suite manual python
+       ./run gpu measure      build extension table memcheck initcheck synccheck
        ./run gpu case NAME    the conformance cases whose names start with NAME, after a build
-       ./run gpu fetch        Eigen's, TRL's and Liger's wheels, for use offline
-The wheels are kept in $WHEELS, or else in build/wheels.
+       ./run gpu fetch        Eigen's, TRL's and Liger's wheels, to take to a machine with no network
+It needs nvcc and CMake. The extension needs pip, nanobind and scikit-build-core. The Python tests
+need PyTorch, pytest, SciPy and pandas, and one takes all the card's free memory. TRL's rows of the
+table need transformers. With no card it only builds.
+The environment may set:
+  WHEELS     where the wheels are kept; by default build/wheels, which git ignores, so send it too
+  LOGS       where each step's log is written as it runs; by default beside the build
+  WITHIN     seconds by which all must be over, if the machine cuts commands short
+  CUDAARCHS  what to build for if there is no card
 END
 }
 
 cores=$(getconf _NPROCESSORS_ONLN)
 build_seconds=$((240 + 4800 / cores))
 declare -A limit=([build]=$build_seconds [extension]=$build_seconds [suite]=150 [manual]=30
-  [python]=180 [table]=150 [memcheck]=180 [initcheck]=180 [synccheck]=180)
+  [python]=180 [table]=300 [memcheck]=180 [initcheck]=180 [synccheck]=180)
+# The seconds that a step gets to end, once its time is up.
+grace=5
 # The steps of one round run side by side. The Python tests fill the card, and the table times it.
 rounds=("build extension" "suite manual" python table "memcheck initcheck synccheck")
 
-export WHEELS=${WHEELS:-$root/build/wheels} ARCHITECTURE='' BUILD=$root/build/gpu
+WHEELS=$(realpath --canonicalize-missing "${WHEELS:-$root/build/wheels}")
+export WHEELS ARCHITECTURE='' BUILD=$root/build/gpu
 card="No GPU"
 if found=$(nvidia-smi --query-gpu=compute_cap,name --format=csv,noheader --id=0 2>/dev/null); then
   card=${found#*, } ARCHITECTURE=${found%%,*}
@@ -33,6 +43,8 @@ fi
 case ${1:-} in
   fetch) exec "$here/step.sh" fetch ;;
   case) exec "$BUILD/bin/conformance_cuda" --large --announce --only "${2:?$(usage)}" ;;
+  test) set -- build extension suite manual python "${@:2}" ;;
+  measure) set -- build extension table memcheck initcheck synccheck "${@:2}" ;;
   -h | --help) usage && exit ;;
 esac
 for step in "$@"; do
@@ -40,8 +52,8 @@ for step in "$@"; do
 done
 wanted=" ${*:-${rounds[*]}} "
 
-logs=$BUILD/logs summary=() failed=0
-mkdir -p "$logs"
+logs=${LOGS:-$BUILD/logs} summary=() failed=0
+mkdir -p "$logs" "$BUILD"
 declare -A process
 trap 'kill "${process[@]}" 2>/dev/null; exit 130' INT TERM
 
@@ -51,7 +63,7 @@ report() {
   case $2 in
     0) outcome=passed ;;
     77) outcome="skipped: $(tail -n 1 "$log")" ;;
-    124) outcome="FAILED: not done in ${limit[$1]} s" ;;
+    124 | 137) outcome="FAILED: killed, or not done in ${limit[$1]} s" ;;
     *) outcome="FAILED with status $2" ;;
   esac
   if [[ $outcome == FAILED* ]]; then
@@ -70,7 +82,10 @@ for round in "${rounds[@]}"; do
   process=()
   for step in $round; do
     [[ $wanted == *" $step "* ]] || continue
-    timeout --kill-after=10 "${limit[$step]}" "$here/step.sh" "$step" >"$logs/$step.log" 2>&1 &
+    left=$((${WITHIN:-86400} - grace - SECONDS))
+    # To timeout, 0 is no limit.
+    ((left >= ${limit[$step]})) || limit[$step]=$((left > 1 ? left : 1))
+    timeout --kill-after=$grace "${limit[$step]}" "$here/step.sh" "$step" >"$logs/$step.log" 2>&1 &
     process[$step]=$!
   done
   for step in $round; do

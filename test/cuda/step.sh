@@ -5,6 +5,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
 suite=$BUILD/bin/conformance_cuda
 site=$BUILD/site
+targets=${ARCHITECTURE:+$ARCHITECTURE-real}
+targets=${targets:-${CUDAARCHS:-}}
 export PYTHONPATH=$site${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
 
 skip() {
@@ -33,8 +35,6 @@ step_build() {
   rm -f "$suite" "$BUILD/bin/manual_cuda" "$BUILD/bin/gpu_jobs.so"
   local cores files=(test/conformance/*.cpp) options=()
   cores=$(getconf _NPROCESSORS_ONLN)
-  local targets=${ARCHITECTURE:+$ARCHITECTURE-real}
-  targets=${targets:-${CUDAARCHS:-}}
   [[ -z $targets ]] || options+=(-DCMAKE_CUDA_ARCHITECTURES="$targets")
   # Without a card nothing runs, and optimising the host's code is a third of nvcc's time.
   [[ -n $ARCHITECTURE ]] || options+=(-DCMAKE_CUDA_FLAGS_RELEASE=-O0)
@@ -45,7 +45,7 @@ step_build() {
 }
 
 step_extension() {
-  need_card
+  [[ -n $targets ]] || skip "there is no GPU, and CUDAARCHS names none"
   need_modules pip
   rm -rf "$site"
   local install=(python3 -m pip install --no-index --no-deps --no-compile --target "$site")
@@ -53,7 +53,8 @@ step_extension() {
   need_modules nanobind scikit_build_core
   CMAKE_PREFIX_PATH=$site/cmeel.prefix:${CMAKE_PREFIX_PATH:-} "${install[@]}" --verbose \
     --no-build-isolation --config-settings=build-dir="$BUILD/python" \
-    --config-settings=cmake.define.CMAKE_CUDA_ARCHITECTURES="$ARCHITECTURE-real" .
+    --config-settings=cmake.define.CMAKE_CUDA_ARCHITECTURES="$targets" .
+  python3 -c 'import calibrant; assert calibrant.has_cuda'
 }
 
 # A CUDA fault spoils its process, so a new one takes up the cases after it.
@@ -79,13 +80,20 @@ step_manual() {
   "$BUILD/bin/manual_cuda"
 }
 
+# Without a card the tests are only collected, which shows that they can import what they need.
 step_python() {
-  need_card
-  need_modules nanobind scikit_build_core pytest torch
-  python3 -c 'import calibrant, torch; assert calibrant.has_cuda and torch.cuda.is_available()'
+  need_modules pytest torch
+  [[ -d $site/calibrant ]] || need_card
+  local options=(--quiet -rsf --tb=short --durations=3 -p no:cacheprovider -m cuda)
+  if [[ -n $ARCHITECTURE ]]; then
+    python3 -c 'import calibrant, torch; assert calibrant.has_cuda and torch.cuda.is_available()'
+  else
+    options+=(--collect-only)
+  fi
   # The files with tests on CUDA tensors. The others need the trainers.
   grep -lE 'def test_.*[( ](array|device)[,)]|array\.check|mark\.cuda' test/python/test_*.py |
-    xargs python3 -m pytest --quiet -rsf --tb=short --durations=3 -p no:cacheprovider -m cuda
+    xargs python3 -m pytest "${options[@]}"
+  need_card
 }
 
 step_table() {
