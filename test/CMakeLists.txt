@@ -31,10 +31,6 @@ calibrant_test(threads unit/threads.cpp LINKS catch_main workload)
 calibrant_test(adapters unit/eigen.cpp unit/mdspan.cpp unit/products.cpp unit/xtensor.cpp
                LINKS catch_main Eigen3::Eigen xtensor)
 target_compile_options(test_adapters PRIVATE -O0) # quick to build
-find_path(CUBLAS_INCLUDE_DIR cublas_v2.h PATHS /usr/local/cuda/include)
-if(CUBLAS_INCLUDE_DIR)
-  target_include_directories(test_adapters SYSTEM PRIVATE ${CUBLAS_INCLUDE_DIR})
-endif()
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize") # the sanitizers replace operator new themselves
   calibrant_test(allocation unit/allocation.cpp LINKS catch_main workload Eigen3::Eigen)
   target_compile_options(test_allocation PRIVATE -O0) # quick to build
@@ -55,10 +51,6 @@ function(mpi_test name program ranks)
   set_tests_properties(${name} PROPERTIES TIMEOUT 120 ENVIRONMENT
     "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1;OMPI_MCA_btl=self,vader")
 endfunction()
-
-if(NOT CUBLAS_INCLUDE_DIR)
-  skipped_test(unit.cublas_arguments "it needs cuBLAS's headers")
-endif()
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI COMPONENTS CXX)

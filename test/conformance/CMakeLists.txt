@@ -16,12 +16,12 @@ endif()
 list(TRANSFORM cases PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 
 set(CALIBRANT_GPU_CASES_LEFT_OUT "none" CACHE STRING
-    "A regular expression for the names of the files not to build for CUDA or the emulated warp")
+    "A regular expression for the names of the files not to build for CUDA or its mock")
 set(gpu_cases ${cases})
 list(FILTER gpu_cases EXCLUDE REGEX "/(${CALIBRANT_GPU_CASES_LEFT_OUT})[.]cpp$")
 set(gpu_cases ${gpu_cases} PARENT_SCOPE)
 
-option(CALIBRANT_EMULATED_WARP "Run the suite on the GPU's algorithms, on an emulated warp" OFF)
+option(CALIBRANT_MOCK_CUDA "Run the suite on the CUDA back end, on a mock of the runtime" OFF)
 set(CALIBRANT_CASES_PER_UNIT 1 CACHE STRING
     "Files of cases to compile as one: more is less work in all, and fewer is quicker to rebuild")
 
@@ -59,6 +59,6 @@ if(NOT CALIBRANT_CUDA)
   light_tests(conformance.portable conformance.neon conformance.avx2 conformance.avx512
               NEEDS conformance_cpu)
 endif()
-if(CALIBRANT_EMULATED_WARP)
-  conformance_suite(warp emulated.hpp cpp SOURCES ${gpu_cases} VARIANTS warp-forwards warp-backwards)
+if(CALIBRANT_MOCK_CUDA)
+  add_subdirectory(../cuda/mock mock)
 endif()

@@ -16,7 +16,8 @@ enum class arrangement { padded, column_major, packed };
 /// Lays out one axis of tokens.
 class token_axis {
  public:
-  token_axis(const rollouts& rows, rollout::list rollout::*mask, arrangement how) : how_(how) {
+  token_axis(const rollouts& rows, rollout::list rollout::*mask, arrangement how)
+      : how_(how), step_(how == arrangement::column_major ? rows.size() : 1) {
     for (const rollout& row : rows) {
       const auto length = static_cast<index_t>((row.*mask).size());
       offsets_.push_back(offsets_.back() + length);
@@ -31,8 +32,10 @@ class token_axis {
                   double padding = nan) const {
     numbers flat(size(), padding);
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      for (std::size_t t = 0; t < (rows[i].*column).size(); ++t)
-        flat[at(i, t)] = (rows[i].*column)[t];
+      const double* const own = (rows[i].*column).data();
+      double* const first = flat.data() + start(i);
+      for (std::size_t t = 0, end = (rows[i].*column).size(); t < end; ++t)
+        first[t * step_] = own[t];
     }
     return shaped(rig.put<T>(flat).data());
   }
@@ -49,7 +52,8 @@ class token_axis {
     table rows(offsets_.size() - 1);
     for (std::size_t i = 0; i < rows.size(); ++i) {
       rows[i].resize(static_cast<std::size_t>(offsets_[i + 1] - offsets_[i]));
-      for (std::size_t t = 0; t < rows[i].size(); ++t) std::swap(rows[i][t], flat[at(i, t)]);
+      for (std::size_t t = 0; t < rows[i].size(); ++t)
+        std::swap(rows[i][t], flat[start(i) + t * step_]);
     }
     expect_equal(flat, numbers(flat.size()));
     return rows;
@@ -63,10 +67,9 @@ class token_axis {
                                                                 : rows() * width_);
   }
 
-  [[nodiscard]] std::size_t at(std::size_t row, std::size_t token) const {
-    if (how_ == arrangement::packed) return static_cast<std::size_t>(offsets_[row]) + token;
-    if (how_ == arrangement::padded) return row * static_cast<std::size_t>(width_) + token;
-    return token * static_cast<std::size_t>(rows()) + row;
+  [[nodiscard]] std::size_t start(std::size_t row) const {
+    if (how_ == arrangement::packed) return static_cast<std::size_t>(offsets_[row]);
+    return how_ == arrangement::padded ? row * static_cast<std::size_t>(width_) : row;
   }
 
   template <class T>
@@ -77,6 +80,8 @@ class token_axis {
   }
 
   arrangement how_;
+  /// From a token to the next in its row.
+  std::size_t step_;
   std::vector<index_t> offsets_{0};
   index_t width_ = 0;
 };

@@ -35,9 +35,8 @@ class test_rig {
   /// One-dimensional, unless a shape is given.
   template <class T, class Value = double>
   array_of<T> put(const std::vector<Value>& values, dimensions shape = {}) {
-    std::vector<T> converted;
-    converted.reserve(values.size());
-    for (const Value& value : values) converted.push_back(convert<T>(value));
+    std::vector<T> converted(values.size());
+    each_pair(converted.data(), values.data(), values.size(), convert<T, Value>);
     auto* const data = static_cast<T*>(keep(converted.data(), values.size() * sizeof(T)));
     return {data, shape.rank() > 0 ? shape : dimensions{values.size()}};
   }
@@ -58,17 +57,21 @@ class test_rig {
   numbers get(const array_of<T>& array) {
     std::vector<std::remove_const_t<T>> raw(static_cast<std::size_t>(array.size()));
     if (!raw.empty()) copy_bytes(on, raw.data(), array.data(), raw.size() * sizeof(T));
-    numbers values;
-    values.reserve(raw.size());
-    for (const auto& value : raw) {
-      values.push_back(static_cast<std::conditional_t<sizeof(T) == 2, float, double>>(value));
-    }
+    numbers values(raw.size());
+    each_pair(values.data(), raw.data(), raw.size(), [](const auto& value) -> double {
+      return static_cast<std::conditional_t<sizeof(T) == 2, float, double>>(value);
+    });
     return values;
   }
 
   static constexpr double untouched = 77;
 
  private:
+  /// On pointers, since iterators would take much of the time of a build that inlines nothing.
+  static void each_pair(auto* to, const auto* from, std::size_t count, const auto& change) {
+    for (std::size_t i = 0; i < count; ++i) to[i] = change(from[i]);
+  }
+
   template <class T, class Value>
   static T convert(const Value& value) {
     if constexpr (std::is_class_v<T> && std::is_arithmetic_v<Value>) {

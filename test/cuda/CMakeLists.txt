@@ -1,5 +1,5 @@
 find_package(CUDAToolkit QUIET)
-set(cuda_cases ${gpu_cases} ${CMAKE_CURRENT_SOURCE_DIR}/stream.cu)
+set(cuda_cases ${gpu_cases} ${CMAKE_CURRENT_SOURCE_DIR}/stream.cu ${CMAKE_CURRENT_SOURCE_DIR}/thrust.cu)
 if(TARGET CUDA::cublas)
   list(APPEND cuda_cases ${CMAKE_CURRENT_SOURCE_DIR}/cublas.cu)
 endif()

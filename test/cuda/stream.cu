@@ -1,18 +1,16 @@
-// What only a real stream can show: no waiting, no allocation, graphs, and Thrust's vectors.
+// What only a stream can show, be it real or mock: no waiting, no allocation, and graphs.
 #include <atomic>
 #include <chrono>
 #include <functional>
 #include <optional>
 #include <thread>
 
-#include <calibrant/adapt/thrust.cuh>
 #include <calibrant/advantage/dr_grpo.hpp>
 #include <calibrant/pipeline.hpp>
-#include <calibrant/token_stats.hpp>
 
 #include "../conformance/harness.hpp"
 
-namespace conformance {
+namespace conformance::stream_cases {
 namespace {
 
 /// Indexes two interleaved groups, and centres their rewards.
@@ -156,14 +154,27 @@ CASE("stream: an allocator gives all the memory, may refuse, and gets it back at
   expect(pool.loans == 0, "memory was kept");
 }
 
-CASE("stream: Thrust's vectors and CUDA's bfloat16 are used where they lie") {
-  const thrust::device_vector<__nv_bfloat16> logits(4, __float2bfloat16(1));
-  const thrust::device_vector<int> tokens(1, 2);
-  thrust::device_vector<float> logprobs(1);
-  check_cuda(cudaDeviceSynchronize());
-  token_stats{}(rig.on, reshape(logits, {1, 4}), tokens, output::logprobs = logprobs).get();
-  const thrust::host_vector<float> copied = logprobs;
-  expect_near({*as_view(copied).data()}, {-1.386294});
+CASE("stream: a lack of memory is an error that passes") {
+  expect_error<cuda_error>("cannot allocate GPU memory: out of memory", [&] {
+    static_cast<void>(detail::access::runtime(rig.on).make_buffer(std::size_t{1} << 46U));
+  });
+  expect(cudaGetLastError() == cudaSuccess, "the next caller would take the error for its own");
+  expect_equal(rig.get(centring(rig).advantages), {0.5, 2, -0.5, -2});
 }
 
-}  // namespace conformance
+CASE("stream: many results can be held, read in any order, and outlive their back end") {
+  std::vector<result<backend_type>> held;
+  {
+    backend_type on(rig.on.stream());
+    test_rig own(on);
+    centring work(own);
+    for (int i = 0; i < 12; ++i) {
+      work.set(on, {1, i % 3 == 0 ? 0.0F : 1.0F, 0, 0});
+      held.push_back(work.run(on));
+    }
+  }
+  for (std::size_t i = held.size(); i-- > 0;)
+    expect_equal({held[i].get()["flat_groups"]}, {i % 3 == 0 ? 0.5 : 0});
+}
+
+}  // namespace conformance::stream_cases

@@ -44,7 +44,7 @@ inline void check_cublas(cublasStatus_t status) {
 
 }  // namespace detail
 
-/// Its arguments are tested against a simulated cuBLAS. Each product sets the handle's stream.
+/// It has run only on a mock of cuBLAS. Each product sets the handle's stream.
 struct cublas_product {
   /// The caller's handle, in its default pointer mode.
   cublasHandle_t handle;

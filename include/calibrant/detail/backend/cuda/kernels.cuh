@@ -1,4 +1,4 @@
-// The real warp, and the two kernels that run every engine.
+// The warp, and the two kernels that run every engine.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -6,6 +6,31 @@
 #include <calibrant/detail/backend/warp/softmax.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
+
+// Only nvcc reads PTX, so the tests' mock of the runtime has a twin of each of these.
+#ifdef __CUDACC__
+namespace ptx {
+
+__device__ __forceinline__ float ex2(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+
+__device__ __forceinline__ float lg2(float value) {
+  float exponent;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(exponent) : "f"(value));
+  return exponent;
+}
+
+__device__ __forceinline__ float rcp(float value) {
+  float inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(value));
+  return inverse;
+}
+
+}  // namespace ptx
+#endif
 
 struct device_warp {
   static constexpr unsigned all = 0xffffffffU;
@@ -33,12 +58,12 @@ struct device_warp {
   template <class T>
   __device__ __forceinline__ static lanes<T> shuffle_down(const lanes<T>& values, int steps) {
     const int from = min(static_cast<int>(threadIdx.x % warp_size) + steps, warp_size - 1);
-    return {by_words(values.own, [=](unsigned word) { return __shfl_sync(all, word, from); })};
+    return {of_lane(values.own, from)};
   }
 
   template <class T>
   __device__ __forceinline__ static T first(const lanes<T>& values) {
-    return by_words(values.own, [](unsigned word) { return __shfl_sync(all, word, 0); });
+    return of_lane(values.own, 0);
   }
 
   __device__ __forceinline__ static packet load(const void* address) {
@@ -51,29 +76,18 @@ struct device_warp {
            uint4{bytes.words[0], bytes.words[1], bytes.words[2], bytes.words[3]});
   }
 
-  __device__ __forceinline__ static float exp2(float exponent) {
-    float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-    return power;
-  }
+  __device__ __forceinline__ static float exp2(float exponent) { return ptx::ex2(exponent); }
 
-  __device__ __forceinline__ static float log2(float value) {
-    float exponent;
-    asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(exponent) : "f"(value));
-    return exponent;
-  }
+  __device__ __forceinline__ static float log2(float value) { return ptx::lg2(value); }
 
-  __device__ __forceinline__ static float reciprocal(float value) {
-    float inverse;
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(value));
-    return inverse;
-  }
+  __device__ __forceinline__ static float reciprocal(float value) { return ptx::rcp(value); }
 
  private:
-  template <class T, class Move>
-  __device__ __forceinline__ static T by_words(T value, const Move& move) {
+  template <class T>
+  __device__ __forceinline__ static T of_lane(const T& value, int lane) {
     auto words = bit_cast<array<unsigned, sizeof(T) / sizeof(unsigned)>>(value);
-    unroll<sizeof(T) / sizeof(unsigned)>([&](int i) { words[i] = move(words[i]); });
+#pragma unroll
+    for (unsigned& word : words.items) word = __shfl_sync(all, word, lane);
     return bit_cast<T>(words);
   }
 };

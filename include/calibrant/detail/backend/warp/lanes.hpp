@@ -1,4 +1,4 @@
-// The GPU's algorithms are written against a Warp, so that tests can run them on an emulated one:
+// The GPU's algorithms are written against a Warp, which keeps CUDA's own names out of them:
 //   lanes<T>                       one T for each of the 32 lanes, indexed by lane
 //   each(f)                        f(lane) on every lane
 //   once(f)                        f() on one lane, in order with the other lanes' writes
