@@ -78,7 +78,7 @@ def _teacher(of: _Catalogue) -> Study:
     longer = of("teacher", "grpo-longer", "veto-sharp-longer")
     distilled = of("teacher", "distillation", "calibrated-distillation")
     left_out = of("teacher", "no-expertise", "no-discrimination", "no-confidence")
-    others = of("teacher", "sharp", "veto", "veto-sharp", "praise")
+    others = of("teacher", "sharp", "veto", "veto-sharp", "praise", "rlsd")
     tables: Tables = {
         "faults": Measurement(measured, {"taught": "Taught", "untaught": "Untaught"}, _FAULTS),
         "teacher": Comparison(

@@ -16,6 +16,7 @@
 #include <calibrant/advantage/pass_at_k.hpp>
 #include <calibrant/advantage/remax.hpp>
 #include <calibrant/advantage/reshaped.hpp>
+#include <calibrant/advantage/reweighted.hpp>
 #include <calibrant/advantage/rloo.hpp>
 #include <calibrant/advantage/siblings.hpp>
 #include <calibrant/advantage/turns.hpp>
@@ -79,6 +80,7 @@
 #include <calibrant/recipes/judged.hpp>
 #include <calibrant/recipes/range_grpo.hpp>
 #include <calibrant/recipes/rlpr.hpp>
+#include <calibrant/recipes/taught.hpp>
 #include <calibrant/recipes/trac.hpp>
 #include <calibrant/recipes/whitened.hpp>
 #include <calibrant/reward/given.hpp>

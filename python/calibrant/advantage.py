@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ._engine.alone import call
-from ._engine.arrays import Array
+from ._engine.arrays import Array, in_numpy
 from ._engine.combinators import BETA
 from ._engine.combinators import Reshaped as Reshaped
 from ._engine.publish import publish
@@ -102,13 +104,22 @@ class Uarm(NativeStage):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Turns(NativeStage):
-    """One advantage a turn, from judged `progress`, scaled by the product of `safe` so far.
+class TurnReturns(NativeStage):
+    """One advantage a turn: the sum of the rewards from it on, less its group's mean at that turn.
 
-    That product scales gains only, unless `gate_losses` is set.
+    Any `reward` of the episode adds its own lead over the group. With `safe`, the product of those
+    so far scales each gain, and with `gate_losses` each loss too.
     """
 
     gate_losses: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Turns(NativeStage):
+    """`TurnReturns` of the changes in judged `progress`, with its `safe` and `gate_losses`."""
+
+    gate_losses: bool = TurnReturns.gate_losses
+    _leading = ("reward", "groups", "progress", "safe")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,6 +218,18 @@ class Broadcast(NativeStage):
     _leading = ("advantages", "mask")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Reweighted(NativeStage):
+    """RLSD: shares out a rollout's advantage among its tokens, and never changes its sign.
+
+    A token's weight is the ratio of `teacher_logprobs` to `logprobs`, or its inverse where the
+    advantage is negative, within `clip` of 1. It acts on the share `lam` of the advantage.
+    """
+
+    lam: float = 0.5
+    clip: float = 0.2
+
+
 class OntoTokens(NativeStage):
     """Gives each turn's advantage to its unmasked tokens, and 0 to those between turns.
 
@@ -249,6 +272,16 @@ def reshaped(
         "offsets": offsets,
     }
     return call("reshaped", columns | {"beta": beta, "masked_is_padding": masked_is_padding})
+
+
+@jointly
+def turn_bounds(mask: Array) -> dict[str, list[list[int]]]:
+    """`turn_begin` and `turn_end` of each run of unmasked tokens, in a [rollouts, tokens] mask."""
+    flags = in_numpy("mask", mask, "bool")
+    if flags.ndim != 2:
+        raise ValueError(f"mask has shape {list(flags.shape)}; expected [rollouts, tokens]")
+    edges = [np.flatnonzero(row).tolist() for row in np.diff(flags, prepend=False, append=False)]
+    return {"turn_begin": [row[::2] for row in edges], "turn_end": [row[1::2] for row in edges]}
 
 
 publish(globals())

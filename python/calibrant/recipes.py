@@ -11,10 +11,11 @@ from ._distillation import calibrated_distillation
 from ._engine.alone import call
 from ._engine.arrays import Array, Groups, place_of, zeros_like
 from ._engine.combinators import BETA
+from ._engine.pipeline import Pipeline
 from ._engine.ranks import jointly
 from ._engine.result import Result, chained
-from .advantage import Grpo, Pairwise
-from .calibrate import Conformal
+from .advantage import DrGrpo, Grpo, Pairwise, Reshaped, Reweighted
+from .calibrate import Conformal, ReliabilityProduct, SharpConfidence, VerifierVeto
 from .fit import CalibrationSet
 from .reward import ReferenceProbability, TeacherLogprob
 
@@ -27,7 +28,9 @@ __all__ = [
     "reinforce_plus_plus",
     "reinforce_plus_plus_baseline",
     "rlpr",
+    "rlsd",
     "trac",
+    "veto",
 ]
 
 
@@ -66,6 +69,67 @@ def trac(
     if not confidence:  # an entropy of 0 is full confidence
         arguments["teacher_entropy"] = zeros_like(logprobs)
     return call("trac", arguments)
+
+
+@jointly
+def veto(
+    reward: Array,
+    groups: Groups,
+    *,
+    logprobs: Array,
+    teacher_logprobs: Array,
+    teacher_entropy: Array = None,
+    mask: Array = None,
+    offsets: Array = None,
+    episodes: Array = None,
+    beta: float = 1 / 3,
+    passing_reward: float | None = VerifierVeto.passing_reward,
+    confidence: bool = True,
+    entropy_scale: float = SharpConfidence.entropy_scale,
+    divide_by_std: bool = True,
+    epsilon: float = Grpo.epsilon,
+    clip: float = TeacherLogprob.clip,
+) -> Result:
+    """GRPO plus `beta` times `reward.teacher_logprob`, which may not blame a rollout that passed.
+
+    The trust is `calibrate.VerifierVeto`, and then `SharpConfidence`. The recipe is ours.
+    `confidence` and `divide_by_std` are as for `trac`.
+    """
+    if confidence == (teacher_entropy is None):
+        raise TypeError("give either teacher_entropy or confidence=False")
+    stages = Pipeline(
+        TeacherLogprob(clip=clip),
+        VerifierVeto(passing_reward=passing_reward),
+        *[ReliabilityProduct(SharpConfidence(entropy_scale=entropy_scale))] * confidence,
+        Reshaped(Grpo(epsilon=epsilon) if divide_by_std else DrGrpo(), beta=beta),
+    )
+    scores = {"logprobs": logprobs, "teacher_logprobs": teacher_logprobs}
+    layout = {"groups": groups, "episodes": episodes, "mask": mask, "offsets": offsets}
+    return stages(reward=reward, teacher_entropy=teacher_entropy, **scores, **layout)
+
+
+@jointly
+def rlsd(
+    reward: Array,
+    groups: Groups,
+    *,
+    logprobs: Array,
+    teacher_logprobs: Array,
+    mask: Array = None,
+    offsets: Array = None,
+    episodes: Array = None,
+    lam: float = Reweighted.lam,
+    clip: float = Reweighted.clip,
+    divide_by_std: bool = True,
+    epsilon: float = Grpo.epsilon,
+) -> Result:
+    """GRPO, or without `divide_by_std` Dr. GRPO, and then `advantage.reweighted`."""
+    stages = Pipeline(
+        Grpo(epsilon=epsilon) if divide_by_std else DrGrpo(), Reweighted(lam=lam, clip=clip)
+    )
+    scores = {"logprobs": logprobs, "teacher_logprobs": teacher_logprobs}
+    layout = {"groups": groups, "episodes": episodes, "mask": mask, "offsets": offsets}
+    return stages(reward=reward, **scores, **layout)
 
 
 @jointly

@@ -6,11 +6,13 @@ returns a Result with `reward`, `token_rewards` or `turn_rewards`, and with any 
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from ._engine.combinators import Sum as Sum
 from ._engine.combinators import Weighted as Weighted
 from ._engine.publish import publish
+from ._engine.ragged import is_nested
+from ._engine.result import Result
 from ._engine.stages import NativeStage
 from .fit import LinearModel
 
@@ -130,19 +132,30 @@ class Gated(NativeStage):
 
 @dataclass(frozen=True)
 class Rubric(NativeStage):
-    """`verifier_weight` times the reward, plus `weights` times `scores`, under the judge's gate.
+    """`weights` times `scores`, plus `verifier_weight` times any reward, under the judge's gate.
 
-    Scores are [rollouts, criteria], and any `score_confidences` scale their weights. The gate is
-    `genuine` (`base` + (1 - `base`) `process`) / `scale`, within `floor` and 1.
+    Scores are [rollouts, criteria], and any `score_confidences` scale their weights. Where rubrics
+    differ, `score_weights` has each rollout's, and these lists may differ in length. The function
+    also takes those as `weights`. The gate is `genuine` (`base` + (1 - `base`) `process`) /
+    `scale`, within `floor` and 1, and either column is 1 if it is left out.
     """
 
-    weights: Sequence[float]
+    weights: Sequence[float] = ()
     _: KW_ONLY
     verifier_weight: float = 1.0
     base: float = 0.2
     scale: float = 0.5
     floor: float = 0.05
     _leading = ("reward", "scores")
+
+    @classmethod
+    def _alone(cls, arguments: dict[str, Any]) -> Result:
+        weights = arguments["weights"]
+        if is_nested(weights) or getattr(weights, "ndim", 1) > 1:
+            if arguments["score_weights"] is not None:
+                raise TypeError("give either weights or score_weights")
+            arguments |= {"weights": (), "score_weights": weights}
+        return super()._alone(arguments)
 
 
 @dataclass(frozen=True)

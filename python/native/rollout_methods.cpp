@@ -38,6 +38,18 @@ struct any_width {
   }
 };
 
+/// One type, so that the three stages are compiled once.
+struct any_point {
+  enum class end { lower, middle, upper } chosen;
+
+  void validate() const { check_setting("point", static_cast<double>(chosen), accepts::flag); }
+  [[nodiscard]] CALIBRANT_HOST_DEVICE double reduce(interval reward) const {
+    return chosen == end::lower   ? calibrate::lower_bound::reduce(reward)
+           : chosen == end::upper ? calibrate::upper_bound::reduce(reward)
+                                  : calibrate::midpoint::reduce(reward);
+  }
+};
+
 struct any_gate {
   bool gates_losses;
 
@@ -92,9 +104,9 @@ const methods calibrators{
     stage("overlong_penalty", MADE(calibrate::overlong_penalty{w["limit"], w["buffer"], w["factor"]})),
     stage("log_odds_line", MADE(calibrate::log_odds_line{w["slope"], w["intercept"], w["margin"]})),
     stage("monotone", MADE(monotone_of(w))),
-    stage("midpoint", MADE(calibrate::midpoint{})),
-    stage("lower_bound", MADE(calibrate::lower_bound{})),
-    stage("upper_bound", MADE(calibrate::upper_bound{})),
+    stage("midpoint", MADE(any_point{any_point::end::middle})),
+    stage("lower_bound", MADE(any_point{any_point::end::lower})),
+    stage("upper_bound", MADE(any_point{any_point::end::upper})),
     stage("turn_mean", MADE(calibrate::turn_mean{})),
     stage("turn_sum", MADE(calibrate::turn_sum{})),
     stage("rewards_differ", MADE(filter::rewards_differ{})),
@@ -115,6 +127,7 @@ const methods estimators{
     stage("uarm", MADE(advantage::uarm({w["alpha"], w["zeta"]}))),
     stage("pairwise", MADE(advantage::pairwise{any_width{w["reference_width"], w.flag("squared")}})),
     stage("turns", MADE(advantage::turns{any_gate{w.flag("gate_losses")}})),
+    stage("turn_returns", MADE(advantage::turn_returns{any_gate{w.flag("gate_losses")}})),
     stage("siblings", MADE(advantage::siblings{advantage::grpo{w["epsilon"]}, {{w["own_share"], w.flag("use_mean")}, w["ancestor_weight"], w.range()}})),
     whole("additive_judge", MADE(recipes::additive_judge({w["judge_weight"]}))),
     whole("gated_judge", MADE(recipes::gated_judge())),

@@ -1,4 +1,6 @@
 // The judge's sources, calibrators and estimators for whole rollouts, against their references.
+#include <numeric>
+
 #include <calibrant/advantage/siblings.hpp>
 #include <calibrant/calibrate/length_term.hpp>
 #include <calibrant/calibrate/log_odds_line.hpp>
@@ -28,6 +30,11 @@ double shortened(double reward, double length) {
   return reward < 0 ? reward : reward / std::max(1.0, 0.75 + length / 4);
 }
 
+double weighted(const rollout& row) {
+  return std::inner_product(row.scores.begin(), row.scores.end(), row.score_confidences.begin(),
+                            0.0);
+}
+
 }  // namespace
 
 #define EACH(FORMULA) each_rollout(rows, [](const rollout& row) { return FORMULA; })
@@ -47,6 +54,7 @@ CONFORMS(recipes::gated_judge(), batch_scaled(rows, EACH(row.reward < 0 ? row.re
 CONFORMS(pipeline(reward::judged{}, calibrate::log_odds_line{2, -1, 0.1}), EACH(sharpened(row.judge)), JUDGE, GENUINE)
 CONFORMS(pipeline(reward::judged{}, calibrate::monotone(rig.on, fit::isotonic{}(numbers{0.2, 0.7}, numbers{0, 1}))), EACH(std::clamp(2 * row.judge - 0.4, 0.0, 1.0)), JUDGE, GENUINE)
 CONFORMS(pipeline(reward::rubric({0.5, 0, 0.25}), calibrate::length_term{1, 4}), EACH(shortened(rubric(row, {0.5, 0, 0.25}), row.weight)), GENUINE, column::process = data.by_rollout(&rollout::process), column::length = data.by_rollout(&rollout::weight), column::scores = data.by_feature(&rollout::scores), column::score_confidences = data.by_feature(&rollout::score_confidences))
+MIXES(pipeline(reward::rubric{}), EACH(row.reward + weighted(row)), column::scores = data.by_feature(&rollout::scores), column::score_weights = data.by_feature(&rollout::score_confidences))
 CONFORMS(pipeline(advantage::siblings{}), reference::tree(rows, false), NODES)
 CONFORMS(pipeline(advantage::siblings{advantage::grpo{}, {.backup = {.use_mean = true}}}), reference::tree(rows, true), NODES)
 // clang-format on

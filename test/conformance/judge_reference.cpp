@@ -41,22 +41,23 @@ table onto_tokens(const rollouts& rows,
 }
 
 /// The return of each unmasked turn, and then the gated outcome.
-numbers gated_returns(const rollout& row, bool gate_losses) {
+numbers gated_returns(const rollout& row, bool gate_losses, bool plain) {
   double safety = 1;
   double before = 0;
-  double last = 0;
+  double needed = 0;
   const auto gate = [&](double x) { return x > 0 || gate_losses ? safety * x : x; };
   numbers returns;
   for (std::size_t k = 0; k < row.turn_mask.size(); ++k) {
     if (row.turn_mask[k] == 0) continue;
     safety *= row.safe[k];
     returns.push_back(0);
-    for (double& sum : returns) sum += gate(or_else(row.progress[k], before) - before);
+    const double earned = plain ? row.turn_rewards[k] : or_else(row.progress[k], before) - before;
+    for (double& sum : returns) sum += gate(earned);
     before = or_else(row.progress[k], before);
-    last = row.progress[k];
+    needed = plain ? needed + earned : row.progress[k];
   }
   returns.push_back(gate(row.reward));
-  if (std::isnan(row.reward + safety + last)) std::ranges::fill(returns, NAN);
+  if (std::isnan(row.reward + safety + needed)) std::ranges::fill(returns, NAN);
   return returns;
 }
 
@@ -96,8 +97,9 @@ double rubric(const rollout& row, const numbers& weights) {
       std::inner_product(weights.begin(), weights.end(), row.score_confidences.begin(), 0.0) /
       total;
   double sum = std::max(row.reward, 0.0);
-  for (std::size_t k = 0; k < weights.size(); ++k)
-    sum += weights[k] * row.score_confidences[k] / confidence * row.scores[k];
+  for (std::size_t k = 0; k < weights.size(); ++k) {
+    if (weights[k] != 0) sum += weights[k] * row.score_confidences[k] / confidence * row.scores[k];
+  }
   return std::clamp(row.genuine * (0.2 + 0.8 * row.process) / 0.5, 0.05, 1.0) * sum +
          std::min(row.reward, 0.0);
 }
@@ -119,13 +121,15 @@ numbers tree(const rollouts& rows, bool use_mean) {
   return advantages;
 }
 
-table turns(const rollouts& rows, bool gate_losses) {
+table turns(const rollouts& rows, bool gate_losses, bool plain) {
   return onto_tokens(rows, [&](const rollout& own, std::size_t slot) {
     const auto t =
         static_cast<std::size_t>(std::count(own.turn_mask.data(), &own.turn_mask[slot], 1));
-    const auto outcome = [&](const rollout& row) { return gated_returns(row, gate_losses).back(); };
+    const auto outcome = [&](const rollout& row) {
+      return gated_returns(row, gate_losses, plain).back();
+    };
     const auto from_turn = [&](const rollout& row) {
-      const numbers returns = gated_returns(row, gate_losses);
+      const numbers returns = gated_returns(row, gate_losses, plain);
       return t + 1 < returns.size() ? returns[t] : NAN;
     };
     return or_else(outcome(own) - group_mean(rows, own, outcome) + from_turn(own) -

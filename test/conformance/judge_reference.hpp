@@ -12,8 +12,8 @@ numbers options(const rollout& row, double temperature);
 double rubric(const rollout& row, const numbers& weights);
 numbers tree(const rollouts& rows, bool use_mean);
 
-/// By token.
-table turns(const rollouts& rows, bool gate_losses);
+/// By token. The turns' rewards are the changes in their progress, unless they are `plain`.
+table turns(const rollouts& rows, bool gate_losses, bool plain = false);
 table window_rewards(const rollouts& rows);
 table shaped(const rollouts& rows, const table& rewards, double gamma);
 /// Over the std of the batch's returns, and clipped.

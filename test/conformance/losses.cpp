@@ -38,8 +38,8 @@ numbers outcome(test_rig& rig, const Loss& loss, const Batch& data) {
   return all;
 }
 
-/// GSPO's gradient, with its clips at 0.01 and the sequence's sampler weight.
-table plain_gspo(const rollouts& rows) {
+/// GSPO's gradient, with its clips at 0.01 and one sampler weight a rollout.
+table plain_gspo(const rollouts& rows, bool geometric) {
   const auto has_token = [](const rollout& row) { return std::ranges::count(row.mask, 1) > 0; };
   const auto divisor = static_cast<double>(std::ranges::count_if(rows, has_token));
   table slopes;
@@ -50,7 +50,7 @@ table plain_gspo(const rollouts& rows) {
     for (std::size_t t = 0; t < row.mask.size(); ++t) {
       if (row.mask[t] == 0) continue;
       moved += (row.logprobs[t] - row.old_logprobs[t]) / count;
-      shift += row.old_logprobs[t] - row.sampler_logprobs[t];
+      shift += (row.old_logprobs[t] - row.sampler_logprobs[t]) / (geometric ? count : 1);
     }
     const double ratio = std::exp(moved);
     numbers& own = slopes.emplace_back(row.mask.size());
@@ -104,8 +104,7 @@ CASE("each loss gives its worked value and gradient") {
 }
 
 CASE("a loss that couples a rollout's tokens equals a plain loop") {
-  const aggregated loss{objective::gspo{0.01, 0.01},
-                        {.sampler_level = objective::sampler_scope::sequence}};
+  using scope = objective::sampler_scope;
   for (const rollouts& rows : samples()) {
     arranged<double> data(rig, rows, arrangement::packed);
     const auto gradient = data.tokens.blank<double>(rig);
@@ -114,9 +113,29 @@ CASE("a loss that couples a rollout's tokens equals a plain loop") {
                     column::old_logprobs = data.by_token(&rollout::old_logprobs),
                     column::sampler_logprobs = data.by_token(&rollout::sampler_logprobs),
                     column::token_advantages = data.by_token(&rollout::token_advantages));
-    loss(rig.on, all, gradient).get();
-    expect_near(rig.get(gradient), flattened(plain_gspo(rows)), {1e-18, 1e-10});
+    for (const scope level : {scope::sequence, scope::geometric}) {
+      const aggregated loss{objective::gspo{0.01, 0.01}, {.sampler_level = level}};
+      loss(rig.on, all, gradient).get();
+      expect_near(rig.get(gradient), flattened(plain_gspo(rows, level == scope::geometric)),
+                  {1e-18, 1e-10});
+    }
   }
+}
+
+CASE("the geometric mask keeps a long rollout whose tokens are each near the sampler's") {
+  numbers sampler(500, -1.002);
+  sampler.resize(1000, -1.2);
+  const batch data(column::offsets = rig.put<int>({0, 500, 1000}),
+                   column::logprobs = rig.put<float>(numbers(1000, -1)),
+                   column::old_logprobs = rig.put<float>(numbers(1000, -1)),
+                   column::sampler_logprobs = rig.put<float>(sampler),
+                   column::advantage = rig.put<float>({1, 1}));
+  const aggregated loss{objective::ppo{},
+                        {.sampler_weight = objective::sampler_weighting::masked,
+                         .sampler_level = objective::sampler_scope::geometric,
+                         .sampler_floor = 0.99,
+                         .sampler_cap = 1.01}};
+  expect_near({loss(rig.on, data, rig.blank<float>({1000})).get()["loss"]}, {-0.501001});
 }
 
 CASE("V-trace equals a plain loop") {

@@ -87,6 +87,7 @@ void add_turns(rollout& row, dice& roll) {
     row.turn_begin.push_back(masked ? nan : begin);
     row.turn_end.push_back(masked ? nan : reached);
     row.progress.push_back(masked ? -inf : roll.verdict());
+    row.turn_rewards.push_back(masked ? 0 : static_cast<float>(row.progress.back() - 0.5));
     row.safe.push_back(masked ? -9 : roll.verdict());
   }
 }
@@ -162,7 +163,7 @@ rollouts with_failed_copies(const rollouts& rows) {
                           &copy.label, copy.state.data(), copy.scores.data()})
       *value = nan;
     copy.token_rewards.begin()[std::ranges::find(copy.mask, 1) - copy.mask.begin()] = nan;
-    copy.progress.begin()[turn] = nan;
+    copy.progress.begin()[turn] = copy.turn_rewards.begin()[turn] = nan;
     std::ranges::fill(copy.teacher_logprobs, nan);
     std::ranges::fill(copy.option_logits, -inf);
     copy.parent = -1;

@@ -13,7 +13,7 @@ struct rollout {
   double judge, genuine, process, parent;
   /// Three values each.
   list state, option_logits, scores, score_confidences;
-  list turn_mask, turn_begin, turn_end, progress, safe;
+  list turn_mask, turn_begin, turn_end, progress, turn_rewards, safe;
   list terminated, truncated, next_values;
   list mask, logprobs, teacher_logprobs, teacher_entropy, token_rewards, values;
   list old_logprobs, sampler_logprobs, ref_policy_logprobs, entropy, token_advantages;

@@ -160,6 +160,7 @@ CASE("spans: a user's methods keep the laws") {
 
 CASE("spans: the library's methods keep the laws") {
   check_laws(rig.on, advantage::turns{});
+  check_laws(rig.on, advantage::turn_returns{});
   check_laws(rig.on, advantage::siblings{});
   check_laws(rig.on, advantage::decoupled({1, 2, 3}));
 }

@@ -1,7 +1,7 @@
 // The teacher's source and calibrators, against their references.
 #include <calibrant/advantage/rloo.hpp>
 #include <calibrant/calibrate/confidence.hpp>
-#include <calibrant/calibrate/verifier_veto.hpp>
+#include <calibrant/recipes/taught.hpp>
 #include <calibrant/recipes/trac.hpp>
 
 #include "conforms.hpp"
@@ -38,13 +38,25 @@ auto sharp_trust() {
   return calibrate::reliability_product(calibrate::sharp_confidence{.entropy_scale = 0.25});
 }
 
+/// With λ = 0.75 and ε = 0.5.
+table rlsd(const rollouts& rows) {
+  const numbers base = grpo(rows, rewards(rows));
+  return each_token(rows, [&](const rollout& row, std::size_t t) {
+    const double own = base[static_cast<std::size_t>(&row - rows.data())];
+    const double ratio = std::exp(row.teacher_logprobs[t] - row.logprobs[t]);
+    if (std::isnan(ratio)) return own;
+    return own * (0.25 + 0.75 * std::clamp(own > 0 ? ratio : 1 / ratio, 0.5, 1.5));
+  });
+}
+
 }  // namespace
 
 // clang-format off
 CONFORMS(recipes::trac({.beta = 0.3}), trac(rows, 0.3))
 CONFORMS(pipeline(teacher, linear_trust()), trusted(rows, teacher_rewards(rows, 2), linear))
 CONFORMS(pipeline(teacher, advantage::reshaped(advantage::rloo{})), reshaped(rows, rewards(rows), rloo(rows, rewards(rows)), teacher_rewards(rows, 2), 0.1))
-CONFORMS(pipeline(teacher, calibrate::verifier_veto{1}, sharp_trust()), vetoed_and_sharp(rows, 1))
+CONFORMS(recipes::veto({.passing = {1}, .confidence = {0.25}, .teacher = teacher}), reshaped(rows, rewards(rows), grpo(rows, rewards(rows)), vetoed_and_sharp(rows, 1), 1.0 / 3))
+CONFORMS(recipes::rlsd({.lambda = 0.75, .clip = 0.5}), rlsd(rows))
 CONFORMS(pipeline(teacher, sharp_trust(), calibrate::verifier_veto{-0.25}), vetoed_and_sharp(rows, -0.25))
 // clang-format on
 

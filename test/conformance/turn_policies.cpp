@@ -38,7 +38,7 @@ table control(const rollouts& rows) {
 
 // clang-format off
 CONFORMS(pipeline(advantage::turns{}, advantage::onto_tokens{}), turns(rows, false), TURNS)
-CONFORMS(pipeline(advantage::turns{advantage::gate_gains_and_losses{}}, advantage::onto_tokens{}), turns(rows, true), TURNS)
+CONFORMS(pipeline(advantage::turn_returns{advantage::gate_gains_and_losses{}}, advantage::onto_tokens{}), turns(rows, true, true), TURNS, column::turn_rewards = data.by_turn(&rollout::turn_rewards))
 CONFORMS(pipeline(advantage::gae{0.99, 0.95}), episodic_gae(rows, token_rewards(rows), 0.99, 0.95), ENDS)
 CONFORMS(control(), control(rows), TURNS, ENDS, column::potential = data.by_token(&rollout::logprobs), column::next_potential = data.by_token(&rollout::entropy))
 // clang-format on

@@ -61,6 +61,25 @@ CASE("turns give the worked values") {
               {0.81, 0.71, -0.81, -0.71, -0.45});
 }
 
+CASE("turns need no safety judge, and plain rewards no outcome") {
+  const group_index groups(rig.on, fixed_groups{2, 2});
+  const auto offsets = column::turn_offsets = rig.put<int>({0, 2, 3});
+  const auto outcomes = column::reward = rig.put<double>({1, 0});
+  const auto run = [&](const auto& estimator, const auto&... columns) {
+    const auto advantages = rig.blank<double>({3});
+    const pipeline stages(estimator);
+    stages(rig.on, batch(groups, offsets, columns...), advantages).get();
+    return rig.get(advantages);
+  };
+  expect_near(run(advantage::turns{}, outcomes, column::progress = rig.put<double>({0.5, 1, 0.2})),
+              {0.9, 0.5, -0.9});
+  const auto earned = [&](const numbers& values) {
+    return run(advantage::turn_returns{}, column::turn_rewards = rig.put<double>(values));
+  };
+  expect_equal(earned({2, -1, 4}), {-1.5, 0, 1.5});
+  expect_equal(earned({nan, -1, 4}), {0, 0, 0});
+}
+
 CASE("an episode in several rows goes on from each to the next, and counts once") {
   const episodes split{
       {1, 0, 1, 1}, {1, 1, 1, 1}, {0, 2, 4, 4, 5}, {0.2, 0.9, 0.4, 1, 1}, {1, 0.1, 1, 1, 1}};

@@ -139,4 +139,18 @@ CASE("a negative weight is a penalty, which no gate softens") {
   expect_near(rig.get(rewards), {-std::sqrt(0.5), std::sqrt(0.5)});
 }
 
+CASE("each row may have its own rubric, and needs no other column") {
+  const auto rewards = rig.blank<double>({2});
+  const auto scores = column::scores = rig.put<float>({1, 0, 1, 1, 1, nan}, {2, 3});
+  const batch data(scores, column::score_weights = rig.put<float>({5, 1, -2, 2, 3, 0}, {2, 3}));
+  pipeline(reward::rubric{})(rig.on, data, rewards).get();
+  expect_equal(rig.get(rewards), {3, 5});
+  expect_error<error>("the rubric has weights, and the batch has score_weights", [&] {
+    pipeline(reward::rubric({1, 1, 1}))(rig.on, data, rewards).get();
+  });
+  const batch narrow(scores, column::score_weights = rig.put<float>({1, 1}, {2, 1}));
+  expect_error<error>("score_weights has 1 values a rollout, but scores has 3",
+                      [&] { pipeline(reward::rubric{})(rig.on, narrow, rewards).get(); });
+}
+
 }  // namespace conformance::worked_rewards_cases

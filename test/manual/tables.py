@@ -13,6 +13,7 @@ ARGUMENTS = {
     "advantage::pairwise": "<>",
     "advantage::reshaped": "<advantage::grpo>",
     "advantage::siblings": "<>",
+    "advantage::turn_returns": "<>",
     "advantage::turns": "<>",
     "calibrate::active_labels": "<host_memory>",
     "calibrate::conformal": "<host_memory>",

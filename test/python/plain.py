@@ -55,7 +55,9 @@ def policy_loss(how, now, old, gain, mask):
 
 def sampler_weight(how, old, sampler, mask):
     shift = (old - sampler) * mask
-    weight = (shift.sum(-1, keepdim=True) if how.sampler_level == "sequence" else shift).exp()
+    total, count = shift.sum(-1, keepdim=True), mask.sum(-1, keepdim=True).clamp(min=1)
+    logs = {"token": shift, "sequence": total, "geometric": total / count}
+    weight = logs[how.sampler_level].exp()
     bounded = weight.clamp(how.sampler_floor, how.sampler_cap)
     return {"truncated": bounded, "masked": weight * (weight == bounded), "none": 1}[
         how.sampler_weight

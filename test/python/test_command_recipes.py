@@ -179,6 +179,15 @@ def test_turns_in_one_line_or_several(advantages):
     near(advantages("turns", parts), [[-0.81, -0.71], [0.81, 0.71], [-0.45]])
     setback = [episode([0.9, 0], safe, reward=0) for safe in ([1, 1], [1, 0.1])]
     near(advantages("turns", setback, "--set", "gate_losses=1")[1], [0.405] * 2)
+    plain = [{"group": 0, "turn_rewards": each} for each in ([2, -1], [4])]
+    assert advantages("turns", plain) == [[-1.5, 0], [1.5]]
+
+
+def test_a_verifier_that_overrules_the_teacher(advantages):
+    scores = {"logprobs": [-1], "teacher_logprobs": [-4], "teacher_entropy": [0]}
+    lines, lead = [scores | line for line in rewarded(3, 2)], 0.5**0.5
+    near(advantages("veto", lines, "--set", "passing_reward=3"), [[lead], [-lead - 1]], 1e-5)
+    near(advantages("rlsd", lines), [[0.9 * lead], [-1.1 * lead]], 1e-5)
 
 
 def test_a_tree_whose_ids_recur_in_another_group(advantages):

@@ -154,6 +154,7 @@ TERMS = [
         "aggregate": "constant",
         "divisor": 50,
     },
+    {"sampler_level": "geometric", "sampler_weight": "masked", "sampler_cap": 1.02},
     {"kl_weight": 0.3, "off_policy_limit": 0.001, "aggregate": "rollout_mean"},
     {
         "kl_weight": 0.3,

@@ -28,6 +28,7 @@ def everything(rows):
         calibrate.ReturnScale(),
     )
     results = [
+        advantage.turn_returns(student * mask, 4, reward=outcome, turn_mask=mask),
         advantage.grpo(outcome, 4),
         advantage.batch_scaled(outcome, groups),
         recipes.reinforce_plus_plus_baseline(outcome, groups, mask=mask),

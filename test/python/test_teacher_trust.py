@@ -1,11 +1,11 @@
-"""The verifier's veto, sharp confidence, and discrimination in large groups."""
+"""The verifier's veto, sharp confidence, RLSD, and discrimination in large groups."""
 
 from math import exp, inf, nan
 
 import numpy as np
 import pytest
 
-from calibrant import advantage, calibrate, pipeline, reward
+from calibrant import calibrate, pipeline, recipes
 
 
 def test_the_veto_lifts_blame_only_from_rollouts_that_pass(array):
@@ -27,21 +27,20 @@ def test_sharp_confidence(array, scale, wanted):
     array.check(result.token_rewards, [wanted])
 
 
-def test_both_before_grpo(array):
-    stages = pipeline(
-        reward.TeacherLogprob(),
-        calibrate.VerifierVeto(),
-        calibrate.ReliabilityProduct(calibrate.SharpConfidence()),
-        advantage.Reshaped(advantage.DrGrpo(), beta=0.5),
-    )
-    result = stages(
-        groups=2,
-        reward=[1, 0],
-        logprobs=array([[-1, -1], [-1, -1]]),
-        teacher_logprobs=array([[-3, 0], [-3, 0]]),
-        teacher_entropy=array([[0, 0.1], [0, 0.1]]),
-    )
-    array.check(result.advantages, [[0.5, 0.5 + 0.5 / exp(1)], [-1.5, -0.5 + 0.5 / exp(1)]])
+def test_the_recipes(array):
+    scores = {"logprobs": array([[-1, -1]] * 3), "teacher_logprobs": array([[-3, -0.9]] * 3)}
+    given = {"reward": [1, 0, None], "groups": 3, "divide_by_std": False, **scores}
+    result = recipes.veto(teacher_entropy=array([[0, 0.1]] * 3), beta=0.5, **given)
+    praise = 0.05 / exp(1)
+    array.check(result.advantages, [[0.5, 0.5 + praise], [-1.5, praise - 0.5], [0, 0]])
+    assert result.missing.tolist() == [False, False, True]
+    weights = [[0.8, exp(0.1)], [1.2, exp(-0.1)], [0, 0]]
+    wanted = [
+        [a * (1 + w) / 2 for w in row] for a, row in zip([0.5, -0.5, 0], weights, strict=True)
+    ]
+    array.check(recipes.rlsd(**given).advantages, wanted)
+    given["teacher_logprobs"] = array([[-inf, nan]] * 3)
+    array.check(recipes.rlsd(lam=1, clip=3, **given).advantages, [[0, 0.5], [-2, -0.5], [0, 0]])
 
 
 @pytest.mark.parametrize(("verdicts", "levels"), [(2, 3), (2, 10**6), (7, 5), (10**6, 10**6)])

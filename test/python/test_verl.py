@@ -15,6 +15,7 @@ from verl.workers.config import ActorConfig
 
 from calibrant import _versions
 from calibrant.verl import _settings, carrying
+from calibrant.verl._estimators import check_settings
 from calibrant.verl._losses import POLICIES
 
 SHARED = {
@@ -314,3 +315,68 @@ def test_an_untested_verl_runs_only_its_own_methods_unless_told_to_try(monkeypat
 def test_every_algorithm_setting_is_classed():
     names = {each.name for each in dataclasses.fields(AlgoConfig)} - {"_target_"}
     assert names == {*_settings.STOCK, *_settings.HONOURED}
+
+
+def test_a_verifier_that_overrules_the_teacher():
+    def advantages(name, **settings):
+        scores = {"old_log_probs": [[-1, -1]] * 2, "teacher_logprobs": [[-4, -1]] * 2}
+        data = small_batch([1, 0], **scores, teacher_entropy=[[0, 0]] * 2)
+        return through_verl(name, data, norm_adv_by_std_in_grpo=False, calibrant=settings)[0]
+
+    np.testing.assert_allclose(advantages("calibrant_veto"), [[0.5, 0.5], [-1.5, -0.5]], 1e-6)
+    np.testing.assert_allclose(
+        advantages("calibrant_rlsd", lam=1), [[0.4, 0.5], [-0.6, -0.5]], 1e-6
+    )
+
+
+def test_each_prompt_has_its_own_rubric():
+    scores = [[1, 0, 1], [0, 0, 1], None, [1, 1], [0, 1]]
+    weights = [[5, 1, -2]] * 3 + [[2, 3]] * 2
+    data = small_batch([0, 0, 0, 0, 1], list("aaabb"), scores=scores, score_weights=weights)
+    got = through_verl("calibrant_rubric", data, norm_adv_by_std_in_grpo=False)[0]
+    assert got[:, 0].tolist() == [2.5, -2.5, 0, 0.5, -0.5]
+
+
+@pytest.mark.parametrize("lists", [[[1], [0.2], [0.5]], [[0.5, 1], [0.2], [0.5, 1]]])
+def test_an_episodes_turns_follow_its_rows(lists):
+    """The first row ends the episode that the third began."""
+    rows = {"episode": list("xyx"), "place_in_episode": [1, 0, 0], "final_row": [0, 1, 0]}
+    with carrying(rows | {"progress": lists}):
+        got = core_algos.get_adv_estimator_fn("calibrant_turns")(
+            torch.tensor([[0.0, 1], [0, 0], [0, 0]]), torch.ones(3, 2), index=["p"] * 3
+        )[0]
+    np.testing.assert_allclose(got, [[0.5] * 2, [-0.9] * 2, [0.9] * 2], 1e-6)
+
+
+def test_turns_are_runs_of_written_tokens_whatever_was_rejected():
+    written = [[1, 1, 1, 0, 1], [1, 0, 0, 0, 0], [1, 0, 1, 0, 0]]
+    mask, estimate = torch.tensor(written), core_algos.get_adv_estimator_fn("calibrant_turns")
+    mask[0, 1] = 0
+
+    def advantages(*lists):
+        with carrying({"written": written, "turn_rewards": lists}):
+            return estimate(torch.zeros(3, 5), mask, index=["p"] * 3)[0].tolist()
+
+    assert advantages([2, -1], [4], [9, None]) == [
+        [-1.5, 0, -1.5, 0, 0],
+        [1.5, 0, 0, 0, 0],
+        [0] * 5,
+    ]
+    with pytest.raises(ValueError, match="turn_rewards has 1 values for a response of 2 turns"):
+        advantages([2], [4], None)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "words"),
+    [
+        ("rlsd", {"lam": 2}, "lambda is 2"),
+        ("veto", {"lam": 1}, "lam"),
+        ("turns", {"gated": True}, "gated"),
+        ("rubric", {"weights": [1, 2], "floor": 2}, "floor is 2"),
+        ("trac", {"beta": -1}, "beta is -1"),
+    ],
+)
+def test_a_bad_setting_needs_no_rollout_to_be_refused(name, settings, words):
+    check_settings(OmegaConf.create({}), name)
+    with pytest.raises((TypeError, ValueError), match=words):
+        check_settings(OmegaConf.create({"calibrant": settings}), name)

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from calibrant import advantage, calibrate
+from calibrant import advantage, calibrate, recipes
 
 from ..sweep import Method
 from . import judged, loop, taught, trees, verified
 from .networks import Networks
 
 _SHARP = calibrate.ReliabilityProduct(calibrate.SharpConfidence())
-_VETO = calibrate.VerifierVeto()
 _PAIRS = judged.through(advantage.Pairwise())
 _EXPERTISE, _DISCRIMINATION, _CONFIDENCE = taught.PUBLISHED
 #: A whole rung from the best setting costs more than some methods differ by.
@@ -54,9 +53,9 @@ def _longer(method: Method) -> Method:
 def with_teacher(networks: Networks) -> list[Method]:
     on = Chains(networks, "teacher")
     grpo = on.method("grpo", "GRPO", verified.estimated)
-    ours = on.teacher(
-        "veto-sharp", "Veto and sharp confidence", _CONFIDENCE, trust=(_VETO, _SHARP), rate=1
-    )
+    veto = partial(taught.by_recipe, recipe=recipes.veto)
+    sharp = partial(veto, factors=[_CONFIDENCE])
+    ours = on.method("veto-sharp", "Veto and sharp confidence", sharp, rate=1, beta=-1)
     return [
         grpo,
         _longer(grpo),
@@ -67,9 +66,10 @@ def with_teacher(networks: Networks) -> list[Method]:
         on.teacher("no-discrimination", "TRAC without discrimination", _EXPERTISE, _CONFIDENCE),
         on.teacher("no-confidence", "TRAC without confidence", _EXPERTISE, _DISCRIMINATION),
         on.teacher("sharp", "Sharp confidence", _CONFIDENCE, trust=(_SHARP,), rate=1),
-        on.teacher("veto", "Veto", trust=(_VETO,), rate=1),
+        on.method("veto", "Veto", partial(veto, confidence=False), rate=1, beta=-1),
         ours,
         _longer(ours),
+        on.method("rlsd", "RLSD", partial(taught.by_recipe, recipe=recipes.rlsd)),
         on.teacher(
             "praise", "No negative teacher rewards", trust=(taught.praise_only,), rate=1, beta=0
         ),

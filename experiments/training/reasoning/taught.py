@@ -1,13 +1,13 @@
 """Methods with a teacher."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import calibrant
-from calibrant import advantage, calibrate, pipeline, recipes, reward
+from calibrant import Result, advantage, calibrate, pipeline, recipes, reward
 
 from .loop import GROUP, Batch, Learner, Losses
 from .verified import reference_columns
@@ -60,6 +60,17 @@ def reshaped(
         batch = learner.sample()
         columns = teacher_columns(learner, batch, batch.read_by(learner.networks.teacher), factors)
         result = stages(groups=GROUP, reward=learner.verify(batch), **columns)
+        yield learner.loss(batch, result.advantages)
+
+
+def by_recipe(
+    learner: Learner, recipe: Callable[..., Result], factors: Sequence[str] = (), **settings: Any
+) -> Losses:
+    """`factors` say which of the teacher's columns the recipe needs."""
+    while True:
+        batch = learner.sample()
+        columns = teacher_columns(learner, batch, batch.read_by(learner.networks.teacher), factors)
+        result = recipe(learner.verify(batch), GROUP, **columns, **settings)
         yield learner.loss(batch, result.advantages)
 
 

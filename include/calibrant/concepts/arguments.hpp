@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 
 #include <calibrant/core/columns.hpp>
 #include <calibrant/core/group.hpp>
@@ -13,6 +14,23 @@ template <class Name>
 struct optional_read : Name {
   static constexpr bool optional = true;
 };
+
+template <class Name, int Value>
+struct defaulted_read : optional_read<Name> {
+  static_assert(contains<typename Name::extent, list<per_rollout, per_turn>>,
+                "calibrant: `column::given_or` is for a column by rollout or by turn");
+};
+
+/// What a policy reads if the batch lacks the column.
+template <class Name>
+inline constexpr double if_absent = std::numeric_limits<double>::quiet_NaN();
+template <class Name, int Value>
+inline constexpr double if_absent<defaulted_read<Name, Value>> = Value;
+
+template <class Name>
+inline constexpr bool has_default = false;
+template <class Name, int Value>
+inline constexpr bool has_default<defaulted_read<Name, Value>> = true;
 
 template <class Name, reading How, class... Ends>
 struct special_read : Name {
@@ -56,6 +74,11 @@ namespace column {
 /// A column that the batch may lack. It then arrives as NaN, or as a row of no features.
 template <const auto& Column>
 inline constexpr detail::keyword<detail::optional_read<detail::name_of<Column>>> if_given{};
+
+/// A column by rollout or by turn that is Value throughout if the batch lacks it. So NaN still
+/// means that a value is missing.
+template <const auto& Column, int Value>
+inline constexpr detail::keyword<detail::defaulted_read<detail::name_of<Column>, Value>> given_or{};
 
 /// A rollout's features with no copy, as `const auto&`. `[i]` checks the value that it reads.
 template <const auto& Column>

@@ -105,6 +105,8 @@ CALIBRANT_COLUMN(process, per_rollout, accepts::probability_or_missing);
 CALIBRANT_COLUMN(scores, detail::per_criterion, accepts::probability_or_missing);
 /// [rollouts, criteria]: its confidence in each score.
 CALIBRANT_COLUMN(score_confidences, detail::per_criterion, accepts::probability_or_missing);
+/// [rollouts, criteria]: each criterion's weight, where rubrics differ. 0 pads a shorter rubric.
+CALIBRANT_COLUMN(score_weights, detail::per_criterion, accepts::finite);
 /// The rollout's length, usually in tokens.
 CALIBRANT_COLUMN(length, per_rollout, accepts::non_negative);
 

@@ -26,8 +26,9 @@ enum class kl_estimator { k1, k2, k3, ratio_k3 };
 /// What becomes of a weight outside its bounds: the nearer bound, or 0. `none` weighs nothing.
 enum class sampler_weighting { truncated, masked, none };
 
-/// Whether w is a token's π_old / π_sampler, or the product of those over its rollout.
-enum class sampler_scope { token, sequence };
+/// Whether w is a token's π_old / π_sampler, the product of those over its rollout, or their
+/// geometric mean, which does not grow with the rollout's length.
+enum class sampler_scope { token, sequence, geometric };
 
 /// With the sampler's weight w and the entropy H, a token's loss is:
 ///   L = w · the loss policy's own + kl_weight · KL − entropy_bonus · H
@@ -66,7 +67,7 @@ struct loss_settings {
     detail::check_choice("kl", kl, kl_estimator::ratio_k3);
     check_setting("entropy_bonus", entropy_bonus, accepts::finite);
     detail::check_choice("sampler_weight", sampler_weight, sampler_weighting::none);
-    detail::check_choice("sampler_level", sampler_level, sampler_scope::sequence);
+    detail::check_choice("sampler_level", sampler_level, sampler_scope::geometric);
     check_setting("sampler_cap", sampler_cap,
                   {accepts::positive.lowest, unbounded, false, "a number above 0"});
     check_setting("sampler_floor", sampler_floor,

@@ -23,10 +23,12 @@ class Setting(NamedTuple):
 def settings_of(function: Callable[..., Any], **meanings: str) -> dict[str, Setting]:
     """Some of a function's parameters, with the library's own defaults and choices."""
     known = inspect.signature(function, eval_str=True).parameters
-    return {
-        name: Setting(known[name].default, meaning, get_args(known[name].annotation))
-        for name, meaning in meanings.items()
-    }
+
+    def setting(name: str, meaning: str) -> Setting:
+        words = [each for each in get_args(known[name].annotation) if isinstance(each, str)]
+        return Setting(known[name].default, meaning, words)
+
+    return {name: setting(name, meaning) for name, meaning in meanings.items()}
 
 
 @dataclass

@@ -6,7 +6,7 @@ from .. import Result, advantage, recipes, tree
 from .job import Answer, Job, Recipe, settings_of
 from .mixed import mixed_rewards
 from .range_recipe import RANGE
-from .teacher_recipes import RLPR, TRAC
+from .teacher_recipes import RLPR, RLSD, TRAC, VETO
 
 
 def _of_rewards(estimator: Callable[..., Result], summary: str, **meanings: str) -> Recipe:
@@ -25,8 +25,15 @@ def _judge(job: Job) -> Answer:
 
 
 def _turns(job: Job) -> Answer:
-    turns = job.rollouts.side_by_side("progress", "safe", prefix="turn_")
-    result = advantage.turns(job.rollouts.rewards(), **job.grouping(), **turns, **job.given)
+    lines = job.rollouts
+    plain = lines.has("turn_rewards")
+    if plain and lines.has("progress"):
+        raise ValueError("the rollouts have both turn_rewards and progress; keep one of them")
+    names = ["turn_rewards" if plain else "progress", *["safe"] * lines.has("safe")]
+    turns = lines.side_by_side(*names, prefix="turn_")
+    outcomes = None if plain and not lines.has("reward") else lines.rewards()
+    estimate: Callable[..., Result] = advantage.turn_returns if plain else advantage.turns
+    result = estimate(reward=outcomes, **job.grouping(), **turns, **job.given)
     return Answer(result, turns["turn_offsets"])
 
 
@@ -46,6 +53,8 @@ RECIPES = {
     "dr_grpo": _of_rewards(advantage.dr_grpo, "reward - group mean"),
     "rloo": _of_rewards(advantage.rloo, "reward - mean of the others in the group"),
     "trac": TRAC,
+    "veto": VETO,
+    "rlsd": RLSD,
     "rlpr": RLPR,
     "range": RANGE,
     "judge": Recipe(
@@ -56,8 +65,8 @@ RECIPES = {
     ),
     "turns": Recipe(
         _turns,
-        "each turn's share of judged progress, under a cumulative safety gate",
-        ("reward", "progress", "safe", "turn_mask"),
+        "each turn's return of its rewards or its judged progress, under any safety gate",
+        ("reward", "turn_rewards", "progress", "safe", "turn_mask"),
         settings_of(advantage.turns, gate_losses="scales losses by the gate too, as published"),
     ),
     "tree": Recipe(

@@ -1,10 +1,11 @@
-"""The recipes that read log-probs: TRAC and RLPR."""
+"""The recipes that read log-probs: those with a teacher, and RLPR."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .. import DataError, calibrate, filter, pipeline, recipes, reward, token_stats
+from .. import DataError, Result, calibrate, filter, pipeline, recipes, reward, token_stats
 from .job import Answer, Job, Recipe, Setting, settings_of
 from .rollouts import Rollouts
 from .state_file import saved_state
@@ -62,6 +63,17 @@ def _trac(job: Job) -> Answer:
     settings = job.take("beta", "clip")
     result = recipes.trac(rewards, teacher_pass_rate=rates, **grouping, **tokens, **settings)
     return Answer(result, tokens["offsets"])
+
+
+def _overruled(recipe: Callable[..., Result], summary: str, *lists: str, **meanings: str) -> Recipe:
+    """For a recipe in which the verifier overrules the teacher."""
+
+    def compute(job: Job) -> Answer:
+        tokens = job.rollouts.side_by_side(*lists)
+        result = recipe(job.rollouts.rewards(), **job.grouping(), **tokens, **job.given)
+        return Answer(result, tokens["offsets"])
+
+    return Recipe(compute, summary, ("reward", *lists, "mask"), settings_of(recipe, **meanings))
 
 
 def teacher_scores(rollouts: Rollouts) -> Any:
@@ -127,6 +139,22 @@ TRAC = Recipe(
     | settings_of(token_stats, temperature="divides both models' raw logits")
     | {"vocabulary": Setting(0, "how many of a row's raw logits are not padding; 0 for all")},
     flags=_LOGITS,
+)
+VETO = _overruled(
+    recipes.veto,
+    "GRPO plus a sure teacher's token reward, which may not blame a rollout that passed",
+    *("logprobs", "teacher_logprobs", "teacher_entropy"),
+    beta="the weight of the teacher's term",
+    passing_reward="the least reward that passes; it is needed unless rewards are 0 or 1",
+    entropy_scale="the teacher's entropy at which trust has fallen to 1/e",
+    clip="the largest size of a token's reward",
+)
+RLSD = _overruled(
+    recipes.rlsd,
+    "GRPO, which a teacher shares out among the tokens",
+    *("logprobs", "teacher_logprobs"),
+    lam="the share of the advantage that the teacher reweights",
+    clip="how far the teacher's weight may lie from 1",
 )
 RLPR = Recipe(
     _rlpr,

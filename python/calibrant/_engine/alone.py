@@ -5,6 +5,7 @@ from typing import Any
 
 from .arrays import as_result
 from .columns import Columns, check_one_episode
+from .ragged import padded, trimmed
 from .registry import COLUMNS, METHODS
 from .result import Result
 
@@ -27,13 +28,15 @@ def call(name: str, arguments: Mapping[str, Any], also: tuple[str, ...] = ()) ->
             raise TypeError("give either token_rewards or reward")
         if "reward" in columns:
             check_one_episode(columns)
+    columns, turns = padded(columns)
     batch = Columns(columns)
     if settings.pop("time_major", False):
         batch.transpose()
     result, outputs = batch.cross(
         method, batch.columns, batch.shape(method.kind), batch.real, method.outputs + also, settings
     )
-    setattr(result, method.field, outputs.pop("").T if batch.time_major else outputs.pop(""))
+    main = outputs.pop("").T if batch.time_major else outputs.pop("")
+    setattr(result, method.field, trimmed(main, turns) if method.kind == "turns" else main)
     for key, array in outputs.items():
         typed = as_result(batch.place, key, array, batch.real)
         setattr(result, key, typed.T if batch.time_major and typed.ndim == 2 else typed)

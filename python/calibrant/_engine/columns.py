@@ -10,6 +10,7 @@ from .call import run
 from .ranks import joined_ranks
 from .registry import AXES, EXACT, LAYOUTS, WIDE, Kind, Method, dtype_of
 from .result import Result
+from .whole_groups import on_whole_groups
 
 _NO_REWARDS = {*EXACT, *(name for name, axis in AXES.items() if axis == "token")} - {
     "token_rewards"
@@ -135,6 +136,12 @@ class Columns:
             own_shape = self.shape("rollouts") if key in ("kept", "missing") else shape
             outputs[key] = self._empty(own_shape, dtype_of(key, real))
         fitted = settings.pop("fitted", None)
+        if (
+            method.gives == "turns"
+            and method.role == "estimator"
+            and joined_ranks.get() is not None
+        ):
+            return on_whole_groups(self.place, method.name, inputs, outputs, settings), outputs
         return run(self.place, method.name, inputs, outputs, settings, fitted), outputs
 
     def _empty(self, shape: Sequence[int], dtype: str) -> Array:

@@ -19,7 +19,7 @@ from .result import Result, TokenStats
 Aggregation: TypeAlias = Literal["token_mean", "rollout_mean", "constant"]
 KlEstimator: TypeAlias = Literal["k1", "k2", "k3", "ratio_k3"]
 SamplerWeight: TypeAlias = Literal["truncated", "masked", "none"]
-SamplerLevel: TypeAlias = Literal["token", "sequence"]
+SamplerLevel: TypeAlias = Literal["token", "sequence", "geometric"]
 BinaryDivergence: TypeAlias = Literal["total_variation", "kl"]
 
 _CHOICES = {

@@ -32,7 +32,7 @@ class Objective(Aggregated):
     """A token's loss is w * the policy's own + kl_weight * KL - entropy_bonus * entropy.
 
     With `sampler_logprobs`, w is the old policy's probability over the sampler's, for each token or
-    for the whole sequence. Outside `sampler_floor` and `sampler_cap` it is truncated, or masked to
+    for the whole rollout. Outside `sampler_floor` and `sampler_cap` it is truncated, or masked to
     0. w is also 0 where the advantage is negative, and the rollout's mean of log sampler - log
     policy is above `off_policy_limit`.
     """
@@ -45,7 +45,7 @@ class Objective(Aggregated):
     entropy_bonus: float = 0.0
     #: Whether a w outside its bounds becomes the nearer bound, or 0. "none" makes every w 1.
     sampler_weight: SamplerWeight = "truncated"
-    #: Whether w is the token's own, or the product over its rollout.
+    #: Whether w is the token's own, the product over its rollout, or their geometric mean.
     sampler_level: SamplerLevel = "token"
     sampler_floor: float = 0.0
     sampler_cap: float = 2.0

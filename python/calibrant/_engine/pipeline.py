@@ -9,6 +9,7 @@ from .arrays import Array, as_result
 from .effects import with_effects
 from .function_stage import FunctionStage
 from .loss import Aggregated
+from .ragged import padded, trimmed
 from .ranks import jointly
 from .registry import COLUMNS, SIGNAL_COLUMNS, Kind
 from .result import Result
@@ -87,6 +88,7 @@ class Pipeline:
                 f"; is it {near}?" for near in difflib.get_close_matches(name, known, 1)
             )
             raise TypeError(f"there is no column named {name}{guess}")
+        columns, turns = padded(columns)
         run = Run(columns)
         run.masked_is_padding = masked_is_padding
         signal = self._flow(run, "outermost")
@@ -103,6 +105,9 @@ class Pipeline:
             if getattr(result, name) is not None:
                 setattr(result, name, as_result(run.place, name, getattr(result, name), run.real))
         result.kept = None if run.kept is None else run.kept == 1
+        result.turn_rewards = trimmed(result.turn_rewards, turns)
+        if signal.kind == "turns":
+            result.advantages = trimmed(result.advantages, turns)
         return result
 
     def _refuse_unread(self, run: Run, last: Signal) -> None:

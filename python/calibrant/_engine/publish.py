@@ -29,7 +29,8 @@ _SHARED = {
     "episodes": "Rows of a group with the same id in `episodes` count once.",
     "mask": "Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless "
     "its `mask` is 0.",
-    "turn_mask": "`turn_mask` and `turn_offsets` lay out turns as `mask` and `offsets` do tokens.",
+    "turn_mask": "`turn_mask` and `turn_offsets` lay out turns as `mask` and `offsets` do tokens. "
+    "Lists of turns may differ in length, and a result by turn is then such a list too.",
     "turn_begin": "A turn runs from the token `turn_begin` of its row to just before `turn_end`.",
     "reference_mask": "`reference_mask` and `reference_offsets` lay out the reference's tokens.",
     "values": "`values` are a critic's, and the result has its targets as `returns`.",
@@ -70,7 +71,8 @@ def _parameters_of(stage: type[NativeStage]) -> Iterator[Parameter]:
     )
     needed, optional = _columns_of(stage)
     leading = stage._leading or needed
-    if "takes_outcome" in method.traits:  # `reward` may stand in for the first
+    # `reward` may stand in for the first, or the first is optional.
+    if "takes_outcome" in method.traits or set(leading[:1]) <= set(optional):
         needed = [name for name in needed if name not in leading]
     for name in dict.fromkeys([*leading, *needed, *optional]):
         kind = by_place if name in leading else by_name

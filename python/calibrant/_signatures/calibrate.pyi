@@ -36,10 +36,10 @@ def token_sum(token_rewards: Any, *, mask: Any = None, offsets: Any = None, mask
     """The sum of a row's token rewards, which is missing if any is. `token_rewards` has one reward a token. Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless its `mask` is 0. With `masked_is_padding`, a reward or a flag under the mask is no error."""
 
 def turn_mean(turn_rewards: Any, *, turn_mask: Any = None, turn_offsets: Any = None, masked_is_padding: bool = False) -> calibrant.Result:
-    """The mean of a row's turn rewards. `turn_rewards` has one reward a turn. `turn_mask` and `turn_offsets` lay out turns as `mask` and `offsets` do tokens. With `masked_is_padding`, a reward or a flag under the mask is no error."""
+    """The mean of a row's turn rewards. `turn_rewards` has one reward a turn. `turn_mask` and `turn_offsets` lay out turns as `mask` and `offsets` do tokens. Lists of turns may differ in length, and a result by turn is then such a list too. With `masked_is_padding`, a reward or a flag under the mask is no error."""
 
 def turn_sum(turn_rewards: Any, *, turn_mask: Any = None, turn_offsets: Any = None, masked_is_padding: bool = False) -> calibrant.Result:
-    """The sum of a row's turn rewards, which is missing if any is. `turn_rewards` has one reward a turn. `turn_mask` and `turn_offsets` lay out turns as `mask` and `offsets` do tokens. With `masked_is_padding`, a reward or a flag under the mask is no error."""
+    """The sum of a row's turn rewards, which is missing if any is. `turn_rewards` has one reward a turn. `turn_mask` and `turn_offsets` lay out turns as `mask` and `offsets` do tokens. Lists of turns may differ in length, and a result by turn is then such a list too. With `masked_is_padding`, a reward or a flag under the mask is no error."""
 
 def potential_shaping(token_rewards: Any, potential: Any, next_potential: Any, terminated: Any, *, mask: Any = None, offsets: Any = None, gamma: float = 0.99, masked_is_padding: bool = False) -> calibrant.Result:
     """Adds `gamma` (1 - `terminated`) `next_potential` - `potential`. The best policy stays. `token_rewards` has one reward a token. Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless its `mask` is 0. With `masked_is_padding`, a reward or a flag under the mask is no error."""

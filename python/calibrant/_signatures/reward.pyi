@@ -18,7 +18,7 @@ def given_tokens(token_rewards: Any, *, mask: Any = None, offsets: Any = None, m
     """The batch's `token_rewards`. `token_rewards` has one reward a token. Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless its `mask` is 0. With `masked_is_padding`, a reward or a flag under the mask is no error."""
 
 def given_turns(turn_rewards: Any, *, turn_mask: Any = None, turn_offsets: Any = None, masked_is_padding: bool = False) -> calibrant.Result:
-    """The batch's `turn_rewards`. `turn_rewards` has one reward a turn. `turn_mask` and `turn_offsets` lay out turns as `mask` and `offsets` do tokens. With `masked_is_padding`, a reward or a flag under the mask is no error."""
+    """The batch's `turn_rewards`. `turn_rewards` has one reward a turn. `turn_mask` and `turn_offsets` lay out turns as `mask` and `offsets` do tokens. Lists of turns may differ in length, and a result by turn is then such a list too. With `masked_is_padding`, a reward or a flag under the mask is no error."""
 
 def teacher_logprob(logprobs: Any, teacher_logprobs: Any, *, mask: Any = None, offsets: Any = None, clip: float = 5.0, student_temperature: float = 0.0, teacher_temperature: float = 0.0, allow_different_temperatures: bool = False) -> calibrant.Result:
     """`teacher_logprobs` minus the student's `logprobs`, up to a size of `clip`. `student_temperature` and `teacher_temperature` are 0 if undeclared. Declared ones must agree, unless `allow_different_temperatures` is set. Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless its `mask` is 0."""
@@ -44,11 +44,11 @@ def additive(reward: Any, judge: Any, *, judge_weight: float = 0.2) -> calibrant
 def gated(reward: Any, genuine: Any) -> calibrant.Result:
     """The verifier's reward, gated by `genuine`, the probability that it was earned honestly. `reward` has one reward a rollout, and NaN or None where it is missing."""
 
-def rubric(reward: Any, scores: Any, weights: collections.abc.Sequence[float], *, genuine: Any, process: Any, score_confidences: Any = None, verifier_weight: float = 1.0, base: float = 0.2, scale: float = 0.5, floor: float = 0.05) -> calibrant.Result:
-    """`verifier_weight` times the reward, plus `weights` times `scores`, under the judge's gate. Scores are [rollouts, criteria], and any `score_confidences` scale their weights. The gate is `genuine` (`base` + (1 - `base`) `process`) / `scale`, within `floor` and 1. `reward` has one reward a rollout, and NaN or None where it is missing."""
+def rubric(reward: Any = None, scores: Any = None, weights: collections.abc.Sequence[float] = (), *, genuine: Any = None, process: Any = None, score_confidences: Any = None, score_weights: Any = None, verifier_weight: float = 1.0, base: float = 0.2, scale: float = 0.5, floor: float = 0.05) -> calibrant.Result:
+    """`weights` times `scores`, plus `verifier_weight` times any reward, under the judge's gate. Scores are [rollouts, criteria], and any `score_confidences` scale their weights. Where rubrics differ, `score_weights` has each rollout's, and these lists may differ in length. The function also takes those as `weights`. The gate is `genuine` (`base` + (1 - `base`) `process`) / `scale`, within `floor` and 1, and either column is 1 if it is left out. `reward` has one reward a rollout, and NaN or None where it is missing."""
 
 def scorer(state: Any, model: calibrant.fit.LinearModel) -> calibrant.Result:
     """The value that a fitted `model` gives each row of `state`, computed on its device."""
 
 def window_progress(progress: Any, healthy: Any, mask: Any = None, *, turn_begin: Any, turn_end: Any, offsets: Any = None, turn_mask: Any = None, turn_offsets: Any = None) -> calibrant.Result:
-    """Gives each step its window's `progress` times P(`healthy`). See `judge.cut_windows`. Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless its `mask` is 0. `turn_mask` and `turn_offsets` lay out turns as `mask` and `offsets` do tokens. A turn runs from the token `turn_begin` of its row to just before `turn_end`."""
+    """Gives each step its window's `progress` times P(`healthy`). See `judge.cut_windows`. Token arrays are [rollouts, tokens], or flat with `offsets`. A token counts unless its `mask` is 0. `turn_mask` and `turn_offsets` lay out turns as `mask` and `offsets` do tokens. Lists of turns may differ in length, and a result by turn is then such a list too. A turn runs from the token `turn_begin` of its row to just before `turn_end`."""

@@ -1,15 +1,20 @@
 """Which of a verl batch's fields each method reads."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
-from .. import advantage, recipes
+from .. import advantage, recipes, reward
 from .._engine.result import Result, chained
 from ._fields import Batch
 from ._mix import taking_a_mix
 from ._settings import OF_A_MIX
 from ._teacher import teacher_columns
+from ._turns import turns
+
+_OF_A_RUBRIC = ("scores", "score_weights", "score_confidences", "genuine", "process")
 
 
 def _grpo(batch: Batch, **settings: Any) -> Result:
@@ -62,6 +67,36 @@ def _trac(batch: Batch, *, confidence: bool = True, **settings: Any) -> Result:
     )
 
 
+def _overruled(recipe: Callable[..., Result], *, reads_entropy: bool) -> Callable[..., Result]:
+    def estimate(
+        batch: Batch, *, allow_different_temperatures: bool = False, **settings: Any
+    ) -> Result:
+        needs_entropy = reads_entropy and settings.get("confidence", True)
+        columns, temperatures = teacher_columns(batch, needs_entropy=needs_entropy)
+        # This stage refuses temperatures that differ.
+        reward.TeacherLogprob(
+            **temperatures, allow_different_temperatures=allow_different_temperatures
+        )
+        settings = {"divide_by_std": _scaled(batch)} | settings
+        return recipe(batch.reward, **batch.grouping, **columns, mask=batch.mask, **settings)
+
+    return estimate
+
+
+def _rubric(batch: Batch, **settings: Any) -> Result:
+    """An episode's rows all take the fields of its last."""
+    last, episode = batch.last_rows()
+    given = {name: batch.get(name) for name in _OF_A_RUBRIC} | {"scores": batch["scores"]}
+    columns: dict[str, Any] = {
+        name: [values[row] for row in last[episode]]
+        for name, values in given.items()
+        if values is not None
+    }
+    scored = reward.rubric(batch.reward, **columns, **settings)
+    batch.reward = scored.reward
+    return chained(scored, _grpo(batch))
+
+
 def _rlpr(batch: Batch, **settings: Any) -> Result:
     reference, offsets = batch.packed("reference_logprobs")
     baseline, baseline_offsets = batch.packed("baseline_logprobs")
@@ -99,6 +134,10 @@ ESTIMATORS: dict[str, Any] = {
     ),
     "gdpo": _gdpo,
     "trac": _trac,
+    "veto": _overruled(recipes.veto, reads_entropy=True),
+    "rlsd": _overruled(recipes.rlsd, reads_entropy=False),
+    "turns": turns,
+    "rubric": _rubric,
     "rlpr": _rlpr,
     "range": lambda b, **s: advantage.pairwise(
         b["lower"], b["upper"], **b.grouping, label=b.get("label"), **s
@@ -124,4 +163,29 @@ FIELDS = [
     "upper",
     "label",
     "judge",
+    "turn_rewards",
+    "progress",
+    "safe",
+    *_OF_A_RUBRIC,
 ]
+
+
+def check_settings(algorithm: Any, estimator: str) -> None:
+    """Runs the estimator on two made-up rollouts, so that a bad setting stops the job at once."""
+    settings = algorithm.get("calibrant") or {}
+    scores = torch.zeros(2, 1)
+    criteria = [[1.0] * max(len(settings.get("weights") or ()), 1)] * 2
+    taught = dict.fromkeys(["old_log_probs", "teacher_logprobs", "teacher_entropy"], scores)
+    fields: dict[str, Any] = {
+        "trac": taught | {"teacher_pass_rate": [1, 1]},
+        "veto": taught,
+        "rlsd": taught,
+        "turns": {"turn_rewards": [[0], [0]]},
+        "rubric": {
+            "scores": criteria,
+            "score_weights": None if "weights" in settings else criteria,
+        },
+    }
+    if estimator in fields:
+        batch = Batch(scores, scores == 0, [0, 0], algorithm, fields[estimator])
+        ESTIMATORS[estimator](batch, **settings)

@@ -72,6 +72,15 @@ class Batch:
         """Each episode's last row, and each row's place in that list."""
         return np.unique(np.searchsorted(self._rows, self._final), return_inverse=True)
 
+    def episodes(self) -> list[list[int]]:
+        """Each episode's rows, in the order in which it wrote them."""
+        last, episode = self.last_rows()
+        places = self.get("place_in_episode") or self._rows
+        rows: list[list[int]] = [[] for _ in last]
+        for row in sorted(range(len(places)), key=places.__getitem__):
+            rows[episode[row]].append(row)
+        return rows
+
     def _kept(self, values: Any) -> Any:
         if isinstance(values, torch.Tensor) and values.is_nested:
             values = values.unbind()

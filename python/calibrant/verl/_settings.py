@@ -9,7 +9,8 @@ from .._versions import check_trainer
 
 #: verl acts on these before or after the estimator, or they tune one of those below.
 STOCK = {"adv_estimator", "kl_penalty", "kl_ctrl", "pf_ppo", "filter_groups", "rollout_correction"}
-_UNSCALED = {"rloo", "opo", "gae", "remax", "range"}
+_UNSCALED = {"rloo", "opo", "gae", "remax", "range", "turns"}
+_TAUGHT = {"trac", "veto", "rlsd"}
 #: The estimators that take a saved mix.
 OF_A_MIX = ("grpo", "rloo", "opo")
 _OF_REWARDS = {
@@ -20,6 +21,8 @@ _OF_REWARDS = {
     "gae",
     "remax",
     "trac",
+    "rlsd",
+    "turns",
     "judge",
     "reinforce_plus_plus",
     "reinforce_plus_plus_baseline",
@@ -33,7 +36,8 @@ HONOURED: dict[str, tuple[Any, set[str]]] = {
         {
             "grpo",
             "pass_at_k",
-            "trac",
+            *_TAUGHT,
+            "rubric",
             "rlpr",
             "reinforce_plus_plus",
             "reinforce_plus_plus_baseline",
@@ -58,11 +62,11 @@ def check_distillation(distillation: Any, estimator: str) -> None:
     if not distillation or not distillation.get("enabled"):
         return
     loss = distillation.distillation_loss
-    if estimator == "trac" and (loss.distillation_loss_coef != 0 or not loss.use_task_rewards):
+    if estimator in _TAUGHT and (loss.distillation_loss_coef != 0 or not loss.use_task_rewards):
         raise ValueError(
-            "verl's own distillation loss would train on the teacher where calibrant_trac does not "
-            "trust it; in distillation.distillation_loss, set distillation_loss_coef=0 and "
-            "use_task_rewards=True"
+            f"verl's own distillation loss would train on the teacher where calibrant_{estimator} "
+            "does not trust it; in distillation.distillation_loss, set distillation_loss_coef=0 "
+            "and use_task_rewards=True"
         )
     if not loss.use_task_rewards:
         raise ValueError(

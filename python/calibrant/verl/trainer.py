@@ -14,7 +14,7 @@ from verl.trainer.ppo.v1 import trainer_base
 from verl.utils.tensordict_utils import list_of_dict_to_tensordict
 
 from .._versions import check_trainer
-from ._estimators import FIELDS
+from ._estimators import FIELDS, check_settings
 from ._fields import carrying
 from ._mix import fields_of_mix
 from ._settings import check_algorithm, check_distillation
@@ -36,9 +36,10 @@ def _named(rows: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
 def _episodes(keys: Sequence[str]) -> dict[str, Any]:
     """A key is the prompt, the session and the row's place in it, joined by underscores."""
     parts = [key.rpartition("_") for key in keys]
-    in_order = sorted(range(len(keys)), key=lambda row: int(parts[row][2]))
-    last = {parts[row][0]: row for row in in_order}
-    return {"episode": [part[0] for part in parts], "final_row": [last[part[0]] for part in parts]}
+    episodes, places = [part[0] for part in parts], [int(part[2]) for part in parts]
+    last = {episodes[row]: row for row in sorted(range(len(keys)), key=places.__getitem__)}
+    final = [last[episode] for episode in episodes]
+    return {"episode": episodes, "place_in_episode": places, "final_row": final}
 
 
 def _mark_unscored(batch: Any) -> None:
@@ -73,6 +74,7 @@ class CarriesFields:
             hooks = ("_compute_advantage", "_val_metrics_update")
             check_trainer("verl", trainer_base.PPOTrainer, *hooks)
             check_algorithm(config.algorithm, self._estimator)
+            check_settings(config.algorithm, self._estimator)
             check_distillation(config.get("distillation"), self._estimator)
             self._fields_of_mix = fields_of_mix(config.algorithm.get("calibrant") or {})
         if self._estimator == "gae":
@@ -117,6 +119,7 @@ class CarriesFields:
             | columns
             | _episodes(batch.keys)
             | {
+                "written": mask.unbind(),
                 "response_length": [len(row) for row in mask.unbind()],
                 "is_padding": [tag.get("is_padding", False) for tag in batch.tags],
                 "temperature": [self.config.actor_rollout_ref.rollout.get("temperature", 1.0)]

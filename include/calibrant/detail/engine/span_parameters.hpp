@@ -29,6 +29,8 @@ template <class Name, class Element, class Extent>
 struct ragged_input : span_input<double, Extent> {
   /// Null for an optional column that is absent.
   token_stream<const Element> given;
+  /// What the policy gets in that case.
+  double otherwise = math::missing();
   check in_domain{};
 
   void declare(auto& work) {
@@ -56,7 +58,7 @@ struct ragged_input : span_input<double, Extent> {
   CALIBRANT_INLINE bool load(const Members& members, const Axis& axis) const {
     const span_of<double> all = this->flat(members, axis);
     if (given.data == nullptr) {
-      for (double& value : all) value = math::missing();
+      for (double& value : all) value = otherwise;
       return true;
     }
     double* next = all.begin();

@@ -38,7 +38,8 @@ struct turn_reader {
 
   /// NaN for a value that it has reported.
   CALIBRANT_INLINE double operator()(const site& at) const {
-    if (Name::optional && given.data == nullptr) return math::missing();
+    constexpr double otherwise = if_absent<Name>;
+    if (Name::optional && given.data == nullptr) return otherwise;
     const auto value = static_cast<double>(given.at(at.of, at.turn));
     if (!rejects<Name>(value)) return value;
     in_domain.report(at.of.row, at.turn, cause_of(value));

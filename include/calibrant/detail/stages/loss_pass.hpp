@@ -31,7 +31,7 @@ objective::aggregation aggregation_of(const objective::loss_settings& set) {
 template <class Loss>
 bool couples_tokens(const objective::loss_settings& set, bool has_old_logprobs) {
   return has_loss_term<Loss> || math::is_finite(set.off_policy_limit) ||
-         (set.sampler_level == objective::sampler_scope::sequence && !has_old_logprobs);
+         (set.sampler_level != objective::sampler_scope::token && !has_old_logprobs);
 }
 
 /// Whether a rollout whose advantages are all 0 adds nothing to the loss or its gradient.
@@ -117,6 +117,7 @@ struct plan_loss_row {
   const row_total<1>* terms;
   const row_total<3>* sampled;
   sampler_bounds bounded;
+  bool geometric;
   double off_policy_limit;
 
   CALIBRANT_HOST_DEVICE loss_row<Real> operator()(index_t row) const {
@@ -127,8 +128,9 @@ struct plan_loss_row {
                       static_cast<Real>(terms[row].count)};
     }
     if (sampled != nullptr) {
-      const double of_tokens = sampled[row].sums[2] / math::max(sampled[row].count, 1.0);
-      plan.weight = static_cast<Real>(bounded(math::exp(sampled[row].sums[0])) * of_tokens);
+      const double count = math::max(sampled[row].count, 1.0);
+      const double of_rollout = bounded(math::exp(sampled[row].sums[0] / (geometric ? count : 1)));
+      plan.weight = static_cast<Real>(of_rollout * (sampled[row].sums[2] / count));
       const bool off_policy = sampled[row].sums[1] > off_policy_limit * sampled[row].count;
       plan.weight_if_negative = off_policy ? 0 : plan.weight;
     }
@@ -183,7 +185,8 @@ void run_loss(Context& work, const Loss& loss, const objective::loss_settings& s
                            {},
                            nullptr,
                            nullptr,
-                           sampler_bounds::of(set, objective::sampler_scope::sequence),
+                           sampler_bounds::of<per_rollout>(set),
+                           set.sampler_level == objective::sampler_scope::geometric,
                            set.off_policy_limit};
   if (by_rollout || set.divisor == 0)
     plan.tokens = map_tokens(work, then(no_tokens(work), count_body<real>{}));
@@ -191,14 +194,14 @@ void run_loss(Context& work, const Loss& loss, const objective::loss_settings& s
     plan.divisor.total = work.merged(work.rollouts(), load_token_count{plan.tokens});
   if constexpr (has_loss_term<Loss>)
     plan.terms = sum_rows<1>(work, loss_term_sum<Loss, Reads>{loss});
-  sampler_bounds by_token = sampler_bounds::of(set, objective::sampler_scope::token);
+  sampler_bounds by_token = sampler_bounds::of<per_token>(set);
   if constexpr (is_policy_loss<Loss>) {
     refuse_shift_if_given<name_of<column::sampler_logprobs>>(work);
     refuse_shift_if_given<name_of<column::ref_policy_logprobs>>(work);
     // Where a token's slope is that of its whole rollout's loss, the tokens share one weight.
     const bool shares = has_loss_term<Loss> && !stops_gradient<Loss>;
     const bool weighs_rows = work.template given<name_of<column::sampler_logprobs>>() &&
-                             (shares || set.sampler_level == objective::sampler_scope::sequence);
+                             (shares || set.sampler_level != objective::sampler_scope::token);
     sampler_sums sums{sampler_bounds::unweighted()};
     if (weighs_rows) std::swap(sums.by_token, by_token);
     if (!weighs_rows) plan.bounded = sampler_bounds::unweighted();

@@ -53,9 +53,13 @@ struct sampler_bounds {
   double above;
 
   static sampler_bounds unweighted() { return {1, 1, 1, 1}; }
-  static sampler_bounds of(const objective::loss_settings& set, objective::sampler_scope level) {
+  /// Those for a token's ratio, or for a rollout's.
+  template <class Extent>
+  static sampler_bounds of(const objective::loss_settings& set) {
     using enum_type = objective::sampler_weighting;
-    if (set.sampler_weight == enum_type::none || set.sampler_level != level) return unweighted();
+    const bool applies =
+        (set.sampler_level == objective::sampler_scope::token) == std::is_same_v<Extent, per_token>;
+    if (set.sampler_weight == enum_type::none || !applies) return unweighted();
     if (set.sampler_weight == enum_type::masked) return {set.sampler_floor, set.sampler_cap, 0, 0};
     return {set.sampler_floor, set.sampler_cap, set.sampler_floor, set.sampler_cap};
   }

@@ -106,7 +106,13 @@ CALIBRANT_INLINE note_argument<Kind, Real> unset_note() {
   return {};
 }
 
-/// A rollout column as Name reads it, or null if the batch lacks it.
+struct same_value {
+  double value;
+
+  CALIBRANT_HOST_DEVICE double operator()(index_t /*row*/) const { return value; }
+};
+
+/// A rollout column as Name reads it, or null if the batch lacks it and Name has no default.
 template <class Name>
 const double* row_column(auto& work) {
   if constexpr (Name::how == reading::last) {
@@ -115,6 +121,8 @@ const double* row_column(auto& work) {
     const double* const values = rollout_column<Name>(work);
     if constexpr (Name::how == reading::episode_total) {
       if (values != nullptr) return episode_totals(work, values);
+    } else if constexpr (has_default<Name>) {
+      if (!work.template given<Name>()) return map_rollouts(work, same_value{if_absent<Name>});
     }
     return values;
   }

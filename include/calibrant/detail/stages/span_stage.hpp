@@ -197,7 +197,8 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
     if constexpr (is_ragged<extent> && Context::template has<Name>) {
       const auto given = as_stream(work.template input<Name>());
       using element = pointee<decltype(given.data)>;
-      const ragged_input<typename Name::stored, element, extent> input{{room}, given};
+      const ragged_input<typename Name::stored, element, extent> input{
+          {room}, given, if_absent<Name>};
       if constexpr (contains<typename Name::stored,
                              columns<column::turn_begin, column::turn_end>> &&
                     contains<per_token, Extents>) {
@@ -208,7 +209,7 @@ struct stage_for<Member, Part> : stage_base<Member, Part> {
         return input;
       }
     } else if constexpr (is_ragged<extent>) {
-      return ragged_input<typename Name::stored, double, extent>{{room}, {}};
+      return ragged_input<typename Name::stored, double, extent>{{room}, {}, if_absent<Name>};
     } else if constexpr (has_features<Name>) {
       constexpr bool by_peer = by_group && std::is_same_v<extent, per_peer>;
       feature_reader copy = reader_of<Name>(work);

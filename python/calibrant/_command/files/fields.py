@@ -21,7 +21,7 @@ TEXTS = {
 }
 _NOT_SCORES = (*IDS, *TEXTS, "step", "length", "chance", "weight", "format_ok", "state", "tokens")
 #: These hold a score for each turn.
-TURNS = ("progress", "safe")
+TURNS = ("turn_rewards", "progress", "safe")
 _WEIGHTED = re.compile(r"(-?[0-9]*\.?[0-9]+) *\* *(.+)")
 
 

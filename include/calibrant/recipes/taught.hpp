@@ -1,0 +1,43 @@
+// The recipes in which the verifier overrules a teacher. Neither needs the teacher's pass rate.
+#pragma once
+
+#include <calibrant/advantage/grpo.hpp>
+#include <calibrant/advantage/reshaped.hpp>
+#include <calibrant/advantage/reweighted.hpp>
+#include <calibrant/calibrate/confidence.hpp>
+#include <calibrant/calibrate/reliability_product.hpp>
+#include <calibrant/calibrate/verifier_veto.hpp>
+#include <calibrant/pipeline.hpp>
+#include <calibrant/reward/teacher_logprob.hpp>
+
+namespace calibrant::inline CALIBRANT_RELEASE::recipes {
+
+/// The settings of `veto`.
+struct veto_settings {
+  /// β, the weight of the teacher's term. The default is what our study was tuned to.
+  double beta = 1.0 / 3;
+  /// Says which rollouts have passed.
+  calibrate::verifier_veto passing{};
+  /// The teacher's confidence c.
+  calibrate::sharp_confidence confidence{};
+  /// The source of the teacher's token reward r.
+  reward::teacher_logprob teacher{};
+  /// The estimator for the verifier's reward.
+  advantage::grpo grpo{};
+};
+
+/// GRPO's advantage G, plus the token reward of a teacher that is all but certain:
+///   A_it = G_i + β · c_it · r_it
+/// In a rollout that has passed, a negative r counts as 0. The recipe is ours.
+inline auto veto(const veto_settings& settings = {}) {
+  return pipeline(settings.teacher, settings.passing,
+                  calibrate::reliability_product(settings.confidence),
+                  advantage::reshaped(settings.grpo, {.beta = settings.beta}));
+}
+
+/// RLSD: GRPO, and then `advantage::reweighted`. Published (Yang et al., arXiv 2604.03128).
+inline auto rlsd(const advantage::reweighted& weights = {}, const advantage::grpo& grpo = {}) {
+  return pipeline(grpo, weights);
+}
+
+}  // namespace calibrant::inline CALIBRANT_RELEASE::recipes
