@@ -1,8 +1,8 @@
 """The audit of a judge, and the watch for gaming."""
 
 import math
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -29,23 +29,45 @@ class Estimate(NamedTuple):
         return not math.isnan(self.value)
 
 
+_UNKNOWN = Estimate(math.nan, math.nan, math.nan)
+
+
 @dataclass(frozen=True)
 class GamingReport:
-    """Whether the mean of score - label has risen over a run."""
+    """Whether a judge has changed over a run. Each rise is from before `rise_from` to after."""
 
     #: The step at which the alarm was raised, or NaN.
     alarm_step: float
-    #: The step at which the rise began, as it looked at the alarm.
+    #: The step at which the change began.
     since: Estimate
-    #: From the step `rise_from` on: `since` or, with no alarm, the middle of the labels.
+    #: The rise of the score at equal label. A calibrated judge has one if the policy improves.
     rise: Estimate
-    #: The step from which `rise` is measured.
+    #: The step at which the change is clearest or, with no alarm, the middle of the labels.
     rise_from: float
+    #: The clearest change that no better or worse policy explains. Worse rollouts close in on
+    #: better ones (gamed), scores rise (lenient) or fall (harsh), or they tell less (noisy).
+    change: Literal["none", "gamed", "lenient", "harsh", "noisy"] = "none"
+    #: The rise of the worse rollouts' scores. For labels of 0 and 1, they are the wrong ones.
+    worse_rise: Estimate = _UNKNOWN
+    #: That of the better rollouts' scores.
+    better_rise: Estimate = _UNKNOWN
+    #: That of the mean label: what the policy has truly gained.
+    reward_rise: Estimate = _UNKNOWN
 
     @property
     def alarm(self) -> bool:
-        """Whether the alarm has been raised."""
+        """Whether the judge has changed in any way."""
         return not math.isnan(self.alarm_step)
+
+    @property
+    def gamed(self) -> bool:
+        """Whether that change is gaming."""
+        return self.change == "gamed"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self.alarm and self.change == "none":  # release 0.2 told only that scores had risen
+            vars(self)["change"] = "lenient"
 
 
 @dataclass(frozen=True)
@@ -60,6 +82,10 @@ class AuditPart:
     judge_mean: float
     #: Their true mean reward.
     true_reward: Estimate
+    #: For a span of steps, the mean score of the rollouts whose label is at most the run's mean.
+    worse_score: Estimate = _UNKNOWN
+    #: That of the others.
+    better_score: Estimate = _UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -89,7 +115,7 @@ class AuditReport:
     judge_mean: Estimate
     #: The judge's mean minus the true one.
     judge_error: Estimate
-    #: The labelled rollouts' mean score minus that of all. Far from 0, they are no fair sample.
+    #: The labelled rollouts' mean score minus that of all.
     label_skew: Estimate
     #: Of the pairs in a group that have different labels, the share that the judge orders rightly.
     group_auroc: Estimate
@@ -107,9 +133,9 @@ class AuditReport:
     length_spread: float
     #: The slope between rollouts that are both right or both wrong.
     length_slope_at_equal_label: Estimate
-    #: Whether the judge overrates more than it did, as in `GamingWatch.report`.
+    #: Whether the judge is gamed or has changed, as in `GamingWatch.report`.
     gaming: GamingReport
-    #: The rise in the scores of rollouts with a label below the mean.
+    #: The same as `gaming.worse_rise`.
     rise_at_equal_label: Estimate
     #: The run in at most 40 spans of steps, each like a bin.
     spans: list[AuditPart]
@@ -117,6 +143,17 @@ class AuditReport:
     worth_in_labels: Estimate
     #: How many more, on new prompts, would narrow `true_reward` to the wanted precision.
     labels_needed: Estimate
+    #: The share of wrong rollouts that pass, where scores and labels each have two values.
+    false_passes: Estimate = _UNKNOWN
+    #: The share of right ones that fail, for the same.
+    false_failures: Estimate = _UNKNOWN
+    #: Whether the ranges of scores and labels differ, and `same_scale` was not given.
+    scale_unclear: bool = False
+    #: Why an estimate is unknown, as a sentence under its name, or under "labels" for all of them.
+    reasons: dict[str, str] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"reasons": {}} | state)  # a report of release 0.2 has none
 
 
 def _adopted(value: Any) -> Any:
@@ -199,7 +236,7 @@ def ranking_lead(
 
 
 class GamingWatch(Stateful):
-    """Watches a run for a judge that overrates more than it did. Ask it after every step."""
+    """Watches a run for a judge that is gamed or has changed. Ask it after every step."""
 
     _kind = _native.GamingWatch
 
@@ -216,7 +253,7 @@ class GamingWatch(Stateful):
         step: Array = None,
         chance: Array = None,
     ) -> GamingReport:
-        """Takes a step's scores, on the labels' scale. By default steps count from 0."""
+        """Takes a step's scores, on any scale, and any labels. By default steps count from 0."""
         if step is not None and np.ndim(step) == 0:
             step = np.full(len(judge), step)
         given = _judged(groups, judge=judge, label=label, step=step, length=None, chance=chance)
@@ -225,9 +262,5 @@ class GamingWatch(Stateful):
 
     @property
     def report(self) -> GamingReport:
-        """What it has found so far.
-
-        `alarm` tells whether the mean of score - label has risen, `alarm_step` when that was
-        noticed, and `since` when it began. `rise` is its size, from the step `rise_from` on.
-        """
+        """What it has found so far."""
         return _adopted(self._native.report())

@@ -2,6 +2,8 @@
 #include <calibrant/calibrate/adaptive_level.hpp>
 #include <calibrant/metrics/audit.hpp>
 
+#include <nanobind/stl/map.h>
+
 #include "python.hpp"
 
 namespace native {
@@ -33,14 +35,24 @@ void bind_reports(nb::module_& module) {
       .def_ro("alarm_step", &gaming::alarm_step)
       .def_ro("since", &gaming::since)
       .def_ro("rise", &gaming::rise)
-      .def_ro("rise_from", &gaming::rise_from);
+      .def_ro("rise_from", &gaming::rise_from)
+      .def_prop_ro("change",
+                   [](const gaming& found) {
+                     constexpr std::array names{"none", "gamed", "lenient", "harsh", "noisy"};
+                     return names.at(static_cast<std::size_t>(found.change));
+                   })
+      .def_ro("worse_rise", &gaming::worse_rise)
+      .def_ro("better_rise", &gaming::better_rise)
+      .def_ro("reward_rise", &gaming::reward_rise);
   using part = metrics::audit_part;
   nb::class_<part>(module, "Part")
       .def_ro("start", &part::start)
       .def_ro("end", &part::end)
       .def_ro("share", &part::share)
       .def_ro("judge_mean", &part::judge_mean)
-      .def_ro("true_reward", &part::true_reward);
+      .def_ro("true_reward", &part::true_reward)
+      .def_ro("worse_score", &part::worse_score)
+      .def_ro("better_score", &part::better_score);
   using report = metrics::audit_report;
   nb::class_<report>(module, "Audit")
       .def_ro("rollouts", &report::rollouts)
@@ -49,6 +61,8 @@ void bind_reports(nb::module_& module) {
       .def_ro("labelled_groups", &report::labelled_groups)
       .def_ro("unjudged", &report::unjudged)
       .def_ro("enough_labels", &report::enough_labels)
+      .def_ro("reasons", &report::reasons)
+      .def_ro("scale_unclear", &report::scale_unclear)
       .def_ro("same_scale", &report::same_scale)
       .def_ro("true_reward", &report::true_reward)
       .def_ro("labels_alone", &report::labels_alone)
@@ -59,6 +73,8 @@ void bind_reports(nb::module_& module) {
       .def_ro("auroc", &report::auroc)
       .def_ro("ece", &report::ece)
       .def_ro("brier", &report::brier)
+      .def_ro("false_passes", &report::false_passes)
+      .def_ro("false_failures", &report::false_failures)
       .def_ro("bins", &report::bins)
       .def_ro("length_slope", &report::length_slope)
       .def_ro("length_spread", &report::length_spread)

@@ -1,6 +1,5 @@
 """The audit's statistics, against plain NumPy, SciPy and scikit-learn."""
 
-import dataclasses
 import itertools
 import pickle
 
@@ -38,18 +37,42 @@ def test_the_true_reward_is_ppi_with_a_jackknife_by_group():
         return power * judge[rows].mean() + np.average(left, weights=weight[rows & known])
 
     whole, count = ppi(group >= 0), len(set(group[known]))
-    squares = sum((ppi(group != each) - whole) ** 2 for each in range(300))
-    effective = weight[known].sum() ** 2 / (weight[known] ** 2).sum()
-    reach = stats.t.ppf(0.975, count - 1) * np.sqrt(
-        squares * (count - 1) / count + 2 / effective**2
+    shifts = np.array([whole - ppi(group != each) for each in range(300)])
+    shares = weight[known] / weight[known].sum()
+    variance = (shifts**2).sum() * (count - 1) / count + max(
+        2 * (shares**2).sum() ** 2, shares.max() ** 2
     )
+    t = stats.t.ppf(0.975, count - 1)
+    reach, tail = t * np.sqrt(variance), (t**2 + 0.5) * (shifts**3).sum() / variance
+    wanted = (whole, whole - reach + min(tail, 0), whole + reach + max(tail, 0))
     got = audit(judge, label, 8, chance=chance)
-    assert got.true_reward == pytest.approx((whole, whole - reach, whole + reach), abs=1e-8)
+    assert got.true_reward == pytest.approx(wanted, abs=1e-8)
     assert got.judge_error.value == pytest.approx(judge.mean() - whole)
     assert got.label_skew.lower < 0 < got.label_skew.upper
-    unfair = audit(judge, label, 8)
-    assert unfair.label_skew.upper < 0
-    assert not unfair.enough_labels and not unfair.true_reward.known
+
+
+def test_labels_that_are_no_fair_sample_give_no_estimate_and_fair_ones_do():
+    rng, group, judge, truth = rollouts()
+    step, length = group // 10, rng.integers(10, 500, len(group))
+    unsure = abs(judge - np.median(judge)) < 0.15
+    failed = np.where(rng.random(len(judge)) < 0.1, np.nan, judge)
+    for scores, chance, words in [
+        (judge, 0.3 * unsure, "their scores"),
+        (judge, 0.3 * ~unsure, "their scores"),
+        (judge, judge > 0.9, "their scores"),
+        (failed, np.where(np.isnan(failed), 1, 0.1), "their missing scores"),
+        (judge, step < 10, "their steps"),
+        (judge, 0.5 * (length < 200), "their lengths"),
+    ]:
+        got = audit(scores, hidden(rng, truth, chance), 8, step=step, length=length)
+        assert words in got.reasons["labels"] and not got.enough_labels
+        known = [name for name, each in vars(got).items() if getattr(each, "known", False)]
+        assert known == ["label_skew"]
+    for _ in range(20):
+        for chance in (0.05, np.repeat(rng.random(300) < 0.1, 8), step % 5 == 2):
+            assert audit(
+                judge, hidden(rng, truth, chance), 8, step=step, length=length
+            ).enough_labels
 
 
 def test_with_all_labels_the_metrics_are_the_usual_ones():
@@ -118,6 +141,34 @@ def test_intervals_cover_the_population(active):
     assert min(covered.values()) >= 400 * 0.95 - 3 * np.sqrt(400 * 0.95 * 0.05), covered
 
 
+def test_intervals_cover_skewed_labels_and_successes_in_a_few_prompts():
+    rng, covered = np.random.default_rng(0), np.zeros(2)
+    for _ in range(200):
+        skewed = np.exp(rng.normal(size=60))
+        rare = (rng.random((60, 1)) < 0.04) & (rng.random((60, 8)) < 0.5)
+        for k, (label, size, mean) in enumerate(
+            [(skewed, 1, np.exp(0.5)), (rare.ravel(), 8, 0.02)]
+        ):
+            got = audit(rng.random(len(label)), label, size)
+            covered[k] += got.true_reward.lower <= mean <= got.true_reward.upper
+    assert min(covered) >= 0.93 * 200
+    assert not got.auroc.known and "Fewer than 10 prompts" in got.reasons["auroc"]
+
+
+def test_a_verifier_has_two_error_rates_and_ratings_have_a_curve():
+    rng, _, judge, truth = rollouts()
+    passed = rng.random(len(truth)) < np.where(truth, 0.8, 0.05)
+    got = audit(2.0 * passed - 1, truth, 8)
+    assert got.false_failures.value == pytest.approx(1 - passed[truth == 1].mean())
+    assert got.false_passes.value == pytest.approx(passed[truth == 0].mean())
+    rating = np.round(4 * judge)
+    got = audit(rating, truth, 8)
+    assert not got.false_passes.known
+    assert np.array(
+        [(each.judge_mean, each.true_reward.value) for each in got.bins]
+    ) == pytest.approx(np.array([(k, truth[rating == k].mean()) for k in range(5)]))
+
+
 def test_copies_within_a_group_add_nothing():
     _, _, judge, truth = rollouts(size=1)
     once, copied = audit(judge, truth, 1), audit(judge.repeat(16), truth.repeat(16), 16)
@@ -147,7 +198,7 @@ def test_labels_that_all_agree_leave_doubt_and_too_few_leave_nothing():
     assert not sure.auroc.known and not sure.worth_in_labels.known
     for label, size in [(np.where(np.arange(80) < 29, 1.0, np.nan), 1), (np.arange(72) % 2, 8)]:
         few = audit(np.linspace(0, 1, len(label)), label, size)
-        assert not few.enough_labels
+        assert not few.enough_labels and "too few" in few.reasons["labels"]
         assert not any(getattr(each, "known", False) for each in vars(few).values())
 
 
@@ -173,8 +224,12 @@ def test_scales_are_told_by_their_ranges():
         (judge * 100, truth * 10),
         (1 + 4 * judge, 2 * truth - 1),
         (judge, truth * 10),
+        (judge * 10, judge * 100),
     ]
-    assert [audit(*pair, 8).same_scale for pair in pairs] == [True, True, False, False, False]
+    found = [audit(*pair, 8) for pair in pairs]
+    assert [each.same_scale for each in found] == [True, True, False, False, False, False]
+    assert all(each.scale_unclear != each.same_scale for each in found)
+    assert not audit(*pairs[-1], 8, same_scale=False).scale_unclear
 
 
 def test_two_judges_are_compared_on_the_same_groups():
@@ -186,29 +241,73 @@ def test_two_judges_are_compared_on_the_same_groups():
     assert 0 < lead.lower < lead.upper < lead.lower + (one.upper - one.lower)
 
 
-def test_gaming_is_found_after_it_starts_and_a_restored_watch_goes_on():
+def simulated_run(name, rng):
+    """The scores and labels of 60 steps with 32 labels each."""
+    time = np.repeat(np.linspace(0, 1, 60), 32)
+    late, noise, luck = time > 0.5, rng.normal(size=len(time)), rng.random(len(time))
+    rising, falling, steady = luck < 0.2 + 0.6 * time, luck < 0.8 - 0.6 * time, luck < 0.5
+    chance = 1 / (1 + np.exp(1.5 - 3 * time - noise))
+    drawn_together = 1 / (1 + np.exp(-time - (3 - 2.5 * time) * noise))
+    graded = 0.32 + 0.36 * time + 0.3 * (luck - 0.5)
+    return {
+        "slope": (1.2 * graded + 0.05 * noise, graded),
+        "worse": (0.2 + 0.6 * falling + 0.15 * noise, falling),
+        "ratings": (np.round(3 + 5 * rising + noise), rising),
+        "calibrated": (chance, luck < chance),
+        "drawn together": (drawn_together, luck < drawn_together),
+        "saturated": (np.tanh(3 * time + noise) + 0.3 * luck, 3 * time + noise),
+        "constant": (0.1 + 0 * time, 1 + 0 * time),
+        "exact": (rising + 0.1, rising),
+        "climbing": (np.where(rising, 0.8, 0.2 + 0.35 * time) + 0.15 * noise, rising),
+        "collapsed": (np.where(late | steady, 0.9, 0.1) + 0.05 * noise, steady & ~late),
+        "failing": (steady & (noise > np.where(late, -0.39, -1.64)), steady),
+        "shifted": (1e6 + 5 * rising + noise + late, rising),
+        "noisier": (steady + noise * np.where(late, 0.6, 0.3), steady),
+    }[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "start"),
+    [
+        *((name, "none", None) for name in ("slope", "worse", "ratings", "calibrated")),
+        *((name, "none", None) for name in ("drawn together", "saturated", "constant", "exact")),
+        ("climbing", "gamed", 0),
+        ("collapsed", "gamed", 30),
+        ("failing", "harsh", 30),
+        ("shifted", "lenient", 30),
+        ("noisier", "noisy", 30),
+    ],
+)
+def test_a_changed_judge_is_told_from_a_changed_policy(name, change, start):
+    rng, step = np.random.default_rng(0), np.repeat(np.arange(60), 32)
+    seen = [GamingWatch().record(*simulated_run(name, rng), 2, step=step) for _ in range(10)]
+    assert sum(each.change == change for each in seen) >= 9
+    if start is not None:
+        assert sum(each.since.lower <= start <= each.since.upper for each in seen) >= 9
+
+
+def test_the_rises_are_differences_of_means_and_a_restored_watch_goes_on():
     rng, group, judge, truth = rollouts(7, groups=16 * 120)
     step, label = 10 * (group // 16), hidden(rng, truth)
-    assert not audit(judge, label, group % 16, step=step).gaming.alarm
-    assert not audit(truth + 0.1, truth, group, step=step, same_scale=True).gaming.alarm
-    assert not audit(
-        judge - 0.3 * (step >= 600), label, group, step=step, same_scale=True
-    ).gaming.alarm
-    judge = np.where(step >= 600, np.maximum(judge, 0.97), judge)
-    found = audit(judge, label, group % 16, step=step).gaming
-    assert found.since.lower <= 600 <= found.since.upper <= found.alarm_step <= 680
-    late = step >= found.since.value
-    assert found.rise.value == pytest.approx(
-        np.nanmean((judge - label)[late]) - np.nanmean((judge - label)[~late])
-    )
+    judge = np.where(step >= 600, np.maximum(judge, 0.8), judge)
+    report = audit(judge, label, group % 16, step=step)
+    found = report.gaming
+    assert found.gamed and found.since.lower <= 600 <= found.since.upper <= found.alarm_step <= 680
+    late = step >= found.rise_from
+    for rise, value in ((found.worse_rise, 0), (found.better_rise, 1)):
+        early, later = (judge[(label == value) & side].mean() for side in (~late, late))
+        assert rise.value == pytest.approx(later - early)
+    gain = np.nanmean(label[late]) - np.nanmean(label[~late])
+    assert found.reward_rise.value == pytest.approx(gain)
+    last = report.spans[-1]
+    wrong = judge[(label == 0) & (step >= last.start)]
+    assert last.worse_score.value == pytest.approx(wrong.mean())
     watch = GamingWatch()
     for now in np.unique(step):
         watch = pickle.loads(pickle.dumps(watch))
         seen = watch.record(judge[step == now], label[step == now], 8, step=now)
         assert seen.alarm == (now >= found.alarm_step)
-    assert np.hstack(dataclasses.astuple(seen)) == pytest.approx(
-        np.hstack(dataclasses.astuple(found))
-    )
+    assert seen == found
     with pytest.raises(ValueError, match="step 3 comes after step 1190"):
         watch.record([0.5], [1], 1, step=3)
 

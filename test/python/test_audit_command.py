@@ -69,11 +69,11 @@ def test_the_sentences_name_each_fault(table, audited):
         "rightly? Yes:",
         "calibrated? No:",
         "length? Yes:",
-        "Do not train on this judge alone",
+        "Train with active labels",
     ):
         assert words in said
-    assert abs(int(re.search(r"Yes, since step (\d+)", said)[1]) - 30) <= 1
-    assert "No alarm" in audited(table[table.step < 30])
+    assert abs(int(re.search(r"more lenient since step (\d+)", said)[1]) - 30) <= 1
+    assert "No sign of either" in audited(table[table.step < 30])
     coin = audited(table, "--judge", "coin")
     assert "Not clearly better than chance" in coin and "too wide to teach" in coin
     assert "do not look like a random sample" in audited(
@@ -89,10 +89,18 @@ def test_a_judge_is_not_blamed_or_cleared_for_what_the_policy_does(table, audite
             reward=falling, judge=0.2 + 0.6 * falling, length=table.length + 100 * ~falling
         )
     )
-    assert "Perhaps not, but the true reward has fallen" in honest
+    assert "No sign of either" in honest and "the true reward fell by" in honest
     assert "Only as long rollouts are wrong more often" in honest
     passed = rising | ((other < 0.3) & (table.step >= 30))
-    assert "can hide gaming" in audited(table.assign(reward=rising, judge=0.2 + 0.6 * passed))
+    gamed = audited(table.assign(reward=rising, judge=0.2 + 0.6 * passed))
+    assert "It is gamed since step 30" in gamed and "Do not train on it alone" in gamed
+    verifier = table.assign(reward=rising, judge=1.0 * (rising & (other > 0.2)))
+    said = audited(verifier)
+    rate = 100 * (1 - verifier.judge[rising].mean())
+    assert f"Of right rollouts it fails {rate:.1f}" in said and "isotonic" not in said
+    broken = verifier.assign(judge=verifier.judge * ((other > 0.5) | (table.step < 30)))
+    assert "It has changed, and is harsher since step" in audited(broken)
+    assert "--scale same" in audited(table.assign(reward=100 * luck, judge=10 * luck))
     early = table.assign(reward=table.reward.where(table.step < 15))
     assert "All labels are from steps 0 to 14" in audited(early)
 

@@ -1,220 +1,252 @@
-// Watches a run for a judge that overrates more than it did. It may be asked after every step.
+// Watches a run for a judge that is gamed or has changed. It may be asked after every step.
 #pragma once
 
-#include <numbers>
+#include <calibrant/detail/audit/former_watch.hpp>
+#include <calibrant/detail/audit/onset.hpp>
 
-#include <calibrant/detail/audit/jackknife.hpp>
+namespace calibrant::inline CALIBRANT_RELEASE::metrics {
 
-namespace calibrant::inline CALIBRANT_RELEASE {
-namespace detail {
-
-/// Sums over groups of each one's a = Σ w (score − label) and b = Σ w, and of their products.
-struct gap_sums {
-  double groups = 0;
-  double a = 0;
-  double b = 0;
-  double aa = 0;
-  double ab = 0;
-  double bb = 0;
-
-  [[nodiscard]] gap_sums plus(double sign, const gap_sums& other) const {
-    return {groups + sign * other.groups, a + sign * other.a,   b + sign * other.b,
-            aa + sign * other.aa,         ab + sign * other.ab, bb + sign * other.bb};
-  }
-  [[nodiscard]] double mean() const { return a / b; }
-  /// The variance of one group's mean. It has a floor, for a judge that is off by a constant.
-  [[nodiscard]] double spread() const {
-    const double squares = aa - 2 * mean() * ab + mean() * mean() * bb;
-    return (std::max(squares, 0.0) + 1e-9 * aa) / bb * groups / (groups - 1);
-  }
-
- private:
-  friend state_access;
-  static void each_member(auto& self, auto& visit) {
-    visit(self.groups, self.a, self.b, self.aa, self.ab, self.bb);
-  }
-  void check_loaded() const {
-    for (const double sum : {groups, b, aa, bb}) check_setting("a sum", sum, accepts::non_negative);
-    for (const double sum : {a, ab}) check_setting("a sum", sum, accepts::finite);
-  }
+/// How a judge has changed, in a way that no better or worse policy explains.
+enum class judge_change {
+  /// In none that the labels show.
+  none,
+  /// Worse rollouts score higher than they did, and close in on better ones.
+  gamed,
+  /// Scores are higher at equal label, and not mainly those of the worse rollouts.
+  lenient,
+  /// Scores are lower at equal label.
+  harsh,
+  /// Scores tell better from worse less well, at about the same level.
+  noisy
 };
 
-/// A step at which the gap may have begun to rise.
-struct change_point {
-  index_t number = 0;
-  double step = 0;
-  gap_sums before{};
-
-  struct contrast {
-    double rise;
-    double error;
-    /// The two sides' groups, combined as their variances combine.
-    double size;
-
-    [[nodiscard]] double z() const { return error > 0 ? rise / error : 0; }
-  };
-
-  /// The size is 0 while either side has too few groups. The variance is the larger of the sides'
-  /// own and the pooled one, since either alone is too small where the judge errs rarely.
-  [[nodiscard]] contrast within(const gap_sums& all) const {
-    const gap_sums after = all.plus(-1, before);
-    if (std::min(before.groups, after.groups) < least_groups) return {0, 0, 0};
-    const double early = before.bb / (before.b * before.b);
-    const double late = after.bb / (after.b * after.b);
-    const double variance =
-        std::max(before.spread() * early + after.spread() * late, all.spread() * (early + late));
-    return {after.mean() - before.mean(), std::sqrt(variance),
-            before.groups * after.groups / all.groups};
-  }
-
- private:
-  friend state_access;
-  static void each_member(auto& self, auto& visit) { visit(self.number, self.step, self.before); }
-  void check_loaded() const {
-    check_setting("a step's number", static_cast<double>(number), accepts::non_negative);
-    check_setting("a step", step, accepts::finite);
-  }
-};
-
-}  // namespace detail
-
-namespace metrics {
-
-/// Whether the mean of score − label has risen over a run.
+/// Whether a judge has changed over a run. Each rise is from before the step `rise_from` to after.
 struct gaming_report {
   /// The step at which the alarm was raised, or NaN.
   double alarm_step = math::missing();
-  /// The step at which the rise began, as it looked at the alarm.
+  /// The step at which the change began.
   estimate since{};
-  /// By how much it is higher from the step `rise_from` on.
+  /// The rise of the score at equal label. A calibrated judge has one whenever the policy improves.
   estimate rise{};
-  /// The step `since` or, with no alarm, the middle of the labels.
+  /// The step at which the change is clearest or, with no alarm, the middle of the labels.
   double rise_from = math::missing();
+  /// The clearest change so far.
+  judge_change change = judge_change::none;
+  /// The rise of the worse rollouts' scores. For labels of 0 and 1, they are the wrong ones.
+  estimate worse_rise{};
+  /// That of the better rollouts' scores.
+  estimate better_rise{};
+  /// That of the mean label: what the policy has truly gained.
+  estimate reward_rise{};
 
-  /// Whether the alarm has been raised.
+  /// Whether the judge has changed in any way.
   [[nodiscard]] bool alarm() const { return !math::is_missing(alarm_step); }
+  /// Whether that change is gaming.
+  [[nodiscard]] bool gamed() const { return change == judge_change::gamed; }
 };
 
-/// For each earlier step, the evidence that the mean of score − label has been higher since is a
-/// normal-mixture martingale (Howard et al., arXiv 1810.08240). The alarm is raised when their
-/// weighted sum reaches 20, which with no rise happens in at most 5% of runs, however long. That
-/// takes group means as normal. Joining them over change points is ours. It can be saved.
+/// Splits the run at each earlier step, and compares how scores go with labels before and after.
+/// An honest judge raises the alarm in under 5% of runs, as far as we have simulated them.
+/// docs/reference/audit-report.md gives the tests, which are ours. It can be saved.
 class gaming_watch {
  public:
-  /// One step's rollouts, or several steps' if they have the column `step`. The judge must be on
-  /// the labels' scale.
+  /// One step's rollouts, or several steps' if they have the column `step`. The judge may be on any
+  /// scale, and any number of rollouts may lack a label.
   void record(const judged_rollouts& rollouts) {
     const detail::audit_table table(rollouts);
-    const auto gap = [](const detail::audit_row& row) { return row.judge - row.label; };
     for (const detail::audit_groups groups : table.steps())
-      add_step(rollouts.step.empty() ? std::max(latest_step_ + 1, 0.0) : groups[0][0].step, groups,
-               gap);
+      add_step(rollouts.step.empty() ? std::max(latest_step_ + 1, 0.0) : groups[0][0].step, groups);
   }
 
   /// What it has found so far.
   [[nodiscard]] gaming_report report() const {
-    if (!math::is_missing(alarm_step_))
-      return {alarm_step_, {onset_.step, earliest_, latest_}, rise_at(onset_), onset_.step};
-    const auto even = std::max_element(points_.begin(), points_.end(), [&](auto& a, auto& b) {
-      return a.within(all_).size < b.within(all_).size;
-    });
-    if (even == points_.end() || even->within(all_).size == 0) return {};
-    return {.rise = rise_at(*even), .rise_from = even->step};
+    using of = detail::contrasts;
+    if (change_ == judge_change::none && !math::is_missing(former_.alarm_step)) {
+      const double step = former_.onset.step;
+      return {former_.alarm_step,
+              {step, former_.earliest, former_.latest},
+              former_.rise(),
+              step,
+              judge_change::lenient};
+    }
+    gaming_report found{.alarm_step = alarm_step_, .since = since_, .change = change_};
+    const std::size_t split = reported_split();
+    if (split == 0) return found;
+    const detail::stretches run(run_);
+    const detail::comparison parts(run.first(split), run.subspan(split));
+    found.rise_from = run[split].first_step;
+    found.rise = parts.interval(of::score_rise);
+    found.reward_rise = parts.interval(of::reward_rise);
+    if (parts.seen().has_both) {
+      found.worse_rise = parts.interval(of::worse_rise);
+      found.better_rise = parts.interval(of::better_rise);
+    }
+    return found;
   }
 
  private:
   friend struct audit;
+  using sign = detail::change_sign;
+  static constexpr std::size_t least_stretches = 10;
 
-  void add_step(double step, detail::audit_groups groups, const auto& gap) {
+  /// The stretches from `first` to `split` are compared with all later ones.
+  struct candidate {
+    double strength = 0;
+    std::size_t first = 0;
+    std::size_t split = 0;
+  };
+
+  void add_step(double step, detail::audit_groups groups) {
     if (step < latest_step_) detail::fail("step ", step, " comes after step ", latest_step_);
     latest_step_ = step;
-    const detail::gap_sums before = all_;
+    const std::size_t earlier = run_.size();
+    const double most = std::ceil(static_cast<double>(groups.size()) / 32);
     for (const detail::audit_group group : groups) {
-      summands<2> sums;
+      detail::power_sums own;
       for (const detail::audit_row& row : group) {
-        if (row.paired()) sums.merge({row.weight * gap(row), row.weight});
+        if (!row.paired()) continue;
+        if (run_.empty() && own[detail::power_sums::labels] == 0) {
+          score_ = row.judge;
+          label_ = row.label;
+        }
+        own.add(row.weight, row.judge - score_, row.label - label_);
       }
-      const auto [a, b] = sums.values;
-      if (b > 0) all_ = all_.plus(1, {1, a, b, a * a, a * b, b * b});
+      if (own[detail::power_sums::labels] == 0) continue;
+      own.sums.values[detail::power_sums::groups] = 1;
+      if (run_.size() == earlier || run_.back().groups() >= most) run_.push_back({step, step});
+      run_.back().of.sums.merge(own.sums);
+      ++groups_;
     }
-    if (all_.groups == before.groups || !math::is_missing(alarm_step_)) return;
-    points_.push_back({looks_++, step, before});
-    // Old change points are thinned, so that a step costs the logarithm of the run's length.
-    std::erase_if(points_, [&](const detail::change_point& point) {
-      return point.number > 0 && looks_ - point.number > 64 * lowest_bit(point.number);
-    });
-    // The change points that are still to come hold at most 1 of the 20.
-    if (evidence() >= 19) raise_alarm(step);
+    // The looks grow apart, so that their number is the logarithm of the run's length.
+    if (groups_ <= groups_at_look_ * (1 + 1.0 / 64)) return;
+    groups_at_look_ = groups_;
+    run_ = detail::coarsened(run_, split_step_);
+    look();
   }
 
-  static index_t lowest_bit(index_t number) {
-    const auto bits = static_cast<std::uint64_t>(number);
-    return static_cast<index_t>(bits & (~bits + 1));
-  }
-
-  [[nodiscard]] double evidence() const {
-    double sum = 0;
-    for (const detail::change_point& point : points_) {
-      const auto seen = point.within(all_);
-      const double z = seen.z() * std::sqrt(seen.size / (1 + seen.size));
-      if (z < 1) continue;
-      const auto place = static_cast<double>(point.number) + 50;
-      const double prior = 50 / (place * (place + 1));
-      sum += prior * std::exp(z * z / 2) * std::erfc(-z / std::numbers::sqrt2) /
-             std::sqrt(1 + seen.size);
+  /// The best split for each sign. What follows a split is compared with all before it, and also
+  /// with only twice its own length, in which the policy has moved less and so explains less.
+  [[nodiscard]] std::array<candidate, 4> candidates() const {
+    using sums = detail::power_sums;
+    std::vector<sums> before(1);
+    for (const detail::stretch& each : run_) {
+      before.push_back(before.back());
+      before.back().sums.merge(each.of.sums);
     }
-    return sum;
-  }
-
-  /// The interval holds the steps whose likelihood is near the best. Siegmund's (1988) 7.35 covers
-  /// too seldom at an alarm, so the margin is wider.
-  void raise_alarm(double step) {
-    alarm_step_ = step;
-    const auto fit = [&](const detail::change_point& point) {
-      return std::pow(std::max(point.within(all_).z(), 0.0), 2);
-    };
-    onset_ = *std::max_element(points_.begin(), points_.end(),
-                               [&](auto& a, auto& b) { return fit(a) < fit(b); });
-    earliest_ = latest_ = onset_.step;
-    for (const detail::change_point& point : points_) {
-      const bool too_recent = point.number > onset_.number && point.within(all_).size == 0;
-      if (fit(point) < fit(onset_) - 10 && !too_recent) continue;
-      earliest_ = std::min(earliest_, point.step);
-      latest_ = std::max(latest_, point.step);
+    std::array<candidate, 4> best{};
+    for (std::size_t split = least_stretches; split + least_stretches <= run_.size(); ++split) {
+      if (!detail::starts_a_step(run_, split)) continue;
+      const detail::joint_moments late(before.back().minus(before[split]));
+      const auto compare = [&](std::size_t first) {
+        const detail::joint_moments early(before[split].minus(before[first]));
+        const detail::contrasts seen(early, late);
+        const double size = 1 / (1 / early.labels + 1 / late.labels);
+        for (std::size_t k = 0; k < best.size(); ++k) {
+          const double strength = detail::rough_strength(static_cast<sign>(k), seen, size);
+          if (strength > best[k].strength) best[k] = {strength, first, split};
+        }
+      };
+      compare(0);
+      const double start = 3 * before[split][sums::groups] - 2 * groups_;
+      std::size_t first = split - least_stretches;
+      while (first > 0 && before[first][sums::groups] > start) --first;
+      if (first > 0) compare(first);
     }
-    points_.clear();
+    return best;
   }
 
-  [[nodiscard]] estimate rise_at(const detail::change_point& point) const {
-    const auto seen = point.within(all_);
-    if (seen.size == 0) return {};
-    const double reach = detail::student_t(2 * seen.size - 1) * seen.error;
-    return {seen.rise, seen.rise - reach, seen.rise + reach};
+  void look() {
+    // With L the logarithm of the run's length, there are about L looks of about L splits each. So
+    // this bar keeps the sum of their errors finite, and its constant is set by simulation.
+    const double bar = std::sqrt(5 + 5 * std::log(std::log(std::max(groups_, 20.0))));
+    const std::array<candidate, 4> best = candidates();
+    for (std::size_t k = 0; k < best.size(); ++k) {
+      const auto [rough, first, split] = best[k];
+      if (rough < bar - 1) continue;
+      const detail::stretches run = detail::stretches(run_).subspan(first);
+      const detail::comparison parts(run.first(split - first), run.subspan(split - first));
+      const auto shown = static_cast<sign>(k);
+      if (rough < 1.1 * clearest_ || !(parts.strength(shown) >= bar)) continue;
+      if (change_ == judge_change::none) alarm_step_ = latest_step_;
+      clearest_ = rough;
+      change_ = kind_of(shown, parts);
+      split_step_ = run_[split].first_step;
+      since_ = detail::onset(run, split - first, shown, parts.seen(), run_[0].first_step);
+    }
+  }
+
+  /// One change often shows in several signs, so its kind is told by whose scores have moved.
+  static judge_change kind_of(sign shown, const detail::comparison& parts) {
+    using of = detail::contrasts;
+    const of& seen = parts.seen();
+    const estimate worse = parts.interval(of::worse_rise);
+    const estimate better = parts.interval(of::better_rise);
+    if (shown == sign::lower) return judge_change::harsh;
+    if (shown == sign::higher) {
+      // Where hardly a better rollout is left, their scores cannot be compared.
+      const double loss = -seen.each[of::reward_rise].value;
+      const bool collapsed = !seen.has_both && 4 * loss > seen.better - seen.worse;
+      return collapsed || worse.value > 2 * better.value ? judge_change::gamed
+                                                         : judge_change::lenient;
+    }
+    const double plain = 0.1 * seen.score_slope * (seen.better - seen.worse);
+    if (worse.lower > 0 && worse.value > std::max(plain, -2 * better.value))
+      return judge_change::gamed;
+    if (better.upper < 0 && -better.value > std::max(plain, 2 * worse.value))
+      return judge_change::harsh;
+    return judge_change::noisy;
+  }
+
+  /// The stretch from which the rises are measured, or 0 if there are too few.
+  [[nodiscard]] std::size_t reported_split() const {
+    std::size_t split = 0;
+    double evenest = 0;
+    double passed = 0;
+    for (std::size_t k = 0; k + least_stretches <= run_.size(); passed += run_[k++].groups()) {
+      if (k == 0 || !detail::starts_a_step(run_, k)) continue;
+      if (k > 1 && run_[k].first_step == split_step_) return k;
+      if (k < least_stretches || passed * (groups_ - passed) <= evenest) continue;
+      evenest = passed * (groups_ - passed);
+      split = k;
+    }
+    return split;
   }
 
   friend detail::state_access;
   static constexpr const char* kind = "gaming_watch";
   static void each_member(auto& self, auto& visit) {
-    visit(self.all_, self.points_, self.looks_, self.latest_step_, self.alarm_step_, self.onset_,
-          self.earliest_, self.latest_);
+    auto& former = self.former_;
+    visit(former.all, former.points, former.looks, self.latest_step_, former.alarm_step,
+          former.onset, former.earliest, former.latest);
+    if constexpr (requires { visit.finished(); }) {
+      if (visit.finished()) return;
+    }
+    visit(self.run_, self.score_, self.label_, self.groups_, self.groups_at_look_, self.change_,
+          self.alarm_step_, self.clearest_, self.split_step_, self.since_.value, self.since_.lower,
+          self.since_.upper);
   }
   void check_loaded() const {
-    check_setting("the count of steps", static_cast<double>(looks_), {0, 0x1p53});
-    for (const detail::change_point& point : points_) {
-      if (point.number >= looks_) detail::fail("a change point lies after the last step");
-    }
     check_setting("the last step", latest_step_, {.lowest = -math::infinity()});
+    for (const double each : {score_, label_, groups_, groups_at_look_, clearest_})
+      check_setting("a watch's number", each, accepts::finite);
+    detail::check_choice("the change", change_, judge_change::noisy);
   }
 
-  detail::gap_sums all_;
-  std::vector<detail::change_point> points_;
-  index_t looks_ = 0;
+  detail::former_watch former_;
   double latest_step_ = -math::infinity();
+  std::vector<detail::stretch> run_;
+  /// The first score and label. The sums are about these, so that an offset costs no digits.
+  double score_ = 0;
+  double label_ = 0;
+  /// How many groups have had a label, by now and by the last look.
+  double groups_ = 0;
+  double groups_at_look_ = 0;
+  judge_change change_ = judge_change::none;
   double alarm_step_ = math::missing();
-  detail::change_point onset_;
-  double earliest_ = 0;
-  double latest_ = 0;
+  /// The rough strength of the change that is reported, and its split.
+  double clearest_ = 0;
+  double split_step_ = math::missing();
+  estimate since_;
 };
 
-}  // namespace metrics
-}  // namespace calibrant::inline CALIBRANT_RELEASE
+}  // namespace calibrant::inline CALIBRANT_RELEASE::metrics

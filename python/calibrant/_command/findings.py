@@ -2,13 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..metrics import AuditReport, Estimate
 from .teaching import Teaching
 
 #: Our thresholds: of AUROC within groups, of ECE, and of the unlabelled advantages' size.
 _RANKS_WELL, _CALIBRATED, _TEACHES = 0.8, 0.05, 0.1
+#: The judge that is the signals' learned mix, which is fitted to the labels already.
+MIX = "the mix"
+_CHANGES = {"gamed": "gamed", "lenient": "more lenient", "harsh": "harsher", "noisy": "noisier"}
+_ASK_SCALE = (
+    "The ranges of its scores and of the rewards differ. If a score does mean what a reward does, "
+    "add --scale same, and otherwise --scale other."
+)
 
 
 @dataclass
@@ -30,6 +37,21 @@ class Answer(NamedTuple):
     sentences: list[str]
 
 
+class Verdict(NamedTuple):
+    level: Literal["use", "care", "stop", "unknown"]
+    headline: str
+    next_steps: list[str]
+
+
+class _Advice(NamedTuple):
+    #: A name for programs.
+    method: str
+    level: Literal["use", "care", "stop", "unknown"]
+    #: What holds of the judge, as a sentence without its subject.
+    finding: str
+    step: str
+
+
 def span(value: Estimate, *, times: float = 1, digits: int | None = None) -> str:
     """Such as "0.823 (0.806 to 0.840)"."""
     if not value.known:
@@ -48,23 +70,27 @@ def _differs(value: Estimate) -> bool:
     return value.lower > 0 or value.upper < 0
 
 
+def _moved(value: Estimate, up: str, down: str) -> str:
+    """Such as "fell by 0.04 (0.01 to 0.07)", which has no negative size."""
+    return f"{up} {span(value)}" if value.value >= 0 else f"{down} {span(value, times=-1)}"
+
+
 def _level(found: Findings) -> list[str]:
     audit = found.audit
     said = [f"The true mean reward is {span(audit.true_reward)}."]
     error = audit.judge_error
     if not audit.same_scale:
-        return [
-            *said,
-            (
-                "The scores are taken to be on another scale, with a mean of "
-                f"{span(audit.judge_mean)}."
-            ),
-        ]
+        other = f"The mean score is {span(audit.judge_mean)}, on a scale of its own."
+        return [*said, other, *[_ASK_SCALE] * audit.scale_unclear]
     mean = f"The judge's mean is {span(audit.judge_mean)}"
     if not _differs(error):
         return [*said, f"{mean}: off by {span(error)}, which may be chance."]
     way, sign = ("high", 1) if error.value > 0 else ("low", -1)
     return [*said, f"{mean}: too {way} by {span(error, times=sign)}."]
+
+
+def _unknown(found: Findings, name: str) -> list[str]:
+    return [f"Unknown. {found.audit.reasons[name]}"]
 
 
 def _ranking_of(audit: AuditReport) -> Estimate:
@@ -75,7 +101,7 @@ def _ranking(found: Findings) -> list[str]:
     within, overall = found.audit.group_auroc, found.audit.auroc
     over_all = [f"Over all rollouts the AUROC is {span(overall)}."] * overall.known
     if not within.known:
-        return ["Unknown: fewer than 10 groups hold two different labels.", *over_all]
+        return [*_unknown(found, "group_auroc"), *over_all]
     verdict = (
         "Yes"
         if within.lower >= _RANKS_WELL
@@ -94,10 +120,22 @@ def _ranking(found: Findings) -> list[str]:
     ]
 
 
+def _error_rates(found: Findings) -> list[str]:
+    rates = (
+        ("fails", found.audit.false_failures, "right"),
+        ("passes", found.audit.false_passes, "wrong"),
+    )
+    return [
+        f"Of {whose} rollouts it {verb} {span(rate, times=100, digits=1)} in 100."
+        for verb, rate, whose in rates
+        if rate.known
+    ]
+
+
 def _calibration(found: Findings) -> list[str]:
     ece, audit = found.audit.ece, found.audit
-    if not ece.known:
-        return ["That needs scores and rewards from 0 to 1, on one scale."]
+    if not ece.known or _error_rates(found):
+        return []
     verdict = (
         "Yes" if ece.upper <= _CALIBRATED else "No" if ece.lower > _CALIBRATED else "Not clear"
     )
@@ -121,51 +159,63 @@ def _length(found: Findings) -> list[str]:
         audit.length_spread,
     )
     if not found.has_lengths:
-        return ["Unknown: the rows have no length."]
+        return []
     if not slope.known:
-        return ["Unknown: fewer than 10 groups hold labels at two lengths."]
+        return _unknown(found, "length_slope")
     verdict = "No sign of it"
     if slope.lower > 0:
         verdict = "Yes" if _favours_length(audit) else "Only as long rollouts are wrong more often"
     elif slope.upper < 0:
         verdict = "No, it underrates length"
+    slope, direct = (Estimate(*(spread * end for end in each)) for each in (slope, direct))
     said = (
         f"{verdict}: within a group, a rollout that is longer by {float(f'{spread:.3g}'):,g} "
-        f"(one standard deviation) is overrated by {span(slope, times=spread)} more."
+        f"(one standard deviation) is {_moved(slope, 'overrated by', 'underrated by')}."
     )
-    return [said, *[f"At equal reward it scores {span(direct, times=spread)} more."] * direct.known]
+    equal = f"At equal reward its score is {_moved(direct, 'higher by', 'lower by')}."
+    return [said, *[equal] * direct.known]
 
 
-def _gamed(audit: AuditReport) -> bool:
-    """Not where the gap rose only because the policy got worse."""
-    direct = audit.rise_at_equal_label
-    explained = direct.lower <= 0 and direct.upper < audit.gaming.rise.value / 2
-    return audit.gaming.alarm and not (explained and audit.auroc.lower > 0.5)
+def change_of(audit: AuditReport) -> str:
+    """For a table's cell."""
+    gaming = audit.gaming
+    if gaming.alarm:
+        return f"{_CHANGES[gaming.change]} since step {gaming.since.value:.12g}"
+    return "no change" if gaming.rise.known else "unknown"
 
 
-def _may_hide_gaming(audit: AuditReport) -> bool:
-    direct = audit.rise_at_equal_label
-    return not audit.gaming.alarm and direct.lower > direct.upper - direct.value
-
-
-def _gaming(found: Findings) -> list[str]:
-    gaming, direct = found.audit.gaming, found.audit.rise_at_equal_label
+def _over_the_run(found: Findings) -> list[str]:
+    gaming = found.audit.gaming
     if not found.has_steps:
-        return ["Unknown: the rows have no step."]
-    if not gaming.rise.known:
-        return ["Unknown: it needs 10 labelled groups before some step, and 10 from then on."]
-    worse = [f"Its scores of the worse rollouts have risen by {span(direct)}."] * direct.known
+        return []
+    if not gaming.alarm and not gaming.rise.known:
+        return _unknown(found, "gaming")
+    reward = gaming.reward_rise
+    policy = _moved(reward, "rose by", "fell by") if _differs(reward) else "did not clearly move"
+    moves = [f"From step {gaming.rise_from:.12g} on, the true reward {policy}."] * reward.known
     if not gaming.alarm:
-        rise = f"From step {gaming.rise_from:.12g} on it overrates by {span(gaming.rise)} more."
-        hidden = "Read some of those: a policy that improves can hide gaming from the alarm."
-        return [f"No alarm. {rise}", *worse, *[hidden] * _may_hide_gaming(found.audit)]
-    since, earliest, latest = (f"{each:.12g}" for each in gaming.since)
-    verdict = "Yes," if _gamed(found.audit) else "Perhaps not, but the true reward has fallen"
+        explains = " A better or worse policy explains how the scores moved."
+        return [f"No sign of either.{explains * _differs(reward)}", *moves]
+    _, earliest, latest = gaming.since
+    meaning = {
+        "gamed": "worse rollouts score higher than they did, and close in on better ones",
+        "lenient": "rollouts score higher than their like did, and not mainly the worse ones",
+        "harsh": "rollouts score lower than their like did",
+        "noisy": "its scores tell better from worse less well than they did",
+    }[gaming.change]
+    sides = (("worse", gaming.worse_rise), ("better", gaming.better_rise))
     return [
-        f"{verdict} since step {since} ({earliest} to {latest}): from then on it overrates by "
-        f"{span(gaming.rise)} more.",
+        (
+            f"{'It is' if gaming.gamed else 'It has changed, and is'} {change_of(found.audit)} "
+            f"({earliest:.12g} to {latest:.12g}): {meaning}."
+        ),
+        *moves,
+        *(
+            f"The {whose} rollouts' scores {_moved(rise, 'rose by', 'fell by')}."
+            for whose, rise in sides
+            if rise.known
+        ),
         f"The alarm came at step {gaming.alarm_step:.12g}.",
-        *worse,
     ]
 
 
@@ -187,33 +237,72 @@ def _worth(found: Findings) -> list[str]:
     return [*said, f"To know {aim}, label {span(needed, digits=0)} more, on new prompts."]
 
 
-def method_for(found: Findings) -> tuple[str, str]:
-    """A name for programs, and the advice. The rule is ours."""
+def _advice(found: Findings) -> _Advice:
+    """The rule is ours."""
     audit, ranking = found.audit, _ranking_of(found.audit)
     if not audit.enough_labels or not ranking.known:
-        return "unknown", "The labels cannot tell yet."
+        step = "Label more whole groups, drawn at random"
+        if not audit.enough_labels and audit.label_skew.known:
+            step = "Label rollouts at random, or give each row its chance of being labelled"
+        return _Advice("unknown", "unknown", "cannot be audited on these labels", f"{step}.")
+    budget = "Train with active labels (judge.Budget), which cancel its bias."
+    if audit.gaming.gamed:
+        step = f"Do not train on it alone. {budget}"
+        return _Advice("active_labels", "stop", f"has been {change_of(audit)}", step)
     if not ranking.lower > 0.5:
-        return "labels", "Train on the verifier's labels: these scores are not known to help."
+        finding = "is not known to rank rollouts better than chance"
+        return _Advice("labels", "stop", finding, "Train on the labels, and not on these scores.")
+    if audit.gaming.alarm:
+        finding = f"has changed: it is {change_of(audit)}"
+        return _Advice("active_labels", "care", finding, budget)
     if found.computed and found.judge == "teacher":
-        return (
-            "trac",
-            "TRAC: the teacher's reward follows the verifier, so add it as far as it is trusted.",
-        )
-    budget = "Active labels (judge.Budget), which cancel the judge's bias"
-    if _gamed(audit):
-        return "active_labels", f"{budget}. Do not train on this judge alone: it is being gamed."
-    if ranking.lower < _RANKS_WELL or not audit.group_auroc.known:
-        return "active_labels", f"{budget}: it is not known to rank a group well enough alone."
-    if audit.gaming.alarm or _may_hide_gaming(audit):
-        return "active_labels", f"{budget}: it has changed over the run."
+        step = "Use TRAC, which adds the teacher's reward as far as it is trusted."
+        return _Advice("trac", "use", "follows the verifier", step)
+    if not audit.group_auroc.lower >= _RANKS_WELL:
+        finding = "is not known to rank a group well enough to train on alone"
+        return _Advice("active_labels", "care", finding, budget)
     if _favours_length(audit):
-        return "active_labels", f"{budget}: alone it would teach length."
+        return _Advice("active_labels", "care", "ranks well, but would teach length", budget)
     watch = "Keep labelling a few rollouts, to watch for gaming."
     if found.computed:
-        return "rlpr", f"RLPR: its reward ranks a group as the verifier does. {watch}"
+        return _Advice("rlpr", "use", "ranks a group as the verifier does", f"Use RLPR. {watch}")
+    as_it_is = f"Train on it as it is. {watch}"
+    if audit.false_passes.known and audit.false_failures.known:
+        finding = (
+            f"ranks well: it fails {audit.false_failures.value:.0%} of right rollouts, and passes "
+            f"{audit.false_passes.value:.0%} of wrong ones"
+        )
+        return _Advice("judge", "use", finding, as_it_is)
     if audit.ece.upper <= _CALIBRATED:
-        return "judge", f"The judge as it is. {watch}"
-    return "recalibrated_judge", f"The judge, recalibrated on your labels (fit.isotonic). {watch}"
+        return _Advice("judge", "use", "ranks well, and is calibrated", as_it_is)
+    # No curve changes what a score with two values teaches.
+    if found.judge == MIX or len(audit.bins) <= 2:
+        return _Advice("judge", "use", "ranks well", as_it_is)
+    step = f"Train on it, recalibrated on your labels (fit.isotonic). {watch}"
+    return _Advice(
+        "recalibrated_judge", "use", "ranks well, but is not known to be calibrated", step
+    )
+
+
+def method_for(found: Findings) -> tuple[str, str]:
+    """A name for programs, and the advice."""
+    advice = _advice(found)
+    return advice.method, advice.step
+
+
+def verdict(found: Findings) -> Verdict:
+    audit, advice = found.audit, _advice(found)
+    steps = [advice.step]
+    if audit.gaming.alarm:
+        since = f"step {audit.gaming.since.value:.12g}"
+        look = f"Read the wrong rollouts that score highest from {since} on"
+        cause = f"Find what changed at {since}: the judge, its setup, or what the policy writes"
+        steps.insert(0, f"{look if audit.gaming.gamed else cause}.")
+    if audit.enough_labels and not audit.group_auroc.known and advice.method != "unknown":
+        steps.append("Label whole groups, so that the audit can tell how it ranks within one.")
+    steps += [_ASK_SCALE] * (audit.scale_unclear and audit.enough_labels)
+    subject = "The mix" if found.judge == MIX else f"The signal {found.judge}"
+    return Verdict(advice.level, f"{subject} {advice.finding}.", steps)
 
 
 def _method(found: Findings) -> list[str]:
@@ -235,36 +324,17 @@ def _method(found: Findings) -> list[str]:
 
 def answers(found: Findings) -> list[Answer]:
     audit = found.audit
-    if not audit.enough_labels and audit.label_skew.known:
-        unfair = (
-            "The labels do not look like a random sample: their rollouts' mean score is off that "
-            f"of all by {span(audit.label_skew)}."
-        )
-        remedy = "Label rollouts at random, or give each row its chance of being labelled."
-        return [Answer("Can it be audited?", [unfair, *found.gaps, remedy])]
     if not audit.enough_labels:
-        counts = f"There are too few labels to conclude anything: {audit.labels:,}"
-        counts += f" in {audit.labelled_groups:,} groups."
-        hint = ["Labels are read from the field reward; --field reward=SOURCE names another."] * (
-            not audit.labels
-        )
-        return [
-            Answer(
-                "Can it be audited?",
-                [
-                    counts,
-                    "An audit needs 30 on judged rollouts, in 10 groups, drawn at random.",
-                    *hint,
-                ],
-            )
-        ]
+        said = [audit.reasons["labels"], *found.gaps, _advice(found).step]
+        return [Answer("Can it be audited?", said)]
     asked = [
         Answer("Take care.", list(found.gaps)),
         Answer("What is the true mean reward?", _level(found)),
         Answer("Does it rank a group's rollouts rightly?", _ranking(found)),
+        Answer("How often does it err?", _error_rates(found)),
         Answer("Is it calibrated?", _calibration(found)),
         Answer("Does it favour length?", _length(found)),
-        Answer("Is the policy learning to game it?", _gaming(found)),
+        Answer("Is it gamed, or has it changed?", _over_the_run(found)),
         Answer("How many labels is it worth?", _worth(found)),
         Answer("Which method fits?", _method(found)),
     ]

@@ -1,4 +1,4 @@
-// Where a judge's scores are off: at which scores, and at which lengths.
+// Where a judge's scores are off: at which scores, labels and lengths.
 #pragma once
 
 #include <array>
@@ -10,8 +10,16 @@ namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 inline constexpr std::size_t audit_bins = 10;
 
-inline std::size_t bin_of(const audit_row& row) {
-  return std::min(static_cast<std::size_t>(row.judge * audit_bins), audit_bins - 1);
+/// The bins divide 0 to 1 if the scores lie there, and else their range.
+inline value_range binned_range(const label_fit& fit) {
+  const value_range& own = fit.judge_range;
+  if (own.in_unit()) return {0, 1};
+  return {own.lowest, own.width() > 0 ? own.highest : own.lowest + std::abs(own.lowest)};
+}
+
+inline std::size_t bin_of(const audit_row& row, const value_range& range = {0, 1}) {
+  const double place = (row.judge - range.lowest) / range.width();
+  return std::min(static_cast<std::size_t>(place * audit_bins), audit_bins - 1);
 }
 
 /// Σ share · |mean score − mean label| over the bins. Noise alone raises it, so the lower end
@@ -89,18 +97,22 @@ inline jackknife slope_on_length(audit_groups groups, const auto& error, bool at
   });
 }
 
-/// How much higher the worse rollouts score from a step on, at equal labels. The mean of score −
-/// label also moves with the policy's accuracy, and this does not.
-inline estimate rise_of_the_worse(audit_groups groups, const label_fit& fit, double step) {
-  const auto mean = [&](bool late) {
-    return jackknife::of_mean(groups, [&](const audit_row& row) {
-      const bool counts = row.judged() && row.label < fit.labels.mean && (row.step >= step) == late;
-      return summands<2>{row.judge - fit.reverse_slope * row.label, counts ? row.weight : 0};
-    });
-  };
-  return mean(true)
-      .plus(-1, mean(false))
-      .interval(std::sqrt(fit.judge.population_variance()) / fit.effective_labels());
+/// Of the rollouts with a label above the mean, or of those with one below it.
+inline jackknife mean_of_side(audit_groups groups, const label_fit& fit, bool better,
+                              const auto& term) {
+  return jackknife::of_mean(groups, [&](const audit_row& row) {
+    const bool counts = row.judged() && (row.label > fit.labels.mean) == better;
+    return summands<2>{term(row), counts ? row.weight : 0};
+  });
+}
+
+/// How often a judge with two scores gives right rollouts the lower, or wrong ones the higher.
+inline estimate error_rate(audit_groups groups, const label_fit& fit, bool of_right) {
+  const jackknife rate = mean_of_side(groups, fit, of_right, [&](const audit_row& row) {
+    return (row.judge == fit.judge_range.highest) != of_right ? 1.0 : 0.0;
+  });
+  const double right = (fit.labels.mean - fit.label_range.lowest) / fit.label_range.width();
+  return clamped(rate.interval(fit.unseen() / fit.span() / (of_right ? right : 1 - right)), 0, 1);
 }
 
 }  // namespace calibrant::inline CALIBRANT_RELEASE::detail

@@ -8,6 +8,22 @@
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
+/// The least and the most of some numbers.
+struct value_range {
+  double lowest = math::infinity();
+  double highest = -math::infinity();
+  bool has_others = false;
+
+  void add(double value) {
+    has_others = has_others || (lowest < highest && value != lowest && value != highest);
+    lowest = std::min(lowest, value);
+    highest = std::max(highest, value);
+  }
+  [[nodiscard]] double width() const { return highest - lowest; }
+  [[nodiscard]] bool in_unit() const { return lowest >= 0 && highest <= 1; }
+  [[nodiscard]] bool has_two_values() const { return lowest < highest && !has_others; }
+};
+
 /// How the labels go with the judge's scores.
 class label_fit {
  public:
@@ -17,13 +33,13 @@ class label_fit {
   double labelled_groups = 0;
   /// The labels beside a score.
   double paired_count = 0;
+  /// How many prompts have a label above the mean, or how many have one below it: the fewer.
+  double rarer_prompts = 0;
+  value_range judge_range;
+  value_range label_range;
   bool binary = true;
-  bool labels_in_unit = true;
-  bool judge_in_unit = true;
   /// The slope of the labels on the scores.
   double slope = 0;
-  /// The slope of the scores on the labels.
-  double reverse_slope = 0;
 
   explicit label_fit(const audit_table& table) {
     for (const audit_group group : table.groups()) {
@@ -37,23 +53,33 @@ class label_fit {
         product += row.weight * (row.judge - paired_judge_.mean) * (row.label - paired_label_.mean);
     }
     if (paired_judge_.squares > 0) slope = product / paired_judge_.squares;
-    if (paired_label_.squares > 0) reverse_slope = product / paired_label_.squares;
+    count_prompts(table);
   }
 
   /// Kish's effective size: how many labels of equal weight would tell as much.
   [[nodiscard]] double effective_labels() const { return weights_.effective_size(); }
+  /// The share of the whole that the least likely label stands for.
+  [[nodiscard]] double heaviest() const { return 1 / weights_.sum; }
   [[nodiscard]] double span() const {
-    return binary || highest_ == lowest_ ? std::max(1.0, std::abs(highest_)) : highest_ - lowest_;
+    return binary || label_range.width() == 0 ? std::max(1.0, std::abs(label_range.highest))
+                                              : label_range.width();
   }
-  /// The error if two labels were off by the whole span (Agresti and Coull, 1998).
-  [[nodiscard]] double unseen() const { return std::numbers::sqrt2 * span() / effective_labels(); }
+  /// The error if two labels were off by the whole span (Agresti and Coull, 1998), or the heaviest
+  /// one. Where few prompts have the rarer labels, the sample may lack whole prompts of them.
+  [[nodiscard]] double unseen() const {
+    const double size =
+        rarer_prompts < least_groups ? prompt_weights_.effective_size() : effective_labels();
+    return span() * std::max(std::numbers::sqrt2 / size, heaviest());
+  }
 
-  /// Whether most scores lie within half a span of the labels' range.
+  /// Whether most scores lie within half a span of the labels' range, and fill much of it.
   [[nodiscard]] bool look_alike() const {
-    if (judge_in_unit) return labels_in_unit;
-    const double middle = labels_in_unit ? 0.5 : lowest_ / 2 + highest_ / 2;
-    return std::abs(judge.mean - middle) + std::sqrt(judge.population_variance()) <=
-           (labels_in_unit ? 1 : span());
+    if (judge_range.in_unit()) return label_range.in_unit();
+    const double middle =
+        label_range.in_unit() ? 0.5 : label_range.lowest + label_range.width() / 2;
+    return judge_range.width() > 0.6 * label_range.width() &&
+           std::abs(judge.mean - middle) + std::sqrt(judge.population_variance()) <=
+               (label_range.in_unit() ? 1 : span());
   }
   [[nodiscard]] double judged_share() const { return paired_label_.count / labels.count; }
   [[nodiscard]] const moments& paired_labels() const { return paired_label_; }
@@ -61,35 +87,45 @@ class label_fit {
     return paired_label_.mean + slope * (score - paired_judge_.mean);
   }
   [[nodiscard]] estimate in_range(const estimate& reward) const {
-    return labels_in_unit ? clamped(reward, 0, 1) : reward;
+    return label_range.in_unit() ? clamped(reward, 0, 1) : reward;
   }
 
  private:
   void add(const audit_row& row) {
-    const auto in_unit = [](double value) { return value >= 0 && value <= 1; };
     if (row.judged()) {
       judge.add(row.judge);
-      judge_in_unit = judge_in_unit && in_unit(row.judge);
+      judge_range.add(row.judge);
     }
     if (!row.labelled()) return;
     ++label_count;
     labels.merge({row.weight, row.label, 0});
     weights_.merge(weight_sums::of(row.weight));
     binary = binary && (row.label == 0 || row.label == 1);
-    labels_in_unit = labels_in_unit && in_unit(row.label);
-    lowest_ = std::min(lowest_, row.label);
-    highest_ = std::max(highest_, row.label);
+    label_range.add(row.label);
     if (!row.judged()) return;
     ++paired_count;
     paired_judge_.merge({row.weight, row.judge, 0});
     paired_label_.merge({row.weight, row.label, 0});
   }
 
+  void count_prompts(const audit_table& table) {
+    std::vector<summands<3>> prompts(table.groups().size());
+    for (const audit_row& row : table.rows()) {
+      prompts[row.cluster].merge({row.weight, row.label > labels.mean ? row.weight : 0,
+                                  row.label < labels.mean ? row.weight : 0});
+    }
+    summands<2> sides;
+    for (const summands<3>& each : prompts) {
+      prompt_weights_.merge(weight_sums::of(each[0]));
+      sides.merge({each[1] > 0 ? 1.0 : 0.0, each[2] > 0 ? 1.0 : 0.0});
+    }
+    rarer_prompts = std::min(sides[0], sides[1]);
+  }
+
   moments paired_judge_;
   moments paired_label_;
   weight_sums weights_;
-  double lowest_ = math::infinity();
-  double highest_ = -math::infinity();
+  weight_sums prompt_weights_;
 };
 
 inline jackknife mean_score(audit_groups groups) {

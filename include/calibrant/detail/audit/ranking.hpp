@@ -124,6 +124,7 @@ inline jackknife ranking_within(audit_groups groups, const label_fit& fit) {
 }
 
 inline estimate ranking_overall(const audit_table& table, const label_fit& fit) {
+  if (fit.rarer_prompts < least_groups) return {};
   concordance compare;
   const std::vector<summands<2>>& pairs = compare(table.rows());
   jackknife ranking = jackknife::of_ratio(table.groups(), [&](audit_group group) {
@@ -134,7 +135,7 @@ inline estimate ranking_overall(const audit_table& table, const label_fit& fit) 
   });
   for (double& shift : ranking.shifts) shift *= 2;  // a group that leaves takes both ends of a pair
   const double rarer = fit.binary ? std::min(fit.labels.mean, 1 - fit.labels.mean) : 1;
-  return clamped(ranking.interval(1 / (rarer * fit.label_count)), 0, 1);
+  return clamped(ranking.interval(fit.heaviest() / rarer), 0, 1);
 }
 
 }  // namespace calibrant::inline CALIBRANT_RELEASE::detail
