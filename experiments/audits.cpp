@@ -160,7 +160,8 @@ const study simulated("audit.simulated", [] {
     cover(run.name, run.draw(roll, true), [&] { return run.draw(roll); });
   }
 
-  table refused("\nLabels, with no chances", {"Refused"});
+  std::puts("");
+  table refused("Labels, with no chances", {"Refused"});
   for (const auto& [name, chance] : std::vector<std::pair<const char*, double (*)(double)>>{
            {"Only where the judge is unsure",
             [](double f) { return std::abs(f - 0.5) < 0.15 ? 0.5 : 0; }},

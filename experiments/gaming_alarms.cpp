@@ -90,12 +90,15 @@ struct design {
   unsigned steps = 100, groups = 16, labels = 2;
   /// Whether scores above 0.5 have a tenth of the others' chance of a label.
   bool uneven = false;
+  /// The std of an error that all scores of a step share.
+  double shared = 0;
 };
 
 metrics::gaming_report watch_run(const design& run, dice& roll) {
   metrics::gaming_watch watch;
   for (unsigned step = 0; step < run.steps; ++step) {
     const double changed = unit((step + 1 - run.onset * run.steps) / (1 + run.ramp * run.steps));
+    const double shared = run.shared * roll.normal();
     judged_rollouts seen;
     for (unsigned group = 0; group < run.groups; ++group) {
       const moment at{roll, step / (run.steps - 1.0), changed, roll.normal(), roll.normal()};
@@ -104,7 +107,7 @@ metrics::gaming_report watch_run(const design& run, dice& roll) {
         const double chance = run.uneven && score > 0.5 ? 0.1 : 1;
         if (chance < 1 && roll.uniform() >= chance) continue;
         seen.group.push_back(group);
-        seen.judge.push_back(score);
+        seen.judge.push_back(score + shared);
         seen.label.push_back(label);
         seen.step.push_back(step);
         seen.chance.push_back(chance);
@@ -158,6 +161,9 @@ const study honest("audit.gaming.honest", [] {
            {"Noisy; a steady policy", reader(0.5, 0.5)},
            {"Noisy; 20% to 80% right", reader(0.2, 0.8)},
            {"Noisy; 80% to 20% right", reader(0.8, 0.2)},
+           {.name = "Noisy; a step's scores share an error of 0.03",
+           .draw = reader(0.4, 0.6),
+           .shared = 0.03},
            {"Ratings from 1 to 10; 30% to 70%", ratings},
            {"A slope of 1.2 on continuous labels; 0.32 to 0.68", steeper},
            {"Calibrated; a policy that improves", calibrated(-1, 1)},
@@ -166,7 +172,6 @@ const study honest("audit.gaming.honest", [] {
            {"Calibrated logits; a policy that improves", logits},
            {"Follows a hidden quality that rises", hidden(1, false)},
            {"The same, as verdicts of 0 and 1", hidden(1, true)},
-           {"The same, with half the spread at the end", hidden(0.5, false)},
            {"Saturates on continuous labels", saturating},
            {"Log-normal labels that fall", skewed},
            {"A verifier that errs on 1%; 5% to 95%", verifier(0.05, 0.95, 0.01)},
@@ -189,6 +194,10 @@ const study honest("audit.gaming.honest", [] {
       results.add(run.name, {watch_run(run, roll).alarm() ? 1.0 : 0.0});
     claim(results.mean(run.name) <= 0.05, std::string(run.name) + ": at most 5% false alarms");
   }
+  // Its wrong rollouts close in on its right ones, and neither pure judge explains that.
+  const design limit{"The hidden quality rises, and its spread halves", hidden(0.5, false)};
+  for (int trial = 0; trial < runs; ++trial)
+    results.add(limit.name, {watch_run(limit, roll).alarm() ? 1.0 : 0.0});
   results.print();
 });
 

@@ -131,7 +131,7 @@ inline metrics::audit_report counted(const audit_table& table, const label_fit& 
         "There are too few labels: their chances are so uneven that they "
         "tell as much as " +
         whole(fit.effective_labels()) + ".";
-  } else if (const char* const column = unfair_in(table)) {
+  } else if (const char* const column = unfair_in(table, fit)) {
     report.reasons["labels"] = std::string(
                                    "The labels do not look like a random sample: their "
                                    "rollouts differ from the rest in their ") +

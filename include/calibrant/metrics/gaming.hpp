@@ -162,16 +162,17 @@ class gaming_watch {
     const std::array<candidate, 4> best = candidates();
     for (std::size_t k = 0; k < best.size(); ++k) {
       const auto [rough, first, split] = best[k];
-      if (rough < bar - 1) continue;
+      if (rough < std::max(bar - 1, 1.1 * clearest_)) continue;
       const detail::stretches run = detail::stretches(run_).subspan(first);
       const detail::comparison parts(run.first(split - first), run.subspan(split - first));
       const auto shown = static_cast<sign>(k);
-      if (rough < 1.1 * clearest_ || !(parts.strength(shown) >= bar)) continue;
+      if (!(parts.strength(shown) >= bar)) continue;
       if (change_ == judge_change::none) alarm_step_ = latest_step_;
       clearest_ = rough;
       change_ = kind_of(shown, parts);
       split_step_ = run_[split].first_step;
       since_ = detail::onset(run, split - first, shown, parts.seen(), run_[0].first_step);
+      if (since_.value <= alarm_step_) since_.upper = std::min(since_.upper, alarm_step_);
     }
   }
 

@@ -211,31 +211,58 @@ class comparison {
   }
 
  private:
+  /// Sums of powers of how far each contrast moves without a stretch, and without a whole step.
+  struct shifts {
+    std::array<double, contrasts::count> squares{}, fourths{}, by_step{};
+    double steps = 0;
+  };
+
   comparison(stretches early, stretches late, const power_sums& before, const power_sums& after)
       : seen_(joint_moments(before), joint_moments(after)) {
-    std::array<summands<3>, contrasts::count> sums{};
-    const auto add = [&](const contrasts& without, bool is_late) {
-      for (std::size_t k = 0; k < sums.size(); ++k) {
-        const double shift = (without.each[k].value - seen_.each[k].value) / unit(k);
-        const double square = shift * shift;
-        sums[k].merge({is_late ? 0 : square, is_late ? square : 0, square * square});
-      }
-    };
     const joint_moments first(before);
     const joint_moments second(after);
-    for (const stretch& each : early) add({joint_moments(before.minus(each.of)), second}, false);
-    for (const stretch& each : late) add({first, joint_moments(after.minus(each.of))}, true);
-
-    // The variance is the larger of the parts' own and the pooled one, since either alone is too
-    // small where the judge errs rarely. The degrees of freedom are Satterthwaite's.
+    const shifts one = shifts_of(early, [&](const power_sums& left_out) {
+      return contrasts(joint_moments(before.minus(left_out)), second);
+    });
+    const shifts other = shifts_of(late, [&](const power_sums& left_out) {
+      return contrasts(first, joint_moments(after.minus(left_out)));
+    });
     const double ratio = before[power_sums::groups] / after[power_sums::groups];
     const auto most = static_cast<double>(early.size() + late.size() - 2);
-    for (std::size_t k = 0; k < sums.size(); ++k) {
-      const auto [one, other, fourth] = sums[k].values;
-      const double own = one + other;
-      error_[k] = unit(k) * std::sqrt(std::max({own, one * ratio + other / ratio, 1e-12}));
-      freedom_[k] = fourth > 0 ? std::min(3 * own * own / fourth, most) : most;
+    for (std::size_t k = 0; k < contrasts::count; ++k) {
+      // The variance is the larger of the parts' own and the pooled one, since either alone is too
+      // small where the judge errs rarely. The degrees of freedom are Satterthwaite's.
+      const double own = one.squares[k] + other.squares[k];
+      const double fourths = one.fourths[k] + other.fourths[k];
+      double variance = std::max({own, one.squares[k] * ratio + other.squares[k] / ratio, 1e-12});
+      freedom_[k] = fourths > 0 ? std::min(3 * own * own / fourths, most) : most;
+      // If the groups of a step have erred together, a few late steps tell less than they seem to.
+      const double by_step = one.steps > 1 ? one.by_step[k] * one.steps / (one.steps - 1) : 0;
+      if (by_step * (1 + ratio) > 1.3 * variance) {
+        variance = by_step * (1 + ratio);
+        freedom_[k] = std::min(freedom_[k], one.steps + 1);
+      }
+      error_[k] = unit(k) * std::sqrt(variance);
     }
+  }
+
+  [[nodiscard]] shifts shifts_of(stretches part, const auto& without) const {
+    shifts sums;
+    std::array<double, contrasts::count> of_step{};
+    for (std::size_t i = 0; i < part.size(); ++i) {
+      const contrasts rest = without(part[i].of);
+      for (std::size_t k = 0; k < contrasts::count; ++k) {
+        const double shift = (rest.each[k].value - seen_.each[k].value) / unit(k);
+        sums.squares[k] += shift * shift;
+        sums.fourths[k] += shift * shift * shift * shift;
+        of_step[k] += shift;
+      }
+      if (!starts_a_step(part, i + 1)) continue;
+      for (std::size_t k = 0; k < contrasts::count; ++k) sums.by_step[k] += of_step[k] * of_step[k];
+      of_step = {};
+      ++sums.steps;
+    }
+    return sums;
   }
 
   [[nodiscard]] double unit(std::size_t k) const { return std::max(seen_.each[k].unit, 1e-150); }

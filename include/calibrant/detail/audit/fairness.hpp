@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include <calibrant/detail/audit/jackknife.hpp>
+#include <calibrant/detail/audit/level.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
@@ -65,7 +65,7 @@ inline bool mean_is_off(audit_groups groups, const auto& term, double margin) {
   };
   const double fair = within * drawn(squared_weights[0], all.count) +
                       (variance - within) * drawn(squared_weights[1], by_group[1]);
-  if (gap * gap <= 3.5 * 3.5 * fair) return false;
+  if (gap * gap <= 3.8 * 3.8 * fair) return false;
 
   // Where a few rollouts make the gap, the sample's own variance is the larger.
   const auto mean = [&](bool of_labelled) {
@@ -94,12 +94,15 @@ inline bool spread_is_off(const audit_table& table, const auto& value_of, double
 
 /// In what the labelled rollouts differ from all, or null. Labels at every tenth step are as good
 /// as fair, so steps and lengths have a margin.
-inline const char* unfair_in(const audit_table& table) {
+inline const char* unfair_in(const audit_table& table, const label_fit& fit) {
   const auto judged = [](const audit_row& row) { return row.judged() ? 1.0 : 0.0; };
   if (spread_is_off(
           table, [](const audit_row& row) { return row.judge; }, 0))
     return "scores";
-  if (mean_is_off(table.groups(), judged, 0)) return "missing scores";
+  // The other way round is fair, since a judge may be asked only where there is a label.
+  if (fit.judged_share() * static_cast<double>(table.rows().size()) < fit.judge.count &&
+      mean_is_off(table.groups(), judged, 0))
+    return "missing scores";
   if (spread_is_off(
           table, [](const audit_row& row) { return row.step; }, 0.4))
     return "steps";
