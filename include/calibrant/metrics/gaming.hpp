@@ -134,8 +134,11 @@ class gaming_watch {
       before.back().sums.merge(each.of.sums);
     }
     std::array<candidate, 4> best{};
-    for (std::size_t split = least_stretches; split + least_stretches <= run_.size(); ++split) {
+    std::vector<std::size_t> starts{0};
+    for (std::size_t split = 1; split + least_stretches <= run_.size(); ++split) {
       if (!detail::starts_a_step(run_, split)) continue;
+      starts.push_back(split);
+      if (split < least_stretches) continue;
       const detail::joint_moments late(before.back().minus(before[split]));
       const auto compare = [&](std::size_t first) {
         const detail::joint_moments early(before[split].minus(before[first]));
@@ -148,9 +151,10 @@ class gaming_watch {
       };
       compare(0);
       const double start = 3 * before[split][sums::groups] - 2 * groups_;
-      std::size_t first = split - least_stretches;
-      while (first > 0 && before[first][sums::groups] > start) --first;
-      if (first > 0) compare(first);
+      // It takes enough steps to show whether their groups err together.
+      std::size_t first = starts.size() - std::min(starts.size(), std::size_t{17});
+      while (first > 0 && before[starts[first]][sums::groups] > start) --first;
+      if (first > 0) compare(starts[first]);
     }
     return best;
   }

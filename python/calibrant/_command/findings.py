@@ -193,6 +193,14 @@ def _over_the_run(found: Findings) -> list[str]:
     reward = gaming.reward_rise
     policy = _moved(reward, "rose by", "fell by") if _differs(reward) else "did not clearly move"
     moves = [f"From step {gaming.rise_from:.12g} on, the true reward {policy}."] * reward.known
+    sides = [
+        f"The {whose} rollouts' scores {_moved(rise, 'rose by', 'fell by')}."
+        for whose, rise in (("worse", gaming.worse_rise), ("better", gaming.better_rise))
+        if rise.known
+    ]
+    if not gaming.alarm and gaming.worse_rise.lower > 2 * max(gaming.better_rise.upper, 0):
+        doubt = "No alarm, but worse rollouts close in on better ones. More labels may tell why."
+        return [doubt, *moves, *sides]
     if not gaming.alarm:
         explains = " A better or worse policy explains how the scores moved."
         return [f"No sign of either.{explains * _differs(reward)}", *moves]
@@ -203,18 +211,13 @@ def _over_the_run(found: Findings) -> list[str]:
         "harsh": "rollouts score lower than their like did",
         "noisy": "its scores tell better from worse less well than they did",
     }[gaming.change]
-    sides = (("worse", gaming.worse_rise), ("better", gaming.better_rise))
     return [
         (
             f"{'It is' if gaming.gamed else 'It has changed, and is'} {change_of(found.audit)} "
             f"({earliest:.12g} to {latest:.12g}): {meaning}."
         ),
         *moves,
-        *(
-            f"The {whose} rollouts' scores {_moved(rise, 'rose by', 'fell by')}."
-            for whose, rise in sides
-            if rise.known
-        ),
+        *sides,
         f"The alarm came at step {gaming.alarm_step:.12g}.",
     ]
 

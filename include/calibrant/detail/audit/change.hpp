@@ -238,7 +238,7 @@ class comparison {
       freedom_[k] = fourths > 0 ? std::min(3 * own * own / fourths, most) : most;
       // If the groups of a step have erred together, a few late steps tell less than they seem to.
       const double by_step = one.steps > 1 ? one.by_step[k] * one.steps / (one.steps - 1) : 0;
-      if (by_step * (1 + ratio) > 1.3 * variance) {
+      if (by_step * (1 + ratio) > (one.steps < 8 ? 1.3 : 1) * variance) {
         variance = by_step * (1 + ratio);
         freedom_[k] = std::min(freedom_[k], one.steps + 1);
       }
