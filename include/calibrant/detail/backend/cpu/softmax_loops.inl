@@ -90,12 +90,19 @@ CALIBRANT_TARGET static void narrow(const float* wide, T* target, index_t count)
   }
 }
 
-/// 4 · 2^f on [-0.5, 0.5]: exact at 0, and within 1.4e-6. The odd part of 2^f is nearly f times a
-/// square, so this fit of degree 5 takes four multiply-adds, of which only three wait for another.
-CALIBRANT_TARGET __attribute__((always_inline)) static inline floats four_times_power(floats f) {
-  const floats square = multiply_add(f, f, splat(24.9462433F));
-  const floats line = multiply_add(f, splat(0.00445525721F), splat(0.0386582911F));
-  return multiply_add(multiply_add(line, square, splat(-0.967862725F)), square, splat(4.08690262F));
+/// A minimax fit to `Scale` · 2^f on [-0.5, 0.5]: exact at 0, and within 1e-7. Each step is taken
+/// for all vectors before the next, so that the processor has independent work at hand.
+template <int Scale, int Count>
+CALIBRANT_TARGET __attribute__((always_inline)) static inline void power_of_two(const floats* f,
+                                                                                floats* series) {
+  constexpr float terms[] = {0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1};
+#pragma GCC unroll 4
+  for (int k = 0; k < Count; ++k) series[k] = splat(Scale * 0.00132647273F);
+#pragma GCC unroll 5
+  for (const float term : terms) {
+#pragma GCC unroll 4
+    for (int k = 0; k < Count; ++k) series[k] = multiply_add(series[k], f[k], splat(Scale * term));
+  }
 }
 
 /// 2^(distance · to_exponent), for exponents from -127, which gives exactly 0, up to 0.
@@ -103,11 +110,8 @@ CALIBRANT_TARGET static floats exponential(floats distance, floats to_exponent) 
   const floats round_shift = splat(0x1.8p23F + 127);  // leaves the biased exponent in the low bits
   const floats shifted = multiply_add(distance, to_exponent, round_shift);
   const floats f = multiply_add(distance, to_exponent, round_shift - shifted);
-  // A minimax fit to 2^f on [-0.5, 0.5]: exact at 0, and within 1e-7.
-  constexpr float terms[] = {0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1};
-  floats series = splat(0.00132647273F);
-#pragma GCC unroll 5
-  for (const float term : terms) series = multiply_add(series, f, splat(term));
+  floats series;
+  power_of_two<1, 1>(&f, &series);
   return series * (floats)((words)shifted << 23U);
 }
 
@@ -148,7 +152,9 @@ CALIBRANT_TARGET static index_t summarize_below(const T* logits, index_t count, 
   for (; done < count; done += 4 * width) {
     prefetch_logits<4 * width>(logits + done);
     floats gap[4];
+    floats f[4];
     floats e[4];
+    words power[4];
     load_pair(logits + done, gap[0], gap[1]);
     load_pair(logits + done + 2 * width, gap[2], gap[3]);
     words seen = widest;
@@ -157,14 +163,15 @@ CALIBRANT_TARGET static index_t summarize_below(const T* logits, index_t count, 
       gap[k] = splat(total.maximum) - gap[k];
       const auto bits = (words)gap[k];
       seen = seen > bits ? seen : bits;
+      const floats shifted = multiply_add(gap[k], to_exponent, round_shift);
+      f[k] = multiply_add(gap[k], to_exponent, round_shift - shifted);
+      power[k] = (words)shifted << 23U;
     }
     if (any(seen ^ widest)) break;
+    power_of_two<4, 4>(f, e);  // times 4, so that 2^-127 is still a normal number
 #pragma GCC unroll 4
     for (int k = 0; k < 4; ++k) {
-      const floats shifted = multiply_add(gap[k], to_exponent, round_shift);
-      const floats f = multiply_add(gap[k], to_exponent, round_shift - shifted);
-      // Times 4, so that 2^-127 is still a normal number.
-      e[k] = (floats)((words)four_times_power(f) + ((words)shifted << 23U));
+      e[k] = (floats)((words)e[k] + power[k]);
       weighted[k % 2] = multiply_add(e[k], gap[k], weighted[k % 2]);
     }
     sum += (e[0] + e[1]) + (e[2] + e[3]);
