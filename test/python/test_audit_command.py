@@ -1,5 +1,6 @@
 """`calibrant audit`: its sentences, its object and its page."""
 
+import html
 import json
 import re
 import sys
@@ -60,7 +61,9 @@ def test_the_object_holds_the_librarys_numbers_from_any_kind_of_file(
     assert (got["gaming"]["alarm"], got["method"]) == (True, "active_labels")
     table.rename(columns=str.title).to_csv(tmp_path / "a.csv", sep=";", decimal=",")
     for path in (tmp_path / "a.csv", write_lines(tmp_path / "a.jsonl", table.to_dict("records"))):
-        assert json.loads(run(capfd, "audit", path, "--json").out) == got
+        other = json.loads(run(capfd, "audit", path, "--json").out)
+        assert other["files"] == [str(path)]
+        assert all(other[name] == got[name] for name in got.keys() - {"files", "disagreements"})
 
 
 def test_the_sentences_name_each_fault(table, audited):
@@ -114,9 +117,15 @@ def test_a_trl_logs_judge_stays_out_of_its_reward_however_it_is_spelt(table, tmp
 
 def test_too_few_labels_conclude_nothing(table, audited):
     assert "too few labels" in audited(table[:64]) and "true mean" not in audited(table[:64])
-    assert audited(table.drop(columns="reward"), "--json")["true_reward"] == dict.fromkeys(
-        ["value", "lower", "upper"]
-    )
+    with pytest.raises(ValueError, match="no rollout has a label"):
+        audited(table.drop(columns="reward"))
+
+
+def test_labels_that_one_signal_picked_are_unfair_to_all(table, audited):
+    picked = table.assign(reward=table.reward.where(table.judge > 0.5))
+    got = audited(picked, "--json", "--judge", "coin", "--judge", "judge")
+    assert (got["true_reward"]["value"], got["verdict"]["level"]) == (None, "unknown")
+    assert "mix" not in got
 
 
 def test_the_files_own_intervals_are_measured(table, audited):
@@ -153,13 +162,20 @@ def test_a_teacher_and_rlpr_are_audited_against_the_verifier(table, audited):
 
 
 def test_the_page_stands_alone_and_keeps_text_as_text(table, audited, tmp_path):
-    page = tmp_path / "page.html"
-    for _ in range(2):
-        assert "\x1b" not in audited(table, "--by", "split", "--html", page)
+    page, name = tmp_path / "page.html", "$\\x$<img>"
+    table = table.assign(**{name: (4 * table.judge).round()}, completion="<link>\x1b" + table.split)
+    table.loc[5, [name, "reward", "completion"]] = 9, 0, "the worst </dd>"
+    flags = "--judge", name, "--by", "split", "--html", page
+    said, got = audited(table, *flags), audited(table, *flags, "--json")
+    headline, worst = got["verdict"]["sentences"][0], got["disagreements"][0]
+    assert said.startswith(headline) and f"<h1>{html.escape(headline)}</h1>" in page.read_text()
+    assert (worst["row"], worst["texts"]) == (5, {"completion": "the worst </dd>"})
+    assert "\x1b" not in said and "the worst &lt;/dd&gt;" in page.read_text()
     tags, parser = [], HTMLParser()
     parser.handle_starttag = lambda tag, named: tags.append((tag, dict(named)))
     parser.feed(page.read_text())
-    assert [tag for tag, _ in tags].count("svg") == 3
+    # Ranking, the policy and the scores over time, and the ratings' curve.
+    assert [tag for tag, _ in tags].count("svg") == 4
     assert not {"script", "link", "img"} & {tag for tag, _ in tags}
     assert all(
         value[0] == "#" for _, named in tags for name, value in named.items() if "href" in name

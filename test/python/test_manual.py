@@ -37,12 +37,17 @@ NOT_RUN = {
 
 
 def commands(chosen):
-    """Each distinct command, with the reason not to run it if there is one."""
-    lines = (line for each in chosen for line in each.code.replace("\\\n", "").splitlines())
-    return {
-        line: next((why for start, why in NOT_RUN.items() if line.startswith(start)), None)
-        for line in lines
-    }
+    """Each block's lines as one script, but for those that have a reason not to be run."""
+    found = {}
+    for each in chosen:
+        lines = {
+            line: next((why for start, why in NOT_RUN.items() if line.startswith(start)), None)
+            for line in each.code.replace("\\\n", "").splitlines()
+        }
+        found |= {line: why for line, why in lines.items() if why}
+        if script := "\n".join(line for line, why in lines.items() if not why):
+            found[script] = None
+    return found
 
 
 def run_python(snippet):
@@ -57,7 +62,7 @@ def run_shell(command):
         if not Path(name).exists():
             Path(name).symlink_to(ROOT / name)
     done = subprocess.run(
-        command.replace("./run", str(ROOT / "run")),
+        "set -e\n" + command.replace("./run", str(ROOT / "run")),
         shell=True,
         env=os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"},
         capture_output=True,

@@ -10,7 +10,8 @@ from .terminal import Parser, printable
 
 _COMMANDS = {
     "advantages": "computes advantages for a file of rollouts",
-    "audit": "tells how far a judge can be trusted, from labels on some rollouts",
+    "label": "says which rollouts to label, as a sheet to fill in",
+    "audit": "tells from those labels how far each judge can be trusted, and learns their mix",
 }
 
 

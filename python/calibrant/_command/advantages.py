@@ -1,5 +1,6 @@
 """`calibrant advantages`: a file of rollouts in, and one JSON object for each out."""
 
+import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -8,22 +9,26 @@ from typing import Any
 
 import orjson
 
+from .files.fields import is_missing
 from .files.output import locked, replacing
 from .files.reader import Reader, parse_mapping
 from .job import Answer, Job, Recipe, Setting
 from .mixed import saved_mix
 from .recipes import RECIPES
 from .rollouts import Rollouts
+from .signals import SOURCES, as_rollouts, with_signals
 from .terminal import Once, Parser, printable, write_results
 
 _FILE_FLAGS = {
-    "--mix": "a saved fit.Mix of the lines' fields, as the reward of grpo, dr_grpo or rloo",
+    "--mix": "a saved mix of the lines' signals, as the reward of grpo, dr_grpo or rloo",
     "--calibration": "labelled rollouts, for the range recipe",
     "--target": "states of separate rollouts of the current policy, for the range recipe",
     "--state": "carries a filter or a fitted calibrator to the next call",
     "--student-logits": "safetensors: a logits tensor of [all tokens, vocabulary], in line order",
     "--teacher-logits": "the same for the teacher",
 }
+#: The output repeats them, so that it can be joined back to its rows.
+_IDS = ("group", "step", "episode", "id")
 _FLAG_WORDS = {"false": False, "true": True, "0": False, "1": True}
 
 
@@ -91,7 +96,18 @@ def _settings(recipe: Recipe, assignments: Sequence[str]) -> dict[str, Any]:
     return given
 
 
-def _write(names: Sequence[str], answer: Answer) -> None:
+def _as_given(ids: list[Any]) -> list[Any]:
+    """orjson refuses an integer beyond 64 bits, and text that is not Unicode."""
+    if not set(map(type, ids)) <= {int, str}:
+        ids = [each if isinstance(each, int | float | str) else None for each in ids]
+    try:
+        orjson.dumps(ids)
+    except TypeError:
+        return [None if is_missing(each) else orjson.Fragment(json.dumps(each)) for each in ids]
+    return ids
+
+
+def _write(ids: Mapping[str, list[Any]], names: Sequence[str], answer: Answer) -> None:
     """orjson writes each float in the fewest digits that read back exactly, and NaN as null."""
     columns = [getattr(answer.result, name.replace("advantage", "advantages")) for name in names]
     if answer.offsets is None:
@@ -100,9 +116,10 @@ def _write(names: Sequence[str], answer: Answer) -> None:
         values = columns[0]
         columns = [(values[start:stop] for start, stop in pairwise(answer.offsets.tolist()))]
     options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
+    keys = [*ids, *names]
     write_results(
-        orjson.dumps(dict(zip(names, row, strict=True)), option=options)
-        for row in zip(*columns, strict=True)
+        orjson.dumps(dict(zip(keys, row, strict=True)), option=options)
+        for row in zip(*map(_as_given, ids.values()), *columns, strict=True)
     )
 
 
@@ -116,13 +133,22 @@ def run(words: Sequence[str]) -> None:
         if flag not in recipe.flags:
             raise ValueError(f"the recipe {given.recipe} does not take {flag}")
     mix = saved_mix(paths["--mix"]) if "--mix" in paths else None
-    fields = ["group", *(recipe.reads if mix is None else (*mix.names, "label")), "episode"]
-    mapping, settings = parse_mapping(given.field, fields), _settings(recipe, given.set)
+    reads = recipe.reads if mix is None else (*mix.names, "label")
+    fields = list(dict.fromkeys(["group", *reads, "episode", "id"]))
+    wanted = fields if mix is None else [*fields, *SOURCES]
+    mapping, settings = parse_mapping(given.field, wanted), _settings(recipe, given.set)
     notes: list[str] = []
+    ids: dict[str, list[Any]] = {}
 
     def read(*files: str, strict: bool = False) -> Rollouts:
-        reader = Reader(files, fields, mapping, strict=strict, missing=given.missing)
-        rollouts = Rollouts([*fields, "step", "label"], reader)
+        reader = Reader(files, wanted, mapping, strict=strict, missing=given.missing)
+        rollouts, numbers = Rollouts([*fields, "step", "label"]), list[int]()
+        for rows in reader if mix is None else as_rollouts(reader):
+            rollouts.add(rows if mix is None else with_signals(rows, mix.names))
+            numbers += rows.numbers
+        if not ids:  # the input is read before any further file
+            ids["row"] = numbers
+            ids.update({name: rollouts.columns[name] for name in _IDS if rollouts.has(name)})
         notes.extend(reader.notes)
         # Where a field's source is named or known, no other field bears on it.
         for name, other in (("group", "step"), ("reward", "label")):
@@ -141,7 +167,7 @@ def run(words: Sequence[str]) -> None:
             answer = recipe.compute(job)
         # A state that cannot be written stops the results, and results that cannot stop the state.
         with replacing(state, answer.state) if state else nullcontext():
-            _write(recipe.writes, answer)
+            _write(ids, recipe.writes, answer)
     print(f"{given.recipe}: {len(job.rollouts)} rollouts", file=sys.stderr)
     for name, value in answer.result.diagnostics.items():
         if answer.result.counts[name] > 0:

@@ -1,12 +1,48 @@
-"""--mix: a saved mix of the lines' fields, in the place of their reward."""
+"""A mix of a file's signals: learned by an audit, and loaded in the place of the reward."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .. import DataError, fit
+from .judged_file import Judged
 from .rollouts import Rollouts
+
+_FOLDS = 5
+#: A fit gains little from more labels than these, and its time grows with them.
+_MOST_LABELS = 10_000
+
+
+def learned_mix(judged: Judged, covariates: Sequence[str]) -> tuple[fit.Mix, Any]:
+    """The mix, and each rollout's reward from a mix that saw no label of its prompt."""
+    dice, groups, labels = np.random.default_rng(0), judged.groups(), judged.columns["reward"]
+    counts = np.bincount(groups, ~np.isnan(labels))
+    order = dice.permutation(np.flatnonzero(counts))
+    fitted = np.isin(
+        groups, order[: max(10 * _FOLDS, (counts[order].cumsum() <= _MOST_LABELS).sum())]
+    )
+    # As in the audit's intervals, so few ids are no prompts, but places within a step.
+    prompts = judged.columns["group"] if judged.columns["group"].max() >= 9 else groups
+    # Labelled prompts are dealt out first, so that each fold gets its share of them.
+    dealt = np.lexsort((dice.random(prompts.max() + 1), np.bincount(prompts, fitted) == 0))
+    folds = (np.argsort(dealt) % _FOLDS)[prompts]
+
+    def signals(rows: Any) -> dict[str, Any]:
+        return {name: scores[rows] for name, scores in judged.judges.items()}
+
+    def fitted_on(rows: Any) -> fit.Mix:
+        return fit.Mix(signals(rows), labels[rows], groups[rows], covariates=covariates)
+
+    whole, rewards = fitted_on(fitted), np.empty(len(groups))
+    for fold in range(_FOLDS):
+        held = folds == fold
+        try:
+            rewards[held] = fitted_on(fitted & ~held).predictions(signals(held), groups[held])
+        except ValueError as fault:
+            raise ValueError(f"with a fifth of the prompts held out, {fault}") from None
+    return whole, rewards
 
 
 def saved_mix(path: str) -> fit.Mix:

@@ -1,30 +1,59 @@
-"""The whole of an audit, for all judges and parts, as sections and as one JSON object."""
+"""The whole of an audit. The terminal, the page and the JSON object all show what is here."""
 
 import dataclasses
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from itertools import chain, zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import metrics
-from .findings import Answer, Findings, answers, method_for, span
+from .. import fit, metrics
+from .findings import MIX, Answer, Findings, answers, change_of, method_for, span, verdict
 from .judged_file import Judged, JudgedFiles
+from .mixed import learned_mix
 from .teaching import teaching_of
+
+_ABOUT_THE_MIX = (
+    "A prediction of the label from the signals. It is judged here only on prompts that it did not "
+    "learn from. A weight is how far it rises with one std of that signal within a group."
+)
+#: So many rollouts are shown, of those whose score is off by this share of the range or more.
+_CASES, _LEAST_GAP = 8, 0.25
+
+
+class Case(NamedTuple):
+    """A rollout on which a signal and the label disagree."""
+
+    row: int
+    title: str
+    about: str
+    label: float
+    scores: dict[str, float]
+    texts: dict[str, str]
 
 
 @dataclass
 class Section:
     title: str
-    answers: list[Answer] = field(default_factory=list)
     #: Its first row is the header.
-    table: list[list[str]] = field(default_factory=list)
-    plotted: metrics.AuditReport | None = None
+    table: Sequence[Sequence[str]] = ()
+    answers: Sequence[Answer] = ()
+    cases: Sequence[Case] = ()
+    #: The kind of plot that the page draws, and of which signals.
+    plot: str = ""
+    plotted: Sequence[Findings] = ()
+    #: Whether the page hides it until it is asked for.
+    folded: bool = False
 
 
 def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        value = vars(value) | ({"alarm": value.alarm} if hasattr(value, "alarm") else {})
+        flags = [name for name in ("alarm", "gamed") if hasattr(value, name)]
+        value = vars(value) | {name: getattr(value, name) for name in flags}
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):
@@ -37,34 +66,50 @@ def _plain(value: Any) -> Any:
 def _object_of(found: Findings) -> dict[str, Any]:
     said = [sentence for answer in answers(found) for sentence in answer.sentences]
     more = {"intervals": found.teaching, "method": method_for(found)[0], "sentences": said}
-    return _plain({"judge": found.judge, **vars(found.audit), **more})
+    return {"judge": found.judge, "level": verdict(found).level, **vars(found.audit), **more}
 
 
-def _table(first: str, rows: list[tuple[str, Findings]]) -> list[list[str]]:
-    table = [[first, "Labels", "True reward", "Judge's error", "AUROC within groups", "Gamed"]]
-    for name, found in rows:
-        audit = found.audit
-        values = [
-            span(each, digits=3)
-            for each in (audit.true_reward, audit.judge_error, audit.group_auroc)
-        ]
-        gaming = audit.gaming
-        gamed = (
-            f"since step {gaming.since.value:.12g}"
-            if gaming.alarm
-            else "no alarm"
-            if gaming.rise.known
-            else "unknown"
-        )
-        table.append(
-            [
-                name,
-                f"{audit.labels:,}",
-                *(values if audit.enough_labels else ["too few fair labels", "", ""]),
-                gamed,
-            ]
-        )
-    return table if any(found.has_steps for _, found in rows) else [row[:-1] for row in table]
+def _cell(value: metrics.Estimate) -> str:
+    return span(value, digits=2) * value.known
+
+
+#: From the worst to the best.
+_LEVELS = {"unknown": "cannot tell", "stop": "do not use", "care": "take care", "use": "use it"}
+_COLUMNS: dict[str, Callable[[Findings], str]] = {
+    "Verdict": lambda found: _LEVELS[verdict(found).level],
+    "Labels": lambda found: f"{found.audit.labels:,}",
+    "True reward": lambda found: _cell(found.audit.true_reward),
+    "AUROC in a group": lambda found: _cell(found.audit.group_auroc),
+    "AUROC over all": lambda found: _cell(found.audit.auroc) * (not found.audit.group_auroc.known),
+    "Mean error": lambda found: _cell(found.audit.judge_error),
+    "Over the run": lambda found: change_of(found.audit) * found.has_steps,
+}
+
+
+def _table(columns: dict[str, list[str]]) -> list[tuple[str, ...]]:
+    return list(
+        zip(*([name, *cells] for name, cells in columns.items() if any(cells)), strict=True)
+    )
+
+
+def _columns(findings: Sequence[Findings], *without: str) -> dict[str, list[str]]:
+    return {
+        name: list(map(cell, findings)) for name, cell in _COLUMNS.items() if name not in without
+    }
+
+
+def _comparison(one: str, other: str, lead: metrics.Estimate) -> str:
+    way, sign = ("better", 1) if lead.value >= 0 else ("worse", -1)
+    doubt = "" if lead.lower > 0 or lead.upper < 0 else ", which may be chance"
+    return f"{one} ranks a group {way} than {other}, by {span(lead, times=sign)} in AUROC{doubt}."
+
+
+def _ranks(found: Findings) -> tuple[float, ...]:
+    return tuple(np.nan_to_num([found.audit.group_auroc.value, found.audit.auroc.value], nan=-1))
+
+
+def _in_unit(values: Any, like: Any) -> Any:
+    return (values - np.nanmin(like)) / (np.nanmax(like) - np.nanmin(like) or 1)
 
 
 def _gaps(judged: Judged, judge: str) -> list[str]:
@@ -92,31 +137,42 @@ def _gaps(judged: Judged, judge: str) -> list[str]:
 
 
 class Report:
-    def __init__(
-        self, files: JudgedFiles, by: str | None, precision: float, same_scale: bool | None
-    ) -> None:
-        self._files, self._by, self._precision = files, by, precision
-        self.notes, self._same_scale = list(files.notes), same_scale
-        self.judges: dict[str, Findings] = {}
-        for judge in files.all.judges:
-            with files.located(judge):
-                self.judges[judge] = self._findings(files.all, judge)
+    def __init__(self, files: JudgedFiles, given: Namespace) -> None:
+        self._files, self._given, self.notes = files, given, list(files.notes)
+        self._date = date.today().isoformat()
+        #: Of each signal, and last of their mix if there is one.
+        self._found: dict[str, Findings] = {}
+        for name in files.all.judges:
+            if name not in files.covariates:
+                with files.located(name):
+                    self._found[name] = self._findings(files.all, name)
+        # Labels that one signal has picked out are no fair sample for the others either.
+        for each in self._found.values():
+            if not each.audit.enough_labels and each.audit.label_skew.known:
+                self._found = {name: dataclasses.replace(each, judge=name) for name in self._found}
+        self._signals = list(self._found.values())
+        self.mix = self._mixed() if len(files.all.judges) > 1 or given.save_mix else None
         self._parts = [
-            (name, [self._findings(part, judge) for judge in self.judges])
-            for name, part in files.parts()
+            (value, [self._findings(part, name) for name in self._found])
+            for value, part in files.parts()
         ]
-        self._leads = self._compared()
+        self._best = max(self._signals, key=_ranks)
+        self._leads = self._leads_of(self._best.judge)
+        self._mix_leads = self._leads_of(MIX) if self.mix else {}
+        self._conclude()
+        self._cases = list(self._disagreements())
 
     def _findings(self, judged: Judged, judge: str) -> Findings:
         columns, computed = judged.columns, judge in self._files.computed
-        whole = self.judges.get(judge)
+        whole, scale = self._found.get(judge), self._given.scale
+        same_scale = whole.audit.same_scale if whole else scale and scale == "same"
         audit = metrics.audit(
             judged.judges[judge],
             columns["reward"],
             columns["group"],
             **{name: columns.get(name) for name in ("step", "length", "chance")},
-            precision=self._precision,
-            same_scale=False if computed else whole.audit.same_scale if whole else self._same_scale,
+            precision=self._given.precision,
+            same_scale=judge == MIX or (not (computed or self._files.of_pairs) and same_scale),
         )
         teaching = teaching_of(judged, judge) if audit.enough_labels and not whole else None
         return Findings(
@@ -125,84 +181,180 @@ class Report:
             "step" in columns,
             "length" in columns,
             computed,
-            self._precision,
+            self._given.precision,
             teaching,
             _gaps(judged, judge),
         )
 
-    def _compared(self) -> list[dict[str, Any]]:
-        """Each judge against the one that ranks best."""
-        ranked = {
-            name: found.audit.group_auroc.value
-            for name, found in self.judges.items()
-            if found.audit.group_auroc.known
-        }
-        best = max(ranked, key=ranked.__getitem__, default="")
+    def _mixed(self) -> fit.Mix | None:
+        """A mix is learned only from labels that an audit would accept."""
+        judged, audits = self._files.all, [each.audit for each in self._signals]
+        try:
+            if not any(each.enough_labels for each in audits):
+                raise ValueError(audits[0].reasons["labels"].rstrip("."))
+            mix, judged.judges[MIX] = learned_mix(judged, self._files.covariates)
+        except ValueError as fault:
+            if self._given.save_mix:
+                raise ValueError(f"--save-mix: there is no mix to save: {fault}") from None
+            if any(each.enough_labels for each in audits):
+                self.notes.append(f"no mix was learned: {fault}")
+            return None
+        self._found[MIX] = self._findings(judged, MIX)
+        return mix
+
+    def _leads_of(self, one: str) -> dict[str, metrics.Estimate]:
+        """In AUROC within groups, over each other signal."""
         columns, scores = self._files.all.columns, self._files.all.judges
-        return [
-            {
-                "judge": best,
-                "other": other,
-                "lead": metrics.ranking_lead(
-                    scores[best],
-                    scores[other],
-                    columns["reward"],
-                    columns["group"],
-                    step=columns.get("step"),
-                    chance=columns.get("chance"),
-                ),
-            }
+        design = {name: columns.get(name) for name in ("step", "chance")}
+        ranked = [name for name, each in self._found.items() if each.audit.group_auroc.known]
+        return {
+            other: metrics.ranking_lead(
+                scores[one], scores[other], columns["reward"], columns["group"], **design
+            )
             for other in ranked
-            if other != best
-        ]
+            if one in ranked and other not in (one, MIX)
+        }
+
+    def _conclude(self) -> None:
+        """The verdict is on what is fittest to train on, and on the mix if that does as well.
+
+        The best of several signals owes some of its lead to luck, and the mix out of fold does not.
+        """
+
+        def fitness(found: Findings) -> tuple[float, ...]:
+            is_beaten = any(lead.upper < 0 for lead in self._mix_leads.values())
+            level = list(_LEVELS).index(verdict(found).level)
+            return level, found.judge == MIX and not is_beaten, *_ranks(found)
+
+        chosen = max(self._found.values(), key=fitness)
+        self.level, headline, self.next_steps = verdict(chosen)
+        self.verdict = [headline]
+        for each in self._signals:
+            if each is not chosen and each.audit.gaming.alarm:
+                _, warning, (step, *_) = verdict(each)
+                self.verdict.append(warning)
+                self.next_steps.append(f"For {each.judge}: {step}")
+                self.level = "care" if self.level == "use" else self.level
+        if lead := self._mix_leads.get(self._best.judge):
+            self.verdict.append(_comparison("The mix", self._best.judge, lead))
+        audit = chosen.audit
+        self.verdict += chosen.gaps if audit.enough_labels else [audit.reasons["labels"]]
+        if saved := self._given.save_mix:
+            self.next_steps.append(
+                f"The mix is saved in {saved}, for `calibrant advantages --mix`, trl.Mixed, or "
+                "verl's algorithm.calibrant.mix."
+            )
+        elif chosen.judge == MIX and self.level in ("use", "care"):
+            self.next_steps.append("To train on the mix, save it with --save-mix FILE.")
+        # With so wide an interval, it is the labels that fall short, and perhaps not the signal.
+        if self.level != "use" and not audit.group_auroc.upper - audit.group_auroc.lower < 0.15:
+            again = "".join(f" --labels {each}" for each in self._given.labels)
+            self.next_steps.append(
+                f"More labels would tell more: `calibrant label FILE{again} --sheet NEW.xlsx`."
+            )
+
+    def _disagreements(self) -> Iterator[Case]:
+        """The signals take turns, each with what it overrates most and what it underrates most."""
+        columns, scores = self._files.all.columns, self._files.all.judges
+        rows = np.flatnonzero(~np.isnan(columns["reward"]))
+        labels, gaps = columns["reward"][rows], {}
+        # There is nothing to learn from the errors of a signal that is no better than a coin.
+        telling = [each for each in self._signals if each.audit.auroc.lower > 0.5]
+        for found in sorted(telling or self._signals, key=_ranks, reverse=True):
+            own = scores[found.judge]
+            scaled = _in_unit(own[rows], labels if found.audit.same_scale else own)
+            gaps[found.judge] = np.nan_to_num(scaled - _in_unit(labels, labels))
+        total, queues = sum(gaps.values()), []
+        for name, gap in gaps.items():
+            for way, sign in (("overrates", 1), ("underrates", -1)):
+                far = np.flatnonzero(sign * gap >= _LEAST_GAP)
+                worst = far[np.lexsort((sign * total[far], sign * gap[far]))[::-1][: 50 * _CASES]]
+                queues.append([(int(rows[each]), name, way) for each in worst])
+        # A prompt's rollouts are often alike, so each is shown once in each direction.
+        chosen: dict[tuple[int, str], tuple[int, str, str]] = {}
+        for at, name, way in filter(None, chain(*zip_longest(*queues))):
+            chosen.setdefault((columns["group"][at], way), (at, name, way))
+        for at, name, way in list(chosen.values())[:_CASES]:
+            row, label = int(columns["row"][at]), float(columns["reward"][at])
+            own = {each: float(scores[each][at]) for each in self._found}
+            step = f", step {columns['step'][at]:.12g}" if "step" in columns else ""
+            others = [f"{each} {own[each]:.3g}" for each in own if each != name]
+            yield Case(
+                row,
+                f"{name} {way} it: a score of {own[name]:.3g}, and a label of {label:g}",
+                "; ".join([f"{self._files.place(at)}{step}", *others]).replace(" nan", " none"),
+                label,
+                own,
+                {key: each[row] for key, each in self._files.texts.items() if each.get(row)},
+            )
 
     @property
     def summary(self) -> list[str]:
-        audit = next(iter(self.judges.values())).audit
-        counts = (
-            f"{audit.rollouts:,} rollouts in {audit.groups:,} groups, and {audit.labels:,} labels."
-        )
-        notes = [
-            f"{note[0].upper()}{note[1:]}."
-            if note.startswith(("read ", "not read"))
-            else f"{note}."
-            for note in self.notes
+        audit, given = self._best.audit, self._given
+        names = ["standard input" if each == "-" else each for each in given.files]
+        files = names[0] + f" and {len(names) - 1:,} more" * (len(names) > 1)
+        sheets = f" from {', '.join(given.labels)}" * bool(given.labels)
+        return [
+            f"Audit of {files}, {self._date}",
+            f"{audit.rollouts:,} rollouts in {audit.groups:,} groups, and {audit.labels:,} labels"
+            f"{sheets}. Brackets hold 95% intervals.",
+            *(f"Note: {note}." for note in self.notes),
         ]
-        return [f"{counts} Brackets hold 95% intervals.", *notes]
 
-    def sections(self) -> list[Section]:
-        sections = [
-            Section(f"Judge: {name}", answers(found), plotted=found.audit)
-            for name, found in self.judges.items()
-        ]
-        if len(self.judges) > 1:
+    def sections(self) -> Iterator[Section]:
+        found, asked = list(self._found.values()), []
+        columns = {"Signal": list(self._found)} | _columns(found, "Labels", "True reward")
+        if said := [_comparison(self._best.judge, *each) for each in self._leads.items()]:
+            asked.append(Answer("Which signal is best alone?", said))
+        if self.mix:
+            weights = {name: each.weight for name, each in self.mix.report.items()}
+            del columns["Mean error"]
+            for title, cells in (
+                ("Behind the mix by", self._mix_leads),
+                ("Weight in the mix", weights),
+            ):
+                columns[title] = [_cell(cells[n]) if n in cells else "" for n in self._found]
             said = [
-                f"{each['judge']} leads {each['other']} by "
-                f"{span(each['lead'])}{'' if each['lead'].lower > 0 else ', which may be chance'}."
-                for each in self._leads
+                f"It also reads {n}, with the weight {span(weights[n])}."
+                for n in self._files.covariates
             ]
-            asked = Answer("Which ranks a group best?", said or ["The labels cannot tell."])
-            sections.append(
-                Section("The judges compared", [asked], _table("Judge", list(self.judges.items())))
-            )
-        for number, judge in enumerate(self.judges if self._by else ()):
-            rows = [(name, found[number]) for name, found in self._parts]
-            sections.append(Section(f"{judge}, by {self._by}", table=_table(self._by or "", rows)))
-        return sections
+            asked.append(Answer("What is the mix?", [_ABOUT_THE_MIX, *said]))
+        yield Section("The signals", _table(columns), asked, plot="ranking", plotted=found)
+        if timed := [each for each in found if len(each.audit.spans) > 1]:
+            yield Section("The run over time", plot="run", plotted=timed)
+        if self._cases:
+            yield Section("Where score and label disagree most", cases=self._cases)
+        for number, each in enumerate(found):
+            title, folded = f"In detail: {each.judge}", len(found) > 1
+            yield Section(title, (), answers(each), plot="curve", plotted=[each], folded=folded)
+            if by := self._given.by:
+                columns = _columns([parts[number] for _, parts in self._parts], "Verdict")
+                table = _table({f"{by} ": [value for value, _ in self._parts]} | columns)
+                yield Section(f"{each.judge}, by {by}", table, folded=folded)
 
     def as_object(self) -> dict[str, Any]:
-        """The first judge's fields lie at the top, here and in each part."""
+        """The first signal's fields lie at the top, here and in each part."""
 
-        def with_judges(findings: list[Findings]) -> dict[str, Any]:
+        def of_all(findings: list[Findings]) -> dict[str, Any]:
             objects = list(map(_object_of, findings))
-            return objects[0] | ({"judges": objects} if len(objects) > 1 else {})
+            mix = {"mix": objects.pop()} if self.mix else {}
+            return objects[0] | ({"judges": objects} if len(objects) > 1 else {}) | mix
 
-        whole = with_judges(list(self.judges.values())) | {"notes": self.notes}
-        if len(self.judges) > 1:
-            whole["comparisons"] = _plain(self._leads)
-        if self._by:
-            whole |= {
-                "by": self._by,
-                "parts": [{"value": name, **with_judges(found)} for name, found in self._parts],
-            }
-        return whole
+        whole: dict[str, Any] = {
+            "verdict": {"level": self.level, "sentences": self.verdict, "next": self.next_steps},
+            "files": self._given.files,
+            "date": self._date,
+            "notes": self.notes,
+            **of_all(list(self._found.values())),
+            "comparisons": [
+                {"judge": self._best.judge, "other": other, "lead": lead}
+                for other, lead in self._leads.items()
+            ],
+            "disagreements": self._cases,
+        }
+        if self.mix:
+            whole["mix"] |= {"signals": self.mix.report, "leads": self._mix_leads}
+        if self._given.by:
+            parts = [{"value": value, **of_all(found)} for value, found in self._parts]
+            whole |= {"by": self._given.by, "parts": parts}
+        return _plain(whole)

@@ -82,12 +82,14 @@ class Rollouts:
         part._rows = np.asarray(self._rows)[rows]
         return part
 
-    def refusal(self, row: int, name: str, cause: str, item: int | None = None) -> ValueError:
+    def place(self, row: int) -> str:
         batch = bisect_right(self._starts, self._rows[row]) - 1
         file, places = self._batches[batch]
+        return f"{file}, {places[self._rows[row] - self._starts[batch]]}"
+
+    def refusal(self, row: int, name: str, cause: str, item: int | None = None) -> ValueError:
         field = name if item is None else f"{name}[{item}]"
-        place = places[self._rows[row] - self._starts[batch]]
-        return ValueError(f"{file}, {place}, {field}: {cause}")
+        return ValueError(f"{self.place(row)}, {field}: {cause}")
 
     def refuse(self, bad: Any, name: str, cause: str) -> None:
         """Refuses the first row that is `bad`, if there is one."""

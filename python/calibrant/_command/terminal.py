@@ -6,12 +6,24 @@ import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-#: Control characters, those that reorder or break lines, and bytes that are not UTF-8.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+#: Control characters, those that reorder or break lines, and what UTF-8 or XML cannot hold.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-def printable(text: str) -> str:
+def printable(text: str, *, lines: bool = False) -> str:
+    """With `lines`, line ends and tabs stay."""
+    if lines:
+        return "".join(
+            each if each in ("\n", "\t") else printable(each)
+            for each in re.split("([\n\t])", text.replace("\r\n", "\n"))
+        )
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def abridged(text: str, most: int) -> str:
+    """The end stays, since an answer is often there."""
+    half = most // 2 - 3
+    return text if len(text) <= most else f"{text[:half]} [...] {text[1 - half :]}"
 
 
 def write_results(pieces: Iterable[bytes]) -> None:
@@ -21,6 +33,11 @@ def write_results(pieces: Iterable[bytes]) -> None:
             output.writelines(pieces)
     except OSError as fault:
         raise ValueError(f"cannot write to standard output: {fault.strerror}") from None
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    text = "".join(f"{printable(line)}\n" for line in lines)
+    write_results([text.encode(sys.stdout.encoding, "backslashreplace")])
 
 
 def _not_empty(word: str) -> str:

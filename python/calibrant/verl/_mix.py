@@ -28,7 +28,7 @@ def _mixed(batch: Batch, mix: fit.Mix, label: str | None) -> torch.Tensor:
     last, episode = batch.last_rows()
 
     def field(name: str) -> Any:
-        own = name == "reward" and batch.get(name) is None
+        own = name in ("reward", "score") and batch.get(name) is None
         return in_numpy(name, batch.reward if own else batch[name], "float64")[last]
 
     groups = np.asarray(batch.grouping["groups"])[last]
