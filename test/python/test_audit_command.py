@@ -146,6 +146,13 @@ def test_judges_are_compared_and_parts_are_split(table, audited):
     assert got["parts"][1]["judges"][1]["true_reward"] == alone["true_reward"]
 
 
+def test_a_gamed_signal_opens_the_verdict_even_beside_a_sound_one(table, audited):
+    right, luck = np.random.default_rng(1).random((2, len(table))) < 0.5
+    table = table.assign(reward=right, tests=right, judge=right | (luck & (table.step >= 30)))
+    said = audited(table.drop(columns="length"), "--judge", "tests", "--judge", "judge")
+    assert said.startswith("The signal judge has been gamed since step 30.")
+
+
 def test_a_teacher_and_rlpr_are_audited_against_the_verifier(table, audited):
     part = table[:1280].drop(columns="judge")
     scores = table.judge[:1280]

@@ -225,8 +225,9 @@ def test_the_manuals_walk_on_real_verifiers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_shell(script.replace("examples/data/quiz.jsonl", str(data)))
     table = pd.read_json(data, lines=True)
-    got = pd.read_json("advantages.jsonl", lines=True).set_index("row").join(table, rsuffix="_")
-    assert got.group.equals(got.group_) and pd.read_csv("sheet.csv").label.count() == 150
+    got = pd.read_json("advantages.jsonl", lines=True)
+    got = got.merge(table.reset_index(names="row"), on=["row", "group"])
+    assert len(got) == len(table) and pd.read_csv("sheet.csv").label.count() == 150
     mixed, *alone = (
         metrics.audit(got[name], got.reward, got.group.to_numpy()).group_auroc.value
         for name in ("advantage", "exact", "contains", "recall")

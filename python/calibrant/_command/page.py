@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .findings import Findings
+from .findings import Findings, change_of
 from .report import Case, Report, Section
 from .terminal import abridged, printable
 
@@ -124,7 +124,7 @@ def _run(findings: Sequence[Findings]) -> Iterator[str]:
         axes = _over_steps(found, "mean score", better_score=better, worse_score=worse)
         if found.audit.gaming.alarm:
             axes.axvline(found.audit.gaming.since.value, color=_GREY, ls="--", label="change")
-        yield _figure(axes, found.judge, "(gamed, if the lines close in)")
+        yield _figure(axes, found.judge, f"({change_of(found.audit)})")
 
 
 def _curve(findings: Sequence[Findings]) -> Iterator[str]:

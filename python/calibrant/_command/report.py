@@ -227,14 +227,19 @@ class Report:
             return level, found.judge == MIX and not is_beaten, *_ranks(found)
 
         chosen = max(self._found.values(), key=fitness)
-        self.level, headline, self.next_steps = verdict(chosen)
-        self.verdict = [headline]
-        for each in self._signals:
-            if each is not chosen and each.audit.gaming.alarm:
-                _, warning, (step, *_) = verdict(each)
-                self.verdict.append(warning)
-                self.next_steps.append(f"For {each.judge}: {step}")
-                self.level = "care" if self.level == "use" else self.level
+        # Gaming comes first, and then any other change, even in a signal that is not chosen.
+        changed = [each for each in self._signals if each.audit.gaming.alarm and each is not chosen]
+        told = [*sorted(changed, key=lambda each: not each.audit.gaming.gamed), chosen]
+        if self.mix and chosen.judge != MIX:
+            told.append(self._found[MIX])
+        self.verdict = [verdict(each).headline for each in told]
+        self.level, _, self.next_steps = verdict(chosen)
+        if told[1:]:
+            self.level = "care" if changed and self.level == "use" else self.level
+            self.next_steps = [
+                *(f"For {each.judge}: {verdict(each).next_steps[0]}" for each in changed),
+                *(f"For {chosen.judge}: {step}" for step in self.next_steps),
+            ]
         if lead := self._mix_leads.get(self._best.judge):
             self.verdict.append(_comparison("The mix", self._best.judge, lead))
         audit = chosen.audit
@@ -264,13 +269,15 @@ class Report:
             own = scores[found.judge]
             scaled = _in_unit(own[rows], labels if found.audit.same_scale else own)
             gaps[found.judge] = np.nan_to_num(scaled - _in_unit(labels, labels))
-        total, queues = sum(gaps.values()), []
+        total, queues = np.sum(list(gaps.values()), 0), []
         for name, gap in gaps.items():
             for way, sign in (("overrates", 1), ("underrates", -1)):
                 far = np.flatnonzero(sign * gap >= _LEAST_GAP)
-                worst = far[np.lexsort((sign * total[far], sign * gap[far]))[::-1][: 50 * _CASES]]
+                worst = far[np.lexsort((sign * total[far], sign * gap[far]))[::-1]]
+                # A prompt's rollouts are often alike, so each prompt is shown once.
+                first = np.unique(columns["group"][rows[worst]], return_index=True)[1]
+                worst = worst[np.sort(first)[:_CASES]]
                 queues.append([(int(rows[each]), name, way) for each in worst])
-        # A prompt's rollouts are often alike, so each is shown once in each direction.
         chosen: dict[tuple[int, str], tuple[int, str, str]] = {}
         for at, name, way in filter(None, chain(*zip_longest(*queues))):
             chosen.setdefault((columns["group"][at], way), (at, name, way))

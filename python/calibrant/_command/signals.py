@@ -112,7 +112,8 @@ def _of_pairs(batches: Sequence[Rows], verdict: str) -> Rows:
     for name, number in judges.items():
         rows = np.flatnonzero(whose == number)
         with (given := pairs.select(rows)).located(verdict=verdict):
-            found = fit.bradley_terry(*sides[rows].T, given.numbers(verdict), groups[pair])
+            first, second = sides[rows].T
+            found = fit.bradley_terry(first, second, given.numbers(verdict), groups[pair])
         columns[f"signals.{name}"] = found.reward.tolist()
     places = [place for rows in batches for place in rows.batch.places]
     return Rows(head.file, Compared(columns, [places[row] for row in pair]), {}, range(len(pair)))
