@@ -46,18 +46,37 @@ function(conformance_suite backend rig extension)
   set_target_properties(conformance_${backend} PROPERTIES UNITY_BUILD OFF) # these are units already
   target_compile_definitions(conformance_${backend} PRIVATE CONFORMANCE_RIG="rigs/${rig}")
   foreach(variant IN LISTS suite_VARIANTS)
-    add_test(NAME conformance.${variant} COMMAND conformance_${backend} ${variant})
-    set_tests_properties(conformance.${variant} PROPERTIES SKIP_RETURN_CODE 77)
+    add_test(NAME conformance.${backend}.${variant} COMMAND conformance_${backend} ${variant})
+    set_tests_properties(conformance.${backend}.${variant} PROPERTIES SKIP_RETURN_CODE 77)
   endforeach()
 endfunction()
 
-set(CALIBRANT_CPU_CASES ".*" CACHE STRING "A regular expression for the names of the files to build")
+# cpu_suite(NAME PATTERN [LIGHT] [UNOPTIMISED]) takes the files whose names start with the pattern,
+# of those that no earlier call has taken.
+function(cpu_suite name pattern)
+  set(own ${cases_left})
+  list(FILTER own INCLUDE REGEX "/(main|${pattern})[^/]*$")
+  list(FILTER cases_left EXCLUDE REGEX "/(${pattern})[^/]*$")
+  set(cases_left ${cases_left} PARENT_SCOPE)
+  set(sets portable neon avx2 avx512)
+  conformance_suite(${name} cpu.hpp cpp SOURCES ${own} VARIANTS ${sets})
+  if(UNOPTIMISED IN_LIST ARGN)
+    target_compile_options(conformance_${name} PRIVATE -O0) # quick to build
+  endif()
+  if(LIGHT IN_LIST ARGN)
+    list(TRANSFORM sets PREPEND conformance.${name}.)
+    light_tests(${sets} NEEDS conformance_${name})
+  endif()
+endfunction()
+
 if(NOT CALIBRANT_CUDA)
-  set(cpu_cases ${cases})
-  list(FILTER cpu_cases INCLUDE REGEX "/(main|${CALIBRANT_CPU_CASES})[^/]*$")
-  conformance_suite(cpu cpu.hpp cpp SOURCES ${cpu_cases} VARIANTS portable neon avx2 avx512)
-  light_tests(conformance.portable conformance.neon conformance.avx2 conformance.avx512
-              NEEDS conformance_cpu)
+  set(cases_left ${cases})
+  # Each kind of vector loop. CI's other compilers and processors build only this.
+  cpu_suite(cpu_loops "logits|objective|scans|trac|turn_policies" LIGHT)
+  # The other policies that run in those loops, where only an optimiser can change a bit.
+  cpu_suite(cpu_tokens "long_rows|losses|(own|teacher|token|trainer)_policies")
+  cpu_suite(cpu_rollouts "groups|interval|judge|labels|metrics|rollout|turns" LIGHT UNOPTIMISED)
+  cpu_suite(cpu_rest "." UNOPTIMISED)
 endif()
 if(CALIBRANT_MOCK_CUDA)
   add_subdirectory(../cuda/mock mock)

@@ -25,7 +25,11 @@ class token_axis {
     }
   }
 
-  [[nodiscard]] const std::vector<index_t>& offsets() const { return offsets_; }
+  /// Absent unless the rows are packed.
+  template <class T>
+  array_of<T> offsets(test_rig& rig) const {
+    return how_ == arrangement::packed ? rig.put<T>(offsets_) : array_of<T>(detail::absent{});
+  }
 
   template <class T>
   array_of<T> put(test_rig& rig, const rollouts& rows, rollout::list rollout::*column,
@@ -124,7 +128,7 @@ class arranged {
   }
 
   auto mask() { return tokens.put<std::uint8_t>(rig_, rows_, &rollout::mask, 0); }
-  auto offsets() { return rig_.put<std::int32_t>(tokens.offsets()); }
+  auto offsets() { return tokens.offsets<std::int32_t>(rig_); }
 
   /// A pipeline refuses a reward or a label that it does not read, so the batch then lacks that.
   template <class Pipeline, const auto& Column>
@@ -135,10 +139,13 @@ class arranged {
     return read ? given : array_of<Real>(detail::absent{});
   }
 
+  /// Every arrangement has the same type, so that a pipeline is compiled once for all of them.
   template <class Pipeline, class... More>
-  auto padded_batch(More... more) {
+  auto whole_batch(More... more) {
     return batch(
-        groups_, more..., column::mask = mask(),
+        groups_, more..., column::mask = mask(), column::offsets = offsets(),
+        column::turn_offsets = turns.offsets<std::int32_t>(rig_),
+        column::reference_offsets = references.offsets<std::uint64_t>(rig_),
         column::reward = if_read<Pipeline, column::reward>(by_rollout(&rollout::reward)),
         column::teacher_pass_rate = by_rollout(&rollout::pass_rate),
         column::format_ok = by_rollout<std::uint8_t>(&rollout::format_ok),
@@ -159,14 +166,6 @@ class arranged {
         column::reference_logprobs =
             references.put<Real>(rig_, rows_, &rollout::reference_logprobs),
         column::baseline_logprobs = references.put<Real>(rig_, rows_, &rollout::baseline_logprobs));
-  }
-
-  template <class Pipeline, class... More>
-  auto packed_batch(More... more) {
-    return padded_batch<Pipeline>(
-        more..., column::offsets = offsets(),
-        column::turn_offsets = rig_.put<std::int32_t>(turns.offsets()),
-        column::reference_offsets = rig_.put<std::uint64_t>(references.offsets()));
   }
 
  private:

@@ -34,9 +34,7 @@ numbers run_arranged(test_rig& rig, const Pipeline& stages, const More& more, co
   const auto output =
       by_token ? data.tokens.template blank<Real>(rig) : rig.blank<Real>({rows.size()});
   const auto run = [&](auto... columns) {
-    if (how == arrangement::packed)
-      return stages(rig.on, data.template packed_batch<Pipeline>(columns...), output);
-    return stages(rig.on, data.template padded_batch<Pipeline>(columns...), output);
+    return stages(rig.on, data.template whole_batch<Pipeline>(columns...), output);
   };
   std::apply(run, more(data)).get();
   return by_token ? flattened(data.tokens.get(rig, output)) : rig.get(output);
@@ -102,7 +100,7 @@ void mixes_as(test_rig& rig, const Pipeline& stages, const More& more, const rol
         by_token ? data.tokens.template blank<Real>(rig) : rig.blank<Real>({given.size()});
     std::apply(
         [&](auto... columns) {
-          return stages(rig.on, data.template packed_batch<Pipeline>(columns...), output);
+          return stages(rig.on, data.template whole_batch<Pipeline>(columns...), output);
         },
         more(data))
         .get();
