@@ -111,7 +111,7 @@ class Logits:
         logits, tokens, ones = self.logits, self.tokens, self.ones
         logprobs, entropy, gradient = map(torch.empty_like, (ones, ones, logits))
         states = ones.new_empty(len(ones) * library.jobs.state_bytes(), dtype=torch.uint8)
-        given = (*logits.shape, logits, tokens)
+        given = (len(logits), VOCABULARY, logits, tokens)
         forward = library.bind("forward", *given, logprobs, entropy, states)
         backward = library.bind("backward", *given, states, ones, gradient)
 

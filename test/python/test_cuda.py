@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from calibrant import advantage, deferred, token_stats
+from calibrant import advantage, deferred, release_scratch, token_stats
 
 pytestmark = pytest.mark.cuda
 
@@ -140,6 +140,16 @@ def test_the_memory_of_ended_threads_goes_back():
         held.append(torch.cuda.memory_allocated() - before)
     in_use = 100_000 * 25  # a group table
     assert held[-1] - held[1] < 10 * in_use
+
+
+def test_released_scratch_goes_back_at_once():
+    rewards, ids = (x.cuda() for x in shuffled_groups(100_000))
+    release_scratch()
+    before = torch.cuda.memory_allocated()
+    advantage.rloo(rewards, ids)
+    assert torch.cuda.memory_allocated() > before
+    release_scratch()
+    assert torch.cuda.memory_allocated() <= before
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
