@@ -95,9 +95,10 @@ def divergence_jobs(head: Head) -> dict[str, HeadJob]:
         torch.mm(hidden, weight.T)
         return head.bare_products()
 
-    def ours() -> tuple[Tensor, ...]:
-        return head.gradients(
-            calibrant.head_divergence(head.hidden, head.weight, hidden, weight, kind="jsd").mean()
+    def ours(token_weights: float | None) -> HeadJob:
+        both = head.hidden, head.weight, hidden, weight
+        return lambda: head.gradients(
+            calibrant.head_divergence(*both, kind="jsd", token_weights=token_weights).mean()
         )
 
     def trl() -> tuple[Tensor, ...]:
@@ -106,7 +107,12 @@ def divergence_jobs(head: Head) -> dict[str, HeadJob]:
             function.apply(head.hidden, head.weight, None, hidden, weight, None, 0.5)[0].mean()
         )
 
-    return {"bare products": bare_products, "head_divergence": ours, "TRL": trl}
+    return {
+        "bare products": bare_products,
+        "head_divergence": ours(1 / len(hidden)),
+        "head_divergence, by token": ours(None),
+        "TRL": trl,
+    }
 
 
 def check_agreement(name: str, got: tuple[Tensor, ...], wanted: tuple[Tensor, ...]) -> None:

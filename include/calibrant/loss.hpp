@@ -30,8 +30,9 @@ struct aggregated {
     using whole = detail::policy_stage<detail::with_terms<policy, reads>>;
     constexpr bool complete =
         detail::require_loss<Loss>() &&
-        detail::require_arguments<Batch, detail::reads_episodes(reads{}), reads,
-                                  typename whole::writes, Outputs...>();
+        detail::require_arguments<
+            Batch, detail::reads_episodes(reads{}), reads,
+            detail::join<typename whole::writes, columns<detail::of_loss::total>>, Outputs...>();
     return detail::jointly(on, [&] {
       validate();
       detail::context work(on, data, detail::of_loss::gradient = std::forward<Gradient>(gradient),

@@ -12,7 +12,7 @@ from ._engine.arrays import Array, Groups, like, place_of
 from ._engine.errors import require
 from ._engine.ranks import gathered, joined_ranks, jointly, own_rank
 from ._engine.result import Result
-from ._engine.state import Configured, Stateful
+from ._engine.state import Configured, Stateful, rehearsing
 
 #: One value a rollout under each name, in a mapping or a data frame. One array is named "judge".
 Signals: TypeAlias = Mapping[str, Array] | Array
@@ -221,6 +221,8 @@ class Budget(Configured):
         for are NaN, it raises ValueError and learns nothing.
         """
         batch = _Batch(signals, groups)
+        if rehearsing.get():  # whose zeros are not what the last pick saw
+            return batch.result(np.zeros(batch.count))
         given, asked = batch.labels(labels), self._native.last_pick()[0] != 0
         self._native, rewards = self._native.corrected(batch.signals, given, batch.groups)
         return batch.result(

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ._engine.arrays import Array, is_tensor, uncompiled
+from ._engine.arrays import Array, is_tensor
 from ._engine.errors import require
 from ._engine.loss import Aggregated, Aggregation, Batch, BinaryDivergence, Loss, loss_of
 from ._engine.objective import Objective
@@ -177,7 +177,7 @@ class ValueLoss(Aggregated):
     ) -> Loss:
         """Only `values` get a gradient."""
         columns = {"values": values, "old_values": old_values, "returns": returns}
-        return uncompiled(self._loss)(columns, {"mask": mask, "offsets": offsets}, divisor)
+        return self._loss(columns, {"mask": mask, "offsets": offsets}, divisor)
 
     @jointly
     def _loss(

@@ -46,12 +46,13 @@ using term_columns =
 template <class Real, class Loss, class Terms>
 pending run_in(const job& w, const objective::aggregated<Loss>& whole, Terms /*columns*/) {
   using own = detail::join<detail::reads_of<Loss>, columns<column::mask, column::offsets>>;
+  const auto total = (detail::of_loss::total = w.output<double>("total"));
   if constexpr (detail::is_policy_loss<Loss>) {
     using all = detail::distinct<detail::join<own, columns<column::old_logprobs>, Terms>>;
-    return whole(w.on, w.batch_of<false, Real>(all{}), w.output<Real>(""),
+    return whole(w.on, w.batch_of<false, Real>(all{}), w.output<Real>(""), total,
                  output::entropy_gradient = w.output<Real>("entropy_gradient"));
   } else {
-    return whole(w.on, w.batch_of<false, Real>(own{}), w.output<Real>(""));
+    return whole(w.on, w.batch_of<false, Real>(own{}), w.output<Real>(""), total);
   }
 }
 

@@ -129,9 +129,9 @@ void bind_head(nb::module_& module) {
                                   const flat<double>& advantages) {
     return to_numpy(detail::with_advantage(span_of(rows), offsets, span_of(advantages), true));
   });
-  module.def("plan_backward", [](const flat<double>& sizes, double gain, bool in_float16) {
-    const detail::backward_plan plan = detail::plan_backward(span_of(sizes), gain, in_float16);
-    return std::tuple(plan.live, plan.holes, plan.fillers, plan.loss_scale);
+  module.def("plan_backward", [](const flat<double>& sizes) {
+    const detail::backward_plan plan = detail::plan_backward(span_of(sizes), 1, false);
+    return std::tuple(plan.live, plan.holes, plan.fillers);
   });
 }
 

@@ -154,6 +154,26 @@ CASE("a row with no slope stays out of a head's backward products") {
                          six_decimals);
 }
 
+CASE("a head's chunk stays with the back end, for the next call") {
+  placed<float> given(rig);
+  std::vector<const void*> chunks;
+  const auto noting = [&](auto& on, const auto& a, const auto& b, const auto& c, float scale,
+                          bool add) {
+    chunks.push_back(c.data());
+    plain_product{}(on, a, b, c, scale, add);
+  };
+  const auto model = given.make(0, noting);
+  const auto logprobs = rig.blank<float>({3, 3});
+  rig.on.release_scratch();
+  for (int call = 0; call < 2; ++call)
+    model.stats(rig.on, given.tokens, column::mask = given.mask, output::logprobs = logprobs);
+  expect(chunks.size() == 2 && chunks[0] == chunks[1], "the second call has another chunk");
+  const auto& kept = detail::access::runtime(rig.on).for_head();
+  expect(kept.capacity() >= 8 * vocabulary * sizeof(float), "the chunk was freed");
+  rig.on.release_scratch();
+  expect(kept.capacity() == 0, "the chunk cannot be released");
+}
+
 CASE("a head's divergence from a padded head of another size, with its temperatures by token") {
   placed<float> given(rig);
   const numbers taught = reference::drawn(4, vocabulary, 0.25);

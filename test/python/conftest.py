@@ -9,17 +9,26 @@ CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cuda: needs a GPU, and calibrant built with CUDA")
+    config.addinivalue_line("markers", "cuda: runs on a GPU, or else on tensors that pose as its")
+    config.addinivalue_line("markers", "card: needs a real GPU, and calibrant built with CUDA")
     config.addinivalue_line("markers", "by_trl_version: CI runs it on each tested version of TRL")
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") is None:
-        return
-    if not torch.cuda.is_available():
-        pytest.skip("PyTorch finds no GPU")
-    if not calibrant.has_cuda:
-        pytest.skip("calibrant was built without CUDA")
+@pytest.fixture(autouse=True)
+def a_gpu_or_its_stand_in(request):
+    marked = request.node.get_closest_marker
+    if marked("cuda") and not (calibrant.has_cuda and torch.cuda.is_available()):
+        if marked("card"):
+            pytest.skip("PyTorch finds no GPU, or calibrant was built without CUDA")
+        request.getfixturevalue("posing_gpu")
+
+
+@pytest.fixture
+def posing_gpu():
+    from posing import posing
+
+    with posing() as gpu:
+        yield gpu
 
 
 @pytest.fixture

@@ -23,20 +23,23 @@ def shuffled_groups(rollouts):
 
 
 @pytest.mark.parametrize("width", [1, 127, 1024, 4099, 40_000])
-def test_any_alignment_and_stride_gives_the_same_bits(width):
+def test_any_alignment_and_stride_gives_the_same_values(width):
+    """The bits are promised only for one layout: nvcc fuses multiply-adds anew in each loop."""
     rewards, values = torch.randn(2, 5, width, device="cuda")
     mask = torch.rand(5, width, device="cuda") < 0.8
 
     def results(arrange):
-        given = {"mask": arrange(mask), "gamma": 0.99, "lam": 0.9}
+        given = {"mask": arrange(mask), "gamma": 0.99, "lam": 0.9, "masked_is_padding": True}
         scanned = advantage.gae(arrange(rewards), arrange(values), **given)
         whitened = advantage.whiten(arrange(rewards), mask=given["mask"])
         return torch.stack([scanned.advantages, scanned.returns, whitened.advantages])
 
     wanted = results(lambda x: x)
     torch.testing.assert_close(wanted.cpu(), results(lambda x: x.cpu()))
-    assert torch.equal(results(lambda x: x.T.contiguous().T), wanted)
-    assert torch.equal(results(lambda x: torch.cat([x[:, :1], x], 1)[:, 1:]), wanted)
+    for arrange in (lambda x: x.T.contiguous().T, lambda x: torch.cat([x[:, :1], x], 1)[:, 1:]):
+        got = results(arrange)
+        torch.testing.assert_close(got, wanted)
+        assert torch.equal(results(arrange), got)
 
 
 def test_a_million_shuffled_ids_give_the_cpus_groups():
@@ -45,6 +48,7 @@ def test_a_million_shuffled_ids_give_the_cpus_groups():
     torch.testing.assert_close(got.cpu(), advantage.rloo(rewards, ids).advantages)
 
 
+@pytest.mark.card
 def test_a_call_follows_the_work_of_a_side_stream():
     logits = torch.zeros(1, 4, device="cuda", requires_grad=True)
     rewards, tokens = torch.zeros(2, device="cuda"), torch.tensor([2], device="cuda")
@@ -63,6 +67,7 @@ def test_a_call_follows_the_work_of_a_side_stream():
         assert gradient.tolist() == [[-0.75, -0.75, 2.25, -0.75]]
 
 
+@pytest.mark.card
 def test_deferred_calls_return_while_the_stream_is_busy():
     logits = torch.zeros(2, 4, device="cuda", requires_grad=True)
     rewards, tokens = torch.tensor([1.0, 0.0], device="cuda"), torch.tensor([2, 1], device="cuda")
@@ -77,6 +82,7 @@ def test_deferred_calls_return_while_the_stream_is_busy():
     assert gradient[0].tolist() == [-0.125, -0.125, 0.375, -0.125]
 
 
+@pytest.mark.card
 def test_a_graph_of_deferred_calls_is_checked_after_each_replay():
     rewards, graph = torch.tensor([1.0, 0.0], device="cuda"), torch.cuda.CUDAGraph()
     stream = torch.cuda.Stream()
@@ -97,6 +103,7 @@ def test_a_graph_of_deferred_calls_is_checked_after_each_replay():
         check()
 
 
+@pytest.mark.card
 def test_it_compiles_beside_cuda_graphs(monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     tokens = torch.arange(8, device="cuda")
@@ -109,6 +116,7 @@ def test_it_compiles_beside_cuda_graphs(monkeypatch, tmp_path):
         assert torch.equal(compiled(logits), entropy(logits))
 
 
+@pytest.mark.card
 def test_it_works_when_pytorch_has_cached_the_whole_card():
     rewards, ids = shuffled_groups(4_000_000)
     wanted = advantage.rloo(rewards, ids).advantages
@@ -124,6 +132,7 @@ def test_it_works_when_pytorch_has_cached_the_whole_card():
     torch.testing.assert_close(got, wanted)
 
 
+@pytest.mark.card
 def test_a_lack_of_memory_is_pytorchs_error_and_passes():
     rewards = torch.ones(1, device="cuda")
     with pytest.raises(torch.OutOfMemoryError):
@@ -131,6 +140,7 @@ def test_a_lack_of_memory_is_pytorchs_error_and_passes():
     assert token_stats(rewards[None], [0]).logprob.tolist() == [0]
 
 
+@pytest.mark.card
 def test_the_memory_of_ended_threads_goes_back():
     rewards, ids = (x.cuda() for x in shuffled_groups(100_000))
     before = torch.cuda.memory_allocated()
@@ -153,6 +163,7 @@ def test_released_scratch_goes_back_at_once():
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.card
 def test_the_callers_device_stays_current():
     rewards = torch.tensor([1, 0, 0, torch.inf], device="cuda:1")
     with torch.cuda.device(0):

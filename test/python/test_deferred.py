@@ -177,6 +177,10 @@ def test_a_loss_checks_its_inputs_and_keeps_the_callers_names(device):
     assert loss.item() == 3
     with pytest.raises(ValueError, match=r"^advantages, rollout 0, token 1"), deferred():
         objective.Reinforce()(logprobs, advantages=[[0, math.inf]])
+    reached = []
+    with pytest.raises(ValueError, match=r"^offsets"), deferred():
+        reached.append(objective.Reinforce()(logprobs[0], advantages=[3], offsets=[0, 5]))
+    assert reached
 
 
 def test_a_head_names_the_place_in_the_batch(device):

@@ -68,8 +68,9 @@ def test_long_rows_of_logits(device, how, listed, dtype, within):
 @pytest.mark.parametrize("how", KINDS)
 @pytest.mark.parametrize("listed", [False, True])
 @pytest.mark.parametrize(("dtype", "within"), [(torch.float32, 1e-5), (torch.float16, 4e-3)])
-def test_heads_of_unlike_sizes(device, how, listed, dtype, within):
-    mask = normal(0, 3, 5) > -0.5
+@pytest.mark.parametrize("summed", [False, True])
+def test_heads_of_unlike_sizes(device, how, listed, dtype, within, summed):
+    mask, weights = normal(0, 3, 5) > -0.5, normal(6, 3, 5).relu() * 4.0 ** torch.arange(3)[:, None]
     student = [
         each.to(dtype) for each in (normal(1, 3, 5, 16), normal(2, 700, 16) / 3, normal(3, 700))
     ]
@@ -90,14 +91,15 @@ def test_heads_of_unlike_sizes(device, how, listed, dtype, within):
         bias=student[2],
         scale=0.5,
         mask=mask.to(device),
+        token_weights=weights.where(mask, math.nan).to(device) if summed else None,
         chunk_rows=4,
         **how,
         **settings,
     )
     wanted = plain.divergence(p, q, **how) * mask
-    got.sum().backward()
-    wanted.sum().backward()
-    plain.assert_near(got, wanted, within)
+    (got if summed else (got * weights.to(device)).sum()).backward()
+    (wanted * weights).sum().backward()
+    plain.assert_near(got, (wanted * weights).sum() if summed else wanted, within)
     for ours, theirs in zip(student, exact, strict=True):
         plain.assert_near(ours.grad, theirs.grad, within)
 
@@ -183,6 +185,16 @@ def test_tokens_that_one_side_rules_out():
 def test_refusals_name_their_cause(words, teacher, settings):
     with pytest.raises((ValueError, TypeError), match=words):
         calibrant.divergence(STUDENT, teacher, **{"kind": "forward_kl"} | settings)
+
+
+@pytest.mark.parametrize(
+    ("words", "weights"),
+    [(r"token_weights has shape \[1\]", [1]), ("token_weights, row 1: is not", [1, math.nan])],
+)
+def test_bad_token_weights_are_refused(device, words, weights):
+    head = torch.ones(2, 3, device=device), torch.ones(4, 3, device=device)
+    with pytest.raises(ValueError, match=words):
+        calibrant.head_divergence(*head, *head, kind="jsd", token_weights=weights)
 
 
 def taught():

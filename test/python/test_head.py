@@ -202,8 +202,8 @@ def test_only_the_products_that_count_are_made():
     case.check(got.loss, case.wanted_loss(how))
 
 
-def test_with_no_advantage_the_gradients_are_zero():
-    case = Case()
+def test_with_no_advantage_the_gradients_are_zero(device):
+    case = Case(device)
     case.columns["advantages"] = torch.zeros(ROLLOUTS)
     got = case.loss(Ppo())
     got.loss.backward()
@@ -214,14 +214,16 @@ def test_with_no_advantage_the_gradients_are_zero():
     ]
 
 
-def test_packed_rollouts_equal_padded_ones():
-    case, how = Case(), Gspo(clip_low=0.3, clip_high=0.3)
+@pytest.mark.parametrize("how", [Gspo(clip_low=0.3, clip_high=0.3), Sapo()])
+def test_packed_rollouts_equal_padded_ones(device, how):
+    case = Case(device)
     mask, columns = case.columns.pop("mask"), case.columns
     packed = {name: each[mask] if each.ndim == 2 else each for name, each in columns.items()}
+    packed = {name: each.to(device) for name, each in packed.items()}
     got = calibrant.head_loss(
-        case.hidden[mask],
+        case.hidden[mask.to(device)],
         case.weight,
-        case.tokens[mask],
+        case.tokens[mask].to(device),
         how,
         bias=case.bias,
         offsets=[0, *mask.sum(1).cumsum(0).tolist()],
@@ -257,12 +259,6 @@ def test_logprobs_over_the_samplers_support(device, listed, fused):
     )
 
 
-def test_a_head_runs_inside_a_compiled_function():
-    case, how = Case(), Sapo()
-    got = torch.compile(lambda: 2 * case.loss(how).loss, backend="aot_eager")()
-    case.check(got, 2 * case.wanted_loss(how))
-
-
 def test_a_second_derivative_and_a_cross_entropy_are_refused():
     case = Case()
     with pytest.raises(NotImplementedError, match="no second derivative"):
@@ -270,6 +266,15 @@ def test_a_second_derivative_and_a_cross_entropy_are_refused():
     case.columns["old_logprobs"] *= -1
     with pytest.raises(ValueError, match=r"old_logprobs, rollout 0, token \d: is above 0"):
         case.loss(Ppo())
+
+
+def test_a_fault_that_only_a_later_chunk_shows_names_its_rollout(device):
+    case = Case(device)
+    case.columns["advantages"] = torch.tensor([1.0, 1, 1, 1, 2])
+    own = Custom(lambda now, _, gain: now / ((now == -1) | (gain == 1)))
+    with pytest.raises(calibrant.DataError, match="function's loss, rollout 4, token") as caught:
+        case.loss(own, chunk_rows=4)
+    assert caught.value.row == 4
 
 
 def with_value(tensor, place, value):
@@ -303,8 +308,9 @@ HIDDEN, WEIGHT, IDS = torch.ones(2, 3, 4), torch.ones(5, 4), torch.zeros(2, 3, d
         ("a shard", {"vocabulary": 10}),
     ],
 )
-def test_refusals_name_their_cause(words, changed):
+def test_refusals_name_their_cause(device, words, changed):
     given = {"hidden": HIDDEN, "weight": WEIGHT, "tokens": IDS, "chunk_rows": 2} | changed
+    given = {name: x.to(device) if torch.is_tensor(x) else x for name, x in given.items()}
     with pytest.raises((ValueError, TypeError), match=words):
         calibrant.head_stats(**given)
     with pytest.raises((ValueError, TypeError), match=words):

@@ -73,30 +73,6 @@ def test_the_log_prob_alone_is_differentiable(device):
     assert logits.grad.tolist() == [[-0.25, -0.25, 0.75, -0.25]]
 
 
-def test_it_compiles_without_a_graph_break(device, monkeypatch, tmp_path):
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    compiled, eager = leaf(device), leaf(device)
-    torch.compile(lambda logits: loss_of(token_stats, logits), fullgraph=True)(compiled).backward()
-    loss_of(token_stats, eager).backward()
-    assert torch.equal(compiled.grad, eager.grad)
-
-
-def test_the_operator_keeps_pytorchs_rules(device):
-    token_stats(torch.zeros(1, 1), [0])
-    outcome = torch.library.opcheck(
-        torch.ops.calibrant.token_stats,
-        (
-            leaf(device)[:, :-1].detach().requires_grad_(),
-            TOKENS.to(device),
-            MASK.to(device),
-            0.7,
-            0,
-            0,
-        ),
-    )
-    assert set(outcome.values()) == {"SUCCESS"}
-
-
 def test_bad_input_is_named(array):
     with pytest.raises(ValueError, match="logits, row 0, column 1: is NaN"):
         token_stats(array([[0, float("nan")]]), [0])

@@ -118,14 +118,21 @@ struct checks {
         {.temperature = 0.5, .softcap = 3, .scale = 2, .vocabulary = 4, .first_token = first});
     const std::vector<int> token{3};
     const numbers advantage{-1};
-    numbers gradient(4);
-    const diagnostics stats = across(ranks, on, [&] {
-      return shard.loss(on, reshape(token, {1, 1}), objective::aggregated{objective::reinforce{}},
-                        column::advantage = advantage,
-                        output::hidden_gradient = reshape(gradient, {1, 1, 4}));
-    });
-    expect("a sharded head's loss", {static_cast<float>(stats["loss"])}, {-2.360369F});
-    expect("its gradient", gradient, {-1.195522F, -1.195522F, -0.001097F, 3.248003F});
+    const auto check = [&](auto& joined) {
+      numbers gradient(4);
+      const diagnostics stats = across(joined, on, [&] {
+        return shard.loss(on, reshape(token, {1, 1}), objective::aggregated{objective::reinforce{}},
+                          column::advantage = advantage,
+                          output::hidden_gradient = reshape(gradient, {1, 1, 4}));
+      });
+      expect("a sharded head's loss", {static_cast<float>(stats["loss"])}, {-2.360369F});
+      expect("its gradient", gradient, {-1.195522F, -1.195522F, -0.001097F, 3.248003F});
+    };
+    check(ranks);
+    struct : mpi_ranks {
+      void add_up() = delete;
+    } only_gathering;
+    check(only_gathering);
   }
 
   void shards_that_disagree() {

@@ -71,8 +71,12 @@ class cpu_runtime : public joinable {
   }
 
   [[nodiscard]] const backend::cpu_settings& settings() const { return settings_; }
-  [[nodiscard]] std::size_t scratch_bytes() const { return arena_.capacity(); }
-  void release_scratch() { arena_.release(); }
+  [[nodiscard]] std::size_t scratch_bytes() const { return arena_.capacity() + head_.capacity(); }
+  void release_scratch() {
+    arena_.release();
+    head_ = {};
+  }
+  head_memory<buffer>& for_head() { return head_; }
 
   report* begin_call() {
     arena_.rewind();
@@ -148,6 +152,7 @@ class cpu_runtime : public joinable {
   backend::cpu_settings settings_;
   thread_pool pool_;
   arena<buffer> arena_;
+  head_memory<buffer> head_;
   report report_{};
 };
 

@@ -36,8 +36,12 @@ class cuda_runtime : public joinable {
   cuda_runtime& operator=(const cuda_runtime&) = delete;
 
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
-  [[nodiscard]] std::size_t scratch_bytes() const { return arena_.capacity(); }
-  void release_scratch() { arena_.release(); }
+  [[nodiscard]] std::size_t scratch_bytes() const { return arena_.capacity() + head_.capacity(); }
+  void release_scratch() {
+    arena_.release();
+    head_ = {};
+  }
+  head_memory<buffer>& for_head() { return head_; }
 
   report* begin_call() {
     if (current_device() != device_) {
@@ -114,6 +118,7 @@ class cuda_runtime : public joinable {
   device_allocator allocate_;
   mailbox_pool mailboxes_;
   arena<buffer> arena_;
+  head_memory<buffer> head_;
   report* report_ = nullptr;
 };
 

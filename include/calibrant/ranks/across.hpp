@@ -17,7 +17,7 @@ template <collective Ranks, back_end Backend, class Calls>
 auto across(Ranks& ranks, Backend& on, const Calls& calls) {
   detail::communicator*& joined = detail::access::runtime(on).joined;
   if (joined != nullptr) detail::fail("across cannot be nested on one back end");
-  detail::exchanges others(&ranks);
+  detail::exchanges others(&ranks, std::type_identity<typename Backend::space>{});
   joined = &others;
   const auto leave = [&](const char* failure) {
     joined = nullptr;

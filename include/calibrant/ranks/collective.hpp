@@ -11,6 +11,9 @@
 namespace calibrant::inline CALIBRANT_RELEASE {
 
 /// `all_gather` returns every rank's bytes, which may differ in length, in the order of the ranks.
+///
+/// It may also have `add_up(view<float, Space>)`, an all-reduce in place that takes its turn among
+/// the back end's work. A sharded `head` otherwise gathers its hidden states' gradient as bytes.
 template <class Ranks>
 concept collective = requires(Ranks& ranks, std::string_view bytes) {
   { ranks.rank() } -> std::convertible_to<int>;

@@ -49,6 +49,13 @@ class mpi_ranks {
     return messages;
   }
 
+  /// Sums the values over the ranks, in place.
+  void add_up(const view<float, host_memory>& values) const {
+    if (values.size() > INT_MAX) detail::fail("the ranks have over 2^31 values to add up");
+    check(MPI_Allreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_FLOAT,
+                        MPI_SUM, communicator_));
+  }
+
  private:
   static void check(int code) {
     if (code != MPI_SUCCESS)

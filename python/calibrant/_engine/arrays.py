@@ -4,8 +4,8 @@ import hashlib
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,20 +16,11 @@ from .errors import DataError
 Array: TypeAlias = Any
 #: One id a rollout, or the size of adjacent groups.
 Groups: TypeAlias = Any
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
-
-
-def uncompiled(function: Function) -> Function:
-    """The function, such that torch.compile calls it as it is."""
-    torch = sys.modules.get("torch")
-    return (
-        torch.compiler.disable(function) if torch and "torch._dynamo" in sys.modules else function
-    )
 
 
 def in_numpy(name: str, value: Array, dtype: str) -> Any:

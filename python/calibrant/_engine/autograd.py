@@ -5,12 +5,14 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .deferred import check_so_far, open_block, within
 
 Tensors: TypeAlias = Sequence[Tensor | None]
 #: Takes the kept tensors, the results' gradients, and which inputs need one. Gives the inputs'.
 Pullback: TypeAlias = Callable[[Sequence[Any], list[Tensor], Sequence[bool]], Tensors]
+_NO_TANGENT = "calibrant has no forward-mode derivative, as in jvp or jacfwd; use backward()"
 
 
 class _Attach(torch.autograd.Function):
@@ -32,15 +34,20 @@ class _Attach(torch.autograd.Function):
             raise NotImplementedError(
                 "calibrant has no second derivative, as for create_graph=True"
             )
+        refuse_tangents(*upstream)
         block = open_block() or ctx.block  # autograd has a thread of its own for each GPU
         with within(block), torch.autocast(upstream[0].device.type, enabled=False):
             return None, *ctx.pullback(ctx.saved_tensors, list(upstream), ctx.needs_input_grad[1:])
 
     @staticmethod
     def jvp(ctx: Any, *_: Tensor) -> Any:
-        raise NotImplementedError(
-            "calibrant has no forward-mode derivative, as in jvp or jacfwd; use backward()"
-        )
+        raise NotImplementedError(_NO_TANGENT)
+
+
+def refuse_tangents(*tensors: Tensor) -> None:
+    """The extension would drop them without a word, and so give 0."""
+    if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
+        raise NotImplementedError(_NO_TANGENT)
 
 
 def needs_gradient(inputs: Tensors) -> list[bool]:
@@ -52,6 +59,11 @@ def attached(
 ) -> tuple[Tensor, ...]:
     """Autograd frees `kept` after the backward pass, so `pullback` should hold nothing large."""
     return _Attach.apply((results, kept if any(needs_gradient(inputs)) else (), pullback), *inputs)
+
+
+def scalar_beside(other: Tensor, value: Tensor | float, dtype: torch.dtype | None = None) -> Tensor:
+    """It is filled on the device, since a copy to it would wait."""
+    return other.new_empty((), dtype=torch.float64).fill_(value).to(dtype or other.dtype)
 
 
 def scaled(kept: Sequence[Any], upstream: list[Tensor], needed: Sequence[bool]) -> Tensors:

@@ -1,6 +1,7 @@
 """The one crossing into the extension's methods."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from .deferred import check_later, open_block
 from .errors import DataError
 from .ranks import joined_ranks
 from .result import Result, arriving
+from .state import rehearsing
 
 #: Whether this build can work on CUDA tensors.
 has_cuda: bool = _native.has_cuda
@@ -44,6 +46,10 @@ def run(
 
     `relocate` puts a data error in the caller's terms.
     """
+    if rehearsing.get():
+        for output in outputs.values():
+            output[...] = 0
+        return Result(defaultdict(float), defaultdict(float))
     try:
         pending = _native.run(
             method,

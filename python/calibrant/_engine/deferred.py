@@ -3,11 +3,12 @@
 import inspect
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, NamedTuple
 
+from .entry import outside_graphs
 from .errors import reworded
 
 #: Waits for a call, and raises ValueError if its data was bad.
@@ -30,6 +31,7 @@ class deferred:
     replay of a CUDA graph that captured them.
     """
 
+    @outside_graphs
     def __init__(self) -> None:
         self._calls: list[_Call] = []
         self._checked = 0
@@ -37,6 +39,7 @@ class deferred:
         # Any thread may read a result's diagnostics, and so check.
         self._checking = threading.RLock()
 
+    @outside_graphs
     def __enter__(self) -> Callable[[], None]:
         if self._entered:
             raise ValueError("a block can be entered only once; write `with deferred():` again")
@@ -45,6 +48,7 @@ class deferred:
         self._outside = _block.set(self)
         return self._check_all
 
+    @outside_graphs
     def __exit__(
         self,
         kind: type[BaseException] | None,
@@ -71,8 +75,16 @@ class deferred:
                 try:
                     call.check()
                 except ValueError as fault:
-                    raise reworded(fault, f"{fault} (deferred from {call.name})") from None
+                    raise self._worded(fault, call) from None
                 self._checked += 1
+
+    def _worded(self, fault: ValueError, call: _Call) -> ValueError:
+        return reworded(fault, f"{fault} (deferred from {call.name})")
+
+
+class _WithinOneCall(deferred):
+    def _worded(self, fault: ValueError, call: _Call) -> ValueError:
+        return fault
 
 
 _block: ContextVar[deferred | None] = ContextVar("block", default=None)
@@ -96,6 +108,11 @@ def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
 def within(block: deferred | None) -> AbstractContextManager[None]:
     """Carries a block to another thread. With None, calls wait and nothing earlier is checked."""
     return setting(_block, block)
+
+
+def checked_at_the_end() -> AbstractContextManager[object]:
+    """For a call that is made of many, so that it waits once, or not at all if it is deferred."""
+    return _WithinOneCall() if open_block() is None else nullcontext()
 
 
 def waiting() -> AbstractContextManager[None]:

@@ -1,6 +1,8 @@
 """What all losses share: their terms and aggregation, and the batch that they run on."""
 
+import copy
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +13,12 @@ import numpy as np
 from .. import _native
 from .arrays import NUMPY, Array, Place, choice, is_tensor, number, place_of, precision_of
 from .call import run
-from .deferred import within
-from .errors import DataError, check_switches, require
+from .deferred import open_block
+from .entry import compiling
+from .errors import DataError, check_switches, require, reworded
 from .ranks import agree_on, alone, gathered, joined_ranks, jointly, ranks_hold
-from .result import Result, TokenStats
+from .result import Loss as Loss
+from .result import Numbers, amend, reporting
 
 Aggregation: TypeAlias = Literal["token_mean", "rollout_mean", "constant"]
 KlEstimator: TypeAlias = Literal["k1", "k2", "k3", "ratio_k3"]
@@ -39,24 +43,17 @@ _CALLED = {
 _UNSET = {"divisor": 0.0, "off_policy_limit": math.inf, "dual_clip": math.inf, "clip": math.inf}
 
 
-def _in_callers_names(fault: DataError) -> DataError:
+def _in_callers_terms(first_rollout: int, fault: DataError) -> DataError:
+    if first_rollout and (row := fault.row) is not None:
+        text = str(fault).replace(f"rollout {row}", f"rollout {first_rollout + row}", 1)
+        fault = reworded(fault, text)
+        fault.row = first_rollout + row
     return fault._of_column(_CALLED.get(fault.column, fault.column))
 
 
-@dataclass(frozen=True, slots=True)
-class Loss:
-    """A loss's value, with what was measured on the way."""
-
-    #: On tensors a differentiable scalar, and otherwise a float.
-    loss: Array
-    #: Means and shares, such as `clipped_tokens` and `kl`.
-    diagnostics: dict[str, float]
-    #: How many items each diagnostic is over.
-    counts: dict[str, float]
-    #: The loss's derivative by the first argument. A head leaves it out.
-    gradient: Array = None
-    #: From a head that skips nothing: the log-probs and entropies, with no gradient.
-    stats: TokenStats | None = None
+def _zero_without_tokens(diagnostics: Numbers, counts: Numbers) -> None:
+    if counts["loss"] == 0:
+        diagnostics["loss"] = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +69,8 @@ class Aggregated:
     _method: ClassVar[str]
 
     def __post_init__(self) -> None:
+        if compiling():  # the graph makes it again for each call
+            return
         if not hasattr(self, "_method"):
             raise TypeError(f"{type(self).__name__} is a base class; use a loss such as Ppo")
         # A constant divisor may come with the call.
@@ -138,24 +137,28 @@ class Aggregated:
         columns: Mapping[str, Any],
         divisor: float | None,
         **changed: float,
-    ) -> tuple[Result, Any, Any]:
-        """The diagnostics, and the gradients by the first column and by any entropy."""
+    ) -> tuple[Loss, Any, Any]:
+        """The loss with no graph, and the gradients by the first column and by any entropy."""
         wanted = ["", "entropy_gradient"] if "entropy" in batch.columns else [""]
         outputs = {name: batch.place.empty(batch.shape, batch.real) for name in wanted}
+        if open_block() is not None and is_tensor(outputs[""]):  # the diagnostics would wait
+            outputs["total"] = batch.place.empty([1], "float64")
+        numbers = self._numbers(divisor) | changed
         ranks_hold("rollouts")
         stats = run(
             batch.place,
             self._method,
             batch.columns | dict(columns),
             outputs,
-            self._numbers(divisor) | changed,
-            relocate=_in_callers_names,
+            numbers,
+            relocate=functools.partial(_in_callers_terms, batch.first_rollout),
         )
-        if stats.counts["loss"] == 0:
-            stats.diagnostics["loss"] = 0.0
-        elif (self.divisor if divisor is None else divisor) == 0:
+        amend(stats, _zero_without_tokens)
+        is_given = divisor is not None or self.divisor is not None
+        if is_given and numbers["divisor"] == 0 and stats.counts["loss"] > 0:
             raise ValueError("divisor is 0, but the batch has tokens")
-        return stats, outputs[""], outputs.get("entropy_gradient")
+        value = outputs["total"][0] if "total" in outputs else stats.diagnostics["loss"]
+        return reporting(Loss(value, {}, {}), stats), outputs[""], outputs.get("entropy_gradient")
 
 
 #: The extension's settings for a loss with no further terms.
@@ -180,6 +183,9 @@ NO_TERMS: dict[str, float] = {
 class Batch:
     """A loss's columns in the precision `real`, each with one value a token."""
 
+    #: Where it starts in the caller's batch, if it is a part of that.
+    first_rollout = 0
+
     def __init__(
         self,
         place: Place,
@@ -196,7 +202,7 @@ class Batch:
                 f"the batch has shape {list(shape)}; "
                 "expected [rollouts, tokens], or [tokens] with offsets"
             )
-        if given.get("offsets") is not None:
+        if has_offsets := given.get("offsets") is not None:
             self.columns["offsets"] = place.convert("offsets", given["offsets"], "int64")
             if len(self.shape) == 2 or self.columns["offsets"].ndim != 1:
                 raise ValueError("offsets are one list, and go with flat arrays of [all tokens]")
@@ -206,16 +212,34 @@ class Batch:
                     "this loss needs to know its rollouts; "
                     "give arrays of [rollouts, tokens], or offsets"
                 )
-            self.columns["offsets"] = place.convert(
-                "offsets", np.arange(self.shape[0] + 1), "int64"
-            )
+            self.columns["offsets"] = self._counting(self.shape[0] + 1)
         if given.get("mask") is None:
-            self.columns["mask"] = place.convert("mask", np.ones(self.shape, bool), "bool")
+            self.columns["mask"] = self._filled(self.shape, "bool")
         for name, value in given.items():
             if value is not None and name not in ("offsets", "advantages"):
                 self.columns[name] = self.by_token(name, value)
         if "advantages" in given:
-            self.columns["token_advantages"] = self._advantages(given["advantages"])
+            self.columns["token_advantages"] = self._advantages(given["advantages"], has_offsets)
+
+    def _filled(self, shape: Sequence[int], dtype: str) -> Any:
+        """Ones that are made on the device, since a copy to it would wait."""
+        ones = self.place.empty(shape, dtype)
+        ones[...] = 1
+        return ones
+
+    def _counting(self, count: int) -> Any:
+        return self._filled([count], "int64").cumsum(0) - 1
+
+    def part(self, first: int, end: int, offsets: Sequence[int]) -> "Batch":
+        """Some of its rollouts, with no copy. `offsets` are the batch's own, on the host."""
+        part = copy.copy(self)
+        cut = slice(first, end) if len(self.shape) == 2 else slice(offsets[first], offsets[end])
+        part.columns = {
+            name: each[first : end + 1] - cut.start if name == "offsets" else each[cut]
+            for name, each in self.columns.items()
+        }
+        part.shape, part.first_rollout = tuple(part.columns["mask"].shape), first
+        return part
 
     def by_token(self, name: str, value: Array) -> Any:
         array = self.place.convert(name, value, "bool" if name == "mask" else self.real)
@@ -237,24 +261,23 @@ class Batch:
         layout: dict[str, Any] = {
             name: self.columns[name] for name in ("mask", "offsets") if name in self.columns
         }
-        numbers = self.place.convert("reward", np.arange(self.rollouts), "float64")
+        numbers = self.place.convert("reward", self._counting(self.rollouts), "float64")
         rows = self.place.empty(self.shape, "float64")
-        with alone(), within(None):  # undefined rows must not become indices
+        with alone():
             inputs = {"reward": numbers, **layout}
             run(self.place, "broadcast", inputs, {"": rows}, {})
-        return rows.long() if is_tensor(rows) else rows.astype(np.int64)
+        # If the offsets are bad and the call is deferred, the rows are undefined until it raises.
+        return (rows.long() if is_tensor(rows) else rows.astype(np.int64)).clip(
+            0, self.rollouts - 1
+        )
 
-    def _advantages(self, given: Array) -> Any:
+    def _advantages(self, given: Array, has_offsets: bool) -> Any:
         require(advantages=given)
         values = self.place.convert("advantages", given, self.real)
         shape = tuple(values.shape)
         if shape == self.shape:
-            offsets = self.columns.get("offsets")
-            if (
-                offsets is not None
-                and shape == (self.rollouts,)
-                and (offsets[1:] == offsets[:-1]).any()
-            ):
+            offsets: Any = self.columns.get("offsets")
+            if has_offsets and shape == (self.rollouts,) and (offsets[1:] == offsets[:-1]).any():
                 raise ValueError(
                     "advantages could be by token or by rollout, since there are as many of each; "
                     "leave out the empty rollouts, or give them as [rollouts, 1]"
@@ -284,17 +307,17 @@ def _precision(columns: Mapping[str, Array]) -> str:
     return precision_of(numbers, first) if narrow and first == "float32" else "float64"
 
 
-def loss_of(stats: Result, inputs: Sequence[Array], gradients: Sequence[Any]) -> Loss:
+def loss_of(stats: Loss, inputs: Sequence[Array], gradients: Sequence[Any]) -> Loss:
     """Ties the loss to those of `inputs` that are tensors."""
-    place, value = place_of(gradients), stats.diagnostics["loss"]
+    place = place_of(gradients)
     real = precision_of(inputs[:1], place.default_real)
     typed: list[Any] = [
         each if each is None else place.convert("gradient", each, real) for each in gradients
     ]
     if not is_tensor(typed[0]):
-        return Loss(value, stats.diagnostics, stats.counts, typed[0])
-    from .autograd import attached, scaled
+        return reporting(Loss(stats.loss, {}, {}, typed[0]), stats)
+    from .autograd import attached, scalar_beside, scaled
 
     tensors = [each if is_tensor(each) else None for each in inputs]
-    loss = attached([typed[0].new_tensor(value)], tensors, typed, scaled)[0]
-    return Loss(loss, stats.diagnostics, stats.counts, typed[0])
+    loss = attached([scalar_beside(typed[0], stats.loss)], tensors, typed, scaled)[0]
+    return reporting(Loss(loss, {}, {}, typed[0]), stats)

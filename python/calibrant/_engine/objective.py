@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .arrays import Array, uncompiled
+from .arrays import Array
 from .errors import require
 from .loss import (
     NO_TERMS,
@@ -16,7 +16,7 @@ from .loss import (
     loss_of,
 )
 from .ranks import jointly
-from .result import Result
+from .result import Numbers, amend
 
 #: The column that each diagnostic needs.
 _SHOWN_WITH = {
@@ -80,7 +80,7 @@ class Objective(Aggregated):
             "sampler_logprobs": sampler_logprobs,
             "ref_policy_logprobs": ref_policy_logprobs,
         }
-        return uncompiled(self._loss)(columns, divisor)
+        return self._loss(columns, divisor)
 
     @jointly
     def _loss(self, columns: dict[str, Array], divisor: float | None) -> Loss:
@@ -103,7 +103,7 @@ class Objective(Aggregated):
     def _own_columns(self, columns: dict[str, Any]) -> dict[str, Any]:
         return {}
 
-    def _evaluate(self, batch: Batch, divisor: float | None) -> tuple[Result, Any, Any]:
+    def _evaluate(self, batch: Batch, divisor: float | None) -> tuple[Loss, Any, Any]:
         given = batch.columns
         for setting, column in (("kl_weight", "ref_policy_logprobs"), ("entropy_bonus", "entropy")):
             if getattr(self, setting) != 0 and column not in given:
@@ -123,8 +123,11 @@ class Objective(Aggregated):
         if plain:
             idle = idle | {"kl": NO_TERMS["kl"]}
         outcome = self._run(batch, columns | self._own_columns(columns), divisor, **idle)
-        stats = outcome[0]
-        for name, column in terms.items():
-            if column not in given:
-                del stats.diagnostics[name], stats.counts[name]
+        unwanted = [name for name, column in terms.items() if column not in given]
+
+        def drop_stand_ins(diagnostics: Numbers, counts: Numbers) -> None:
+            for name in diagnostics.keys() & unwanted:
+                del diagnostics[name], counts[name]
+
+        amend(outcome[0], drop_stand_ins)
         return outcome

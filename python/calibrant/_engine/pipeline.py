@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 from .arrays import Array, as_result
 from .effects import with_effects
+from .entry import outside_graphs
 from .function_stage import FunctionStage
 from .loss import Aggregated
 from .ragged import padded, trimmed
-from .ranks import jointly
+from .ranks import as_operator, in_step
 from .registry import COLUMNS, SIGNAL_COLUMNS, Kind
 from .result import Result
 from .run import Run, Signal, is_missing
@@ -23,6 +24,7 @@ Nesting = Literal["outermost", "base", "term"]
 class Pipeline:
     """What `pipeline` returns. Call it with the batch's columns, by name."""
 
+    @outside_graphs
     def __init__(self, *parts: object) -> None:
         if not parts:
             raise TypeError("a pipeline needs a stage")
@@ -71,6 +73,7 @@ class Pipeline:
         return f"pipeline({', '.join(map(repr, self._stages))})"
 
     # Any, since mypy would otherwise refuse a typed dictionary of columns after `**`.
+    @as_operator
     def __call__(self, *, masked_is_padding: Any = False, **columns: Array) -> Result:
         """The Result has every stage's diagnostics and outputs, and the last reward.
 
@@ -80,7 +83,7 @@ class Pipeline:
         with all_or_nothing():
             return self._call(columns, masked_is_padding=masked_is_padding)
 
-    @jointly
+    @in_step
     def _call(self, columns: dict[str, Array], *, masked_is_padding: bool) -> Result:
         known = COLUMNS | self._own_columns()
         for name in columns.keys() - known:

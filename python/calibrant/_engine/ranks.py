@@ -4,13 +4,11 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal
 
 from .. import _native
 from .deferred import setting, waiting
-
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
+from .entry import Arguments, Returned, entry, outside_graphs
 
 joined_ranks: ContextVar[Any] = ContextVar("joined_ranks", default=None)
 #: The process group of the block, or None for all ranks.
@@ -60,7 +58,24 @@ def alone(wanted: bool = True) -> AbstractContextManager[None]:
     return setting(joined_ranks, None if wanted else joined_ranks.get())
 
 
+def _record(function: Callable[..., Any], given: Any, named: Any) -> tuple[str, Any]:
+    from .graph import record
+
+    return record(function, given, named)
+
+
+def as_operator(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """An entry that torch.compile takes as one operator."""
+    return entry(function, _record)
+
+
 def jointly(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """An entry that all ranks make. It can be compiled if it returns a Result or a Loss."""
+    returned = getattr(function.__annotations__.get("return"), "__name__", "")
+    return (as_operator if returned in ("Result", "Loss") else outside_graphs)(in_step(function))
+
+
+def in_step(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """Makes one call of all that a function does, so that no rank can fail in it alone."""
 
     @functools.wraps(function)
@@ -88,7 +103,7 @@ def gathered(value: Returned) -> list[Returned]:
         return [value]
     import torch.distributed as distributed
 
-    jointly(lambda: None)()
+    in_step(lambda: None)()
     values = [value] * distributed.get_world_size(joined_group.get())
     distributed.all_gather_object(values, value, joined_group.get())
     return values

@@ -1,35 +1,37 @@
 """What a call returns. In a deferred block, its diagnostics arrive when they are first read."""
 
+import itertools
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .arrays import Array
 from .deferred import deferred
+from .entry import compiling, outside_graphs
 
 Numbers = dict[str, float]
 #: Changes a result's diagnostics and counts.
 Change = Callable[[Numbers, Numbers], None]
 
 
-class _Awaiting:
+class Reported:
     """While it has changes to come, the slots `diagnostics` and `counts` are empty."""
 
     __slots__ = ("_changes",)
     _changes: list[Change]
-
-    def _start_with(self, change: Change) -> None:
-        self._changes = [change]
+    diagnostics: Numbers
+    counts: Numbers
 
     if not TYPE_CHECKING:  # which would then allow any attribute
 
         def __getattr__(self, name: str) -> Any:
             if name in ("diagnostics", "counts"):
-                self._arrive()
+                self._read_diagnostics()
             return object.__getattribute__(self, name)
 
-    def _arrive(self) -> None:
+    @outside_graphs
+    def _read_diagnostics(self) -> None:
         """Two threads may both do this."""
         arrived: dict[str, Numbers] = {"diagnostics": {}, "counts": {}}
         for change in getattr(self, "_changes", ()):
@@ -38,13 +40,16 @@ class _Awaiting:
             try:
                 object.__getattribute__(self, name)
             except AttributeError:
-                setattr(self, name, numbers)
+                object.__setattr__(self, name, numbers)
         with suppress(AttributeError):
-            del self._changes
+            object.__delattr__(self, "_changes")
+
+
+Some = TypeVar("Some", bound=Reported)
 
 
 @dataclass(slots=True)
-class Result(_Awaiting):
+class Result(Reported):
     """What a call computed. A field that the method does not write is None."""
 
     #: Each a mean or a share, and NaN if it is over nothing.
@@ -89,19 +94,51 @@ class TokenStats(NamedTuple):
     entropy: Array
 
 
-def _awaits(result: Result) -> bool:
+@dataclass(frozen=True, slots=True)
+class Loss(Reported):
+    """A loss's value, with what was measured on the way."""
+
+    #: On tensors a differentiable scalar, and otherwise a float.
+    loss: Array
+    #: Means and shares, such as `clipped_tokens` and `kl`.
+    diagnostics: dict[str, float]
+    #: How many items each diagnostic is over.
+    counts: dict[str, float]
+    #: The loss's derivative by the first argument. A head leaves it out.
+    gradient: Array = None
+    #: From a head that skips nothing: the log-probs and entropies, with no gradient.
+    stats: TokenStats | None = None
+
+
+def _guarded(slot: Any) -> property:
+    """torch.compile takes an empty slot for a missing attribute, and never asks `__getattr__`."""
+
+    def read(result: Reported) -> Numbers:
+        if compiling() and _awaits(result):
+            result._read_diagnostics()
+        return slot.__get__(result)
+
+    return property(read, slot.__set__, slot.__delete__)
+
+
+for _kind, _name in itertools.product((Result, Loss), ("diagnostics", "counts")):
+    setattr(_kind, _name, _guarded(getattr(_kind, _name)))
+
+
+def _awaits(result: Reported) -> bool:
     return hasattr(result, "_changes")
 
 
-def _postpone(result: Result, change: Change) -> None:
+def _postpone(result: Reported, change: Change) -> None:
     if not _awaits(result):
         known = Result(result.diagnostics, result.counts)
-        del result.diagnostics, result.counts
-        result._start_with(_copying(known))
+        for name in ("diagnostics", "counts"):
+            object.__delattr__(result, name)
+        object.__setattr__(result, "_changes", [_copying(known)])
     result._changes.append(change)
 
 
-def _copying(source: Result) -> Change:
+def _copying(source: Reported) -> Change:
     def copy(diagnostics: Numbers, counts: Numbers) -> None:
         diagnostics.update(source.diagnostics)
         counts.update(source.counts)
@@ -117,7 +154,25 @@ def arriving(stats: Result, block: deferred) -> Result:
     return result
 
 
-def amend(result: Result, change: Change, reading: Result | None = None) -> None:
+def awaiting(kind: type[Some], fields: dict[str, Any], change: Change) -> Some:
+    """A result with these fields, whose diagnostics the change will fill in."""
+    made = object.__new__(kind)
+    for name, value in {**fields, "_changes": [change]}.items():
+        object.__setattr__(made, name, value)
+    return made
+
+
+def reporting(made: Some, source: Reported) -> Some:
+    """Gives a new result the diagnostics of another, without waiting for them."""
+    if _awaits(source):
+        _postpone(made, _copying(source))
+    else:
+        for name in ("diagnostics", "counts"):
+            object.__setattr__(made, name, getattr(source, name))
+    return made
+
+
+def amend(result: Reported, change: Change, reading: Reported | None = None) -> None:
     """Makes the change now, unless that would wait for the result or the one it is `reading`."""
     if _awaits(result) or (reading is not None and _awaits(reading)):
         _postpone(result, change)

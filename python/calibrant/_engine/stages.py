@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 from .. import _native
 from .alone import call
 from .arrays import choice
+from .entry import outside_graphs
 from .errors import check_switches
 from .registry import METHODS, SIGNAL_COLUMNS, Kind, Method
 from .result import Result
@@ -102,6 +103,7 @@ class NativeStage(Stage):
         cls._role, cls._takes = method.role, method.takes
         cls._widens = method.role == "calibrator" and method.gives == "intervals"
 
+    @outside_graphs
     def __post_init__(self) -> None:
         settings = self._arguments()
         fitted = settings.pop("fitted", None)

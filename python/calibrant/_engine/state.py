@@ -5,13 +5,27 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from .deferred import check_so_far
+from .deferred import check_so_far, setting
 from .result import Result
 
 Self = TypeVar("Self", bound="Stateful")
 
 #: What each object held before it changed in the open `all_or_nothing` block.
 _undo: ContextVar[list[tuple["Stateful", dict[str, Any]]] | None] = ContextVar("undo", default=None)
+#: Whether calls only show the shapes of their results, for torch.compile.
+rehearsing: ContextVar[bool] = ContextVar("rehearsing", default=False)
+
+
+class _RehearsalOver(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def rehearsal() -> Iterator[None]:
+    """In this block the extension's methods give zeros, and afterwards all state is as it was."""
+    with setting(rehearsing, True), contextlib.suppress(_RehearsalOver), all_or_nothing():
+        yield
+        raise _RehearsalOver
 
 
 @contextlib.contextmanager
@@ -76,6 +90,8 @@ class Stateful:
         vars(self).update(state, _native=self._kind.load(state["_native"]))
 
     def _record(self, result: Result) -> None:
+        if rehearsing.get():
+            return
         entries = [(name, value, result.counts[name]) for name, value in result.diagnostics.items()]
         self._native = self._native.recorded(entries)
 

@@ -1,25 +1,24 @@
 """A student's divergence from a teacher, from logits."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from .._engine.arrays import NUMPY, Array, TorchPlace, is_tensor, uncompiled
-from .._engine.ranks import jointly, locally
+from .._engine.arrays import NUMPY, Array, TorchPlace, is_tensor
 from .softmax import (
     DivergenceKind,
     Settings,
     TopK,
-    backward,
     comparison,
-    converted,
+    differentiable,
     forward,
     numpy_logits,
+    on_shards,
     shaping,
     shard,
     temperature_columns,
 )
 
 
+@on_shards
 def divergence(
     logits: Array,
     teacher: Array | TopK,
@@ -44,18 +43,14 @@ def divergence(
     unless they have their own. Columns that only one side has are padding, and must hold next to no
     probability. The other settings are those of `token_stats`.
     """
-
-    def compute() -> Array:
-        settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
-        settings |= comparison(
-            kind, beta, teacher, temperature, teacher_temperature, teacher_softcap, teacher_scale
-        )
-        student = logits if is_tensor(logits) else numpy_logits("logits", logits)
-        by_row = temperature_columns(student.shape[:-1], temperature, teacher_temperature, teacher)
-        compare = _of_tensors if is_tensor(logits) else _of_arrays
-        return compare(student, teacher, by_row, mask, settings)
-
-    return uncompiled((jointly if vocabulary else locally)(compute))()
+    settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
+    settings |= comparison(
+        kind, beta, teacher, temperature, teacher_temperature, teacher_softcap, teacher_scale
+    )
+    student = logits if is_tensor(logits) else numpy_logits("logits", logits)
+    by_row = temperature_columns(student.shape[:-1], temperature, teacher_temperature, teacher)
+    compare = _of_tensors if is_tensor(logits) else _of_arrays
+    return compare(student, teacher, by_row | {"mask": mask}, settings)
 
 
 def listed(teacher: TopK) -> dict[str, Array]:
@@ -65,7 +60,7 @@ def listed(teacher: TopK) -> dict[str, Array]:
 
 
 def _of_arrays(
-    logits: Array, teacher: Array, by_row: dict[str, Array], mask: Array, settings: Settings
+    logits: Array, teacher: Array, by_row: dict[str, Array], settings: Settings
 ) -> Array:
     columns = {"logits": logits}
     if isinstance(teacher, TopK):
@@ -74,30 +69,17 @@ def _of_arrays(
         columns["teacher_logits"] = numpy_logits("teacher_logits", teacher)
         if columns["teacher_logits"].dtype != columns["logits"].dtype:
             columns = {name: array.astype("float32", copy=False) for name, array in columns.items()}
-    return forward(NUMPY, "divergence", columns | by_row | {"mask": mask}, settings)[0]
+    return forward(NUMPY, "divergence", columns | by_row, settings)[0]
 
 
-def _of_tensors(
-    logits: Any, teacher: Any, by_row: dict[str, Array], mask: Array, settings: Settings
-) -> Array:
-    from .._engine.autograd import attached
-
-    place = TorchPlace(logits)
+def _of_tensors(logits: Any, teacher: Any, by_row: dict[str, Array], settings: Settings) -> Array:
     if isinstance(teacher, TopK):
-        columns = converted(place, listed(teacher))
+        columns = listed(teacher)
     elif is_tensor(teacher) and teacher.dtype == logits.dtype:
         columns = {"teacher_logits": teacher.detach()}
     else:
-        columns = {"teacher_logits": place.convert("teacher_logits", teacher, "float32")}
+        columns = {
+            "teacher_logits": TorchPlace(logits).convert("teacher_logits", teacher, "float32")
+        }
         logits = logits.float() if logits.element_size() == 2 else logits
-    columns |= {"logits": logits, **converted(place, by_row)}
-    values, states = forward(place, "divergence", columns | {"mask": mask}, settings)
-    names = list(columns)
-
-    def pullback(kept: Sequence[Any], upstream: list[Any], _: Sequence[bool]) -> list[Any]:
-        saved = dict(zip(names, kept[1:], strict=True))
-        gradient = saved["logits"].new_empty(saved["logits"].shape)
-        backward(TorchPlace(gradient), "divergence", saved, settings, kept[0], upstream, gradient)
-        return [gradient]
-
-    return attached([values], [logits], [states, *columns.values()], pullback)[0]
+    return differentiable("divergence", columns | by_row | {"logits": logits}, settings)[0]

@@ -1,23 +1,24 @@
 """From the last hidden states to log-probs, a loss or a divergence, without the whole logits."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
-from .._engine.arrays import Array, uncompiled
+from .._engine.arrays import Array
+from .._engine.errors import require
 from .._engine.loss import Loss
 from .._engine.objective import Objective
-from .._engine.ranks import jointly, locally
+from .._engine.ranks import jointly
 from .._engine.result import TokenStats
 from .divergence import listed
-from .softmax import DivergenceKind, TopK, comparison, shaping, shard, temperature_columns
+from .softmax import (
+    DivergenceKind,
+    TopK,
+    comparison,
+    on_shards,
+    shaping,
+    shard,
+    temperature_columns,
+)
 
-Returned = TypeVar("Returned")
 
-
-def _guarded(compute: Callable[[], Returned], *, joint: bool) -> Returned:
-    return uncompiled((jointly if joint else locally)(compute))()
-
-
+@on_shards
 def head_stats(
     hidden: Array,
     weight: Array,
@@ -41,19 +42,17 @@ def head_stats(
     rows of a `vocabulary`, from `first_token` on. A chunk is by default 320 MB of logits on a CPU,
     and four times that on a GPU.
     """
+    from .passes import by_token
 
-    def compute() -> TokenStats:
-        from .passes import by_token
-
-        given = {"hidden": hidden, "weight": weight, "bias": bias, "tokens": tokens, "mask": mask}
-        given |= {"support": support, "support_threshold": support_threshold}
-        given |= temperature_columns(getattr(hidden, "shape", ())[:-1], temperature)
-        settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
-        return TokenStats(*by_token("token_stats", given, settings, chunk_rows))
-
-    return _guarded(compute, joint=vocabulary != 0)
+    require(tokens=tokens)
+    given = {"hidden": hidden, "weight": weight, "bias": bias, "tokens": tokens, "mask": mask}
+    given |= {"support": support, "support_threshold": support_threshold}
+    given |= temperature_columns(getattr(hidden, "shape", ())[:-1], temperature)
+    settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
+    return TokenStats(*by_token("token_stats", given, settings, chunk_rows))
 
 
+@jointly
 def head_loss(
     hidden: Array,
     weight: Array,
@@ -84,28 +83,26 @@ def head_loss(
     They are skipped, and the diagnostics that leave them out then have names such as
     `active_entropy`. With `skip=False` none is, and the result has `stats` too.
     """
+    from .fused_loss import fused_loss
 
-    def compute() -> Loss:
-        from .fused_loss import fused_loss
-
-        given = {"hidden": hidden, "weight": weight, "bias": bias, "tokens": tokens, "mask": mask}
-        given |= {"support": support, "support_threshold": support_threshold}
-        given |= temperature_columns(getattr(hidden, "shape", ())[:-1], temperature)
-        settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
-        columns = {
-            "advantages": advantages,
-            "old_logprobs": old_logprobs,
-            "offsets": offsets,
-            "sampler_logprobs": sampler_logprobs,
-            "ref_policy_logprobs": ref_policy_logprobs,
-        }
-        return fused_loss(
-            given, settings, objective, columns, divisor=divisor, skip=skip, chunk_rows=chunk_rows
-        )
-
-    return _guarded(compute, joint=True)
+    require(tokens=tokens)
+    given = {"hidden": hidden, "weight": weight, "bias": bias, "tokens": tokens, "mask": mask}
+    given |= {"support": support, "support_threshold": support_threshold}
+    given |= temperature_columns(getattr(hidden, "shape", ())[:-1], temperature)
+    settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
+    columns = {
+        "advantages": advantages,
+        "old_logprobs": old_logprobs,
+        "offsets": offsets,
+        "sampler_logprobs": sampler_logprobs,
+        "ref_policy_logprobs": ref_policy_logprobs,
+    }
+    return fused_loss(
+        given, settings, objective, columns, divisor=divisor, skip=skip, chunk_rows=chunk_rows
+    )
 
 
+@on_shards
 def head_divergence(
     hidden: Array,
     weight: Array,
@@ -115,6 +112,7 @@ def head_divergence(
     kind: DivergenceKind,
     beta: float = 0.5,
     mask: Array = None,
+    token_weights: Array = None,
     bias: Array = None,
     temperature: Array = 1.0,
     softcap: float | None = None,
@@ -129,36 +127,29 @@ def head_divergence(
 ) -> Array:
     """`divergence` of two heads over one vocabulary, or of a head from a `TopK`.
 
-    The hidden sizes may differ. Only the student gets a gradient.
+    The hidden sizes may differ. Only the student gets a gradient. With `token_weights`, one a token
+    or one number for all, the result is the weighted sum. Its gradients are then made in the same
+    pass, which saves computing the logits again.
     """
+    from .passes import by_token, weighted_divergence
 
-    def compute() -> Array:
-        from .passes import by_token
-
-        given = {"hidden": hidden, "weight": weight, "bias": bias, "mask": mask}
-        if not isinstance(teacher_hidden, TopK):
-            given |= {
-                "teacher_hidden": teacher_hidden,
-                "teacher_weight": teacher_weight,
-                "teacher_bias": teacher_bias,
-            }
-        elif teacher_weight is None and teacher_bias is None:
-            given |= listed(teacher_hidden)
-        else:
-            raise TypeError("a TopK takes no teacher_weight or teacher_bias")
-        given |= temperature_columns(
-            getattr(hidden, "shape", ())[:-1], temperature, teacher_temperature, teacher_hidden
-        )
-        settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
-        settings |= comparison(
-            kind,
-            beta,
-            teacher_hidden,
-            temperature,
-            teacher_temperature,
-            teacher_softcap,
-            teacher_scale,
-        )
-        return by_token("divergence", given, settings, chunk_rows)[0]
-
-    return _guarded(compute, joint=vocabulary != 0)
+    given = {"hidden": hidden, "weight": weight, "bias": bias, "mask": mask}
+    if not isinstance(teacher_hidden, TopK):
+        given |= {
+            "teacher_hidden": teacher_hidden,
+            "teacher_weight": teacher_weight,
+            "teacher_bias": teacher_bias,
+        }
+    elif teacher_weight is None and teacher_bias is None:
+        given |= listed(teacher_hidden)
+    else:
+        raise TypeError("a TopK takes no teacher_weight or teacher_bias")
+    taught = teacher_temperature, teacher_softcap, teacher_scale
+    given |= temperature_columns(
+        getattr(hidden, "shape", ())[:-1], temperature, teacher_temperature, teacher_hidden
+    )
+    settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
+    settings |= comparison(kind, beta, teacher_hidden, temperature, *taught)
+    if token_weights is not None:
+        return weighted_divergence(given, settings, token_weights, chunk_rows)
+    return by_token("divergence", given, settings, chunk_rows)[0]

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import _native
+
 #: Rows of the weight's gradient whose float32 sum stays in a CPU's cache.
 _TILE = 2048
 
@@ -50,6 +52,11 @@ class Projection:
         return torch.addmm(self._bias, self.inputs(rows), self.weight.T, out=logits)
 
 
+def narrow_sum(weight: Tensor, dtype: torch.dtype, *, chunks: int) -> bool:
+    """Whether a 16-bit weight's gradient can do without a sum in float32."""
+    return chunks <= 1 and weight.dtype == dtype == torch.bfloat16
+
+
 class GradientSums:
     """The gradients of the hidden states, the weight and the bias, as far as they are needed."""
 
@@ -73,38 +80,59 @@ class GradientSums:
         self.bias = weight.new_zeros(len(weight), dtype=torch.float32) if needed[2] else None
         self.weight: Tensor | None = None
         if needed[1] and (
-            weight.dtype == torch.float32
-            or (chunks <= 1 and weight.dtype == dtype == torch.bfloat16)
+            weight.dtype == torch.float32 or narrow_sum(weight, dtype, chunks=chunks)
         ):
             self.weight = weight.new_empty(weight.shape)
         elif needed[1]:
             self.weight = _scratch(weight.shape, torch.float32, weight.device)
         self._empty = True
+        self._scale: Tensor | None = None
 
-    def add(self, head: Projection, rows: Tensor, gradient: Tensor, shrink: float) -> None:
-        """`gradient` is of these rows' logits, over `shrink`."""
+    def loss_scale(self, steepest: Tensor) -> Tensor:
+        """A power of 2 for a chunk's slopes, without which its gradient would underflow float16.
+
+        It is `plan_backward`'s, but stays on the device. It only falls, and the sums follow it.
+        """
+        scale = (6 - steepest.log2().floor()).nan_to_num().clamp(-64, 64).exp2()
+        if self._scale is not None:
+            scale = scale.minimum(self._scale)
+            self._rescale(scale / self._scale)
+        self._scale = scale
+        return scale
+
+    def _rescale(self, factor: Tensor) -> None:
+        for total in (self.hidden, self.weight, self.bias):
+            if total is not None:
+                total.mul_(factor)
+
+    def add(self, head: Projection, rows: Tensor, gradient: Tensor) -> None:
+        """`gradient` is of these rows' logits."""
         if self.hidden is not None:
-            part = (gradient @ head.weight).to(self.hidden.dtype)
-            self.hidden.view(-1, part.shape[1])[rows] = part * shrink
+            # Into 16 bits, cuBLAS may also add up the parts of so long a sum in 16 bits.
+            widen = gradient.is_cuda and gradient.dtype != torch.float32
+            part = (
+                torch.mm(gradient, head.weight, torch.float32) if widen else gradient @ head.weight
+            )
+            self.hidden.view(-1, part.shape[1])[rows] = part.to(self.hidden.dtype)
         if self.bias is not None:
             for total, columns in zip(
                 self.bias.split(_TILE), gradient.split(_TILE, 1), strict=True
             ):
-                total.add_(columns.sum(0, dtype=torch.float32), alpha=shrink)
+                total.add_(columns.sum(0, dtype=torch.float32))
         if self.weight is not None:
-            self._add_to_weight(self.weight, gradient.T, head.inputs(rows), shrink)
+            self._add_to_weight(self.weight, gradient.T, head.inputs(rows))
         self._empty = False
 
-    def _add_to_weight(self, total: Tensor, left: Tensor, right: Tensor, shrink: float) -> None:
+    def _add_to_weight(self, total: Tensor, left: Tensor, right: Tensor) -> None:
         keep = 0 if self._empty else 1
         if total.dtype == left.dtype:
-            total.addmm_(left, right, beta=keep, alpha=shrink)
+            total.addmm_(left, right, beta=keep)
         elif total.is_cuda:
-            torch.addmm(total, left, right, torch.float32, beta=keep, alpha=shrink, out=total)
+            torch.addmm(total, left, right, torch.float32, beta=keep, out=total)
         elif left.dtype == torch.float16:  # whose product could overflow
             right = right.float()
             for tile, part in zip(total.split(_TILE), left.split(_TILE), strict=True):
-                tile.addmm_(part.float(), right, beta=keep, alpha=shrink)
+                tile.addmm_(part.float(), right, beta=keep)
         else:  # a CPU has no product from bfloat16 into float32
             narrow, wide = left.new_empty(total[:_TILE].shape), torch.empty_like(total[:_TILE])
             for tile, part in zip(total.split(_TILE), left.split(_TILE), strict=True):
@@ -117,14 +145,23 @@ class GradientSums:
     def finished(self) -> list[Tensor | None]:
         if self.weight is not None and self._empty:
             self.weight.zero_()
+        if self._scale is not None:
+            self._rescale(1 / self._scale)
         return [self.hidden, self.weight, self.bias]
 
 
-def move_rows(array: Tensor, sources: Sequence[int], targets: Sequence[int]) -> None:
-    """In place, and a few at a time, so that no second chunk of logits is needed."""
-    if sources:
-        for source, target in torch.tensor([sources, targets], device=array.device).split(32, 1):
+class LiveRows:
+    """The rows of a chunk that have a slope. Only they go through the backward products."""
+
+    def __init__(self, sizes: Any, device: torch.device) -> None:
+        self.count, holes, fillers = _native.plan_backward(sizes)
+        self._moves = torch.tensor([fillers, holes], device=device).split(32, 1) if holes else ()
+
+    def packed(self, array: Tensor) -> Tensor:
+        """In place, and a few at a time, so that no second chunk of logits is needed."""
+        for source, target in self._moves:
             array.index_copy_(0, target, array.index_select(0, source))
+        return array[: self.count]
 
 
 @dataclass(frozen=True)
@@ -135,7 +172,7 @@ class GradientFinisher:
     sharded: bool
     group: Any
 
-    def __call__(self, sums: Sequence[Any], factor: float = 1.0) -> list[Tensor | None]:
+    def __call__(self, sums: Sequence[Any], factor: Tensor | None = None) -> list[Tensor | None]:
         hidden, *others = sums
         if self.sharded and hidden is not None:
             hidden = hidden.clone()
@@ -146,11 +183,13 @@ class GradientFinisher:
         ]
 
 
-def _scaled(total: Tensor | None, factor: float, dtype: torch.dtype | None) -> Tensor | None:
-    if total is None or factor == 1:
+def _scaled(
+    total: Tensor | None, factor: Tensor | None, dtype: torch.dtype | None
+) -> Tensor | None:
+    if total is None or factor is None or (factor.is_cpu and factor == 1):  # a GPU would wait
         return None if total is None else total.to(dtype)
     result = torch.empty_like(total, dtype=dtype)
     rows = len(total) if total.is_cuda else _TILE  # a CPU would copy the whole to change its dtype
     for tile, part in zip(result.split(max(rows, 1)), total.split(max(rows, 1)), strict=True):
-        torch.mul(part, factor, out=tile)
+        torch.mul(part, factor.view(1), out=tile)  # with no axis, it would be rounded to 16 bits
     return result

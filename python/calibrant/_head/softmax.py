@@ -1,5 +1,6 @@
 """The extension's passes over logits, for NumPy and PyTorch alike."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -8,10 +9,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 
 from .. import _native
-from .._engine.arrays import NUMPY, Array, Place, choice, is_tensor, number
+from .._engine.arrays import NUMPY, Array, Place, TorchPlace, choice, is_tensor, number
 from .._engine.call import run
+from .._engine.entry import Arguments, Returned
 from .._engine.errors import DataError
-from .._engine.ranks import ranks_hold
+from .._engine.ranks import as_operator, in_step, locally, ranks_hold
 
 DivergenceKind: TypeAlias = Literal["forward_kl", "reverse_kl", "jsd"]
 Settings: TypeAlias = dict[str, float]
@@ -39,6 +41,17 @@ class TopK(NamedTuple):
 
     tokens: Array
     logprobs: Array
+
+
+def on_shards(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """An entry that all ranks make if it is given a `vocabulary`, and else each by itself."""
+    joint, local = in_step(function), locally(function)
+
+    @functools.wraps(function)
+    def either(*given: Arguments.args, **named: Arguments.kwargs) -> Returned:
+        return (joint if named.get("vocabulary") else local)(*given, **named)
+
+    return as_operator(either)
 
 
 def _varies(temperature: Array) -> bool:
@@ -156,6 +169,25 @@ def forward(
     outputs["states"] = place.empty((*shape[:-1], STATE_WORDS[method]), "int64")
     run(place, method, inputs, outputs, settings, relocate=relocate)
     return list(outputs.values())
+
+
+def differentiable(method: str, columns: Mapping[str, Array], settings: Settings) -> Sequence[Any]:
+    """The method's results for a tensor of logits, which alone gets a gradient."""
+    from .._engine.autograd import attached, refuse_tangents
+
+    logits = columns["logits"]
+    refuse_tangents(logits)
+    kept = converted(TorchPlace(logits), columns)
+    *results, states = forward(TorchPlace(logits), method, kept, settings)
+    names = [name for name in kept if name != "mask"]
+
+    def pullback(saved: Sequence[Any], upstream: list[Any], _: Sequence[bool]) -> list[Any]:
+        own = dict(zip(names, saved[1:], strict=True))
+        gradient = own["logits"].new_empty(own["logits"].shape)
+        backward(TorchPlace(gradient), method, own, settings, saved[0], upstream, gradient)
+        return [gradient]
+
+    return attached(results, [logits], [states, *(kept[name] for name in names)], pullback)
 
 
 def backward(

@@ -1,13 +1,20 @@
 """The sampled token's log-prob and the entropy, from logits."""
 
-import sys
-
 from .._engine.arrays import NUMPY, Array, is_tensor
-from .._engine.ranks import jointly, locally
+from .._engine.errors import require
 from .._engine.result import TokenStats
-from .softmax import forward, numpy_logits, shaping, shard, temperature_columns
+from .softmax import (
+    differentiable,
+    forward,
+    numpy_logits,
+    on_shards,
+    shaping,
+    shard,
+    temperature_columns,
+)
 
 
+@on_shards
 def token_stats(
     logits: Array,
     tokens: Array,
@@ -32,40 +39,19 @@ def token_stats(
     the sampler could draw, give each row's `support`, a list of ids with -1 as padding, or else its
     `support_threshold`, the least z. The entropy stays the whole row's.
     """
-    # torch.compile cannot trace the guards. The operator's own still keep the ranks in step.
-    compiling = is_tensor(logits) and sys.modules["torch"].compiler.is_compiling()
-    compute = _token_stats if compiling else _of_shards if vocabulary else _of_whole_rows
+    require(tokens=tokens)
+    settings = shaping(temperature, softcap, scale) | shard(vocabulary, first_token)
     columns = {
         "tokens": tokens,
         "mask": mask,
         "support": support,
         "support_threshold": support_threshold,
     }
-    return compute(logits, columns, temperature, softcap, scale, vocabulary, first_token)
-
-
-def _token_stats(
-    logits: Array,
-    columns: dict[str, Array],
-    temperature: Array,
-    softcap: float | None,
-    scale: float,
-    vocabulary: int,
-    first_token: int,
-) -> TokenStats:
-    if columns["tokens"] is None:
-        raise TypeError("tokens is needed, but is None")
-    settings = shaping(temperature, softcap, scale)
     logits = logits if is_tensor(logits) else numpy_logits("logits", logits)
-    columns = columns | temperature_columns(logits.shape[:-1], temperature)
-    if is_tensor(logits):
-        from .torch_ops import differentiable
-
-        return TokenStats(*differentiable(logits, columns, settings, vocabulary, first_token))
-    columns = {"logits": logits, **columns}
-    return TokenStats(
-        *forward(NUMPY, "token_stats", columns, settings | shard(vocabulary, first_token))[:2]
-    )
-
-
-_of_shards, _of_whole_rows = jointly(_token_stats), locally(_token_stats)
+    columns |= {"logits": logits} | temperature_columns(logits.shape[:-1], temperature)
+    if not is_tensor(logits):
+        return TokenStats(*forward(NUMPY, "token_stats", columns, settings)[:2])
+    moved = {
+        name: each.to(logits.device) if is_tensor(each) else each for name, each in columns.items()
+    }
+    return TokenStats(*differentiable("token_stats", moved, settings))

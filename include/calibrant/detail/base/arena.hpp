@@ -53,4 +53,19 @@ class arena {
   std::size_t used_ = 0;
 };
 
+/// The arrays of an output head, which outlive the calls that it makes. They are kept for its next
+/// run, and not in an arena, whose doubling would waste as much as a chunk of logits takes.
+template <class Buffer>
+struct head_memory {
+  std::vector<Buffer> for_batch;
+  std::vector<Buffer> for_chunk;
+
+  [[nodiscard]] std::size_t capacity() const {
+    std::size_t total = 0;
+    for (const Buffer& array : for_batch) total += array.size();
+    for (const Buffer& array : for_chunk) total += array.size();
+    return total;
+  }
+};
+
 }  // namespace calibrant::inline CALIBRANT_RELEASE::detail

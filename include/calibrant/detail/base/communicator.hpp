@@ -31,6 +31,8 @@ class communicator {
   /// The next exchange fails unless every rank has stated the same.
   virtual void agree_on(std::string_view name, std::string_view value) = 0;
   [[nodiscard]] virtual exchanged exchange(std::string_view bytes) = 0;
+  /// Sums values in the back end's memory over the ranks, in place. False if the collective cannot.
+  [[nodiscard]] virtual bool add_up(float* values, index_t count) = 0;
 
  private:
   std::size_t rank_;

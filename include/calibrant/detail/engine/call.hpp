@@ -3,6 +3,7 @@
 // A back end's runtime supplies only these; every engine is written once on top of them.
 //   begin_call(), end_call()         a cleared report, and a receipt for it
 //   scratch(bytes), make_buffer()    memory for this call, and memory to keep
+//   for_head()                       the buffers that an output head has kept
 //   upload(to, from, bytes)          from the host, complete on return
 //   download(to, from, bytes)        to the host, after all earlier work
 //   launch(n, work, guard, f)         f(i) for each i below n

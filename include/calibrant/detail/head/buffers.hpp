@@ -59,7 +59,9 @@ class buffers {
   template <class T>
   using array_of = view<T, typename Backend::space>;
 
-  explicit buffers(Backend& on) : on_(on) {}
+  /// Only one of each may be in use on a back end.
+  static buffers for_batch(Backend& on) { return {on, access::runtime(on).for_head().for_batch}; }
+  static buffers for_chunk(Backend& on) { return {on, access::runtime(on).for_head().for_chunk}; }
 
   /// Waits for the work so far. Then `make` hands out the same memory again.
   void rewind() {
@@ -132,8 +134,12 @@ class buffers {
   }
 
  private:
+  using buffer_list = std::vector<typename Backend::runtime_type::buffer>;
+
+  buffers(Backend& on, buffer_list& held) : on_(on), held_(held) {}
+
   Backend& on_;
-  std::vector<typename Backend::runtime_type::buffer> held_;
+  buffer_list& held_;
   std::size_t used_ = 0;
 };
 

@@ -15,8 +15,14 @@ namespace calibrant::inline CALIBRANT_RELEASE::detail {
 using row_list = std::span<const index_t>;
 
 /// The default chunk size. It depends on the whole vocabulary, so that unequal shards agree on it.
-inline index_t rows_per_chunk(bool on_gpu, index_t logit_bytes, index_t vocabulary) {
-  return math::max<index_t>((on_gpu ? 1'280'000'000 : 320'000'000) / logit_bytes / vocabulary, 1);
+///
+/// Several chunks may need a sum of their gradients that one does not, which takes the memory of
+/// `spared` rows of logits. All `rows` then go in one chunk if that holds no more.
+inline index_t rows_per_chunk(bool on_gpu, index_t logit_bytes, index_t vocabulary,
+                              index_t rows = 0, index_t spared = 0) {
+  const index_t most =
+      math::max<index_t>((on_gpu ? 1'280'000'000 : 320'000'000) / logit_bytes / vocabulary, 1);
+  return rows > most && rows <= divide_up(rows, divide_up(rows, most)) + spared ? rows : most;
 }
 
 /// Cuts the rows into the fewest chunks of at most `most` rows, whose sizes differ by at most 1.

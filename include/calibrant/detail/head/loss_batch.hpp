@@ -44,7 +44,11 @@ class loss_batch {
 
   loss_batch(Backend& on, const objective::aggregated<Loss>& objective, const arguments& given,
              const dimensions& shape)
-      : on_(on), memory_(on), objective_(objective), given_(given), shape_(shape) {
+      : on_(on),
+        memory_(buffers<Backend>::for_batch(on)),
+        objective_(objective),
+        given_(given),
+        shape_(shape) {
     for (auto* array : {&logprobs, &entropy, &of_logprobs, &of_entropy})
       *array = memory_.template make<real>(shape);
     memory_.fill(logprobs.size(), single_rows(logprobs), -1);

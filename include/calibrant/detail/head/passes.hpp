@@ -41,7 +41,7 @@ void run_head_stats(Backend& on, const auto& head, const Given& given) {
                 "calibrant: a head's gradients and their upstream gradient need each other");
   const auto logprobs = given.template find<output::logprobs>();
   const auto entropy = given.template find<output::entropy>();
-  buffers<Backend> memory(on);
+  auto memory = buffers<Backend>::for_batch(on);
   sampled_tokens pass(on, head, given);
   const std::vector<index_t> rows = given.unmasked(memory, head.rows());
   agree_on_chunks(on, head, rows);
@@ -120,7 +120,7 @@ diagnostics run_head_divergence(Backend& on, const auto& head, divergence how, c
   how = {
       how.kind, how.beta, head.shaping(), {}, head.settings.vocabulary, head.settings.first_token};
   how.validate();
-  buffers<Backend> memory(on);
+  auto memory = buffers<Backend>::for_chunk(on);
   projection student(on, memory, head);
   auto teacher_for = chunks_of_teacher(on, memory, teacher, head, how);
   const auto values = single_rows(given.template find<given::values>());

@@ -94,7 +94,8 @@ class projection {
     if constexpr (Given::template holds<output::hidden_gradient>) {
       const auto part = memory_.template make<float>(hidden_.shape());
       head_.product(on_, matrix(logits), head_.weight, part, shrink, false);
-      if (sharded)
+      communicator* const shards = sharded ? access::runtime(on_).joined : nullptr;
+      if (shards != nullptr && !shards->add_up(part.data(), part.size()))
         call<Backend>(on_).merge_across_ranks(reinterpret_cast<summand*>(part.data()), part.size());
       memory_.copy(count, wide_rows(part),
                    wide_rows(given.template find<output::hidden_gradient>()), nullptr,

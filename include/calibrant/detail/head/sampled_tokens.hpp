@@ -13,7 +13,7 @@ class sampled_tokens {
  public:
   sampled_tokens(Backend& on, const head_parts<Product, T, space>& head, const Given& given)
       : on_(on),
-        memory_(on),
+        memory_(buffers<Backend>::for_chunk(on)),
         head_(on, memory_, head),
         settings_{head.settings.temperature, head.settings.vocabulary, head.settings.first_token,
                   head.settings.softcap, head.settings.scale},

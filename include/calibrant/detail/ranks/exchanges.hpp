@@ -4,9 +4,11 @@
 
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
+#include <calibrant/core/view.hpp>
 #include <calibrant/detail/ranks/envelope.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
@@ -16,13 +18,19 @@ class exchanges final : public communicator {
   using reach = verdict::reach;
 
  public:
-  template <class Ranks>
-  explicit exchanges(Ranks* ranks)
+  template <class Ranks, class Space = host_memory>
+  explicit exchanges(Ranks* ranks, std::type_identity<Space> /*space*/ = {})
       : communicator(static_cast<std::size_t>(ranks->rank())),
         ranks_(ranks),
         all_gather_([](const void* erased, std::string_view bytes) {
           return static_cast<Ranks*>(const_cast<void*>(erased))->all_gather(bytes);
-        }) {}
+        }) {
+    if constexpr (requires(view<float, Space> values) { ranks->add_up(values); }) {
+      add_up_ = [](const void* erased, float* values, index_t count) {
+        static_cast<Ranks*>(const_cast<void*>(erased))->add_up(view<float, Space>(values, {count}));
+      };
+    }
+  }
 
   void begin_call() override {
     failure_is_known_ = false;
@@ -50,6 +58,14 @@ class exchanges final : public communicator {
     if (latest_.fails != reach::nothing) fail(latest_.cause);
     failure_is_known_ = false;
     return all;
+  }
+
+  [[nodiscard]] bool add_up(float* values, index_t count) override {
+    if (add_up_ == nullptr) return false;
+    agree_on("the number of values to add up", message(count));
+    static_cast<void>(exchange({}));  // so that no rank waits for one that has failed
+    add_up_(ranks_, values, count);
+    return true;
   }
 
   /// `failure` is null if the block went well on this rank. Then it throws if it did not on all.
@@ -94,6 +110,7 @@ class exchanges final : public communicator {
 
   const void* ranks_;
   std::vector<std::string> (*all_gather_)(const void*, std::string_view);
+  void (*add_up_)(const void*, float*, index_t) = nullptr;
   std::string statements_;
   verdict latest_;
   int depth_ = 0;

@@ -9,6 +9,8 @@ namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
 namespace of_loss {
 CALIBRANT_DETAIL_OUTPUT(gradient, per_token);
+/// One double for the loss itself, which later work on a GPU can read with no wait.
+CALIBRANT_DETAIL_OUTPUT(total, any_shape);
 }  // namespace of_loss
 
 template <class Loss>
@@ -160,12 +162,33 @@ struct loss_body : Call, token_body<Real, double, 1 + Call::further_outputs> {
     return loss.value;
   }
 
+  static diagnostic_terms shares_in(const auto& sums) {
+    return sums.terms(Call::sum_count, Call::sum_count + 1);
+  }
+
   void add_diagnostics(auto& work, const auto& sums, int first) const {
-    work.add_diagnostic("loss", sums.terms(Call::sum_count, Call::sum_count + 1),
-                        diagnostic_kind::total);
+    work.add_diagnostic("loss", shares_in(sums), diagnostic_kind::total);
     Call::add_diagnostics(work, sums, first);
   }
 };
+
+/// Takes a task's share of the loss from among its sums.
+struct load_loss_share {
+  diagnostic_terms shares;
+
+  CALIBRANT_HOST_DEVICE summands<1> operator()(index_t /*list*/, index_t task) const {
+    return {{shares.records[task * shares.stride + shares.sum_at]}};
+  }
+};
+
+template <class Context>
+void write_total([[maybe_unused]] Context& work, [[maybe_unused]] const diagnostic_terms& shares) {
+  if constexpr (Context::template wants<name_of<of_loss::total>>) {
+    if (double* const total = work.template output<name_of<of_loss::total>>().data())
+      work.merge_lists(1, shares.count, load_loss_share{shares},
+                       reinterpret_cast<summands<1>*>(total));
+  }
+}
 
 template <class Name, class Context>
 void refuse_shift_if_given([[maybe_unused]] Context& work) {
@@ -213,9 +236,10 @@ void run_loss(Context& work, const Loss& loss, const objective::loss_settings& s
                     set.kl_weight, set.entropy_bonus, set.continuous_actions};
   auto pass = bind_tokens<loss_body, member::token_loss>(work, whole, no_plan);
   pass.body.rows = map_rollouts(work, plan);
-  map_tokens(work, then(no_tokens(work), pass),
-             output_streams_of(work, as_stream(work.main_output()),
-                               typename policy_stage<terms>::writes{}));
+  const auto sums = map_tokens(work, then(no_tokens(work), pass),
+                               output_streams_of(work, as_stream(work.main_output()),
+                                                 typename policy_stage<terms>::writes{}));
+  write_total(work, decltype(pass.body)::shares_in(sums));
   work.for_each(1, report_divisor{plan.divisor, work.add_shared_mean("divisor", 1)});
 }
 
