@@ -3,6 +3,10 @@
 import itertools
 import json
 import random
+import re
+import runpy
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -16,6 +20,7 @@ from trl import GRPOTrainer
 
 from calibrant import advantage, fit, metrics, pipeline, reward
 from calibrant.trl import Audit, CalibrantTrainer, Grpo, Mixed, Trac, shadow
+from snippets import ROOT
 
 
 def noisy(completions, **_):
@@ -256,6 +261,35 @@ def test_an_audit_that_would_fail_is_refused_before_the_first_generation(tmp_pat
     with pytest.raises((TypeError, ValueError), match=words):
         shadow(trainer, Audit(**settings)) and trainer.train()
     assert (tmp_path / "notes.txt").read_text() == "mine\n"
+
+
+def test_the_example_goes_from_shadow_to_audit_to_mix(tmp_path, monkeypatch):
+    """A tiny model is never right, so its replies are made up: right, or out by 1 or by 10."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    for part in (tokenizer, tiny.rotary_model(vocab_size=len(tokenizer))):
+        part.save_pretrained(tmp_path / "model")
+    dice = random.Random(0)
+
+    def reply(ids):
+        had, more = map(int, re.findall(r"\d+", tokenizer.decode(ids))[-2:])
+        answer = had + more + dice.choice([0, 0, 0, 1, 1, 10])
+        return tokenizer.encode(f"{'So. ' * dice.randrange(3)}The answer is {answer}.")
+
+    monkeypatch.setattr(
+        GRPOTrainer, "_generate_single_turn", lambda _, ids, *__: ([*map(reply, ids)], None, None)
+    )
+    monkeypatch.chdir(tmp_path)
+    main = runpy.run_path(ROOT / "examples/word_problems.py")["main"]
+    main(["watched", "--shadow", "--model", "model", "--steps", "2", "--prompts", "10"])
+    command = ["calibrant", "audit", "watched/audit.jsonl", "--save-mix", "mix.bin"]
+    subprocess.run([sys.executable, "-m", *command], check=True)
+    main(["mixed", "--mix", "mix.bin", "--model", "model", "--steps", "1", "--prompts", "4"])
+    mix = fit.Mix.from_state_dict({"state": (tmp_path / "mix.bin").read_bytes()})
+    assert max(mix.weights, key=mix.weights.get) == "last_digit"
+    rows = rows_of(tmp_path / "mixed")
+    signals = {name: [row["signals"][name] for row in rows] for name in mix.names}
+    wanted = advantage.grpo(mix.predictions(signals, 4), 4, epsilon=1e-4).advantages
+    assert [row["advantage"] for row in rows] == pytest.approx(wanted, abs=1e-3)
 
 
 def on_fixed_rollouts(folder, rollouts):

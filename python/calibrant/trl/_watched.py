@@ -24,6 +24,7 @@ check_trainer(
     "_generate_and_score_completions",
     "_generate_single_turn",
     "_get_per_token_logps_and_entropies",
+    "_inner_training_loop",
     "_prepare_inputs",
     "_tokenize_prompts",
     "_save_checkpoint",
@@ -89,11 +90,11 @@ class Watched(GRPOTrainer):
             **more,
         )
 
-    def train(self, *given: Any, **named: Any) -> Any:
-        """As the stock trainer's. The audit starts afresh, or from the checkpoint."""
+    def _inner_training_loop(self, *given: Any, **named: Any) -> Any:
+        # It starts at step 0 or loads a checkpoint, also when it retries with a smaller batch.
         if self.audit is not None:
             self.audit._restart()
-        return super().train(*given, **named)
+        return super()._inner_training_loop(*given, **named)
 
     def log(self, *given: Any, **named: Any) -> None:
         """As the stock trainer's, with the audit's latest findings."""
