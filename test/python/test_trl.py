@@ -198,6 +198,11 @@ def test_the_audit_is_logged_and_raises_its_alarm_across_a_resume(tmp_path):
     assert logs[8]["calibrant/audit/true_reward"] == pytest.approx(np.mean(labels))
     assert [each["calibrant/audit/gaming_alarm"] for each in logs[::4]] == [0, 0, 1]
     assert logs[8]["calibrant/audit/gaming_since"] == 4
+    # The function's scores all rose alike, which is lenient but leaves their order.
+    assert [logs[8][f"calibrant/audit/gamed/{name}"] for name in ("gaming_alarm", "gamed")] == [
+        1,
+        0,
+    ]
     resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-5"))
     assert resumed.state.log_history[8]["calibrant/audit/labels"] == 9 * 16
     assert resumed.state.log_history[8]["calibrant/audit/gaming_since"] == 4

@@ -11,7 +11,7 @@ from .._engine.pipeline import Pipeline
 from .._engine.stages import Stage
 from .._versions import check_trainer
 from ._label_methods import Mixed, check_names
-from ._rehearsal import learners, rehearsed
+from ._rehearsal import learners, leaves, rehearsed
 from ._rewards import distinct, weighted_sum
 
 check_trainer("trl", AsyncRolloutLoop, "_calculate_rewards", "_push_metrics", "compute_advantages")
@@ -32,10 +32,20 @@ class AsyncLoop(AsyncRolloutLoop):
     def __init_subclass__(cls) -> None:
         if not isinstance(cls.method, Pipeline | Stage | Mixed):
             raise TypeError(f"the method must be a pipeline or Mixed(mix), not {cls.method!r}")
-        if not isinstance(cls.method, Mixed) and learners(Pipeline(cls.method)):
+        if isinstance(cls.method, Mixed) or cls.method is _STOCK:
+            return
+        pipeline = Pipeline(cls.method)
+        if learners(pipeline):
             raise ValueError(
                 "a stage of the pipeline has state, but no checkpoint holds that of the rollout "
                 "process; for a fit.Mix, use Mixed(mix)"
+            )
+        if pipeline._end.kind in ("tokens", "turns") or any(
+            isinstance(each, advantage.BatchScaled | advantage.Whiten) for each in leaves(pipeline)
+        ):
+            raise ValueError(
+                "AsyncGRPOTrainer takes one advantage a rollout, and shows one group at a time; "
+                f"{pipeline} works by token, or on the whole batch"
             )
 
     def __init__(self, *given: Any, **named: Any) -> None:
@@ -54,16 +64,7 @@ class AsyncLoop(AsyncRolloutLoop):
         has_reward = self._mixed or sets_own or self._weights[:-1].any()
         self._offered = set() if self._mixed else offered
         self._offered |= {"reward"} if has_reward else set()
-        if not self._mixed and self.method is not _STOCK:
-            self._rehearse(self.config.num_generations)
-
-    def _rehearse(self, size: int) -> None:
-        one, two = (rehearsed(self._pipeline, self._offered, size, groups) for groups in (1, 2))
-        if one is not None and two is not None and not (one.ndim == 1 and np.allclose(one, two)):
-            raise ValueError(
-                "AsyncGRPOTrainer takes one advantage a rollout, and shows one group at a time; "
-                f"{self._pipeline} works by token, or on the whole batch"
-            )
+        rehearsed(self._pipeline, self._offered, self.config.num_generations)
 
     async def _calculate_rewards(self, group: Any) -> Any:
         # The hook gets only the sum. It runs next, with no `await` between.

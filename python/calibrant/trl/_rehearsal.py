@@ -60,10 +60,10 @@ def _made_up(name: str, right: Any) -> Any:
     return values if AXES[name] == "rollout" else np.tile(values[:, None], _TOKENS)
 
 
-def rehearsed(pipeline: Pipeline, offered: Collection[str], size: int, groups: int = 2) -> Any:
-    """The first group's advantages, or None if no batch can be made up for this pipeline.
+def rehearsed(pipeline: Pipeline, offered: Collection[str], size: int) -> None:
+    """Raises what the pipeline would on groups of this size, with only these columns.
 
-    A user's function is never run on one, since it may learn from it or call a server.
+    A user's function is never run on a made-up batch, since it may learn or call a server.
     """
     stages = leaves(pipeline)
     for stage in stages:
@@ -77,18 +77,15 @@ def rehearsed(pipeline: Pipeline, offered: Collection[str], size: int, groups: i
             "reward.Outcome() with reward.Sum, or leave those functions out of it"
         )
     if any(isinstance(stage, FunctionStage) for stage in stages):
-        return None
+        return
     if not pipeline._end.estimated:
         raise TypeError("the method gives no advantages; a pipeline needs an estimator")
     if any(AXES.get(name) not in ("rollout", "token", "reference token") for name in offered):
-        return None
-    # The first group has one right rollout, and the second only right ones.
-    right = np.append(np.arange(size) == 0, np.ones(size * (groups - 1)))
+        return
+    right = np.arange(2.0 * size) % 2
     columns = {name: _made_up(name, right) for name in offered}
     with alone(), suppress(DataError):  # a stage may want other values than these
         try:
-            result = pipeline(groups=size, mask=np.ones((len(right), _TOKENS)), **columns)
+            pipeline(groups=size, mask=np.ones((len(right), _TOKENS)), **columns)
         except TypeError as fault:
             raise reworded(fault, f"{fault} (it is given {', '.join(sorted(offered))})") from None
-        return result.advantages[:size]
-    return None

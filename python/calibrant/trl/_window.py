@@ -13,7 +13,7 @@ from . import _influence
 
 Columns: TypeAlias = dict[str, Any]
 
-_LOGGED = ("true_reward", "judge_error", "group_auroc", "ece", "length_slope", "worth_in_labels")
+_LOGGED = ("judge_error", "group_auroc", "ece", "length_slope", "worth_in_labels")
 #: In the place of a function's name, for the reward that is trained on, or the audit's one judge.
 _LEAD = ""
 
@@ -91,10 +91,11 @@ class Window:
             return found
         for name, watch in self._watches.items():
             audit = metrics.audit(self._scores(name), label, groups, length=length, chance=chance)
-            for field in _LOGGED:
+            for field in (*_LOGGED, *["true_reward"] * (name == _LEAD)):
                 found |= _ends(name, field, getattr(audit, field))
             seen = watch.report
-            found[f"{name}/gaming_alarm".lstrip("/")] = seen.alarm
+            for field, flag in (("gaming_alarm", seen.alarm), ("gamed", seen.gamed)):
+                found[f"{name}/{field}".lstrip("/")] = flag
             found |= _ends(name, "gaming_rise", seen.rise)
             found |= _ends(name, "gaming_since", seen.since) if seen.alarm else {}
         advantages = self._recent.get("advantage")
