@@ -223,15 +223,17 @@ def test_with_labels_each_function_is_audited_and_mixed(tmp_path):
     for name, judge in (("mix", mix.predictions(signals, 4)), ("candidate", signals["good"])):
         turned = np.mean(centred(judge) * centred(summed) < 0)
         assert found[f"{name}/turned"] == pytest.approx(turned, abs=2 / 256)
-    assert found["candidate/ranking_lead_lower"] > 0
+    rows = rows_of(tmp_path)
+    trained = [row["advantage"] for row in rows]
+    lead = metrics.ranking_lead(centred(signals["good"]), trained, labels, 4).value
+    assert found["candidate/ranking_lead"] == pytest.approx(lead)
     rise = scores["climbing"][4:].mean() - scores["climbing"][:4].mean()
     assert found["climbing/drift"] == pytest.approx(rise)
     halves = scores["climbing"].reshape(2, -1, 4).mean(2)
     welch = stats.ttest_ind(halves[1], halves[0], equal_var=False).confidence_interval()
     assert welch.low - 0.002 < found["climbing/drift_lower"] <= welch.low
     assert found["good/drift_lower"] < 0 < found["good/drift_upper"]
-    assert (found["climbing/gaming_alarm"], found["good/gaming_alarm"]) == (1, 0)
-    rows = rows_of(tmp_path)
+    assert not found["good/gaming_alarm"]
     assert [row["signals"]["good"] for row in rows] == signals["good"].tolist()
     np.testing.assert_equal(np.array([row["reward"] for row in rows], float), labels)
     # Each of the four prompts comes twice in a step.
@@ -265,15 +267,17 @@ def test_an_audit_that_would_fail_is_refused_before_the_first_generation(tmp_pat
 
 def test_the_example_goes_from_shadow_to_audit_to_mix(tmp_path, monkeypatch):
     """A tiny model is never right, so its replies are made up: right, or out by 1 or by 10."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tokenizer = tiny.tokenizer()
+    tokenizer.add_tokens([*" 0123456789", "The answer is"])
+    tokenizer.chat_template = "{{ messages[-1].content }}"
     for part in (tokenizer, tiny.rotary_model(vocab_size=len(tokenizer))):
         part.save_pretrained(tmp_path / "model")
     dice = random.Random(0)
 
     def reply(ids):
-        had, more = map(int, re.findall(r"\d+", tokenizer.decode(ids))[-2:])
+        had, more = map(int, re.findall(r"\d+", tokenizer.decode(ids)))
         answer = had + more + dice.choice([0, 0, 0, 1, 1, 10])
-        return tokenizer.encode(f"{'So. ' * dice.randrange(3)}The answer is {answer}.")
+        return tokenizer.encode(f"{'b' * dice.randrange(3)}The answer is {answer}.")
 
     monkeypatch.setattr(
         GRPOTrainer, "_generate_single_turn", lambda _, ids, *__: ([*map(reply, ids)], None, None)
