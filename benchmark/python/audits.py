@@ -1,4 +1,4 @@
-"""`calibrant audit` on a million rows, against only parsing the same file in Python."""
+"""`calibrant audit` of three signals on a million rows, against only parsing the file in Python."""
 
 import csv
 import json
@@ -14,17 +14,18 @@ import pyarrow
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
-ROWS = 1_000_000
+ROWS, JUDGES = 1_000_000, ("a", "b", "c")
 
 
 def rows() -> pyarrow.Table:
     rng, number = np.random.default_rng(0), np.arange(ROWS)
     truth = rng.random(ROWS) < 0.5
+    scores = (0.3 + 0.4 * truth + rng.normal(0, 0.2, (len(JUDGES), ROWS))).clip(0, 1).round(4)
     return pyarrow.table(
         {
             "group": number // 8,
             "step": number // 1024,
-            "judge": (0.3 + 0.4 * truth + rng.normal(0, 0.2, ROWS)).clip(0, 1).round(4),
+            **dict(zip(JUDGES, scores, strict=True)),
             "reward": pyarrow.array(truth * 1.0, mask=rng.random(ROWS) > 0.25),
             "length": rng.integers(50, 900, ROWS),
         }
@@ -41,9 +42,8 @@ def best_time(work: Callable[[Path], object], path: Path) -> float:
 
 
 def audit(path: Path) -> None:
-    subprocess.run(
-        [sys.executable, "-m", "calibrant", "audit", path], check=True, capture_output=True
-    )
+    words = ["audit", str(path), *(f"--judge={name}" for name in JUDGES)]
+    subprocess.run([sys.executable, "-m", "calibrant", *words], check=True, capture_output=True)
 
 
 PARSERS: dict[str, Callable[[Path], object]] = {

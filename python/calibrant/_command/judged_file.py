@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,17 +47,26 @@ class Judged:
         columns = {name: each[rows] for name, each in self.columns.items()}
         return Judged(columns, {name: each[rows] for name, each in self.judges.items()})
 
+    @cached_property
     def groups(self) -> Any:
         """Each prompt at each step, numbered in the order of the run."""
         prompts = self.columns["group"]
         steps = np.unique(self.columns.get("step", 0 * prompts), return_inverse=True)[1]
         return np.unique(steps * (prompts.max() + 1) + prompts, return_inverse=True)[1]
 
+    def labelled(self, most: int) -> Any:
+        """The rows of the groups that have a label, thinned to `most` labels, or to 50 groups."""
+        counts = np.bincount(self.groups, ~np.isnan(self.columns["reward"]))
+        order = np.random.default_rng(0).permutation(np.flatnonzero(counts))
+        return np.isin(self.groups, order[: max(50, (counts[order].cumsum() <= most).sum())])
+
 
 def texts_of(rows: Rows, chosen: Sequence[int]) -> dict[str, list[str]]:
     """Of some rows, those of their id and their texts that the file has."""
-    some = replace(rows, batch=Picked(rows.batch, chosen), failed=())
     held = [name for name, others in TEXTS.items() if any(has(rows, each) for each in others)]
+    if not (held or has(rows, "id")):
+        return {}
+    some = replace(rows, batch=Picked(rows.batch, chosen), failed=())
     ids = {"id": some.values("id")} if has(rows, "id") else {}
     return {
         **{name: ["" if is_missing(one) else str(one) for one in ids[name]] for name in ids},

@@ -105,7 +105,7 @@ def run(words: Sequence[str]) -> None:
     left = files.all.where(~np.isin(files.all.columns["row"], list(earlier.entries)))
     if not len(rows := left.columns["row"]):
         raise ValueError("every rollout is on a sheet already")
-    groups = drawn(left.groups(), count, seed)
+    groups = drawn(left.groups, count, seed)
     group_of = {row: k for k, group in enumerate(groups, 1) for row in rows[group].tolist()}
     lines = {line["row"]: line for line in _lines(files, group_of)}
     if len(lines) < len(group_of):

@@ -17,16 +17,13 @@ _MOST_LABELS = 10_000
 
 def learned_mix(judged: Judged, covariates: Sequence[str]) -> tuple[fit.Mix, Any]:
     """The mix, and each rollout's reward from a mix that saw no label of its prompt."""
-    dice, groups, labels = np.random.default_rng(0), judged.groups(), judged.columns["reward"]
-    counts = np.bincount(groups, ~np.isnan(labels))
-    order = dice.permutation(np.flatnonzero(counts))
-    fitted = np.isin(
-        groups, order[: max(10 * _FOLDS, (counts[order].cumsum() <= _MOST_LABELS).sum())]
-    )
+    groups, labels, fitted = judged.groups, judged.columns["reward"], judged.labelled(_MOST_LABELS)
     # As in the audit's intervals, so few ids are no prompts, but places within a step.
     prompts = judged.columns["group"] if judged.columns["group"].max() >= 9 else groups
     # Labelled prompts are dealt out first, so that each fold gets its share of them.
-    dealt = np.lexsort((dice.random(prompts.max() + 1), np.bincount(prompts, fitted) == 0))
+    dealt = np.lexsort(
+        (np.random.default_rng(0).random(prompts.max() + 1), np.bincount(prompts, fitted) == 0)
+    )
     folds = (np.argsort(dealt) % _FOLDS)[prompts]
 
     def signals(rows: Any) -> dict[str, Any]:

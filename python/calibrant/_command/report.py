@@ -23,6 +23,8 @@ _ABOUT_THE_MIX = (
 )
 #: So many rollouts are shown, of those whose score is off by this share of the range or more.
 _CASES, _LEAST_GAP = 8, 0.25
+#: Two signals are compared on at most so many labels.
+_LABELS_OF_A_LEAD = 50_000
 
 
 class Case(NamedTuple):
@@ -204,15 +206,18 @@ class Report:
 
     def _leads_of(self, one: str) -> dict[str, metrics.Estimate]:
         """In AUROC within groups, over each other signal."""
-        columns, scores = self._files.all.columns, self._files.all.judges
-        design = {name: columns.get(name) for name in ("step", "chance")}
         ranked = [name for name, each in self._found.items() if each.audit.group_auroc.known]
+        if one not in ranked or len(ranked) < 2:
+            return {}
+        some = self._files.all.where(self._files.all.labelled(_LABELS_OF_A_LEAD))
+        columns, scores = some.columns, some.judges
+        design = {name: columns.get(name) for name in ("step", "chance")}
         return {
             other: metrics.ranking_lead(
                 scores[one], scores[other], columns["reward"], columns["group"], **design
             )
             for other in ranked
-            if one in ranked and other not in (one, MIX)
+            if other not in (one, MIX)
         }
 
     def _conclude(self) -> None:
@@ -240,7 +245,7 @@ class Report:
                 *(f"For {each.judge}: {verdict(each).next_steps[0]}" for each in changed),
                 *(f"For {chosen.judge}: {step}" for step in self.next_steps),
             ]
-        if lead := self._mix_leads.get(self._best.judge):
+        if (lead := self._mix_leads.get(self._best.judge)) and lead.known:
             self.verdict.append(_comparison("The mix", self._best.judge, lead))
         audit = chosen.audit
         self.verdict += chosen.gaps if audit.enough_labels else [audit.reasons["labels"]]

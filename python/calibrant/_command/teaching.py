@@ -37,11 +37,7 @@ def _label_size(groups: Any, labels: Any, weights: Any) -> float:
 
 def teaching_of(judged: Judged, judge: str) -> Teaching | None:
     """None if the labels cannot tell."""
-    columns = judged.columns
-    steps = np.unique(columns.get("step", 0 * columns["group"]), return_inverse=True)[1]
-    groups = np.unique(
-        steps * (columns["group"].max() + 1) + columns["group"], return_inverse=True
-    )[1]
+    columns, groups = judged.columns, judged.groups
     scores, labels = judged.judges[judge], columns["reward"]
     weights = 1 / np.where(np.isnan(labels), 1, columns.get("chance", 1))
     given = "lower" in columns and "upper" in columns
