@@ -16,6 +16,7 @@ _WORDS: dict[str, bool | None] = {
 _POINT = re.compile(
     r"[-+]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?", re.ASCII
 )
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 #: A numeral that is 1000 times as large if its mark parts thousands.
 _TWO_WAYS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _SPACED = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3}(\D|$))")
@@ -69,6 +70,8 @@ def structure(text: str) -> Any:
 
 
 def value_of(cell: str, mark: str, delimiter: str) -> Any:
+    if mark == "." and _PLAIN.fullmatch(cell):  # most cells, which need none of the care below
+        return float(cell)
     text = cell.strip()
     if text[:1] in ("[", "{"):
         return structure(text)
