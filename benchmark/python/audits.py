@@ -2,10 +2,10 @@
 
 import csv
 import json
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -32,13 +32,10 @@ def rows() -> pyarrow.Table:
     )
 
 
-def best_time(work: Callable[[Path], object], path: Path) -> float:
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        work(path)
-        times.append(time.perf_counter() - start)
-    return min(times)
+def processor_time(work: Callable[[Path], object], path: Path) -> float:
+    start = sum(os.times()[:4])
+    work(path)
+    return sum(os.times()[:4]) - start
 
 
 def audit(path: Path) -> None:
@@ -61,6 +58,6 @@ if __name__ == "__main__":
         print("| File | Parsing, s | The audit, s | Ratio |\n|---|--:|--:|--:|")
         for kind, parse in PARSERS.items():
             plain, whole = (
-                best_time(each, stem.with_suffix(f".{kind}")) for each in (parse, audit)
+                processor_time(each, stem.with_suffix(f".{kind}")) for each in (parse, audit)
             )
             print(f"| {kind} | {plain:.1f} | {whole:.1f} | {whole / plain:.1f} |")

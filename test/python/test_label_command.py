@@ -121,6 +121,10 @@ def test_a_sheet_is_read_as_people_return_it(walk, rows):
     for name in ("b.xlsx", "b.csv", "b.txt"):
         got = walk.audit("--labels", walk.folder / name, "--judge", "tests")
         assert (got["labels"], got["true_reward"]) == (160, wanted)
+    assert (
+        "the 190 labels"
+        in walk.audit(a=sheet.assign(label=sheet.label[:10]))["verdict"]["next"][-1]
+    )
 
 
 def test_a_second_sheet_of_a_file_that_has_grown_gives_each_row_its_chance(walk, rows):

@@ -107,7 +107,7 @@ class JudgedFiles:
     ) -> None:
         """With no `judges` the file tells them. With None, only the rollouts' groups are read."""
         named = [*(judges or ()), *covariates]
-        self._given, self._sheets, self._by = given, sheets, by
+        self._given, self.sheets, self._by = given, sheets, by
         self._wanted = list(dict.fromkeys([*FIELDS, *named, *[by or ""] * bool(by)]))
         self._mapping = parse_mapping(given.field, list(dict.fromkeys([*FIELDS, *named])))
         self._judges, self.covariates = judges, covariates
@@ -141,7 +141,7 @@ class JudgedFiles:
 
     def _read(self, rows: Rows) -> Judged:
         numbers = ("step",) if self._judges is None else NUMBERS
-        unread = ("reward", "chance") if self._sheets.entries else ()
+        unread = ("reward", "chance") if self.sheets.entries else ()
         present = [name for name in numbers if has(rows, name) and name not in unread]
         read = Rollouts(["group", *present, *["episode"] * ("episode" in rows.moved)], [rows])
         columns = {name: read.numbers(name) for name in present}
@@ -152,8 +152,8 @@ class JudgedFiles:
         if "episode" in rows.moved:
             ids = read.optional_ids("episode", self._episodes)
             columns["episode"] = np.where(ids < 0, columns["episode"], ids)
-        if self._sheets.entries:
-            columns["reward"] = self._sheets.labels(rows)
+        if self.sheets.entries:
+            columns["reward"] = self.sheets.labels(rows)
         if self._by:
             values = (
                 rows.values(self._by)
@@ -183,11 +183,11 @@ class JudgedFiles:
         if self._judges:
             return [*["judge"] * ("judge" in self._mapping and not self.of_pairs), *self._judges]
         found = [*["judge"] * has(rows, "judge"), *listed_signals(rows)]
-        if self._sheets.entries and self._reader.writer == "TRL":
+        if self.sheets.entries and self._reader.writer == "TRL":
             found += [name for name in reward_columns(rows.batch) if name not in self._wanted]
         if not found:
             found = [name for name in COMPUTED if is_computed(rows, name)]
-            found = found or ["reward"] * (bool(self._sheets.entries) and has(rows, "reward"))
+            found = found or ["reward"] * (bool(self.sheets.entries) and has(rows, "reward"))
             self._stand_ins.update(found)
         return found
 
@@ -203,7 +203,7 @@ class JudgedFiles:
                 del read.judges[name]
             elif (
                 is_named
-                and not self._sheets.entries
+                and not self.sheets.entries
                 and self._reader.same_source(name, "reward")
                 and np.array_equal(
                     read.judges[name], read.columns.get("reward", ()), equal_nan=True
@@ -221,7 +221,7 @@ class JudgedFiles:
         if np.isnan(read.columns.get("reward", math.nan)).all():
             raise ValueError(
                 "the sheet has no label yet; fill in its column label"
-                if self._sheets.entries
+                if self.sheets.entries
                 else "no rollout has a label; `calibrant label` writes a sheet to fill in, and "
                 f"--field reward=SOURCE names a field of labels; {self._reader.listing()}"
             )
@@ -242,7 +242,7 @@ class JudgedFiles:
                     f"{len(keys)} rows make {len(last)} episodes, and each counts by its last row"
                 )
             read = read.where(last)
-        if (chance := self._sheets.chances(read.columns["row"])) is not None:
+        if (chance := self.sheets.chances(read.columns["row"])) is not None:
             read.columns["chance"] = chance
         return read
 

@@ -248,7 +248,9 @@ class Report:
         if (lead := self._mix_leads.get(self._best.judge)) and lead.known:
             self.verdict.append(_comparison("The mix", self._best.judge, lead))
         audit = chosen.audit
-        self.verdict += chosen.gaps if audit.enough_labels else [audit.reasons["labels"]]
+        self.verdict += chosen.gaps
+        if not audit.group_auroc.known:
+            self.verdict.append(audit.reasons.get("labels") or audit.reasons["group_auroc"])
         if saved := self._given.save_mix:
             self.next_steps.append(
                 f"The mix is saved in {saved}, for `calibrant advantages --mix`, trl.Mixed, or "
@@ -260,7 +262,9 @@ class Report:
         if self.level != "use" and not audit.group_auroc.upper - audit.group_auroc.lower < 0.15:
             again = "".join(f" --labels {each}" for each in self._given.labels)
             self.next_steps.append(
-                f"More labels would tell more: `calibrant label FILE{again} --sheet NEW.xlsx`."
+                f"Fill in the {blank:,} labels that are still empty."
+                if (blank := self._files.sheets.blank)
+                else f"To draw more labels, run `calibrant label FILE{again} --sheet NEW.xlsx`."
             )
 
     def _disagreements(self) -> Iterator[Case]:

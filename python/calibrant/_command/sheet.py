@@ -124,6 +124,7 @@ class Sheets:
             for rows in Reader([path], ["key", "label", "row"], {}, strict=False):
                 self._add(rows)
         self._check_scale()
+        self.blank = sum(math.isnan(each.label) for each in self.entries.values())
 
     def _add(self, rows: Rows) -> None:
         batch = rows.batch
