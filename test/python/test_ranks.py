@@ -341,4 +341,4 @@ def test_no_public_function_can_fail_on_one_rank_alone(module):
         for name, function in inspect.getmembers(module, inspect.isfunction)
         if function.__module__ == module.__name__ and not name.startswith("_")
     ]
-    assert {function.__code__.co_name for function in functions} == {"joint"}
+    assert {function.__wrapped__.__code__.co_name for function in functions} == {"joint"}
