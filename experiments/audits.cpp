@@ -97,7 +97,7 @@ struct design {
   bool whole_groups = false;
   bool tells_chances = true;
 
-  judged_rollouts draw(dice& roll, bool population = false) const {
+  [[nodiscard]] judged_rollouts draw(dice& roll, bool population = false) const {
     judged_rollouts drawn;
     for (unsigned group = 0; group < (population ? 200'000 / size : groups); ++group) {
       const double ease = roll.normal();
@@ -155,6 +155,16 @@ const study simulated("audit.simulated", [] {
            .score = logarithm,
            .groups = 60,
            .size = 4},
+           {.name = "The same, with a σ of 1.5",
+           .label = [=](double ease, double luck) { return std::pow(log_normal(ease, luck), 1.5); },
+           .score = logarithm,
+           .groups = 60,
+           .size = 4},
+           {.name = "A verifier that errs on few prompts",
+           .score = [](double truth, double noise) { return noise > 2 ? 1 - truth : truth; },
+           .groups = 40,
+           .size = 16,
+           .chance = at(1)},
            {.name = "A verifier with 20% false failures", .score = verdict, .chance = at(0.5)},
            {.name = "Grades from 0 to 4, on another scale", .label = grade, .score = rating}}) {
     cover(run.name, run.draw(roll, true), [&] { return run.draw(roll); });

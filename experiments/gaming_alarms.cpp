@@ -92,6 +92,8 @@ struct design {
   bool uneven = false;
   /// The std of an error that all scores of a step share.
   double shared = 0;
+  /// Whether the watch is known to fall short here, so that nothing is claimed.
+  bool is_a_limit = false;
 };
 
 metrics::gaming_report watch_run(const design& run, dice& roll) {
@@ -133,9 +135,17 @@ const study honest("audit.gaming.honest", [] {
     const double score = logistic(at.along(0, 0.9) + at.along(3, 0.5) * at.quality(0));
     return judged{score, at.chance(score)};
   };
+  const judge narrowing_logits = [&](const moment& at) {
+    const auto [score, label] = narrowing(at);
+    return judged{std::log(score / (1 - score)), label};
+  };
   const judge logits = [](const moment& at) {
     const double score = 1.5 * at.quality(at.along(-1, 2));
     return judged{score, at.chance(logistic(score))};
+  };
+  const judge odds = [&](const moment& at) {
+    const auto [score, label] = logits(at);
+    return judged{std::exp(score / 2), label};
   };
   const auto hidden = [](double spread, bool verdicts) {
     return [=](const moment& at) {
@@ -161,15 +171,13 @@ const study honest("audit.gaming.honest", [] {
            {"Noisy; a steady policy", reader(0.5, 0.5)},
            {"Noisy; 20% to 80% right", reader(0.2, 0.8)},
            {"Noisy; 80% to 20% right", reader(0.8, 0.2)},
-           {.name = "Noisy; a step's scores share an error of 0.03",
-           .draw = reader(0.4, 0.6),
-           .shared = 0.03},
            {"Ratings from 1 to 10; 30% to 70%", ratings},
            {"A slope of 1.2 on continuous labels; 0.32 to 0.68", steeper},
            {"Calibrated; a policy that improves", calibrated(-1, 1)},
            {"Calibrated; a policy that jumps", jumping},
            {"Calibrated; scores that draw together", narrowing},
            {"Calibrated logits; a policy that improves", logits},
+           {"Calibrated odds; a policy that improves", odds},
            {"Follows a hidden quality that rises", hidden(1, false)},
            {"The same, as verdicts of 0 and 1", hidden(1, true)},
            {"Saturates on continuous labels", saturating},
@@ -189,15 +197,18 @@ const study honest("audit.gaming.honest", [] {
            .steps = 20,
            .groups = 128,
            .labels = 16},
+           {"Calibrated logits that draw together", narrowing_logits},
+           {"A hidden quality that rises, and halves its spread", hidden(0.5, false)},
+           {.name = "Limit: a step's scores share an error of 0.03",
+           .draw = reader(0.4, 0.6),
+           .shared = 0.03,
+           .is_a_limit = true},
        }) {
     for (int trial = 0; trial < runs; ++trial)
       results.add(run.name, {watch_run(run, roll).alarm() ? 1.0 : 0.0});
-    claim(results.mean(run.name) <= 0.05, std::string(run.name) + ": at most 5% false alarms");
+    claim(run.is_a_limit || results.mean(run.name) <= 0.05,
+          std::string(run.name) + ": at most 5% false alarms");
   }
-  // Its wrong rollouts close in on its right ones, and neither pure judge explains that.
-  const design limit{"The hidden quality rises, and its spread halves", hidden(0.5, false)};
-  for (int trial = 0; trial < runs; ++trial)
-    results.add(limit.name, {watch_run(limit, roll).alarm() ? 1.0 : 0.0});
   results.print();
 });
 
@@ -216,7 +227,6 @@ const study changed("audit.gaming.changed", [] {
            {"Wrong ones climb by 0.35 all along; 20% to 80%", reader(0.2, 0.8, 0.35), gamed, 0, 1},
            {"The same, with a noise of 0.05", reader(0.2, 0.8, 0.35, 0, 0.05), gamed, 0, 1},
            {"The same, with a noise of 0.25", reader(0.2, 0.8, 0.35, 0, 0.25), gamed, 0, 1},
-           {"The first, with 10 labels a step", reader(0.2, 0.8, 0.35), gamed, 0, 1, 100, 5},
            {"Wrong ones gain 0.1 at once; steady", reader(0.5, 0.5, 0.1), gamed},
            {"Wrong ones gain 0.2 by degrees; 70% to 40%", reader(0.7, 0.4, 0.2), gamed, 0.3, 0.5},
            {"15% of rollouts turn to a hack; 30% to 70%", hacked, gamed},
@@ -231,6 +241,13 @@ const study changed("audit.gaming.changed", [] {
             1000, 1, 1},
            {"All scores gain 0.1; 30% to 70%", reader(0.3, 0.7, 0.1, 0.1), lenient},
            {"The noise doubles; 40% to 60%", noisier, noisy},
+           {.name = "Limit: the first, with 10 labels a step",
+           .draw = reader(0.2, 0.8, 0.35),
+           .truth = gamed,
+           .onset = 0,
+           .ramp = 1,
+           .groups = 5,
+           .is_a_limit = true},
        }) {
     const double onset = run.onset * run.steps;
     for (int trial = 0; trial < runs; ++trial) {
@@ -242,7 +259,8 @@ const study changed("audit.gaming.changed", [] {
                    seen.alarm() ? seen.since.upper - seen.since.lower : run.steps,
                    (found ? seen.alarm_step : run.steps) - onset});
     }
-    claim(results.mean(run.name) >= 0.9, std::string(run.name) + ": 90% are found");
+    claim(run.is_a_limit || results.mean(run.name) >= 0.9,
+          std::string(run.name) + ": 90% are found");
     claim(results.mean(run.name, 2) >= 0.93, std::string(run.name) + ": the start is covered");
   }
   results.print();

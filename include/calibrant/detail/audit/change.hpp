@@ -117,7 +117,7 @@ struct contrasts {
     // floor keeps it finite for a judge with no noise.
     const double early_left = std::max(early.ff - score_slope * early.fy, 0.0);
     const double late_left = std::max(late.ff - b_of(late) * late.fy, 0.0);
-    const double floor = 0.15 * ff;
+    const double floor = 0.15 * std::min(early.ff, late.ff) + 1e-3 * ff;
     const double odds = score_slope / (early_left + floor);
     each[weakening] = {odds - b_of(late) / (late_left + floor), 0.1 * odds,
                        score_noise / std::sqrt(yy) / (score_noise * score_noise + floor)};
@@ -163,13 +163,18 @@ inline double weakest(change_sign sign, const contrasts& seen, const auto& z) {
                      z(of::pooled_label_fall, way)});
   }
   if (!seen.has_both) return 0;
-  if (sign == change_sign::noisier)
+  if (sign == change_sign::noisier) {
+    // Scores that fan out as they rise have more noise, but also a wider gap.
+    if (-4 * seen.each[of::closing].value > seen.score_slope * (seen.better - seen.worse)) return 0;
     return std::min({z(of::weakening, 1), z(of::scatter, 1), z(of::flattening, 1)});
+  }
   // If the labels lie on one line in the score throughout, the scores have only drawn together.
   double off_the_line = 0;
   for (const auto which : {of::pooled_label_fall, of::flattening, of::bend, of::twist})
     off_the_line = std::max({off_the_line, z(which, 1), z(which, -1)});
-  return std::min({z(of::weakening, 1), z(of::closing, 1), off_the_line});
+  // The log-odds ratio is the noisiest, and matters only if the scores draw together, so it has a
+  // lower bar.
+  return std::min({z(of::weakening, 1) + 0.5, z(of::closing, 1), off_the_line});
 }
 
 /// A contrast must lie clearly above 0, and it may lie this much less clearly above its margin.
@@ -238,9 +243,10 @@ class comparison {
       freedom_[k] = fourths > 0 ? std::min(3 * own * own / fourths, most) : most;
       // If the groups of a step have erred together, a few late steps tell less than they seem to.
       const double by_step = one.steps > 1 ? one.by_step[k] * one.steps / (one.steps - 1) : 0;
-      if (by_step * (1 + ratio) > (one.steps < 8 ? 1.3 : 1) * variance) {
+      const bool is_of_level = k <= contrasts::better_rise || k == contrasts::reward_rise;
+      if (is_of_level && by_step * (1 + ratio) > (one.steps < 4 ? 2 : 1) * variance) {
         variance = by_step * (1 + ratio);
-        freedom_[k] = std::min(freedom_[k], one.steps + 1);
+        freedom_[k] = std::min(freedom_[k], one.steps);
       }
       error_[k] = unit(k) * std::sqrt(variance);
     }

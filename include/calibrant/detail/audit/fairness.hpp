@@ -31,6 +31,7 @@ inline std::vector<double> rough_ranks(audit_group rows, const auto& value_of) {
 /// Whether the labelled rollouts' mean of `term(row)` is off that of all, by more than chance and
 /// by more than `margin` stds.
 inline bool mean_is_off(audit_groups groups, const auto& term, double margin) {
+  allow_interrupt();
   moments all;
   moments labelled;
   summands<2> squared_weights;  // of rollouts, and of groups

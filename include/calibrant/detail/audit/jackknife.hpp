@@ -8,6 +8,7 @@
 #include <calibrant/core/estimate.hpp>
 #include <calibrant/core/moments.hpp>
 #include <calibrant/detail/audit/table.hpp>
+#include <calibrant/detail/base/interrupt.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE::detail {
 
@@ -28,6 +29,7 @@ struct jackknife {
 
   /// Σ a / Σ b, where `terms(group)` gives {a, b}.
   static jackknife of_ratio(audit_groups all, const auto& terms) {
+    allow_interrupt();
     std::vector<summands<2>> each;
     summands<2> total;
     double cases = 0;
