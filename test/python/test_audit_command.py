@@ -96,13 +96,13 @@ def test_a_judge_is_not_blamed_or_cleared_for_what_the_policy_does(table, audite
     assert "Only as long rollouts are wrong more often" in honest
     passed = rising | ((other < 0.3) & (table.step >= 30))
     gamed = audited(table.assign(reward=rising, judge=0.2 + 0.6 * passed))
-    assert "It is gamed since step 30" in gamed and "Do not train on it alone" in gamed
+    assert "It has been gamed since step 30" in gamed and "Do not train on it alone" in gamed
     verifier = table.assign(reward=rising, judge=1.0 * (rising & (other > 0.2)))
     said = audited(verifier)
     rate = 100 * (1 - verifier.judge[rising].mean())
     assert f"Of right rollouts it fails {rate:.1f}" in said and "isotonic" not in said
     broken = verifier.assign(judge=verifier.judge * ((other > 0.5) | (table.step < 30)))
-    assert "It has changed, and is harsher since step" in audited(broken)
+    assert "It has changed, and has been harsher since step" in audited(broken)
     assert "--scale same" in audited(table.assign(reward=100 * luck, judge=10 * luck))
     early = table.assign(reward=table.reward.where(table.step < 15))
     assert "All labels are from steps 0 to 14" in audited(early)

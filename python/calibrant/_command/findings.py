@@ -70,9 +70,11 @@ def _differs(value: Estimate) -> bool:
     return value.lower > 0 or value.upper < 0
 
 
-def _moved(value: Estimate, up: str, down: str) -> str:
-    """Such as "fell by 0.04 (0.01 to 0.07)", which has no negative size."""
-    return f"{up} {span(value)}" if value.value >= 0 else f"{down} {span(value, times=-1)}"
+def _moved(value: Estimate, up: str = "rose", down: str = "fell", unclear: str = "moved") -> str:
+    """Such as "fell by 0.04 (0.01 to 0.07)". It names a direction only where that is clear."""
+    if not _differs(value):
+        return f"{unclear} by {span(value)}, which may be chance"
+    return f"{up} by {span(value)}" if value.value > 0 else f"{down} by {span(value, times=-1)}"
 
 
 def _level(found: Findings) -> list[str]:
@@ -170,9 +172,9 @@ def _length(found: Findings) -> list[str]:
     slope, direct = (Estimate(*(spread * end for end in each)) for each in (slope, direct))
     said = (
         f"{verdict}: within a group, a rollout that is longer by {float(f'{spread:.3g}'):,g} "
-        f"(one standard deviation) is {_moved(slope, 'overrated by', 'underrated by')}."
+        f"(one standard deviation) is {_moved(slope, 'overrated', 'underrated', 'misjudged')}."
     )
-    equal = f"At equal reward its score is {_moved(direct, 'higher by', 'lower by')}."
+    equal = f"At equal reward its score is {_moved(direct, 'higher', 'lower', 'different')}."
     return [said, *[equal] * direct.known]
 
 
@@ -191,10 +193,10 @@ def _over_the_run(found: Findings) -> list[str]:
     if not gaming.alarm and not gaming.rise.known:
         return _unknown(found, "gaming")
     reward = gaming.reward_rise
-    policy = _moved(reward, "rose by", "fell by") if _differs(reward) else "did not clearly move"
-    moves = [f"From step {gaming.rise_from:.12g} on, the true reward {policy}."] * reward.known
+    after = f"Comparing before and after step {gaming.rise_from:.12g}"
+    moves = [f"{after}, the true reward {_moved(reward)}."] * reward.known
     sides = [
-        f"The {whose} rollouts' scores {_moved(rise, 'rose by', 'fell by')}."
+        f"The {whose} rollouts' scores {_moved(rise)}."
         for whose, rise in (("worse", gaming.worse_rise), ("better", gaming.better_rise))
         if rise.known
     ]
@@ -207,13 +209,13 @@ def _over_the_run(found: Findings) -> list[str]:
     _, earliest, latest = gaming.since
     meaning = {
         "gamed": "worse rollouts score higher than they did, and close in on better ones",
-        "lenient": "rollouts score higher than their like did, and not mainly the worse ones",
-        "harsh": "rollouts score lower than their like did",
+        "lenient": "rollouts of equal reward score higher than they did, and not mainly the worse ones",
+        "harsh": "rollouts of equal reward score lower than they did",
         "noisy": "its scores tell better from worse less well than they did",
     }[gaming.change]
     return [
         (
-            f"{'It is' if gaming.gamed else 'It has changed, and is'} {change_of(found.audit)} "
+            f"It {'' if gaming.gamed else 'has changed, and '}has been {change_of(found.audit)} "
             f"({earliest:.12g} to {latest:.12g}): {meaning}."
         ),
         *moves,
@@ -256,7 +258,7 @@ def _advice(found: Findings) -> _Advice:
         finding = "is not known to rank rollouts better than chance"
         return _Advice("labels", "stop", finding, "Train on the labels, and not on these scores.")
     if audit.gaming.alarm:
-        finding = f"has changed: it is {change_of(audit)}"
+        finding = f"has changed: it has been {change_of(audit)}"
         return _Advice("active_labels", "care", finding, budget)
     if found.computed and found.judge == "teacher":
         step = "Use TRAC, which adds the teacher's reward as far as it is trusted."
