@@ -247,7 +247,7 @@ struct audit {
     report.labels_needed = labels_needed(reward, fit, precision * fit.span());
 
     const jackknife ranking = ranking_within(groups, fit);
-    report.group_auroc = clamped(ranking.interval(1 / ranking.cases), 0, 1);
+    report.group_auroc = clamped(ranking.interval(1 / ranking.cases, 1), 0, 1);
     report.auroc = ranking_overall(table, fit);
 
     const auto gap = [&](const audit_row& row) {
@@ -292,7 +292,7 @@ inline estimate ranking_lead(const judged_rollouts& one, const judged_rollouts& 
     return within;
   };
   const detail::jackknife lead = ranking(one).plus(-1, ranking(other));
-  return detail::clamped(lead.interval(1 / lead.cases), -1, 1);
+  return detail::clamped(lead.interval(1 / lead.cases, 1), -1, 1);
 }
 
 }  // namespace metrics

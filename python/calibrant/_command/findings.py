@@ -209,8 +209,8 @@ def _over_the_run(found: Findings) -> list[str]:
     _, earliest, latest = gaming.since
     meaning = {
         "gamed": "worse rollouts score higher than they did, and close in on better ones",
-        "lenient": "rollouts of equal reward score higher than they did, and not mainly the worse ones",
-        "harsh": "rollouts of equal reward score lower than they did",
+        "lenient": "rollouts of equal reward score higher, and not mainly the worse ones",
+        "harsh": "rollouts of equal reward score lower",
         "noisy": "its scores tell better from worse less well than they did",
     }[gaming.change]
     return [

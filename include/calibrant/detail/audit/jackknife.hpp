@@ -79,14 +79,15 @@ struct jackknife {
 
   /// `unseen` allows for rare cases that the sample happens to lack: it is added like a standard
   /// error, so that labels which all agree do not give an interval of no width. The end on the side
-  /// of a long tail moves out by Johnson's (1978) term for skewness. That is taken three times,
-  /// because the samples that need it are those which show too little of the tail.
-  [[nodiscard]] estimate interval(double unseen = 0) const {
+  /// of a long tail moves out by Johnson's (1978) term for skewness. That is taken `tails` times,
+  /// because the samples that need it are those which show too little of the tail. Once is
+  /// enough for a mean of shares, whose tail is short.
+  [[nodiscard]] estimate interval(double unseen = 0, double tails = 3) const {
     if (groups < least_groups) return {};
     const double variance = power_sum(2) * (groups - 1) / groups + unseen * unseen;
     const double t = student_t(groups - 1);
     const double reach = t * std::sqrt(variance);
-    const double tail = variance > 0 ? 3 * (2 * t * t + 1) / 6 * power_sum(3) / variance : 0;
+    const double tail = variance > 0 ? tails * (2 * t * t + 1) / 6 * power_sum(3) / variance : 0;
     if (!math::is_finite(value + reach + tail)) return {};
     return {value, value - reach + std::min(tail, 0.0), value + reach + std::max(tail, 0.0)};
   }
