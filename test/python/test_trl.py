@@ -10,6 +10,7 @@ import numpy as np
 import plain
 import pytest
 import test_trl_shadow
+import test_trl_turns
 import tiny
 import torch
 from tiny import logprobs_after, one_generation, unpadded, weights
@@ -415,6 +416,7 @@ def on_one_of_two_ranks(rank, folder):
         torch.save(tiny.update_on_fixed_rollouts(folder, loss, 4, 2), folder / f"{name}-{rank}.pt")
     torch.save(mix_on_fixed_rollouts(folder, 6), folder / f"mix-{rank}.pt")
     torch.save(test_trl_shadow.check_on_two_ranks(folder), folder / f"shadow-{rank}.pt")
+    test_trl_turns.check_on_two_ranks(folder, rank)
     with pytest.raises(ValueError, match="teachers have different weights"):
         trainer(
             CalibrantTrainer, reward_funcs=tiny.share_of_a, method=Trac(tiny.model(rank))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import types
 
 import plain
@@ -108,6 +109,54 @@ def test_a_simulated_vllms_weights_and_supports(tmp_path, monkeypatch, mode):
 
     settings = {"vllm_importance_sampling_mode": mode, "vllm_importance_sampling_clip_min": 0.7}
     assert_like_stock(tmp_path, monkeypatch, settings, sampler=sampler)
+
+
+@pytest.mark.by_trl_version
+def test_the_geometric_mask(tmp_path):
+    """Against the stock trainer, which is given the mask and the weights in its advantages."""
+    rows, shifts = (
+        [[2, 3, 2, 1], [4, 1], [2, 2, 2, 2, 1], [3, 2, 1]] * 4,
+        [0.1, 0.3, 0.15, -0.4] * 4,
+    )
+
+    def simulate_vllm(trainer):
+        def generate(prompt_ids, *_, **__):
+            own = [
+                tiny.logprobs_after(trainer.model, *pair)[0]
+                for pair in zip(prompt_ids, rows, strict=True)
+            ]
+            sampled = [(row - shift).tolist() for row, shift in zip(own, shifts, strict=True)]
+            sampled[2][0] = math.nan
+            return rows, sampled, None
+
+        trainer._generate_single_turn = generate
+        trainer.use_vllm, trainer.vllm_generation = True, types.SimpleNamespace(sleep=lambda: None)
+
+    weights = torch.tensor(
+        [0.1, -math.inf, 0.12, -math.inf] + [0.1, -math.inf, 0.15, -math.inf] * 3
+    ).exp()
+
+    class Weighted(GRPOTrainer):
+        def _generate_and_score_completions(self, inputs):
+            output = super()._generate_and_score_completions(inputs)
+            return output | {"advantages": output["advantages"] * weights}
+
+    once = {"num_iterations": 1, "max_steps": 1, "vllm_importance_sampling_correction": False}
+    wanted, _ = trained(Weighted, tmp_path, once, sampler=simulate_vllm)
+    geometric = once | {
+        "vllm_importance_sampling_correction": True,
+        "vllm_importance_sampling_mode": "geometric_mask",
+        "vllm_importance_sampling_clip_min": 0.8,
+        "vllm_importance_sampling_clip_max": 1.2,
+    }
+    got, _ = trained(CalibrantTrainer, tmp_path, geometric, sampler=simulate_vllm)
+    plain.assert_near(got, wanted.double(), 2e-4)
+    for words, more, sampler in [
+        ("needs use_vllm", {}, None),
+        ("no geometric sampler weights", {"top_entropy_quantile": 0.5}, simulate_vllm),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            trained(CalibrantTrainer, tmp_path, geometric | more, sampler=sampler)
 
 
 def test_a_ratio_by_sequence_keeps_credit_by_token(tmp_path):

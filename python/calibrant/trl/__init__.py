@@ -2,9 +2,9 @@
 
 from ._async import AsyncLoop
 from ._audit import Audit
-from ._composed import Composed
+from ._composed import Composed, Turns
 from ._label_methods import ActiveLabels, Mixed
-from ._methods import Grpo, Method, RangeGrpo, Trac
+from ._methods import Grpo, Method, RangeGrpo, Rlsd, Trac, Veto
 from ._pass_rates import teacher_pass_rates
 from ._rlpr import Rlpr
 from ._step import Step
@@ -23,9 +23,12 @@ __all__ = [
     "Mixed",
     "RangeGrpo",
     "Rlpr",
+    "Rlsd",
     "Step",
     "Teacher",
     "Trac",
+    "Turns",
+    "Veto",
     "shadow",
     "teacher_pass_rates",
 ]

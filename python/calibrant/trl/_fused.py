@@ -13,7 +13,13 @@ from .._engine.loss import Loss
 from .._head import head_loss
 from ..objective import Objective
 from ._heads import at, through_head, with_columns
-from ._losses import check_stock_formula, needs_stock_head, objective_for, reads_sampler
+from ._losses import (
+    check_stock_formula,
+    is_geometric,
+    needs_stock_head,
+    objective_for,
+    reads_sampler,
+)
 from ._scoring import stats_at
 from ._trial import Findings, tried
 
@@ -136,10 +142,16 @@ class FusedTrainer(GRPOTrainer):
             self._loss_wanted = None
         loss, result = self._loss_found
         del self._loss_found
+        # TRL's own figures describe neither an objective's clips nor geometric weights.
         if self.objective is not None:
-            # Each rank's share counts by its tokens, as in TRL's own figures.
-            clipped = mask.sum() * result.diagnostics.get("clipped_tokens", 0)
-            totals = self.accelerator.reduce(torch.stack([clipped.nan_to_num(), mask.sum()]), "sum")
-            metrics = self._metrics["train" if self.model.training else "eval"]
-            metrics["calibrant/clipped_ratios"].append(float(totals[0] / totals[1].clamp(min=1)))
+            self._log_by_token("clipped_ratios", result.diagnostics.get("clipped_tokens", 0), mask)
+        if is_geometric(self):
+            self._log_by_token("sampler_weight", result.diagnostics["sampler_weight"], mask)
         return loss.to(mask.device)
+
+    def _log_by_token(self, name: str, mean: float, mask: Tensor) -> None:
+        """Each rank's mean counts by its tokens, as in TRL's own figures."""
+        own = torch.stack([(mask.sum() * mean).nan_to_num(), mask.sum()])
+        totals = self.accelerator.reduce(own, "sum")
+        metrics = self._metrics["train" if self.model.training else "eval"]
+        metrics[f"calibrant/{name}"].append(float(totals[0] / totals[1].clamp(min=1)))

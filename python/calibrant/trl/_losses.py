@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 
+from .._engine.ranks import gathered
 from ..objective import Cispo, Gspo, Objective, Ppo, Sapo
 from ._heads import evaluating
+from ._step import Step
 
 _CLIPPED = ("grpo", "bnpo", "dr_grpo", "dapo", "luspo")
 
@@ -19,6 +21,20 @@ def needs_stock_head(trainer: Any) -> str | None:
     if trainer.aux_loss_enabled:
         return "router_aux_loss_coef"
     return "DeepSpeed's ZeRO 3" if is_deepspeed_zero3_enabled() else None
+
+
+def is_geometric(trainer: Any) -> bool:
+    """Whether the config asks for one of the sampler's modes that only Calibrant's loss has."""
+    return trainer.args.vllm_importance_sampling_mode in ("geometric_mask", "geometric_truncate")
+
+
+def fill_unscored(step: Step, output: dict[str, Any]) -> None:
+    """Gives the ratio 1 to a token that the sampler could not score, as TRL's own loss would."""
+    sampled = output.get("sampling_per_token_logps")
+    if sampled is not None and any(gathered(bool(sampled.isnan().any()))):
+        own = output.get("old_per_token_logps")
+        own = step._logprobs(step.trainer.temperature) if own is None else own
+        output["sampling_per_token_logps"] = sampled.where(~sampled.isnan(), own)
 
 
 def _policy(trainer: Any) -> Objective | None:
@@ -49,7 +65,7 @@ def _terms(trainer: Any) -> dict[str, Any]:
     if trainer.off_policy_mask_threshold is not None:
         terms["off_policy_limit"] = trainer.off_policy_mask_threshold
     if trainer.use_vllm and trainer.vllm_importance_sampling_correction:
-        level, outside = trainer.vllm_importance_sampling_mode.split("_")
+        level, outside = trainer.args.vllm_importance_sampling_mode.split("_")
         cap = trainer.vllm_importance_sampling_clip_max
         terms |= {
             "sampler_level": level,
@@ -128,6 +144,11 @@ def reads_sampler(how: Objective) -> bool:
 
 def rehearse_loss(trainer: Any, *, by_token: bool) -> None:
     """Refuses now what the first loss would."""
+    if is_geometric(trainer) and _terms(trainer)["sampler_weight"] == "none":
+        raise ValueError(
+            "a geometric vllm_importance_sampling_mode needs use_vllm and "
+            "vllm_importance_sampling_correction"
+        )
     one = torch.ones(1, 1)
     inputs = {"completion_ids": one, "advantages": one if by_token else one[0]}
     inputs |= {"num_items_in_batch": one, "num_rollouts_in_batch": one}
@@ -141,6 +162,8 @@ def check_stock_formula(trainer: Any, inputs: Mapping[str, Any], setting: str) -
     """Refuses what TRL's formula would drop."""
     if trainer.objective is not None:
         raise ValueError(f"{setting} needs TRL's own loss, and so cannot go with an objective")
+    if is_geometric(trainer):
+        raise ValueError(f"{setting} needs TRL's own loss, which has no geometric sampler weights")
     by_sequence = trainer.importance_sampling_level == "sequence" and trainer.loss_type not in (
         "cispo",
         "vespo",

@@ -10,7 +10,7 @@ from trl.trainer.utils import nanstd
 
 from .. import advantage, calibrate, recipes, reward
 from .._engine.ranks import gathered_items
-from .._engine.result import Result
+from .._engine.result import Result, chained
 from ..fit import RangeJudge
 from ._step import Step, of_all_ranks
 from ._teacher import Teacher
@@ -118,38 +118,129 @@ class Grpo(Method):
 
 
 @dataclass
-class Trac(Method):
-    """TRAC on the trainer's GRPO. The teacher is a `Teacher`, or what one takes as its model.
-
-    A pass rate that the dataset lacks is estimated. Evaluation leaves the teacher out.
-    """
+class Taught(Method):
+    """A method that adds a teacher to the trainer's GRPO. Evaluation leaves the teacher out."""
 
     #: A `Teacher`, a model, a model's name or a `servers.Server`.
     teacher: Any
+    _honours: ClassVar = {}
+    _by_token = True
+
+    def __post_init__(self) -> None:
+        self._teacher = self.teacher if isinstance(self.teacher, Teacher) else Teacher(self.teacher)
+        self._check()
+
+    def _check(self) -> None:
+        """Makes the stages that check its settings, as its recipe will."""
+
+    def _rates(self) -> str | None:
+        """The dataset's column with the teacher's pass rates, if it needs them."""
+        return None
+
+    def _taught(self, step: Step, **scores: Any) -> Result:
+        raise NotImplementedError
+
+    def _rehearse(self, step: Step) -> None:
+        self._teacher._rehearse(step, self._rates())
+
+    def observe(self, step: Step) -> dict[str, Any]:
+        return self._teacher._columns(step, self._rates()) if step.training else {}
+
+    def advantages(self, step: Step, **observed: Any) -> Result:
+        return self._taught(step, **observed) if observed else stock_estimator(step)
+
+
+@dataclass
+class Veto(Taught):
+    """`recipes.veto` on the trainer's GRPO. The teacher is a `Teacher`, or a model for one."""
+
+    #: The weight of the teacher's term.
+    beta: float = 1 / 3
+    #: The least sum of the reward functions that passes. It is needed unless that is 0 or 1.
+    passing_reward: float | None = None
+    #: The teacher's entropy at which trust has fallen to 1/e.
+    entropy_scale: float = 0.1
+    #: The largest size of a token's reward.
+    clip: float = 5.0
+    _honours: ClassVar = OwnRewards._honours
+
+    def _check(self) -> None:
+        nothing = dict.fromkeys(["logprobs", "teacher_logprobs", "teacher_entropy"], [[0.0]] * 2)
+        self._recipe([0, 1], 2, **nothing)
+
+    def _recipe(self, *leading: Any, **named: Any) -> Result:
+        return recipes.veto(
+            *leading,
+            beta=self.beta,
+            passing_reward=self.passing_reward,
+            entropy_scale=self.entropy_scale,
+            clip=self.clip,
+            epsilon=_EPSILON,
+            **named,
+        )
+
+    def _taught(self, step: Step, **scores: Any) -> Result:
+        scales = step.trainer.scale_rewards != "none"
+        return self._recipe(
+            step.reward, step.group_size, mask=step.mask, divide_by_std=scales, **scores
+        )
+
+
+@dataclass
+class Rlsd(Taught):
+    """RLSD on the trainer's GRPO. The teacher is a `Teacher`, or a model for one."""
+
+    #: The share of the advantage that the teacher reweights.
+    lam: float = advantage.Reweighted.lam
+    #: How far the teacher's weight may lie from 1.
+    clip: float = advantage.Reweighted.clip
+    #: If it is set, `lam` falls to 0 in a line over so many steps, and the teacher then rests.
+    decay_steps: int | None = None
+
+    def _check(self) -> None:
+        advantage.Reweighted(lam=self.lam, clip=self.clip)
+        if self.decay_steps is not None and not self.decay_steps > 0:
+            raise ValueError(f"decay_steps is {self.decay_steps}; expected None, or 1 or more")
+
+    def _lam(self, step: Step) -> float:
+        passed = step.trainer.state.global_step / self.decay_steps if self.decay_steps else 0
+        return self.lam * max(1 - passed, 0)
+
+    def observe(self, step: Step) -> dict[str, Any]:
+        return super().observe(step) if self._lam(step) > 0 else {}
+
+    def _taught(self, step: Step, **scores: Any) -> Result:
+        base, lam = stock_estimator(step), self._lam(step)
+        step._log("lam", [lam])
+        del scores["teacher_entropy"]
+        shared = advantage.reweighted(
+            base.advantages, mask=step.mask, lam=lam, clip=self.clip, **scores
+        )
+        return chained(base, shared)
+
+
+@dataclass
+class Trac(Taught):
+    """TRAC on the trainer's GRPO. The teacher is a `Teacher`, or a model for one.
+
+    A pass rate that the dataset lacks is estimated.
+    """
+
     #: The weight of the teacher's term.
     beta: float = 0.1
     #: The largest size of a token's reward.
     clip: float = 5.0
     #: The dataset's column with the teacher's pass rate on each prompt.
     pass_rate_column: str = "teacher_pass_rate"
-    _honours: ClassVar = {}
-    _by_token = True
 
-    def __post_init__(self) -> None:
-        self._teacher = self.teacher if isinstance(self.teacher, Teacher) else Teacher(self.teacher)
-        # These stages check the settings as the recipe will.
+    def _check(self) -> None:
         reward.TeacherLogprob(clip=self.clip)
         advantage.Reshaped(advantage.Grpo(), beta=self.beta)
 
-    def _rehearse(self, step: Step) -> None:
-        self._teacher._rehearse(step, self.pass_rate_column)
+    def _rates(self) -> str:
+        return self.pass_rate_column
 
-    def observe(self, step: Step) -> dict[str, Any]:
-        return self._teacher._columns(step, self.pass_rate_column) if step.training else {}
-
-    def advantages(self, step: Step, **observed: Any) -> Result:
-        if not observed:
-            return Grpo().advantages(step)
+    def _taught(self, step: Step, **scores: Any) -> Result:
         base = None if scales_by_group(step.trainer) else stock_estimator(step).advantages
         return recipes.trac(
             step.reward,
@@ -159,7 +250,7 @@ class Trac(Method):
             divide_by_std=step.trainer.scale_rewards != "none",
             beta=self.beta,
             clip=self.clip,
-            **observed,
+            **scores,
         )
 
     def state_dict(self) -> dict[str, Any]:

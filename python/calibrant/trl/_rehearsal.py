@@ -56,6 +56,8 @@ def _needed(stage: Stage, *, is_first: bool) -> list[str]:
 
 
 def _made_up(name: str, right: Any) -> Any:
+    if name in ("turn_begin", "turn_end"):  # each token is a turn
+        return np.tile(np.arange(_TOKENS) + (name == "turn_end"), (len(right), 1))
     values = right + 1 if name == "length" else -right - 1 if "logprobs" in name else right
     return values if AXES[name] == "rollout" else np.tile(values[:, None], _TOKENS)
 
@@ -80,7 +82,8 @@ def rehearsed(pipeline: Pipeline, offered: Collection[str], size: int) -> None:
         return
     if not pipeline._end.estimated:
         raise TypeError("the method gives no advantages; a pipeline needs an estimator")
-    if any(AXES.get(name) not in ("rollout", "token", "reference token") for name in offered):
+    axes = ("rollout", "token", "reference token", "turn")
+    if any(AXES.get(name) not in axes for name in offered):
         return
     right = np.arange(2.0 * size) % 2
     columns = {name: _made_up(name, right) for name in offered}

@@ -21,8 +21,8 @@ from ._composed import Composed
 from ._fused import FusedTrainer
 from ._heads import innermost
 from ._logs import flush_logs, log_step
-from ._losses import rehearse_loss
-from ._methods import Grpo, Method, Trac
+from ._losses import fill_unscored, is_geometric, rehearse_loss
+from ._methods import Grpo, Method, Taught
 from ._recording import Recording, has_dropout
 from ._rewards import knowing_groups, stand_in
 from ._sampling import unpadded
@@ -99,6 +99,9 @@ class CalibrantTrainer(Watched, FusedTrainer):
             )
         super().__init__(model, reward_funcs, *args, **kwargs)
         check_settings(self.args, self.method, objective)
+        if is_geometric(self):  # TRL knows no such mode, and now only logs its own weights
+            mode = self.args.vllm_importance_sampling_mode
+            self.vllm_importance_sampling_mode = mode.replace("geometric", "token")
         if self.audit is not None:
             self.audit._start(self)
         self._name_rewards(self.method._reads)
@@ -185,6 +188,8 @@ class CalibrantTrainer(Watched, FusedTrainer):
         output = super()._generate_and_score_completions(inputs)
         step = self._step_of(output, _recorded=self._recorded)
         with self._all_or_nothing(), self._across():
+            if is_geometric(self):
+                fill_unscored(step, output)
             result = _result_of(self.method, step)
             output["advantages"] = _advantages_in(result, step)
             output["num_rollouts_in_batch"] = torch.tensor(
@@ -194,7 +199,7 @@ class CalibrantTrainer(Watched, FusedTrainer):
             log_step(step, result, advantages)
             if self.audit is not None and step.training:
                 own = step.reward if result.reward is None else result.reward
-                adds_up = isinstance(self.method, Grpo | Trac)
+                adds_up = isinstance(self.method, Grpo | Taught)
                 trained = step._audited.get("judge", own)
                 self.audit._record(step, trained, advantages, adds_up=adds_up)
             flush_logs(step)
