@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 #: How the reference tokens' probabilities become one number.
 Pooling: TypeAlias = Literal["mean", "geometric_mean", "product"]
+#: As many as a stage holds. More go in a column.
+_MOST_WEIGHTS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,7 +142,7 @@ class Rubric(NativeStage):
     `scale`, within `floor` and 1, and either column is 1 if it is left out.
     """
 
-    weights: Sequence[float] = ()
+    weights: Sequence[Any] = ()
     _: KW_ONLY
     verifier_weight: float = 1.0
     base: float = 0.2
@@ -148,13 +150,20 @@ class Rubric(NativeStage):
     floor: float = 0.05
     _leading = ("reward", "scores")
 
+    def __post_init__(self) -> None:
+        if is_nested(self.weights):
+            raise TypeError("in a pipeline, each rollout's weights are the column score_weights")
+        super().__post_init__()
+
     @classmethod
     def _alone(cls, arguments: dict[str, Any]) -> Result:
-        weights = arguments["weights"]
-        if is_nested(weights) or getattr(weights, "ndim", 1) > 1:
+        weights, scores = arguments["weights"], arguments["scores"]
+        by_row = is_nested(weights) or getattr(weights, "ndim", 1) > 1
+        if by_row or (len(weights) > _MOST_WEIGHTS and scores is not None):
             if arguments["score_weights"] is not None:
                 raise TypeError("give either weights or score_weights")
-            arguments |= {"weights": (), "score_weights": weights}
+            own = weights if by_row else [list(map(float, weights))] * len(scores)
+            arguments |= {"weights": (), "score_weights": own}
         return super()._alone(arguments)
 
 

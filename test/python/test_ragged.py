@@ -63,6 +63,8 @@ def test_a_rubric_for_each_prompt(array):
     array.check(reward.rubric(array([1, 0]), array(scores), weights=array(weights)).reward, [4, 5])
     ragged = {"scores": [[1] * 40, [1, None], None], "score_weights": [[1] * 40, [2, 0], [1]]}
     np.testing.assert_equal(pipeline(reward.Rubric())(**ragged).reward, [40, 2, np.nan])
+    assert reward.rubric(scores=[[1] * 40], weights=[2] * 40).reward == [80]
+    assert np.isnan(reward.rubric(scores=[None, None], weights=[[1, 2], [1, 1]]).reward).all()
 
 
 def test_lists_that_disagree_are_named():

@@ -107,6 +107,17 @@ def test_trac_gets_an_agent_loops_teacher_and_counts_an_episode_once(step):
     assert metrics["calibrant/expertise"] == 0.75
 
 
+def test_turns_get_an_agent_loops_lists_in_the_order_of_its_rows(step):
+    rows = [
+        ("p_0_1", 1, [-1.0], {"progress": [1]}, {}),
+        ("p_1_0", 0, [-1.0, -1.0], {"progress": [0.2]}, {}),
+        ("p_0_0", 1, [-1.0], {"progress": [0.5]}, {}),
+    ]
+    np.testing.assert_allclose(step(trainer_for("turns"), rows)[0], [0.5, -0.9, -0.9, 0.9], 1e-6)
+    with pytest.raises(ValueError, match="lambda is 2"):
+        trainer_for("rlsd", "+algorithm.calibrant.lam=2")
+
+
 def test_trac_gets_verls_own_teacher(step):
     def rows(k):
         # Row 1 is for the first token of the response, and row 2, which lacks it, for the second.

@@ -24,6 +24,10 @@ def _is_row(row: Any) -> bool:
     return isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0
 
 
+def _all_failed(values: Array) -> bool:
+    return isinstance(values, list) and bool(values) and all(row is None for row in values)
+
+
 def _lengths(lists: Mapping[str, Any], unit: str) -> list[int]:
     """Each rollout's. A row of None is as long as the other columns say, or else holds one."""
     found: dict[int, tuple[int, str]] = {}
@@ -45,10 +49,13 @@ def _padded(
     columns: Mapping[str, Array], names: Collection[str], unit: str
 ) -> tuple[dict[str, Array], list[int] | None]:
     """The named lists, filled up with zeros, and their rows' lengths. Even ones need neither."""
-    lists = {name: rows for name, rows in columns.items() if name in names and is_nested(rows)}
+    named = {name: rows for name, rows in columns.items() if name in names}
+    failed = {name: rows for name, rows in named.items() if _all_failed(rows)}
+    lists = {name: rows for name, rows in named.items() if is_nested(rows)}
     sizes = {len(row) for rows in lists.values() for row in rows if _is_row(row)}
-    if len(sizes) < 2:
+    if len(sizes) < (1 if failed else 2):
         return {}, None
+    lists |= failed
     lengths, width = _lengths(lists, unit), max(sizes)
 
     def filled(row: Any, length: int) -> list[Any]:

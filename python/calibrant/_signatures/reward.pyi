@@ -44,7 +44,7 @@ def additive(reward: Any, judge: Any, *, judge_weight: float = 0.2) -> calibrant
 def gated(reward: Any, genuine: Any) -> calibrant.Result:
     """The verifier's reward, gated by `genuine`, the probability that it was earned honestly. `reward` has one reward a rollout, and NaN or None where it is missing."""
 
-def rubric(reward: Any = None, scores: Any = None, weights: collections.abc.Sequence[float] = (), *, genuine: Any = None, process: Any = None, score_confidences: Any = None, score_weights: Any = None, verifier_weight: float = 1.0, base: float = 0.2, scale: float = 0.5, floor: float = 0.05) -> calibrant.Result:
+def rubric(reward: Any = None, scores: Any = None, weights: collections.abc.Sequence[Any] = (), *, genuine: Any = None, process: Any = None, score_confidences: Any = None, score_weights: Any = None, verifier_weight: float = 1.0, base: float = 0.2, scale: float = 0.5, floor: float = 0.05) -> calibrant.Result:
     """`weights` times `scores`, plus `verifier_weight` times any reward, under the judge's gate. Scores are [rollouts, criteria], and any `score_confidences` scale their weights. Where rubrics differ, `score_weights` has each rollout's, and these lists may differ in length. The function also takes those as `weights`. The gate is `genuine` (`base` + (1 - `base`) `process`) / `scale`, within `floor` and 1, and either column is 1 if it is left out. `reward` has one reward a rollout, and NaN or None where it is missing."""
 
 def scorer(state: Any, model: calibrant.fit.LinearModel) -> calibrant.Result:

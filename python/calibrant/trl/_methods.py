@@ -162,7 +162,7 @@ class Veto(Taught):
     entropy_scale: float = 0.1
     #: The largest size of a token's reward.
     clip: float = 5.0
-    _honours: ClassVar = OwnRewards._honours
+    _honours: ClassVar = dict(OwnRewards._honours)
 
     def _check(self) -> None:
         nothing = dict.fromkeys(["logprobs", "teacher_logprobs", "teacher_entropy"], [[0.0]] * 2)

@@ -29,6 +29,7 @@ def _turns_of(step: Step, row: int, begins: list[int], ends: list[int]) -> list[
     if not begins:
         return []
     cuts = [*begins, len(ids)]
+    parts: list[Any]
     if isinstance(messages, str):
         before, parts = prompt + text(0, begins[0]), [text(*pair) for pair in pairwise(cuts)]
     elif len(starts := _assistants(messages)) == len(begins):
