@@ -207,7 +207,9 @@ REFUSED = {
     ),
     "deferred": in_a_block,
     "Objective._loss: .* outside the compiled one": lambda score: (
-        objective.Custom(lambda now, old, gain: now * gain)(-score[None], advantages=[2]).loss
+        objective.Custom(lambda now, old, gain: now * gain * score[0])(
+            -score[None], advantages=[2]
+        ).loss
     ),
 }
 

@@ -7,6 +7,7 @@ rehearsal on zeros, in which the extension does nothing and no state changes.
 
 import contextvars
 import dataclasses
+import gc
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -120,7 +121,8 @@ def _form_of(value: Any, leaves: list[Any]) -> Form:
         # A result's private notes follow its diagnostics, which a rehearsal lacks.
         parts = {name: {} if name.startswith("_") else getattr(value, name) for name in names}
     else:
-        return "object", _held(value, id(value))
+        # To ask for an identity is to have it checked before each run of the graph.
+        return "object", -1 if _is_traced(id(value)) else _held(value)
     forms = [(name, _form_of(each, leaves)) for name, each in parts.items()]
     return "fields", (maker, tuple(forms))
 
@@ -131,6 +133,8 @@ def _built(form: Form, tensors: Sequence[Any], report: "_Report | None" = None) 
     if what == "constant":
         return content
     if what == "object":
+        if not _KEEPS_ORDER:
+            raise TypeError("an object that may have state needs a newer PyTorch")
         if content < 0:
             raise TypeError("make the function or object that it is given outside the compiled one")
         return _objects[content]
@@ -159,13 +163,15 @@ def _fields_of(kind: type) -> tuple[str, ...]:
 
 
 @_at_compile_time
-def _held(value: object, identity: int | None = None) -> int:
-    """Its place in `_objects`, or -1 if it is only the compiler's picture of a new object.
+def _is_traced(identity: int) -> bool:
+    """What the compiled function itself makes has only the identity of the compiler's picture."""
+    found = (type(each) for each in gc.get_objects() if id(each) == identity)
+    return next(found, object).__module__.startswith("torch._dynamo")
 
-    Asking for the `identity` makes torch.compile check it before each run of the graph.
-    """
-    if identity not in (None, id(value)):
-        return -1
+
+@_at_compile_time
+def _held(value: object) -> int:
+    """Its place in `_objects`."""
     if all(each is not value for each in _objects):
         _objects.append(value)
     return next(place for place, each in enumerate(_objects) if each is value)
@@ -174,6 +180,7 @@ def _held(value: object, identity: int | None = None) -> int:
 @torch.library.custom_op("calibrant::show", mutates_args=())
 def _show(tensors: list[Tensor], fills: list[torch.types.Number]) -> Tensor:
     """Traced code cannot see the values of its symbols, but a rule for shapes can."""
+    _shown.clear()  # this runs only if nothing is being traced
     return torch.empty(0)
 
 
@@ -184,8 +191,10 @@ def _(tensors: list[Tensor], fills: list[Any]) -> Tensor:
 
 
 @_at_compile_time
-def _planned(*given: Any) -> tuple[str, str, Form | None, tuple[bool, ...]]:
+def _planned(*given: Any) -> tuple[str, str, Any, tuple[bool, ...]]:
     """A refusal, or else the call's key, its result's form, and which outputs have a gradient."""
+    if not _shown:
+        return "torch.compile cannot follow one of its arguments", "", None, ()
     call, (tensors, fills) = _Call(*given), _shown
     _shown.clear()
     try:
@@ -399,4 +408,6 @@ def _differentiate(ctx: Any, slopes: list[Tensor]) -> tuple[list[Tensor | None],
 
 _forward.register_autograd(_differentiate, setup_context=_remember)
 # A call may change state or raise, so none may be dropped, merged with its like, or moved.
-_forward.register_effect(torch._library.effects.EffectType.ORDERED)
+_KEEPS_ORDER = hasattr(_forward, "register_effect")
+if _KEEPS_ORDER:
+    _forward.register_effect(torch._library.effects.EffectType.ORDERED)
