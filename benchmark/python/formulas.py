@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -86,6 +87,17 @@ def trac(mask: Tensor, *columns: Tensor) -> Tensor:
     return (grpo(columns[3])[:, None] + 0.1 * trust * gain) * mask
 
 
+def veto(mask: Tensor, own: Tensor, teacher: Tensor, entropy: Tensor, verdict: Tensor) -> Tensor:
+    gain = (teacher - own).clamp(-5, 5)
+    gain = torch.where(verdict[:, None] == 1, gain.clamp(min=0), gain)
+    return (grpo(verdict)[:, None] + gain * (-10 * entropy).exp() / 3) * mask
+
+
+def rlsd(mask: Tensor, own: Tensor, teacher: Tensor, verdict: Tensor) -> Tensor:
+    base = grpo(verdict)[:, None]
+    return base * (0.5 + 0.5 * (base.sign() * (teacher - own)).exp().clamp(0.8, 1.2)) * mask
+
+
 def rlpr(mask: Tensor, reasoned: Tensor, baseline: Tensor) -> Tensor:
     return grpo(row_means(reasoned.exp() - baseline.exp(), mask).clamp(0, 1))
 
@@ -103,14 +115,8 @@ def batch_scaled(values: Tensor) -> Tensor:
 
 
 def teacher_pairs(b: Batch) -> dict[str, Pair]:
-    given = {
-        "mask": b.mask,
-        "logprobs": b.logprobs,
-        "teacher_logprobs": b.other,
-        "teacher_entropy": b.entropy,
-        "reward": b.reward,
-        "teacher_pass_rate": b.rate,
-    }
+    scored: dict[str, Any] = {"mask": b.mask, "logprobs": b.logprobs, "teacher_logprobs": b.other}
+    given = scored | {"teacher_entropy": b.entropy, "reward": b.reward, "teacher_pass_rate": b.rate}
     columns = tuple(given.values())
     factors = calibrate.Expertise(), calibrate.Discrimination(), calibrate.Confidence()
     parts = pipeline(
@@ -122,6 +128,16 @@ def teacher_pairs(b: Batch) -> dict[str, Pair]:
     return {
         "TRAC as a pipeline": Pair(lambda: parts(groups=GROUP, **given).advantages, trac, columns),
         "trac": Pair(lambda: recipes.trac(groups=GROUP, **given).advantages, trac, columns),
+        "veto": Pair(
+            lambda: recipes.veto(b.reward, GROUP, teacher_entropy=b.entropy, **scored).advantages,
+            veto,
+            columns[:5],
+        ),
+        "rlsd": Pair(
+            lambda: recipes.rlsd(b.reward, GROUP, **scored).advantages,
+            rlsd,
+            (*columns[:3], b.reward),
+        ),
         "calibrated_distillation": Pair(
             lambda: recipes.calibrated_distillation(divergence, groups=GROUP, **given).loss,
             lambda own, mask, *rest: token_mean(own * teacher_and_trust(mask, *rest)[1], mask),
@@ -246,9 +262,16 @@ def pairs(batch: Batch) -> dict[str, Pair]:
 def other_yardsticks(rows: int, tokens: int) -> dict[str, dict[str, Job]]:
     def trac_in_one_group(size: int) -> Job:
         b = Batch(size, 64)
-        taught = {"logprobs": b.logprobs, "teacher_logprobs": b.other, "teacher_entropy": b.entropy}
-        rates = torch.ones(size)
-        return lambda: recipes.trac(b.judge, size, teacher_pass_rate=rates, **taught).advantages
+        return lambda: (
+            recipes.trac(
+                b.judge,
+                size,
+                logprobs=b.logprobs,
+                teacher_logprobs=b.other,
+                teacher_entropy=b.entropy,
+                teacher_pass_rate=b.reward[:1].expand(size),
+            ).advantages
+        )
 
     b = Batch(rows, tokens)
     return {

@@ -4,6 +4,7 @@ Their columns and settings are those of the stages that they are made of.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from . import advantage
 from . import reward as sources
@@ -11,11 +12,10 @@ from ._distillation import calibrated_distillation
 from ._engine.alone import call
 from ._engine.arrays import Array, Groups, place_of, zeros_like
 from ._engine.combinators import BETA
-from ._engine.pipeline import Pipeline
 from ._engine.ranks import jointly
 from ._engine.result import Result, chained
-from .advantage import DrGrpo, Grpo, Pairwise, Reshaped, Reweighted
-from .calibrate import Conformal, ReliabilityProduct, SharpConfidence, VerifierVeto
+from .advantage import Grpo, Pairwise, Reweighted
+from .calibrate import Conformal, SharpConfidence, VerifierVeto
 from .fit import CalibrationSet
 from .reward import ReferenceProbability, TeacherLogprob
 
@@ -63,12 +63,7 @@ def trac(
     With `divide_by_std=False` the base is Dr. GRPO. Any `base_advantages`, one a rollout, replace
     the base's.
     """
-    arguments = locals().copy()
-    if confidence == (teacher_entropy is None):
-        raise TypeError("give either teacher_entropy or confidence=False")
-    if not confidence:  # an entropy of 0 is full confidence
-        arguments["teacher_entropy"] = zeros_like(logprobs)
-    return call("trac", arguments)
+    return call("trac", _with_entropy(locals().copy()))
 
 
 @jointly
@@ -95,17 +90,7 @@ def veto(
     The trust is `calibrate.VerifierVeto`, and then `SharpConfidence`. The recipe is ours.
     `confidence` and `divide_by_std` are as for `trac`.
     """
-    if confidence == (teacher_entropy is None):
-        raise TypeError("give either teacher_entropy or confidence=False")
-    stages = Pipeline(
-        TeacherLogprob(clip=clip),
-        VerifierVeto(passing_reward=passing_reward),
-        *[ReliabilityProduct(SharpConfidence(entropy_scale=entropy_scale))] * confidence,
-        Reshaped(Grpo(epsilon=epsilon) if divide_by_std else DrGrpo(), beta=beta),
-    )
-    scores = {"logprobs": logprobs, "teacher_logprobs": teacher_logprobs}
-    layout = {"groups": groups, "episodes": episodes, "mask": mask, "offsets": offsets}
-    return stages(reward=reward, teacher_entropy=teacher_entropy, **scores, **layout)
+    return call("veto", VerifierVeto._converted(_with_entropy(locals().copy())))
 
 
 @jointly
@@ -124,12 +109,7 @@ def rlsd(
     epsilon: float = Grpo.epsilon,
 ) -> Result:
     """GRPO, or without `divide_by_std` Dr. GRPO, and then `advantage.reweighted`."""
-    stages = Pipeline(
-        Grpo(epsilon=epsilon) if divide_by_std else DrGrpo(), Reweighted(lam=lam, clip=clip)
-    )
-    scores = {"logprobs": logprobs, "teacher_logprobs": teacher_logprobs}
-    layout = {"groups": groups, "episodes": episodes, "mask": mask, "offsets": offsets}
-    return stages(reward=reward, **scores, **layout)
+    return call("rlsd", locals().copy())
 
 
 @jointly
@@ -241,6 +221,14 @@ def gdpo(
     return _whitened(
         advantage.decoupled(reward_parts, groups, weights=weights, episodes=episodes), mask, offsets
     )
+
+
+def _with_entropy(arguments: dict[str, Any]) -> dict[str, Any]:
+    if arguments["confidence"] == (arguments["teacher_entropy"] is None):
+        raise TypeError("give either teacher_entropy or confidence=False")
+    if not arguments["confidence"]:  # an entropy of 0 is full confidence
+        arguments["teacher_entropy"] = zeros_like(arguments["logprobs"])
+    return arguments
 
 
 def _whitened(estimated: Result, mask: Array, offsets: Array, by_token: Array = None) -> Result:

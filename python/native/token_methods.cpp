@@ -29,7 +29,7 @@ struct unchanged {
 
 CALIBRANT_COLUMN(base_advantages, per_rollout, accepts::finite);
 
-/// TRAC's base, which a trainer's settings choose.
+/// A recipe's base, which a trainer's settings choose.
 struct any_base {
   using reads = columns<column::if_given<base_advantages>>;
 
@@ -69,6 +69,10 @@ auto distillation_weights(const job& work) {
   return pipeline(reward::teacher_logprob{work["clip"]}, product.trust(), negated{});
 }
 
+any_base base_of(const job& work) {
+  return {{work["epsilon"]}, work.flag("divide_by_std")};
+}
+
 reward::teacher_logprob teacher_of(const job& work) {
   return {work["clip"], work["student_temperature"], work["teacher_temperature"],
           work.flag("allow_different_temperatures")};
@@ -102,7 +106,9 @@ const methods token_methods{
     whole("pay", MADE(pipeline(reward::outcome{}, unchanged{}))),
     whole("pay_turns", MADE(pipeline(reward::weighted(1, pipeline(reward::given_turns{}, advantage::onto_tokens{}))))),
     whole("reshaped", MADE(pipeline(advantage::reshaped(as_given{}, {w["beta"]})))),
-    whole("trac", MADE(recipes::trac(any_base{{w["epsilon"]}, w.flag("divide_by_std")}, teacher_of(w), w["beta"]))),
+    whole("trac", MADE(recipes::trac(base_of(w), teacher_of(w), w["beta"]))),
+    whole("veto", MADE(recipes::veto(base_of(w), {w["beta"], {w["passing_reward"]}, {w["entropy_scale"]}, {w["clip"]}}))),
+    whole("rlsd", MADE(recipes::rlsd({w["lam"], w["clip"]}, base_of(w)))),
     whole("calibrated_distillation", MADE(distillation_weights(w))),
     whole("rlpr", MADE(recipes::rlpr({reference_of(w), {w["threshold"]}, {w["epsilon"]}}))),
 };

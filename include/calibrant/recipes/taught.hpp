@@ -26,18 +26,25 @@ struct veto_settings {
   advantage::grpo grpo{};
 };
 
-/// GRPO's advantage G, plus the token reward of a teacher that is all but certain:
+/// The base's advantage G, plus the token reward of a teacher that is all but certain:
 ///   A_it = G_i + β · c_it · r_it
 /// In a rollout that has passed, a negative r counts as 0. The recipe is ours.
-inline auto veto(const veto_settings& settings = {}) {
+template <class Base>
+auto veto(const Base& base, const veto_settings& settings) {
   return pipeline(settings.teacher, settings.passing,
                   calibrate::reliability_product(settings.confidence),
-                  advantage::reshaped(settings.grpo, {.beta = settings.beta}));
+                  advantage::reshaped(base, {.beta = settings.beta}));
+}
+
+/// The same, with the settings' GRPO as its base.
+inline auto veto(const veto_settings& settings = {}) {
+  return veto(settings.grpo, settings);
 }
 
 /// RLSD: GRPO, and then `advantage::reweighted`. Published (Yang et al., arXiv 2604.03128).
-inline auto rlsd(const advantage::reweighted& weights = {}, const advantage::grpo& grpo = {}) {
-  return pipeline(grpo, weights);
+template <class Base = advantage::grpo>
+auto rlsd(const advantage::reweighted& weights = {}, const Base& base = {}) {
+  return pipeline(base, weights);
 }
 
 }  // namespace calibrant::inline CALIBRANT_RELEASE::recipes

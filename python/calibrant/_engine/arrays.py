@@ -132,7 +132,7 @@ _DTYPES = {name: np.dtype(name) for name in ("bool", "int64", "float32", "float6
 
 #: NumPy asks Linux for huge pages, and PyTorch does not. For an output of this many values, the
 #: first touch of small pages takes longer than the arithmetic.
-_HUGE = 2**22
+HUGE = 2**22
 
 
 class NumpyPlace:
@@ -181,10 +181,9 @@ class TorchPlace:
         if dtype == "bool" and value.dtype.is_signed:
             return _as_mask(name, value.detach())
         # A call that changes nothing still costs a microsecond, which shows on a small batch.
-        value, wanted = (
-            value.detach() if value.requires_grad else value,
-            getattr(self._torch, dtype),
-        )
+        if value.requires_grad:
+            value = value.detach()
+        wanted = getattr(self._torch, dtype)
         return value if value.dtype is wanted else value.to(wanted)
 
     def export(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
@@ -193,7 +192,7 @@ class TorchPlace:
         return {name: capsule(each.resolve_neg()) for name, each in tensors.items()}
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
-        if self.device < 0 and dtype in _DTYPES and math.prod(shape) >= _HUGE:
+        if self.device < 0 and dtype in _DTYPES and math.prod(shape) >= HUGE:
             return self._torch.from_numpy(NUMPY.empty(shape, dtype))
         return self._torch.empty(
             tuple(shape), dtype=getattr(self._torch, dtype), device=self._device

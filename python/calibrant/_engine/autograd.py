@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from .arrays import HUGE, TorchPlace
 from .deferred import check_so_far, open_block, within
 
 Tensors: TypeAlias = Sequence[Tensor | None]
@@ -68,8 +69,15 @@ def scalar_beside(other: Tensor, value: Tensor | float, dtype: torch.dtype | Non
 
 def scaled(kept: Sequence[Any], upstream: list[Tensor], needed: Sequence[bool]) -> Tensors:
     """The pullback of a loss whose gradients are known."""
+
+    def times_upstream(known: Tensor) -> Tensor:
+        if known.numel() < HUGE or not known.is_contiguous():
+            return known * upstream[0]
+        room = TorchPlace(known).empty(known.shape, str(known.dtype).removeprefix("torch."))
+        return torch.mul(known, upstream[0], out=room)
+
     return [
-        each * upstream[0] if wanted else None for each, wanted in zip(kept, needed, strict=True)
+        times_upstream(each) if wanted else None for each, wanted in zip(kept, needed, strict=True)
     ]
 
 

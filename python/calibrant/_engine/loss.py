@@ -27,11 +27,11 @@ SamplerLevel: TypeAlias = Literal["token", "sequence", "geometric"]
 BinaryDivergence: TypeAlias = Literal["total_variation", "kl"]
 
 _CHOICES = {
-    "aggregate": Aggregation,
-    "kl": KlEstimator,
-    "sampler_weight": SamplerWeight,
-    "sampler_level": SamplerLevel,
-    "divergence": BinaryDivergence,
+    "aggregate": get_args(Aggregation),
+    "kl": get_args(KlEstimator),
+    "sampler_weight": get_args(SamplerWeight),
+    "sampler_level": get_args(SamplerLevel),
+    "divergence": get_args(BinaryDivergence),
 }
 #: The caller's name for each of the extension's own columns.
 _CALLED = {
@@ -106,7 +106,7 @@ class Aggregated:
         numbers = dict(NO_TERMS)
         for name, value in given.items():
             if name in _CHOICES:
-                numbers[name] = choice(name, value, get_args(_CHOICES[name]))
+                numbers[name] = choice(name, value, _CHOICES[name])
             else:
                 numbers[name] = (
                     _UNSET[name] if value is None and name in _UNSET else number(name, value)
