@@ -38,8 +38,8 @@ def compare_a_huge_group():
 
 
 def fit_many_labels():
-    signals = np.random.default_rng(0).random((100_000, 16))
-    calibrant.fit.Mix(signals, signals[:, 0].round(), 8)
+    scores = np.random.default_rng(0).random((16, 100_000))
+    calibrant.fit.Mix(dict(zip("abcdefghijklmnop", scores, strict=True)), scores[0].round(), 8)
 
 
 @pytest.mark.parametrize("long_call", [compare_a_huge_group, fit_many_labels])
