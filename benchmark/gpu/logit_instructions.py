@@ -1,6 +1,6 @@
 """Counts the instructions that a GPU takes for a bfloat16 logit, in nvcc's code for sm_90.
 
-usage: instructions.py [CUOBJDUMP]
+usage: logit_instructions.py [CUOBJDUMP]
 
 It needs no GPU. A count is of the shortest way round a kernel's loop that makes all of its wide
 loads and stores: with no softcap, and with one on every side. Thresholds are in both.
