@@ -152,6 +152,7 @@ def test_the_memory_of_ended_threads_goes_back():
     assert held[-1] - held[1] < 10 * in_use
 
 
+@pytest.mark.card
 def test_released_scratch_goes_back_at_once():
     rewards, ids = (x.cuda() for x in shuffled_groups(100_000))
     release_scratch()
