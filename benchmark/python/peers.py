@@ -10,7 +10,7 @@ import sys
 import time
 import timeit
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
 
@@ -134,7 +134,7 @@ def measure_estimators() -> None:
     print(f"| GRPO on 8 NumPy rewards | calibrant | {1e3 * taken:.3f} | | |")
 
 
-def best_seconds(jobs: dict[str, Job], calls: int) -> list[float]:
+def best_seconds(jobs: Mapping[str, Job], calls: int) -> list[float]:
     """Of one call of each job, by the best of seven turns."""
     turns = [[timeit.timeit(job, number=calls) for job in jobs.values()] for _ in range(7)]
     return [min(each) / calls for each in zip(*turns, strict=True)]
