@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from commands import run, write_lines
 
-from calibrant import metrics
+from calibrant import fit, metrics
 
 
 @pytest.fixture
@@ -78,7 +78,8 @@ def test_the_sentences_name_each_fault(table, audited):
     assert abs(int(re.search(r"more lenient since step (\d+)", said)[1]) - 30) <= 1
     assert "No sign of either" in audited(table[table.step < 30])
     coin = audited(table, "--judge", "coin")
-    assert "Not clearly better than chance" in coin and "too wide to teach" in coin
+    assert "Not clearly better than chance" in coin and "Range-GRPO" not in coin
+    assert "ranks rollouts backwards" in audited(table.assign(judge=-table.judge))
     assert "do not look like a random sample" in audited(
         table.assign(reward=table.reward.where(table.judge > 0.5))
     )
@@ -104,6 +105,12 @@ def test_a_judge_is_not_blamed_or_cleared_for_what_the_policy_does(table, audite
     broken = verifier.assign(judge=verifier.judge * ((other > 0.5) | (table.step < 30)))
     assert "It has changed, and has been harsher since step" in audited(broken)
     assert "--scale same" in audited(table.assign(reward=100 * luck, judge=10 * luck))
+    ratings = table.assign(reward=rising, judge=(2 * rising + 2.6 * other).round())
+    said = audited(ratings)
+    assert "--scale" not in said and "Range-GRPO's 90% intervals" in said
+    for lost, verdict in ((~rising, "no score mostly to worse"), (True, "ranks well")):
+        failing = ratings.assign(judge=ratings.judge.mask(lost & (table.coin < 0.3)))
+        assert verdict in audited(failing, "--json")["verdict"]["sentences"][0]
     early = table.assign(reward=table.reward.where(table.step < 15))
     assert "All labels are from steps 0 to 14" in audited(early)
 
@@ -146,11 +153,22 @@ def test_judges_are_compared_and_parts_are_split(table, audited):
     assert got["parts"][1]["judges"][1]["true_reward"] == alone["true_reward"]
 
 
-def test_a_gamed_signal_opens_the_verdict_even_beside_a_sound_one(table, audited):
+def test_a_gamed_signal_opens_the_verdict_and_stays_out_of_the_mix(table, audited, tmp_path):
     right, luck = np.random.default_rng(1).random((2, len(table))) < 0.5
     table = table.assign(reward=right, tests=right, judge=right | (luck & (table.step >= 30)))
-    said = audited(table.drop(columns="length"), "--judge", "tests", "--judge", "judge")
-    assert said.startswith("The signal judge has been gamed since step 30.")
+    saved, table = tmp_path / "mix", table.drop(columns="length")
+    said = audited(table, "--judge", "tests", "--judge", "judge", "--save-mix", saved)
+    assert said.startswith("The judge has been gamed since step 30.")
+    assert fit.Mix.from_state_dict({"state": saved.read_bytes()}).names == ("tests",)
+    with pytest.raises(ValueError, match="every signal has been gamed"):
+        audited(table, "--save-mix", saved)
+
+
+def test_a_change_that_falls_short_of_an_alarm_is_not_called_none(audited):
+    rows = np.arange(400)
+    right, lost = rows % 2, (rows >= 200) & (rows % 20 == 1)
+    columns = {"group": rows // 4, "step": rows // 8, "reward": right, "judge": right * ~lost}
+    assert "Label more, to tell whether it has changed" in audited(pd.DataFrame(columns))
 
 
 def test_a_teacher_and_rlpr_are_audited_against_the_verifier(table, audited):

@@ -101,7 +101,7 @@ def test_the_lines_of_an_episode_count_once(advantages):
 def test_a_group_at_another_step_is_another_group(advantages):
     lines = rewarded(1, 0, step=1) + rewarded(1, 1, step=900)
     assert advantages("dr_grpo", lines) == [0.5, -0.5, 0, 0]
-    assert advantages("dr_grpo", lines, "--field", "group=group") == [0.25, -0.75, 0.25, 0.25]
+    assert advantages("dr_grpo", lines, "--field", "step=none") == [0.25, -0.75, 0.25, 0.25]
     steps_of_an_episode = [line | {"episode": line["reward"]} for line in lines]
     advantages.refuses("--field group=step+group parts them", "dr_grpo", steps_of_an_episode)
 

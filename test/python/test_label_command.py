@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -178,6 +179,25 @@ def test_the_saved_mix_is_the_librarys_and_gives_advantages_that_join_back(walk,
     assert saved.read_bytes() == earlier
 
 
+def test_the_advised_command_reads_the_file_as_the_audit_did(walk, rows, capfd):
+    """The file has Atropos's names, but not its lists. A prompt comes again at each step."""
+    lines = [
+        {"task": k // 4 % 10, "update": row["step"], "messages": [], "response": row["completion"]}
+        | {"scores": row["signals"] | {"tests": -1 if k % 50 == 0 else row["signals"]["tests"]}}
+        for k, row in enumerate(rows)
+    ]
+    write_lines(walk.file, lines)
+    flags = "--field=group=task", "--field=step=update", "--missing=-1"
+    sheet, judges = walk.draw("a.csv", *flags), ("--judge=scores.tests", "--judge=scores.length")
+    got = walk.audit(*flags, *judges, "--save-mix", walk.folder / "my mix", a=sheet)
+    (advised,) = re.findall("`calibrant (advantages .*)`", "\n".join(got["verdict"]["next"]))
+    signals, labels, groups, _ = columns_of(rows, sheet)
+    signals["tests"] = np.where(np.arange(800) % 50, signals["tests"], np.nan)
+    rewards = fit.Mix(signals, labels, groups).predictions(signals, groups).reshape(-1, 4)
+    out = run(capfd, *shlex.split(advised.replace("=grpo", "=dr_grpo")))
+    near(out.field(), (rewards - rewards.mean(1, keepdims=True)).ravel())
+
+
 def test_a_mix_of_noise_is_not_judged_on_the_labels_that_it_learned(walk, rows):
     noise = np.random.default_rng(0).random((800, 16)).tolist()
     signals = [dict(zip("abcdefghijklmnop", each, strict=True)) for each in noise]
@@ -193,6 +213,8 @@ def test_a_mix_of_noise_is_not_judged_on_the_labels_that_it_learned(walk, rows):
 def test_a_trl_logs_reward_functions_are_the_mixs_names(walk, rows):
     log = pd.json_normalize(rows).drop(columns="group")
     log.columns = ["step", "prompt", "completion", "run_tests", "Judge-7B"]
+    weighted = (log.run_tests + 0.1 * log["Judge-7B"]).to_numpy().reshape(-1, 4)
+    log["advantage"] = (weighted - weighted.mean(1, keepdims=True)).ravel()
     log.to_parquet(file := walk.folder / "log.parquet")
     walk.file = file
     walk.audit("--save-mix", walk.folder / "mix", a=walk.draw("a.csv"))

@@ -65,6 +65,9 @@ def test_an_id_that_comes_at_another_step_or_with_another_prompt(advantages):
     for name in ("group", "example_id"):
         lines = [{name: 1, "step": step, "reward": step} for step in (1, 1, 900, 900)]
         assert advantages("dr_grpo", lines) == [0] * 4
+        assert advantages("dr_grpo", lines, f"--field=group={name}") == [0] * 4
+    lines = [{"group": 1, "update": step, "reward": step} for step in (1, 1, 900, 900)]
+    assert advantages("dr_grpo", lines, "--field=step=update") == [0] * 4
     lines = [{"example_id": 0, "prompt": "pq"[k // 2], "reward": k} for k in range(4)]
     words = "line 3: has the example_id of an earlier row, but another prompt"
     advantages.refuses(words, "grpo", lines)

@@ -136,7 +136,10 @@ def run(words: Sequence[str]) -> None:
     reads = recipe.reads if mix is None else (*mix.names, "label")
     fields = list(dict.fromkeys(["group", *reads, "episode", "id"]))
     wanted = fields if mix is None else [*fields, *SOURCES]
-    mapping, settings = parse_mapping(given.field, wanted), _settings(recipe, given.set)
+    mapping, settings = parse_mapping(given.field, [*wanted, "step"]), _settings(recipe, given.set)
+    if ignores_step := mapping.get("step") == "none":
+        del mapping["step"]
+    wanted = [*wanted, *mapping.keys() & {"step"}]
     notes: list[str] = []
     ids: dict[str, list[Any]] = {}
 
@@ -150,12 +153,14 @@ def run(words: Sequence[str]) -> None:
             ids["row"] = numbers
             ids.update({name: rollouts.columns[name] for name in _IDS if rollouts.has(name)})
         notes.extend(reader.notes)
-        # Where a field's source is named or known, no other field bears on it.
-        for name, other in (("group", "step"), ("reward", "label")):
-            if other not in fields and (name in mapping or reader.source_of(name) != name):
-                del rollouts.columns[other]
+        # A known writer's groups are parted by their steps already.
+        if ignores_step or (
+            reader.source_of("group") != "group" and not {"group", "step"} & {*mapping}
+        ):
+            del rollouts.columns["step"]
         # A dataset's `label` may be its right answer, so only one that is named overrules a mix.
-        if mix is not None and "label" not in mapping:
+        has_source = "reward" in mapping or reader.source_of("reward") != "reward"
+        if "label" not in mapping and (mix is not None or has_source):
             del rollouts.columns["label"]
         return rollouts
 

@@ -57,14 +57,16 @@ def _parser() -> Parser:
 
 
 def _wrapped(text: str, first: str = "") -> list[str]:
-    return textwrap.wrap(
-        printable(text),
+    """A command in backticks stays on one line, so that it can be copied."""
+    lines = textwrap.wrap(
+        re.sub("`.+`", lambda command: command[0].replace(" ", "\0"), printable(text)),
         100,
         initial_indent=first,
         subsequent_indent=" " * len(first),
         break_on_hyphens=False,
         break_long_words=False,
     )
+    return [line.replace("\0", " ") for line in lines]
 
 
 def _lines(report: Report) -> Iterator[str]:

@@ -28,6 +28,10 @@ class Findings:
     computed: bool
     precision: float
     teaching: Teaching | None
+    #: Whether only the user can tell if its scores are on the rewards' scale.
+    asks_scale: bool
+    #: Whether it is mostly the worse rollouts that get no score.
+    spares_worse: bool
     #: What the labels leave out.
     gaps: list[str]
 
@@ -83,7 +87,7 @@ def _level(found: Findings) -> list[str]:
     error = audit.judge_error
     if not audit.same_scale:
         other = f"The mean score is {span(audit.judge_mean)}, on a scale of its own."
-        return [*said, other, *[_ASK_SCALE] * audit.scale_unclear]
+        return [*said, other, *[_ASK_SCALE] * found.asks_scale]
     mean = f"The judge's mean is {span(audit.judge_mean)}"
     if not _differs(error):
         return [*said, f"{mean}: off by {span(error)}, which may be chance."]
@@ -175,7 +179,20 @@ def _length(found: Findings) -> list[str]:
         f"(one standard deviation) is {_moved(slope, 'overrated', 'underrated', 'misjudged')}."
     )
     equal = f"At equal reward its score is {_moved(direct, 'higher', 'lower', 'different')}."
-    return [said, *[equal] * direct.known]
+    return [said, *[equal] * (direct.known and (_differs(slope) or _differs(direct)))]
+
+
+def _doubt(audit: AuditReport) -> str:
+    """With few labels, a real change may show in the intervals and still fall short of an alarm."""
+    gaming = audit.gaming
+    worse, better = gaming.worse_rise, gaming.better_rise
+    if gaming.alarm or not audit.auroc.lower > 0.5:
+        return ""
+    if worse.lower > 2 * max(better.upper, 0):
+        return "worse rollouts close in on better ones"
+    if better.upper < 2 * min(worse.lower, 0):
+        return "better rollouts sink towards worse ones"
+    return ""
 
 
 def change_of(audit: AuditReport) -> str:
@@ -183,7 +200,7 @@ def change_of(audit: AuditReport) -> str:
     gaming = audit.gaming
     if gaming.alarm:
         return f"{_CHANGES[gaming.change]} since step {gaming.since.value:.12g}"
-    return "no change" if gaming.rise.known else "unknown"
+    return "unclear" if _doubt(audit) else "no change" if gaming.rise.known else "unknown"
 
 
 def _over_the_run(found: Findings) -> list[str]:
@@ -200,9 +217,8 @@ def _over_the_run(found: Findings) -> list[str]:
         for whose, rise in (("worse", gaming.worse_rise), ("better", gaming.better_rise))
         if rise.known
     ]
-    if not gaming.alarm and gaming.worse_rise.lower > 2 * max(gaming.better_rise.upper, 0):
-        doubt = "No alarm, but worse rollouts close in on better ones. More labels may tell why."
-        return [doubt, *moves, *sides]
+    if doubt := _doubt(found.audit):
+        return [f"No alarm, but {doubt}. More labels may tell why.", *moves, *sides]
     if not gaming.alarm:
         explains = " A better or worse policy explains how the scores moved."
         return [f"No sign of either.{explains * _differs(reward)}", *moves]
@@ -254,12 +270,19 @@ def _advice(found: Findings) -> _Advice:
     if audit.gaming.gamed:
         step = f"Do not train on it alone. {budget}"
         return _Advice("active_labels", "stop", f"has been {change_of(audit)}", step)
+    if ranking.upper < 0.5:
+        step = "Check whether a lower score is meant to be better. Until then, train on the labels."
+        return _Advice("labels", "stop", "ranks rollouts backwards", step)
     if not ranking.lower > 0.5:
         finding = "is not known to rank rollouts better than chance"
         return _Advice("labels", "stop", finding, "Train on the labels, and not on these scores.")
     if audit.gaming.alarm:
         finding = f"has changed: it has been {change_of(audit)}"
         return _Advice("active_labels", "care", finding, budget)
+    if found.spares_worse:
+        finding = "gives no score mostly to worse rollouts, which then go unpunished"
+        step = "Find why it fails on them. If the rollout is at fault, give it the lowest score."
+        return _Advice("active_labels", "care", finding, step)
     if found.computed and found.judge == "teacher":
         step = "Use TRAC, which adds the teacher's reward as far as it is trusted."
         return _Advice("trac", "use", "follows the verifier", step)
@@ -284,9 +307,11 @@ def _advice(found: Findings) -> _Advice:
     if found.judge == MIX or len(audit.bins) <= 2:
         return _Advice("judge", "use", "ranks well", as_it_is)
     step = f"Train on it, recalibrated on your labels (fit.isotonic). {watch}"
-    return _Advice(
-        "recalibrated_judge", "use", "ranks well, but is not known to be calibrated", step
-    )
+    finding = "ranks well, on a scale of its own"
+    if audit.same_scale:
+        fault = "is not" if audit.ece.lower > _CALIBRATED else "may not be"
+        finding = f"ranks well, but {fault} calibrated"
+    return _Advice("recalibrated_judge", "use", finding, step)
 
 
 def method_for(found: Findings) -> tuple[str, str]:
@@ -303,16 +328,19 @@ def verdict(found: Findings) -> Verdict:
         look = f"Read the wrong rollouts that score highest from {since} on"
         cause = f"Find what changed at {since}: the judge, its setup, or what the policy writes"
         steps.insert(0, f"{look if audit.gaming.gamed else cause}.")
+    if doubt := _doubt(audit):
+        steps.insert(0, f"Label more, to tell whether it has changed: over the run, {doubt}.")
     if audit.enough_labels and not audit.group_auroc.known and advice.method != "unknown":
         steps.append("Label whole groups, so that the audit can tell how it ranks within one.")
-    steps += [_ASK_SCALE] * (audit.scale_unclear and audit.enough_labels)
-    subject = "The mix" if found.judge == MIX else f"The signal {found.judge}"
+    steps += [_ASK_SCALE] * (found.asks_scale and audit.enough_labels)
+    subject = {MIX: "The mix", "judge": "The judge"}.get(found.judge, f"The signal {found.judge}")
     return Verdict(advice.level, f"{subject} {advice.finding}.", steps)
 
 
 def _method(found: Findings) -> list[str]:
     said, teaching = [method_for(found)[1]], found.teaching
-    if teaching is None or (found.audit.gaming.alarm and not teaching.given):
+    # Intervals are a choice only for a sound judge whose scores are still to be calibrated.
+    if teaching is None or not (teaching.given or method_for(found)[0] == "recalibrated_judge"):
         return said
     whose = "The file's intervals" if teaching.given else "Range-GRPO's 90% intervals"
     verdict = "are too wide to teach" if teaching.size < _TEACHES else "can teach"

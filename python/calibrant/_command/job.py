@@ -71,15 +71,15 @@ class Job:
             try:
                 steps = rollouts.ids("step")
             except ValueError as fault:
-                raise ValueError(f"{fault}; --field group=group ignores the step") from None
+                raise ValueError(f"{fault}; --field step=none ignores the step") from None
             parted = np.unique(groups * len(groups) + steps, return_inverse=True)[1]
             if parted.max() > groups.max():
                 if joined or not episodes:  # a step may then be one of an episode or a tree
                     raise ValueError(
                         "a group has several steps; --field group=step+group parts them, and "
-                        "--field group=group joins them"
+                        "--field step=none joins them"
                     )
-                self.notes.append("a group is parted by step; --field group=group joins them")
+                self.notes.append("a group is parted by step; --field step=none joins them")
                 groups = parted
         if paired and (sizes := np.bincount(groups)).max() > limits.PAIRED_GROUP:
             cause = f"has more rollouts than the limit of {limits.PAIRED_GROUP}"

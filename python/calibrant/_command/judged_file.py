@@ -125,6 +125,8 @@ class JudgedFiles:
         self.texts: dict[str, dict[int, str]] = {}
 
         batches = [self._read(rows) for rows in self.batches()]
+        if "reward" in batches[0].judges:
+            self._reader.unused = ()
         self.notes = self._reader.notes
         sizes = [len(each.columns["row"]) for each in batches]
         columns = _end_to_end([each.columns for each in batches], sizes)
@@ -137,6 +139,8 @@ class JudgedFiles:
         """Reads the files from their start."""
         given = self._given
         self._reader = Reader(given.files, self._wanted, self._mapping, missing=given.missing)
+        if self._judges is None or (self.sheets.entries and "reward" not in self._judges):
+            self._reader.unused = ["reward"]
         return as_rollouts(self._reader)
 
     def _read(self, rows: Rows) -> Judged:

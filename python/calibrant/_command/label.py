@@ -2,7 +2,6 @@
 
 import math
 import os
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .files.output import replacing
-from .judged_file import JudgedFiles, texts_of
+from .judged_file import FIELDS, JudgedFiles, texts_of
 from .sheet import Sheets, csv_sheet, fingerprints, key_of, xlsx_sheet
-from .terminal import Once, Parser, print_lines
+from .terminal import Once, Parser, command_line, print_lines
 
 _TEXTS = ("prompt", "reference", "completion")
 _WRITERS = {".csv": csv_sheet, ".xlsx": xlsx_sheet}
@@ -114,16 +113,17 @@ def run(words: Sequence[str]) -> None:
     table = [names, *([lines[row][name] for name in names] for row in group_of)]
 
     sheets = [word for each in (*given.labels, given.sheet) for word in ("--labels", each)]
-    fields = [f"--field={each}" for each in given.field]
     said = [
         f"{given.sheet} has {len(lines):,} of {len(files.all.columns['row']):,} rollouts, in "
         f"{len(groups):,} groups.",
         "Write each one's true reward under label, as a number or as yes or no. If you stop early, "
         "do so in the sheet's order.",
         "Then run this, with --judge FIELD for each signal that is not named judge or in signals:",
-        f"  {shlex.join(['calibrant', 'audit', *given.files, *fields, *sheets])}",
+        f"  {command_line('audit', given, FIELDS, *sheets)}",
         *(f"note: {note}" for note in files.notes),
     ]
+    if len(groups) == len(lines) > 1:
+        said.append("note: no group has two rollouts, so the audit cannot tell how one is ranked")
     if "completion" not in names:
         said.append("note: found no text to show; --field completion=SOURCE names it")
     with replacing(given.sheet, write(table)):

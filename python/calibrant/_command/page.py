@@ -2,6 +2,7 @@
 
 import html
 import io
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -185,7 +186,7 @@ def page_of(report: Report) -> str:
         f'<header class="{report.level}"><h1>{headline}</h1>',
         *(f"<p>{line}</p>" for line in more),
         "<p><b>What to do next</b></p><ul>",
-        *(f"<li>{_text(step)}</li>" for step in report.next_steps),
+        *(re.sub("`(.+)`", r"<code>\1</code>", f"<li>{_text(s)}</li>") for s in report.next_steps),
         "</ul>",
         *(f'<p class="note">{_text(line)}</p>' for line in report.summary),
         "</header>",

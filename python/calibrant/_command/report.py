@@ -13,9 +13,11 @@ import numpy as np
 
 from .. import fit, metrics
 from .findings import MIX, Answer, Findings, answers, change_of, method_for, span, verdict
-from .judged_file import Judged, JudgedFiles
+from .judged_file import FIELDS, Judged, JudgedFiles
 from .mixed import learned_mix
+from .signals import SOURCES
 from .teaching import teaching_of
+from .terminal import command_line
 
 _ABOUT_THE_MIX = (
     "A prediction of the label from the signals. It is judged here only on prompts that it did not "
@@ -114,6 +116,15 @@ def _in_unit(values: Any, like: Any) -> Any:
     return (values - np.nanmin(like)) / (np.nanmax(like) - np.nanmin(like) or 1)
 
 
+def _spares_worse(judged: Judged, judge: str) -> bool:
+    """Whether it fails to score worse rollouts clearly more often, by over 10 in 100."""
+    columns, scored = judged.columns, ~np.isnan(judged.judges[judge])
+    if scored.mean() > 0.98:
+        return False
+    design: dict[str, Any] = {name: columns.get(name) for name in ("step", "chance")}
+    return metrics.audit(scored, columns["reward"], columns["group"], **design).auroc.lower > 0.55
+
+
 def _gaps(judged: Judged, judge: str) -> list[str]:
     """The rollouts that the labels do not stand for."""
     columns, said = judged.columns, []
@@ -153,12 +164,15 @@ class Report:
             if not each.audit.enough_labels and each.audit.label_skew.known:
                 self._found = {name: dataclasses.replace(each, judge=name) for name in self._found}
         self._signals = list(self._found.values())
-        self.mix = self._mixed() if len(files.all.judges) > 1 or given.save_mix else None
+        #: The mix leaves them out, since any weight on them would go on paying for the hack.
+        self._gamed = [each.judge for each in self._signals if each.audit.gaming.gamed]
+        is_wanted = len(files.all.judges) - len(self._gamed) > 1 or given.save_mix
+        self.mix = self._mixed() if is_wanted else None
         self._parts = [
             (value, [self._findings(part, name) for name in self._found])
             for value, part in files.parts()
         ]
-        self._best = max(self._signals, key=_ranks)
+        self._best = max(self._signals, key=lambda e: (e.judge not in self._gamed, _ranks(e)))
         self._leads = self._leads_of(self._best.judge)
         self._mix_leads = self._leads_of(MIX) if self.mix else {}
         self._conclude()
@@ -177,6 +191,10 @@ class Report:
             same_scale=judge == MIX or (not (computed or self._files.of_pairs) and same_scale),
         )
         teaching = teaching_of(judged, judge) if audit.enough_labels and not whole else None
+        # If just one of the two lies within 0 to 1, their scales plainly differ.
+        is_wide = [
+            ((each < 0) | (each > 1)).any() for each in (judged.judges[judge], columns["reward"])
+        ]
         return Findings(
             judge,
             audit,
@@ -185,6 +203,8 @@ class Report:
             computed,
             self._given.precision,
             teaching,
+            audit.scale_unclear and all(is_wide),
+            audit.enough_labels and _spares_worse(judged, judge),
             _gaps(judged, judge),
         )
 
@@ -194,7 +214,12 @@ class Report:
         try:
             if not any(each.enough_labels for each in audits):
                 raise ValueError(audits[0].reasons["labels"].rstrip("."))
-            mix, judged.judges[MIX] = learned_mix(judged, self._files.covariates)
+            if len(self._gamed) == len(audits):
+                raise ValueError("every signal has been gamed")
+            sound = {name: each for name, each in judged.judges.items() if name not in self._gamed}
+            mix, judged.judges[MIX] = learned_mix(
+                Judged(judged.columns, sound), self._files.covariates
+            )
         except ValueError as fault:
             if self._given.save_mix:
                 raise ValueError(f"--save-mix: there is no mix to save: {fault}") from None
@@ -227,7 +252,9 @@ class Report:
         """
 
         def fitness(found: Findings) -> tuple[float, ...]:
-            is_beaten = any(lead.upper < 0 for lead in self._mix_leads.values())
+            is_beaten = any(
+                lead.upper < 0 and name not in self._gamed for name, lead in self._mix_leads.items()
+            )
             level = list(_LEVELS).index(verdict(found).level)
             return level, found.judge == MIX and not is_beaten, *_ranks(found)
 
@@ -245,26 +272,33 @@ class Report:
                 *(f"For {each.judge}: {verdict(each).next_steps[0]}" for each in changed),
                 *(f"For {chosen.judge}: {step}" for step in self.next_steps),
             ]
-        if (lead := self._mix_leads.get(self._best.judge)) and lead.known:
+        if self.mix and self._gamed:
+            self.verdict.append(f"The mix leaves out {' and '.join(self._gamed)}.")
+        lead = self._mix_leads.get(self._best.judge)
+        if self.mix and self.mix.names[1:] and lead and lead.known:
             self.verdict.append(_comparison("The mix", self._best.judge, lead))
         audit = chosen.audit
         self.verdict += chosen.gaps
         if not audit.group_auroc.known:
             self.verdict.append(audit.reasons.get("labels") or audit.reasons["group_auroc"])
-        if saved := self._given.save_mix:
+        if self.mix and (saved := self._given.save_mix):
+            fields = ("group", "step", "episode", "id", *self.mix.names, *SOURCES)
+            use = command_line("advantages", self._given, fields, "--recipe=grpo", f"--mix={saved}")
             self.next_steps.append(
-                f"The mix is saved in {saved}, for `calibrant advantages --mix`, trl.Mixed, or "
-                "verl's algorithm.calibrant.mix."
+                f"The mix is saved in {saved}, for trl.Mixed, verl's algorithm.calibrant.mix, or "
+                f"`{use}`."
             )
         elif chosen.judge == MIX and self.level in ("use", "care"):
             self.next_steps.append("To train on the mix, save it with --save-mix FILE.")
         # With so wide an interval, it is the labels that fall short, and perhaps not the signal.
-        if self.level != "use" and not audit.group_auroc.upper - audit.group_auroc.lower < 0.15:
-            again = "".join(f" --labels {each}" for each in self._given.labels)
+        is_wide = not audit.group_auroc.upper - audit.group_auroc.lower < 0.15
+        if (self.level != "use" and is_wide) or change_of(audit) == "unclear":
+            sheets = [f"--labels={each}" for each in self._given.labels]
+            again = command_line("label", self._given, FIELDS, *sheets, "--sheet=NEW.xlsx")
             self.next_steps.append(
                 f"Fill in the {blank:,} labels that are still empty."
                 if (blank := self._files.sheets.blank)
-                else f"To draw more labels, run `calibrant label FILE{again} --sheet NEW.xlsx`."
+                else f"To draw more labels, run `{again}`."
             )
 
     def _disagreements(self) -> Iterator[Case]:

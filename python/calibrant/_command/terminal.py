@@ -2,8 +2,9 @@
 
 import argparse
 import re
+import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NoReturn
 
 #: Control characters, those that reorder or break lines, and what UTF-8 or XML cannot hold.
@@ -38,6 +39,14 @@ def write_results(pieces: Iterable[bytes]) -> None:
 def print_lines(lines: Iterable[str]) -> None:
     text = "".join(f"{printable(line)}\n" for line in lines)
     write_results([text.encode(sys.stdout.encoding, "backslashreplace")])
+
+
+def command_line(name: str, given: argparse.Namespace, fields: Collection[str], *more: str) -> str:
+    """Another command, which reads the same input in the same way. It takes only these `fields`."""
+    files = ["FILE"] if len(given.files) > 3 or "-" in given.files else given.files
+    taken = [f"--field={each}" for each in given.field if each.partition("=")[0].strip() in fields]
+    missing = [f"--missing={each}" for each in given.missing]
+    return shlex.join(["calibrant", name, *files, *taken, *missing, *more])
 
 
 def _not_empty(word: str) -> str:

@@ -13,12 +13,12 @@ import safer
 from ..terminal import printable
 
 
-def _beside(path: str, ending: str) -> str:
-    """A name beside the file, or beside what it links to."""
+def _beside(path: str, name: str) -> str:
+    """A name beside the file, or beside what it links to. A star stands for its own."""
     target = Path(os.path.realpath(path))
     if (Path(path).exists() and not target.is_file()) or not target.parent.is_dir():
         raise ValueError(f"cannot write {path}: it is not a regular file in a folder that exists")
-    return f"{target}.{ending}"
+    return str(target.with_name(name.replace("*", target.name)))
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def _writing(path: str) -> Iterator[None]:
 @contextmanager
 def replacing(path: str, content: bytes) -> Iterator[None]:
     """The content is on disk before the block, and takes the file's place if that succeeds."""
-    draft = _beside(path, f"new-{os.urandom(6).hex()}")
+    draft = _beside(path, f"*.new-{os.urandom(6).hex()}")
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # so that the draft is still removed
     with _writing(path), safer.open(path, "wb", temp_file=draft) as file:
         file.write(content)
@@ -43,10 +43,13 @@ def replacing(path: str, content: bytes) -> Iterator[None]:
 
 @contextmanager
 def locked(path: str) -> Iterator[None]:
-    """The file cannot carry the lock, since it is replaced, so an empty one lies beside it."""
+    """The file cannot carry the lock, since it is replaced, so an empty one lies beside it.
+
+    That one stays, or a run that waits on it and a run that makes a new one would both go ahead.
+    """
     from filelock import FileLock, Timeout  # it is slow to import
 
-    lock = FileLock(_beside(path, "calibrant-lock"))
+    lock = FileLock(_beside(path, ".*.calibrant-lock"))
     with ExitStack() as held:
         with _writing(path):
             try:

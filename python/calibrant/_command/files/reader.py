@@ -117,6 +117,8 @@ class Reader:
         self._key = Batch.key
         self.writer = ""
         self.fields: list[str] = []
+        #: Wanted fields whose values go unused, so that a guess at them is not told or checked.
+        self.unused: Collection[str] = ()
 
     def source_of(self, name: str) -> str:
         return ", or ".join(self._taken_for.get(name, [name]))
@@ -132,7 +134,7 @@ class Reader:
             name
             for name in self._wanted
             if name in self._taken_for or (name in ("group", "reward") and name in self.fields)
-            if name in self._mapping or name not in (*TEXTS, "id", "length")
+            if name in self._mapping or name not in (*TEXTS, "id", "length", *self.unused)
         ]
         taken = "; ".join(f"{name} is {self.source_of(name)}" for name in shown)
         writer = "" if self.writer == OWN else f", as {self.writer} writes"
@@ -260,9 +262,10 @@ class Reader:
             self._explain(batch, layout)
         log, fields = TrlLog(batches), layout.fields
         terms = fields["reward"].terms if "reward" in fields else ()
+        guessed = "reward" not in (*self._mapping, *self.unused)
         if log.has_advantages:
-            log.check(terms, guessed="reward" not in self._mapping)
-        elif terms[1:] and "reward" not in self._mapping:
+            log.check(terms, guessed=guessed)
+        elif terms[1:] and guessed:
             self._unchecked_sum = True
         if "group" in fields and "group" not in self._mapping:
             fields["group"] = log.group(fields["group"])

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
@@ -47,15 +48,39 @@ def _encoding_of(piece: bytes) -> str | None:
     )["encoding"]
 
 
+class _Spellings:
+    """Any bytes pass for a code of one byte a letter. But then none may be there as UTF-8 too."""
+
+    def __init__(self) -> None:
+        self._seen: set[bytes] = set()
+        self._as_utf8: set[bytes] = set()
+
+    def check(self, piece: bytes, line: int) -> None:
+        for run in dict.fromkeys(re.findall(rb"[\x80-\xff]+", piece)):
+            twin = run.decode("cp1252", "replace").encode()
+            if run in self._as_utf8 or twin in self._seen:
+                line += piece.count(b"\n", 0, piece.index(run))
+                letters = (run if run in self._as_utf8 else twin).decode()[:20]
+                raise ValueError(
+                    f"line {line}: {letters} is written both in UTF-8 and in Windows-1252; save "
+                    "the whole file in one encoding"
+                )
+            self._seen.add(run)
+            self._as_utf8.add(twin)
+
+
 def pieces_of(file: IO[bytes], size: int) -> Iterator[bytes]:
     """As UTF-8, with a line feed for each line end. The first that is not ASCII shows the code."""
-    decoder, line = None, 1
+    decoder, spellings, line = None, None, 1
     line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     for piece in _unpacked(file, size):
         if decoder is None and (not piece.isascii() or b"\0" in piece):
             if (encoding := _encoding_of(piece)) is None:
                 raise ValueError(f"line {line}: is binary, and not text")
             decoder = codecs.getincrementaldecoder(encoding)()
+            spellings = None if encoding.lower().startswith("utf") else _Spellings()
+        if spellings:
+            spellings.check(piece, line)
         try:
             text = decoder.decode(piece, not piece) if decoder else piece.decode()
         except UnicodeDecodeError as fault:

@@ -276,6 +276,8 @@ def _alpaca_eval(first: Batch, taken: Collection[str]) -> Layout:
 
 
 def _atropos(first: Batch, _: Collection[str]) -> Layout:
+    if list not in map(type, first.values("scores")):  # a chat and its scores by name
+        return Layout(OWN)
     return Layout("Atropos", _moved(first, reward="scores", completion="messages"))
 
 
