@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from calibrant import DataError, Result, advantage, pipeline, reward
 
@@ -46,6 +47,12 @@ def test_a_failed_turn_is_missing(failed):
     assert rows(result.advantages[:2]) == [[-1.5, 0], [1.5]]
     assert not result.advantages[2].any()
     assert result.missing.tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("last", [[4], [4, 0]])
+def test_rows_may_be_any_tensors(last):
+    earned = [torch.tensor(row, dtype=torch.bfloat16).requires_grad_() for row in ([2, -1], last)]
+    assert advantage.turn_returns([None, *earned], 3).advantages[1][0] == -1.5
 
 
 def test_turn_rewards_may_come_from_a_sum():

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import calibrant
 from calibrant import (
@@ -363,6 +364,12 @@ def dual(function, logits):
 def test_forward_mode_is_refused(differentiate):
     with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
         differentiate(lambda logits: calibrant.token_stats(logits, [0]).logprob, torch.ones(1, 2))
+
+
+def test_a_tracer_that_would_miss_the_call_is_refused():
+    traced = make_fx(lambda logits: calibrant.token_stats(logits, [0]).logprob)
+    with pytest.raises(NotImplementedError, match="cannot be traced"):
+        traced(torch.ones(1, 2))
 
 
 def test_a_learned_temperature_is_refused():

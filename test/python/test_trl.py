@@ -283,7 +283,9 @@ def test_a_step_that_fails_changes_no_state(tmp_path, name):
     down = []
 
     def verifier(completions, **_):
-        return [1 / (not down)] * len(completions)
+        if down:  # an audit survives anything less
+            raise KeyboardInterrupt
+        return [1] * len(completions)
 
     trainer = CalibrantTrainer(
         reward_funcs=rewards,
@@ -294,7 +296,7 @@ def test_a_step_that_fails_changes_no_state(tmp_path, name):
     for _ in ("at the first step", "at a later one"):
         before = copy.deepcopy(trainer.method.state_dict())
         down.append(True)
-        with pytest.raises(ZeroDivisionError):
+        with pytest.raises(KeyboardInterrupt):
             one_generation(trainer)
         assert trainer.method.state_dict() == before
         down.clear()

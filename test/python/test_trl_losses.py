@@ -22,6 +22,7 @@ from calibrant.trl import (
     Rlpr,
     Teacher,
     Trac,
+    Turns,
     _settings,
     _trainer,
 )
@@ -234,6 +235,9 @@ def test_a_gpu_needs_a_build_for_it_before_the_model_is_loaded(monkeypatch):
             },
         ),
         ("no column 'answer'", {}, {"method": Rlpr(reference_column="answer")}),
+        ("Gmpo needs one", {}, {"method": Trac(tiny.model(1)), "objective": objective.Gmpo()}),
+        ("argument: 'answer'", {}, {"method": ActiveLabels(lambda answer, **_: answer)}),
+        ("argument: 'turn'", {}, {"method": Turns(lambda turn_text, turn, **_: turn)}),
         ("no column 'hint'", {}, {"method": Trac(Teacher(prompt="hint"))}),
         ("teacher has 500 tokens", {}, {"method": Trac(tiny.model(1, 500))}),
         (

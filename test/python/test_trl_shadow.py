@@ -19,7 +19,7 @@ from tiny import one_generation, weights, writing
 from trl import GRPOTrainer
 
 from calibrant import advantage, fit, metrics, pipeline, reward
-from calibrant.trl import Audit, CalibrantTrainer, Grpo, Mixed, Trac, shadow
+from calibrant.trl import Audit, CalibrantTrainer, Composed, Grpo, Mixed, Trac, shadow
 from snippets import ROOT
 
 
@@ -240,6 +240,56 @@ def test_with_labels_each_function_is_audited_and_mixed(tmp_path):
     assert len({row["group"] for row in rows}) == len({row["group"] for row in rows[:32]}) == 8
 
 
+def with_faults(folder, rollouts, watched=True):
+    """On the first rank, the verifier fails at step 1, the judge at 2 and the candidate at 3.
+
+    At step 4 a label is too large to audit, and at 5 the file cannot be written.
+    """
+
+    def failing_at(step):
+        def function(completions, trainer_state, **_):
+            now = trainer_state.global_step if trainer.accelerator.is_main_process else None
+            if now == step:
+                raise TimeoutError
+            if (now, step) == (5, 1):
+                (folder / "audit.jsonl").rename(folder / "earlier.jsonl")
+                (folder / "audit.jsonl").mkdir()
+            return [1e300 if (now, step) == (4, 1) else len(text) for text in completions]
+
+        return function
+
+    sizes = {"per_device_train_batch_size": rollouts, "gradient_accumulation_steps": 1}
+    trainer = GRPOTrainer(reward_funcs=noisy, **tiny.arguments(folder, max_steps=6, **sizes))
+    if watched:
+        added = pipeline(lambda reward, bonus: reward + bonus, advantage.Rloo())
+        candidate = Composed(added, columns={"bonus": failing_at(3)})
+        shadow(trainer, Audit([failing_at(2)], failing_at(1), candidate=candidate))
+    end, logs = ending(trainer), trainer.state.log_history[:6]
+    if watched:
+        assert [each["calibrant/audit/errors"] for each in logs] == [0, 1, 1, 1, 1, 1]
+        tried = ["calibrant/audit/candidate/zeroed" in each for each in logs]
+        assert tried == [True, True, True, False, False, True]
+        assert logs[5]["calibrant/audit/labels"] == 5 * 12 - rollouts
+    return end
+
+
+def test_what_fails_in_an_audit_is_missing_and_training_goes_on(tmp_path, caplog):
+    assert with_faults(tmp_path, 12) == with_faults(tmp_path / "stock", 12, watched=False)
+    shown = [each.args[0] for each in caplog.records if each.name == "calibrant"]
+    assert shown == ["verifier", "function", "candidate", "record", "file"]
+    rows = [json.loads(line) for line in (tmp_path / "earlier.jsonl").read_text().splitlines()]
+    assert {row["step"] for row in rows if row["reward"] is None} == {1}
+    assert {row["step"] for row in rows if row["signals"]["function"] is None} == {2}
+
+
+def test_a_numbered_name_is_not_another_functions(tmp_path):
+    functions = [*giving(same=[1, 0, 0, 0]), *giving(same=[1, 1, 0, 0], same_2=[1, 1, 1, 0])]
+    trainer = GRPOTrainer(reward_funcs=functions, **tiny.arguments(tmp_path))
+    shadow(trainer)
+    one_generation(trainer)
+    assert rows_of(tmp_path)[2]["signals"] == {"same": 0, "same_3": 0, "same_2": 1}
+
+
 SAVED = fit.Mix({"absent": [0, 1] * 10}, [0, 1] * 10, 2)
 
 
@@ -249,6 +299,8 @@ SAVED = fit.Mix({"absent": [0, 1] * 10}, [0, 1] * 10, 2)
         ("names chek, but the reward functions are: share_of_a", {"verifier": "chek"}),
         ("names chek", {"judge": ["share_of_a", "chek"]}),
         ("a model can be a reward function", {"judge": torch.nn.Identity()}),
+        ("unexpected keyword argument 'prompts'", {"verifier": lambda completions: []}),
+        ("argument: 'answer'", {"judge": [lambda answer, **_: answer]}),
         ("a candidate is a pipeline", {"candidate": Trac("a-name")}),
         ("runs no model", {"candidate": pipeline(reward.TeacherLogprob())}),
         ("needs the column judge", {"candidate": pipeline(reward.Judged(), advantage.Grpo())}),
@@ -314,4 +366,5 @@ def check_on_two_ranks(folder):
     """A part of the one test that starts two ranks. Groups of four lie on both."""
     stock, watched = (ending(eventful(folder / str(each), each, 3)) for each in (False, True))
     assert stock == watched
+    with_faults(folder / "faults", 6)
     return on_fixed_rollouts(folder / "ranks", 6)

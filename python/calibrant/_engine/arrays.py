@@ -29,6 +29,8 @@ def in_numpy(name: str, value: Array, dtype: str) -> Any:
         value = (
             value.float() if value.element_size() < 4 and value.is_floating_point() else value
         ).numpy()
+    elif isinstance(value, list | tuple) and is_tensor(first_row(value)):
+        value = [row if row is None else in_numpy(name, row, dtype) for row in value]
     if np.ma.isMaskedArray(value):
         raise TypeError(f"{name} is a masked array; use NaN for missing values, or a mask")
     try:
@@ -45,12 +47,15 @@ def in_numpy(name: str, value: Array, dtype: str) -> Any:
     return array.astype(dtype, copy=not array.flags.aligned)
 
 
+def first_row(rows: Iterable[Any]) -> Any:
+    return next((row for row in rows if row is not None), None)
+
+
 def _with_missing_rows(value: Array) -> Array:
     """None in the place of a whole row is a row of NaN."""
     if not isinstance(value, list | tuple):
         return value
-    first: Any = next((row for row in value if row is not None), None)
-    shape = np.shape(first)
+    shape = np.shape(first_row(value))
     return [np.full(shape, np.nan) if row is None else row for row in value] if shape else value
 
 

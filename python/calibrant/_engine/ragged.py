@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from .arrays import Array
+from .arrays import Array, first_row
 from .registry import AXES
 
 #: The columns with one value a turn.
@@ -17,7 +17,7 @@ def is_nested(values: Array) -> bool:
     holds_objects = getattr(getattr(values, "dtype", None), "kind", "") == "O"
     if not (holds_objects or isinstance(values, list | tuple)):
         return False
-    return _is_row(next((row for row in values if row is not None), None))
+    return _is_row(first_row(values))
 
 
 def _is_row(row: Any) -> bool:

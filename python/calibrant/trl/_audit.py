@@ -1,5 +1,6 @@
 """Audits the reward functions while a trainer runs, and logs what it finds."""
 
+import logging
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from trl.trainer.utils import get_callable_name, redact_secrets, strip_images_fr
 
 from .. import fit
 from .._engine.arrays import in_numpy
-from .._engine.ranks import alone, gathered, gathered_items
+from .._engine.ranks import alone, gathered, gathered_items, in_step
 from .._engine.state import all_or_nothing
 from . import _influence
 from ._audit_file import AuditFile
@@ -57,7 +58,8 @@ class Audit:
     """Says what each reward function does to a run, and with labels how far it can be trusted.
 
     Give it to `shadow`, or to a `CalibrantTrainer`. A judge or a verifier is the name of a reward
-    function, or a function like one that training does not use.
+    function, or a function like one that training does not use. Once it has started, nothing that
+    fails in it stops the training.
     """
 
     #: One judge, to audit in the place of the reward that is trained on, or a list of further ones.
@@ -104,7 +106,23 @@ class Audit:
     def _restart(self) -> None:
         self._window = Window(self.window)
         self._file: AuditFile | None = None
-        self._is_rehearsed = self._has_news = False
+        self._is_rehearsed = self._has_news = self._has_failed = False
+        #: Each part that has failed in this run, with the kind of its exception.
+        self._faults: set[tuple[str, type]] = set()
+
+    @contextmanager
+    def _surviving(self, part: str) -> Iterator[None]:
+        """If the block fails, what it was to find stays missing. Each fault is shown once."""
+        try:
+            with all_or_nothing():
+                yield
+        except Exception as fault:
+            self._has_failed = True
+            if (part, type(fault)) not in self._faults:
+                self._faults.add((part, type(fault)))
+                logging.getLogger("calibrant").exception(
+                    "The Audit's %s failed in this step, and training goes on without it", part
+                )
 
     def _start(self, trainer: Any) -> None:
         """Refuses a name that is no reward function's, or that of two."""
@@ -120,27 +138,42 @@ class Audit:
         self._further = dict(zip(own, further, strict=True))
 
     def _rehearse(self, trainer: Any, examples: list[dict[str, Any]]) -> None:
-        """Refuses, before the first generation, a candidate or a file that would fail after it."""
+        """Refuses, before the first generation, what would fail after it."""
         if self._is_rehearsed:
             return
+        step = Step._before(trainer, examples)
+        for function in filter(callable, (*self._judges, self.verifier)):
+            step._expect_to_ask(function)
         if self._candidate is not None:
-            self._candidate.rehearse(Step._before(trainer, examples))
+            self._candidate.rehearse(step)
         with trainer._across():
             if self.file is not None and trainer.accelerator.is_main_process:
                 path = Path(trainer.args.output_dir, self.file)
                 self._file = AuditFile(path, trainer.state.global_step)
         self._is_rehearsed = True
 
+    def _answers(self, step: Step, name: str, function: Any, rows: list[int] | None = None) -> Any:
+        """For every rollout, with NaN for those that are not asked about."""
+        answers = np.full(len(step.prompts), np.nan)
+        with self._surviving(name):
+            answers[... if rows is None else rows] = _numbers(name, step.ask(function, rows))
+        return answers
+
+    def _tried(self, step: Step) -> Columns:
+        if self._candidate is None:
+            return {}
+        with self._surviving("candidate"):
+            return {"tried": in_step(self._candidate.advantages)(step)}
+        return {"tried": np.nan}
+
     def _labels(self, step: Step, dice: np.random.Generator) -> tuple[Any, Any]:
         """And each one's chance."""
-        label = np.full(len(step.prompts), np.nan)
         if self.verifier is None:
-            return step._audited.get("label", label), step._audited.get("chance", 1.0)
+            return step._audited.get("label", np.nan), step._audited.get("chance", 1.0)
         if isinstance(self.verifier, str):
             return step._rewards[self.verifier], 1.0
-        rows = np.flatnonzero(dice.random(len(label)) < self.share).tolist()
-        label[rows] = _numbers("the Audit's verifier", step.ask(self.verifier, rows))
-        return label, self.share
+        rows = np.flatnonzero(dice.random(len(step.prompts)) < self.share).tolist()
+        return self._answers(step, "verifier", self.verifier, rows), self.share
 
     def _observed(self, step: Step, trained: Any, advantages: Any) -> tuple[Columns, Columns]:
         """Of this rank's rollouts: each function's scores, and the window's other columns."""
@@ -148,8 +181,8 @@ class Audit:
         seed = [step.trainer.args.seed, self._window.groups, accelerator.process_index]
         with _own_randomness(int(digest(*seed)[:8], 16), accelerator.device):
             label, chance = self._labels(step, np.random.default_rng(seed))
-            asked = {name: step.ask(judge) for name, judge in self._further.items()}
-            tried = {} if self._candidate is None else {"tried": self._candidate.advantages(step)}
+            asked = {name: self._answers(step, name, each) for name, each in self._further.items()}
+            tried = self._tried(step)
         scores = {name: _numbers(name, each) for name, each in {**step._rewards, **asked}.items()}
         given = {"trained": trained, "advantage": advantages, "label": label, "chance": chance}
         columns = {
@@ -164,33 +197,42 @@ class Audit:
 
         `adds_up` says that these come from the functions' weighted sum.
         """
+        own = self._observed(step, trained, advantages)
+        with self._surviving("record"):
+            # In step, so that every rank keeps the new window or none does.
+            self._window, found = in_step(self._extended)(step, own, adds_up=adds_up)
+            self._has_news = True
+            self._log(step.trainer, found)
+        self._log(step.trainer, {"errors": any(gathered(self._has_failed))})
+        self._has_failed = False
+
+    def _extended(
+        self, step: Step, own: tuple[Columns, Columns], *, adds_up: bool
+    ) -> tuple[Window, dict[str, float]]:
+        """The window with this generation, and what that alone shows. It also writes the file."""
         trainer, size = step.trainer, step.group_size
-        with all_or_nothing():
-            scores, columns = map(_of_all_ranks, self._observed(step, trained, advantages))
-            weights = dict(
-                zip(trainer.reward_func_names, trainer.reward_weights.tolist(), strict=True)
+        scores, columns = map(_of_all_ranks, own)
+        weights = dict(zip(trainer.reward_func_names, trainer.reward_weights.tolist(), strict=True))
+        # What gives the labels is no signal. It is looked at only if training uses it.
+        are_labels = self.verifier is None and step._audited.get("label") is step.reward
+        labels = trainer._summed if are_labels else [self.verifier]
+        signals = {name: each for name, each in scores.items() if name not in labels}
+        seen = {name: scores[name] for name in scores if name in signals or weights[name]}
+        found, outvoted = _influence.findings(
+            seen,
+            np.array([weights.get(name, 0) for name in seen]),
+            columns,
+            size,
+            adds_up=adds_up,
+            standardized=trainer.multi_objective_aggregation != "sum_then_normalize",
+        )
+        with alone():
+            window = self._window.extended(
+                columns, seen, list(signals), size, trainer.state.global_step
             )
-            # What gives the labels is no signal. It is looked at only if training uses it.
-            are_labels = self.verifier is None and step._audited.get("label") is step.reward
-            labels = trainer._summed if are_labels else [self.verifier]
-            signals = {name: each for name, each in scores.items() if name not in labels}
-            seen = {name: scores[name] for name in scores if name in signals or weights[name]}
-            found, outvoted = _influence.findings(
-                seen,
-                np.array([weights.get(name, 0) for name in seen]),
-                columns,
-                size,
-                adds_up=adds_up,
-                standardized=trainer.multi_objective_aggregation != "sum_then_normalize",
-            )
-            with alone():
-                window = self._window.extended(
-                    columns, seen, list(signals), size, trainer.state.global_step
-                )
-            self._write(step, signals, columns, outvoted)
         window.covariates = [name for name in signals if weights.get(name, 0) < 0]
-        self._window, self._has_news = window, True
-        self._log(trainer, found)
+        self._write(step, signals, columns, outvoted)
+        return window, found
 
     def _write(self, step: Step, signals: Columns, columns: Columns, outvoted: list[str]) -> None:
         if self.file is None:
@@ -203,13 +245,15 @@ class Audit:
             fields[name] = gathered_items(redact_secrets([*map(strip_images_from_messages, own)]))
         prompts = gathered_items([digest(ids) for ids in step.prompt_ids])[:: step.group_size]
         if self._file is not None:
-            self._file.append(step.trainer.state.global_step, prompts, signals, fields)
+            with self._surviving("file"):
+                self._file.append(step.trainer.state.global_step, prompts, signals, fields)
 
     def _report(self, trainer: Any) -> None:
         """The window's estimates cost the most, and so are made only when the trainer logs."""
         if self._has_news:
-            self._log(trainer, self._window.findings())
             self._has_news = False
+            with self._surviving("estimates"):
+                self._log(trainer, self._window.findings())
 
     @staticmethod
     def _log(trainer: Any, found: Mapping[str, float]) -> None:

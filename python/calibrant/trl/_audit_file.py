@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -65,5 +66,13 @@ class AuditFile:
             | {name: each[row] for name, each in columns.items()}
             for row in range(size * len(ids))
         )
-        with self._path.open("a", encoding="utf-8", newline="") as file:
-            file.write("".join(f"{json.dumps(row, default=str)}\n" for row in rows))
+        lines = "".join(f"{json.dumps(row, default=str)}\n" for row in rows).encode()
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._path.touch()
+        before = self._path.stat().st_size
+        try:
+            with self._path.open("ab") as file:
+                file.write(lines)
+        except OSError:  # a full disk may take half a line, which the next step's would join
+            os.truncate(self._path, before)
+            raise

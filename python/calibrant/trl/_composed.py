@@ -15,7 +15,7 @@ from ._rehearsal import learners, leaves, rehearsed
 from ._rlpr import Rlpr
 from ._step import Step
 from ._teacher import Teacher
-from ._turns import for_each_turn, turn_scores
+from ._turns import TURN_ARGUMENTS, for_each_turn, turn_scores
 
 _TAUGHT = {"teacher_logprobs", "teacher_entropy", "teacher_pass_rate"}
 _NOT_FROM_FUNCTIONS = {"reward", "length", "logprobs", "ref_policy_logprobs"}
@@ -59,6 +59,9 @@ class Composed(Method):
         self._check_turns()
         self._reads_logprobs = "logprobs" in self._reads or teacher is not None
         self._by_token = self._pipeline._end.kind == "tokens"
+        self._tells_tokens_apart = self._by_token and not any(
+            isinstance(stage, advantage.Broadcast) for stage in leaves(self._pipeline)
+        )
         if teacher is not None and not self._reads & _TAUGHT:
             raise TypeError("the pipeline reads nothing of the teacher")
         if reference is not None and not self._reads & _REFERENCE:
@@ -135,6 +138,8 @@ class Composed(Method):
             offered.add("reward")
         if trainer.rollout_func is None:  # which may add any column
             rehearsed(self._pipeline, offered, step.group_size)
+        for name, function in (self._functions | self._of_turns).items():
+            step._expect_to_ask(function, *TURN_ARGUMENTS * (name in self._of_turns))
 
     def observe(self, step: Step) -> dict[str, Any]:
         of_training = (

@@ -104,7 +104,8 @@ def findings(
 ) -> tuple[dict[str, float], list[str]]:
     """Of one generation, by their names in the log. Also each rollout's outvoted functions."""
     advantages = columns["advantage"].reshape(-1, group_size)
-    found = changes("candidate", advantages.ravel(), columns["tried"]) if "tried" in columns else {}
+    tried = columns.get("tried", math.nan)
+    found = {} if np.isnan(tried).all() else changes("candidate", advantages.ravel(), tried)
     if not scores:
         return found, [""] * advantages.size
     rewards = np.stack(list(scores.values()), 1).reshape(*advantages.shape, -1)

@@ -103,6 +103,9 @@ class ActiveLabels(OwnRewards):
             self._seed, self._seeded = trainer.args.seed, True
             self._budget = self._new_budget(set(self._names) - set(judges))
 
+    def _rehearse(self, step: Step) -> None:
+        step._expect_to_ask(self.verifier)
+
     @property
     def mix(self) -> fit.Mix:
         """A copy of the mix so far, for `Mixed`, verl or the command."""

@@ -9,7 +9,7 @@ import torch
 from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 
 from .._engine.ranks import gathered
-from ..objective import Cispo, Gspo, Objective, Ppo, Sapo
+from ..objective import Cispo, Gmpo, Gspo, Objective, Ppo, Sapo
 from ._heads import evaluating
 from ._step import Step
 
@@ -142,15 +142,20 @@ def reads_sampler(how: Objective) -> bool:
     return how.sampler_weight != "none" or how.off_policy_limit is not None
 
 
-def rehearse_loss(trainer: Any, *, by_token: bool) -> None:
+def rehearse_loss(trainer: Any) -> None:
     """Refuses now what the first loss would."""
+    if trainer.method._tells_tokens_apart and isinstance(trainer.objective, Gmpo):
+        raise ValueError(
+            "Gmpo needs one advantage a rollout, but the method gives each token its own; "
+            "Gspo takes those"
+        )
     if is_geometric(trainer) and _terms(trainer)["sampler_weight"] == "none":
         raise ValueError(
             "a geometric vllm_importance_sampling_mode needs use_vllm and "
             "vllm_importance_sampling_correction"
         )
     one = torch.ones(1, 1)
-    inputs = {"completion_ids": one, "advantages": one if by_token else one[0]}
+    inputs = {"completion_ids": one, "advantages": one if trainer.method._by_token else one[0]}
     inputs |= {"num_items_in_batch": one, "num_rollouts_in_batch": one}
     with evaluating(trainer.model):  # which has no accumulation to divide by
         how = objective_for(trainer, inputs, one)

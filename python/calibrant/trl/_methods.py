@@ -33,6 +33,8 @@ class Method:
     _reads_logprobs = True
     #: Whether its advantages are known to be by token.
     _by_token = False
+    #: Whether they are known to differ within a rollout, too.
+    _tells_tokens_apart = False
     #: Whether it draws labels at random, so that its judge can be audited.
     _draws_labels = False
     #: Whether its own `reward` replaces the reward functions' sum, and says which are missing.
@@ -124,7 +126,7 @@ class Taught(Method):
     #: A `Teacher`, a model, a model's name or a `servers.Server`.
     teacher: Any
     _honours: ClassVar = {}
-    _by_token = True
+    _by_token = _tells_tokens_apart = True
 
     def __post_init__(self) -> None:
         self._teacher = self.teacher if isinstance(self.teacher, Teacher) else Teacher(self.teacher)
@@ -290,6 +292,9 @@ class RangeGrpo(OwnRewards):
     def _start(self, trainer: Any) -> None:
         """A trial on no rewards refuses bad settings, and a calibration set too small for alpha."""
         self._ranged(prediction=np.full(2, np.nan), groups=2, alpha=self.alpha)
+
+    def _rehearse(self, step: Step) -> None:
+        step._expect_to_ask(self.judge)
 
     def _ranged(self, **given: Any) -> Result:
         return recipes.range_grpo(

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import torch
@@ -61,5 +62,9 @@ def distinct(names: Sequence[str], looked_up: Collection[str]) -> list[str]:
                 f"{names.count(name)} reward functions are named {name}, so it is unclear which is "
                 "meant; give each its own name"
             )
-    repeats = [names[:place].count(name) for place, name in enumerate(names)]
-    return [f"{name}_{n + 1}" if n else name for name, n in zip(names, repeats, strict=True)]
+    chosen: list[str] = []
+    for name in names:
+        numbered = (f"{name}_{number}" for number in count(2))
+        free = (each for each in numbered if each not in (*names, *chosen))
+        chosen.append(next(free) if name in chosen else name)
+    return chosen

@@ -72,6 +72,8 @@ class Rlpr(OwnRewards):
 
     def _rehearse(self, step: Step) -> None:
         step._expect(self.reference_column)
+        if self.format_ok is not None:
+            step._expect_to_ask(self.format_ok)
 
     def observe(self, step: Step) -> dict[str, Any]:
         if not step.training and self.reference_column not in step.examples[0] and step._rewards:

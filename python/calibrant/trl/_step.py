@@ -1,12 +1,14 @@
 """What a method sees of one generation."""
 
 import hashlib
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
+from trl.trainer.utils import get_callable_name
 
 from .._engine.ranks import gathered
 from ._calling import Rollouts
@@ -64,6 +66,25 @@ class Step:
         """Refuses a column that the dataset lacks, unless a `rollout_func` may still add it."""
         if self.trainer.rollout_func is None:
             self.column(name)
+
+    def _expect_to_ask(self, function: Callable[..., Any], *more: str) -> None:
+        """Refuses a function that cannot take a reward function's arguments, and these."""
+        trainer = self.trainer
+        try:
+            signature = inspect.signature(function, follow_wrapped=False)
+        except ValueError:  # a compiled function may have none
+            return
+        may_get_others = trainer.rollout_func or trainer.environment_factories
+        bind = signature.bind_partial if may_get_others else signature.bind
+        try:
+            Rollouts(self.examples[:1], [], [], []).ask(
+                lambda **named: [bind(**named)], None, **dict.fromkeys(more)
+            )
+        except TypeError as fault:
+            raise TypeError(
+                f"{get_callable_name(function)} cannot be called as a reward function is: {fault}; "
+                "it may take `completions`, the dataset's columns, and `**_` for the rest"
+            ) from None
 
     def column(self, name: str) -> list[Any]:
         """A column of the dataset."""

@@ -94,6 +94,8 @@ class Teacher:
             step._expect(self._prompt)
         if pass_rate_column is not None and step.trainer.rollout_func is None:
             self._pass_rates.given(step, pass_rate_column)
+        if pass_rate_column is not None and self._pass_rates._verifier is not None:
+            step._expect_to_ask(self._pass_rates._verifier)
         if self._trainer is not step.trainer:
             self._start(step.trainer)
 

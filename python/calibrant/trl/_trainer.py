@@ -174,7 +174,7 @@ class CalibrantTrainer(Watched, FusedTrainer):
         """Refuses what needs the prepared model or the dataset's rows, but no rollout."""
         if not self._is_rehearsed:
             self._tried(self.model)
-            rehearse_loss(self, by_token=self.method._by_token)
+            rehearse_loss(self)
             with self._across():
                 self.method._rehearse(Step._before(self, examples))
             self._is_rehearsed = True

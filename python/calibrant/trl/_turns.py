@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 from ._calling import Rollouts
 from ._step import Step
 
+#: What a function of turns gets beside a reward function's arguments.
+TURN_ARGUMENTS = ("turn_text", "turn_index", "turn_count")
+
 
 class _Turn(NamedTuple):
     row: int
