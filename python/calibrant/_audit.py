@@ -227,7 +227,7 @@ def ranking_lead(
     step: Array = None,
     chance: Array = None,
 ) -> Estimate:
-    """By how much one judge's `group_auroc` lies above another's, on the same rollouts."""
+    """By how much one judge's `group_auroc` lies above another's, where both have a score."""
     one, two = (
         _judged(groups, judge=scores, label=label, step=step, length=None, chance=chance)
         for scores in (judge, other)

@@ -240,6 +240,11 @@ def test_two_judges_are_compared_on_the_same_groups():
     lead = ranking_lead(judge, noisier, truth, 8)
     assert lead.value == pytest.approx(one.value - other.value)
     assert 0 < lead.lower < lead.upper < lead.lower + (one.upper - one.lower)
+    # A judge gains no lead by failing where both would be wrong.
+    hard = np.arange(len(judge)) % 16 < 8
+    failing, wrong = np.where(hard, np.nan, judge), np.where(hard, -judge, judge)
+    assert ranking_lead(failing, wrong, truth, 8).value == 0
+    assert ranking_lead(wrong, failing, truth, 8).value == 0
 
 
 def simulated_run(name, rng):

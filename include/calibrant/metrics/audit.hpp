@@ -280,18 +280,21 @@ struct audit {
   }
 };
 
-/// By how much one judge's `group_auroc` lies above another's, on the same rollouts.
+/// By how much one judge's `group_auroc` lies above another's, on the rollouts that both scored.
 inline estimate ranking_lead(const judged_rollouts& one, const judged_rollouts& other) {
   if (one.group != other.group || one.step != other.step)
     detail::fail("two judges are compared on the same rollouts, in the same order");
-  const auto ranking = [](const judged_rollouts& rollouts) {
+  const auto ranking = [](judged_rollouts rollouts, const std::vector<double>& rival) {
+    for (std::size_t i = 0; i < std::min(rollouts.judge.size(), rival.size()); ++i) {
+      if (math::is_missing(rival[i])) rollouts.judge[i] = math::missing();
+    }
     const detail::audit_table table(rollouts);
     const detail::label_fit fit(table);
     detail::jackknife within = detail::ranking_within(table.groups(), fit);
     if (!detail::counted(table, fit).enough_labels) within.groups = 0;
     return within;
   };
-  const detail::jackknife lead = ranking(one).plus(-1, ranking(other));
+  const detail::jackknife lead = ranking(one, other.judge).plus(-1, ranking(other, one.judge));
   return detail::clamped(lead.interval(1 / lead.cases, 1), -1, 1);
 }
 
