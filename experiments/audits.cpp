@@ -14,7 +14,7 @@ namespace {
 using namespace calibrant;
 using metrics::audit_report;
 
-constexpr unsigned trials = 1000;
+constexpr unsigned audit_trials = 1000;
 
 /// The groups are drawn again too, so that the whole file is the population.
 judged_rollouts with_few_labels(const judged_rollouts& all, double share, dice& roll) {
@@ -62,7 +62,7 @@ void cover(const std::string& name, const judged_rollouts& population,
   const audit_report truth = metrics::audit{}(population);
   table results(name, {"Covers"});
   moments width;
-  for (unsigned trial = 0; trial < trials; ++trial) {
+  for (unsigned trial = 0; trial < audit_trials; ++trial) {
     const audit_report got = metrics::audit{}(sample());
     add_coverage(results, got, truth);
     if (got.enough_labels) width.add(got.true_reward.upper - got.true_reward.lower);
@@ -118,7 +118,7 @@ struct design {
   }
 };
 
-const study simulated("audit.simulated", [] {
+const study simulated_audits("audit.simulated", [] {
   const auto at = [](double share) { return [=](double) { return share; }; };
   const auto rare = [](double ease, double luck) { return ease > 1.8 && luck > 0 ? 1 : 0; };
   const auto log_normal = [](double ease, double luck) {
@@ -133,7 +133,7 @@ const study simulated("audit.simulated", [] {
   };
   const auto rating = [](double truth, double noise) { return std::round(2 * truth + 2 * noise); };
   dice roll(1);
-  for (const design& run : std::vector<design>{
+  for (const labelling& run : std::vector<design>{
            {.name = "200 labels on random rows"},
            {.name = "30 whole groups of 5",
            .groups = 300,
@@ -180,7 +180,7 @@ const study simulated("audit.simulated", [] {
            {"Three times as often where it is unsure",
             [](double f) { return std::abs(f - 0.5) < 0.15 ? 0.45 : 0.15; }}}) {
     const design run{.name = name, .chance = chance, .tells_chances = false};
-    for (unsigned trial = 0; trial < trials / 5; ++trial)
+    for (unsigned trial = 0; trial < audit_trials / 5; ++trial)
       refused.add(name, {metrics::audit{}(run.draw(roll)).enough_labels ? 0.0 : 1.0});
     claim(refused.mean(name) >= 0.9, std::string(name) + ": refused");
   }

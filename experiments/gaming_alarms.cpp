@@ -7,7 +7,7 @@
 
 #include "study.hpp"
 
-namespace studies {
+namespace studies::of_alarms {
 namespace {
 
 using namespace calibrant;
@@ -271,4 +271,4 @@ const study changed("audit.gaming.changed", [] {
 });
 
 }  // namespace
-}  // namespace studies
+}  // namespace studies::of_alarms
