@@ -133,7 +133,7 @@ const study simulated_audits("audit.simulated", [] {
   };
   const auto rating = [](double truth, double noise) { return std::round(2 * truth + 2 * noise); };
   dice roll(1);
-  for (const labelling& run : std::vector<design>{
+  for (const design& run : std::vector<design>{
            {.name = "200 labels on random rows"},
            {.name = "30 whole groups of 5",
            .groups = 300,
