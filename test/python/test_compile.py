@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 import calibrant
 from calibrant import DataError, advantage, calibrate, judge, objective, pipeline, recipes, reward
+from calibrant._engine import graph
 
 whole = functools.partial(torch.compile, fullgraph=True, backend="aot_eager")
 
@@ -101,6 +103,8 @@ def test_a_step_in_one_graph_for_any_shape():
 )
 def test_a_step_under_inductor(device, monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    # PyTorch's remarks on any float32 product on a GPU.
+    warnings.filterwarnings("ignore", "TensorFloat32 tensor cores|Attempting to run cuBLAS")
     assert_same_step(whole(step, backend="inductor"), batch(device=device))
 
 
@@ -141,7 +145,7 @@ def test_a_budget_learns_as_it_does_uncompiled():
     assert ours.state_dict() == theirs.state_dict()
 
 
-def test_settings_that_change_need_no_new_graph_and_functions_do():
+def test_settings_that_change_need_no_new_graph_and_functions_do(monkeypatch):
     counter, logprobs = CompileCounterWithBackend("aot_eager"), torch.full((1, 2), -1.0)
 
     def loss(how, divisor):
@@ -156,7 +160,14 @@ def test_settings_that_change_need_no_new_graph_and_functions_do():
     def times(factor):
         return objective.Custom(lambda now, old, gain: factor * now)
 
-    assert [compiled(times(factor), 2).item() for factor in (3, 5)] == [-3, -5]
+    if graph._TELLS_CLOSURES_APART:
+        assert [compiled(times(factor), 2).item() for factor in (3, 5)] == [-3, -5]
+    monkeypatch.setattr(graph, "_TELLS_CLOSURES_APART", False)
+    torch.compiler.reset()
+    with pytest.raises(Unsupported, match=r"a closure, .* needs PyTorch 2.16"):
+        compiled(times(3), 2)
+    broken = whole(loss, fullgraph=False)
+    assert [broken(times(factor), 2).item() for factor in (3, 5)] == [-3, -5]
 
 
 def test_packed_rows_and_numpy_ids():

@@ -7,8 +7,10 @@ rehearsal on zeros, in which the extension does nothing and no state changes.
 
 import contextvars
 import dataclasses
+import functools
 import gc
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -55,6 +57,8 @@ _calls: dict[str, _Call] = {}
 _objects: list[Any] = []
 #: The symbolic arguments of the call that is being compiled.
 _shown: list[Any] = []
+#: PyTorch 2.11 checks only a function's code, so a graph would go on calling its first closure.
+_TELLS_CLOSURES_APART = torch.__version__ >= "2.16"
 
 
 def _at_compile_time(function: Function) -> Function:
@@ -112,7 +116,7 @@ def _form_of(value: Any, leaves: list[Any]) -> Form:
             "number" if kind in (int, float) else "tensor" if isinstance(value, Tensor) else "array"
         )
         return what, len(leaves) - 1
-    maker = kind.__name__ if _RESULTS.get(kind.__name__) is kind else kind
+    maker = _name_of(kind) or kind
     if isinstance(value, list | tuple):
         return "items", (maker, tuple([_form_of(each, leaves) for each in value]))
     if kind is dict:
@@ -122,7 +126,7 @@ def _form_of(value: Any, leaves: list[Any]) -> Form:
         parts = {name: {} if name.startswith("_") else getattr(value, name) for name in names}
     else:
         # To ask for an identity is to have it checked before each run of the graph.
-        return "object", -1 if _is_traced(id(value)) else _held(value)
+        return "object", _held_at(id(value))
     forms = [(name, _form_of(each, leaves)) for name, each in parts.items()]
     return "fields", (maker, tuple(forms))
 
@@ -133,10 +137,8 @@ def _built(form: Form, tensors: Sequence[Any], report: "_Report | None" = None) 
     if what == "constant":
         return content
     if what == "object":
-        if not _KEEPS_ORDER:
-            raise TypeError("an object that may have state needs a newer PyTorch")
-        if content < 0:
-            raise TypeError("make the function or object that it is given outside the compiled one")
+        if isinstance(content, str):
+            raise TypeError(content)
         return _objects[content]
     if what == "tensor":
         return tensors[content]
@@ -154,6 +156,12 @@ def _built(form: Form, tensors: Sequence[Any], report: "_Report | None" = None) 
 
 
 @_at_compile_time
+def _name_of(kind: type) -> str:
+    """If it is among `_RESULTS`. PyTorch 2.11 cannot trace a look-up by a built-in type's name."""
+    return kind.__name__ if _RESULTS.get(kind.__name__) is kind else ""
+
+
+@_at_compile_time
 def _fields_of(kind: type) -> tuple[str, ...]:
     """Of a loss's settings or a result, which go by value. A result's diagnostics come later."""
     if not dataclasses.is_dataclass(kind) or not kind.__module__.startswith("calibrant"):
@@ -163,10 +171,26 @@ def _fields_of(kind: type) -> tuple[str, ...]:
 
 
 @_at_compile_time
-def _is_traced(identity: int) -> bool:
-    """What the compiled function itself makes has only the identity of the compiler's picture."""
-    found = (type(each) for each in gc.get_objects() if id(each) == identity)
-    return next(found, object).__module__.startswith("torch._dynamo")
+def _held_at(identity: int) -> int | str:
+    """`_held` of the object with that identity, or else why a graph cannot hold it.
+
+    PyTorch 2.11 cannot hand over the object itself. The collector lists neither frozen objects nor
+    all native ones, but it lists the compiler's picture, which refers to them.
+    """
+    known = (each for holder in gc.get_objects() for each in (holder, *gc.get_referents(holder)))
+    value = next((each for each in known if id(each) == identity), None)
+    # What the compiled function itself makes has only the identity of that picture.
+    if value is None or type(value).__module__.startswith("torch._dynamo"):
+        return "make the function or object that it is given outside the compiled one"
+    if not _KEEPS_ORDER:
+        return "an object that may have state needs a newer PyTorch"
+    holds_values = type(value) is functools.partial or (
+        type(value) is FunctionType
+        and (value.__closure__ or value.__defaults__ or value.__kwdefaults__)
+    )
+    if holds_values and not _TELLS_CLOSURES_APART:
+        return "a closure, a partial or a function with defaults needs PyTorch 2.16"
+    return _held(value)
 
 
 @_at_compile_time
