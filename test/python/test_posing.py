@@ -76,6 +76,8 @@ def test_the_other_heads_and_the_losses_in_a_deferred_block(posing_gpu):
                 ).backward(),
             ),
             (0, lambda: objective.Gspo()(flat, **packed).loss.backward()),
+            # It checks the calls so far, and finds the unmasked tokens.
+            (2, lambda: objective.Custom(lambda now, *_: now)(flat, **packed).loss.backward()),
         ]:
             assert waits_of(posing_gpu, action) == wanted
 

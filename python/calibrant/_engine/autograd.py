@@ -88,12 +88,13 @@ def elementwise(
     check_so_far()  # it must not see undefined values
     values, slopes = torch.zeros_like(given[0]), torch.zeros_like(given[0])
     with torch.inference_mode(False), torch.enable_grad():
-        first, *others = (each[mask].clone() for each in given)
+        unmasked = mask.nonzero(as_tuple=True)  # each use of the mask itself would wait for a GPU
+        first, *others = (each[unmasked].clone() for each in given)
         own = function(first.requires_grad_(), *others)
         if not isinstance(own, Tensor) or own.shape != first.shape or not own.requires_grad:
             raise TypeError(
                 "a Custom loss must give one value a token, which depends on the logprobs"
             )
         (slope,) = torch.autograd.grad(own.sum(), first)
-    values[mask], slopes[mask] = own.detach().to(values.dtype), slope
+    values[unmasked], slopes[unmasked] = own.detach().to(values.dtype), slope
     return values, slopes
