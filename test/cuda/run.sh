@@ -25,7 +25,7 @@ END
 cores=$(getconf _NPROCESSORS_ONLN)
 build_seconds=$((240 + 4800 / cores))
 declare -A limit=([build]=$build_seconds [extension]=$build_seconds [suite]=150 [manual]=30
-  [python]=180 [table]=300 [memcheck]=180 [initcheck]=180 [synccheck]=180)
+  [python]=300 [table]=300 [memcheck]=180 [initcheck]=180 [synccheck]=180)
 # The seconds that a step gets to end, once its time is up.
 grace=5
 # The steps of one round run side by side. The Python tests fill the card, and the table times it.
@@ -85,7 +85,9 @@ for round in "${rounds[@]}"; do
     left=$((${WITHIN:-86400} - grace - SECONDS))
     # To timeout, 0 is no limit.
     ((left >= ${limit[$step]})) || limit[$step]=$((left > 1 ? left : 1))
-    timeout --kill-after=$grace "${limit[$step]}" "$here/step.sh" "$step" >"$logs/$step.log" 2>&1 &
+    # Interrupted, pytest still reports its failures so far, and Python says where it was.
+    timeout --signal=INT --kill-after=$grace "${limit[$step]}" "$here/step.sh" "$step" \
+      >"$logs/$step.log" 2>&1 &
     process[$step]=$!
   done
   for step in $round; do

@@ -84,15 +84,17 @@ step_manual() {
 step_python() {
   need_modules pytest torch
   [[ -d $site/calibrant ]] || need_card
-  local options=(--quiet -rsf --tb=short --durations=3 -p no:cacheprovider -m cuda)
+  local files options=(--quiet -rsf --tb=short --durations=3 -p no:cacheprovider -m cuda)
   if [[ -n $ARCHITECTURE ]]; then
     python3 -c 'import calibrant, torch; assert calibrant.has_cuda and torch.cuda.is_available()'
   else
     options+=(--collect-only)
   fi
   # The files with tests on CUDA tensors. The others need the trainers.
-  grep -lE 'def test_.*[( ](array|device)[,)]|array\.check|mark\.cuda' test/python/test_*.py |
-    xargs python3 -m pytest "${options[@]}"
+  mapfile -t files < <(
+    grep -lE 'def test_.*[( ](array|device)[,)]|array\.check|mark\.cuda' test/python/test_*.py
+  )
+  python3 -m pytest "${options[@]}" "${files[@]}"
   need_card
 }
 
