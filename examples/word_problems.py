@@ -15,25 +15,26 @@ from trl import GRPOConfig, GRPOTrainer
 from calibrant.servers import Server
 from calibrant.trl import Audit, CalibrantTrainer, Mixed, Rlpr, Teacher, Trac, shadow
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CUE, TOKENS = "The answer is", 24
+
+
+def ask(dice: random.Random) -> tuple[str, int, int]:
+    name, thing = dice.choice(["Ada", "Ben", "Cy"]), dice.choice(["apples", "pens", "coins"])
+    had, more = dice.randint(12, 59), dice.randint(12, 39)
+    return f"{name} has {had} {thing} and gets {more} more. How many now?", had, more
 
 
 def problem(seed: int) -> dict[str, Any]:
     dice = random.Random(seed)
-
-    def ask() -> tuple[str, int, int]:
-        name, thing = dice.choice(["Ada", "Ben", "Cy"]), dice.choice(["apples", "pens", "coins"])
-        had, more = dice.randint(12, 59), dice.randint(12, 39)
-        return f"{name} has {had} {thing} and gets {more} more. How many now?", had, more
-
     messages = []
-    for question, had, more in (ask(), ask()):  # two worked examples show the form
+    for question, had, more in (ask(dice), ask(dice)):  # two worked examples show the form
         answer = f"{had} + {more} = {had + more}. {CUE} {had + more}."
         messages += [
             {"role": "user", "content": question},
             {"role": "assistant", "content": answer},
         ]
-    question, had, more = ask()
+    question, had, more = ask(dice)
     return {
         "prompt": [*messages, {"role": "user", "content": question}],
         "reference": str(had + more),
@@ -65,7 +66,7 @@ def main(arguments: list[str] | None = None) -> None:
     how.add_argument("--teacher", help="the URL of a llama-server with the model's tokenizer")
     how.add_argument("--shadow", action="store_true", help="audits the stock trainer's rewards")
     how.add_argument("--mix", help="trains on the mix that an audit of such a run saved")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--prompts", type=int, default=2, help="in a step, each with 4 rollouts")
     given = parser.parse_args(arguments)

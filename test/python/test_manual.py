@@ -31,6 +31,8 @@ NOT_RUN = {
     "python examples/write_gguf.py": "test_llama_server.py runs it",
     "llama-server": "test_llama_server.py runs it",
     "python examples/word_problems.py": "test_llama_server.py and test_trl_shadow.py run it",
+    "python examples/two_adapters.py": "test_adapter_examples.py runs it on a tiny model",
+    "python examples/forked_tree.py": "test_adapter_examples.py runs it on tiny models",
     "calibrant audit watched/": "test_trl_shadow.py runs it",
     "python -m verl": "a verl job needs GPUs",
 }
