@@ -25,8 +25,9 @@ template <class State>
 void try_as(const std::string& kind, std::string_view bytes, void (*use)(State&)) {
   if (kind != detail::state_access::kind<State>) return;
   auto state = load<State>(bytes);
-  // A budget of release 0.2 is migrated as it loads.
-  const std::string saved = kind == "budget" ? save(state) : std::string(bytes);
+  // A budget or a watch of release 0.2 is migrated as it loads.
+  const bool migrates = kind == "budget" || kind == "gaming_watch";
+  const std::string saved = migrates ? save(state) : std::string(bytes);
   require(save(load<State>(saved)) == saved, "what loads is saved unchanged");
   use(state);
 }
