@@ -116,7 +116,8 @@ def batch_scaled(values: Tensor) -> Tensor:
 
 def teacher_pairs(b: Batch) -> dict[str, Pair]:
     scored: dict[str, Any] = {"mask": b.mask, "logprobs": b.logprobs, "teacher_logprobs": b.other}
-    given = dict(scored, teacher_entropy=b.entropy, reward=b.reward, teacher_pass_rate=b.rate)
+    given = scored.copy()
+    given.update(teacher_entropy=b.entropy, reward=b.reward, teacher_pass_rate=b.rate)
     columns = tuple(given.values())
     factors = calibrate.Expertise(), calibrate.Discrimination(), calibrate.Confidence()
     parts = pipeline(
