@@ -74,6 +74,14 @@ def test_dppo_masks_in_float32_what_the_definition_does(divergence, delta):
     np.testing.assert_array_equal((got.gradient == 0)[clear], (distance > delta)[clear])
 
 
+def test_a_gradient_that_is_large_enough_for_huge_pages():
+    logprobs = torch.full((1024, 4096), -1.0, requires_grad=True)
+    gains = torch.arange(1024.0)
+    for _ in range(2):
+        (3 * Reinforce()(logprobs, advantages=gains).loss).backward()
+    assert torch.equal(logprobs.grad, (-6 * gains / 2**22)[:, None].expand(-1, 4096))
+
+
 def test_worked_critics_and_rewards(array):
     layout = {"offsets": OFFSETS}
     got = ValueLoss()(

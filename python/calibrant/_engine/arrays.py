@@ -196,12 +196,15 @@ class TorchPlace:
         capsule = self._torch.utils.dlpack.to_dlpack
         return {name: capsule(each.resolve_neg()) for name, each in tensors.items()}
 
-    def empty(self, shape: Sequence[int], dtype: str) -> Any:
-        if self.device < 0 and dtype in _DTYPES and math.prod(shape) >= HUGE:
-            return self._torch.from_numpy(NUMPY.empty(shape, dtype))
-        return self._torch.empty(
-            tuple(shape), dtype=getattr(self._torch, dtype), device=self._device
-        )
+    def empty(self, shape: Sequence[int], dtype: Any) -> Any:
+        """Takes PyTorch's dtype, or its name."""
+        dtype = getattr(self._torch, dtype) if isinstance(dtype, str) else dtype
+        if self.device >= 0 or math.prod(shape) < HUGE:
+            return self._torch.empty(tuple(shape), dtype=dtype, device=self._device)
+        memory = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
+        aligned = memory[-memory.ctypes.data % 64 :][: len(memory) - 64]
+        # Without `detach` it would be a view, which autograd treats otherwise.
+        return self._torch.from_numpy(aligned).view(dtype).view(tuple(shape)).detach()
 
 
 Place: TypeAlias = NumpyPlace | TorchPlace

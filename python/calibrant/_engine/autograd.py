@@ -73,8 +73,7 @@ def scaled(kept: Sequence[Any], upstream: list[Tensor], needed: Sequence[bool]) 
     def times_upstream(known: Tensor) -> Tensor:
         if known.numel() < HUGE or not known.is_contiguous():
             return known * upstream[0]
-        room = TorchPlace(known).empty(known.shape, str(known.dtype).removeprefix("torch."))
-        return torch.mul(known, upstream[0], out=room)
+        return torch.mul(known, upstream[0], out=TorchPlace(known).empty(known.shape, known.dtype))
 
     return [
         times_upstream(each) if wanted else None for each, wanted in zip(kept, needed, strict=True)

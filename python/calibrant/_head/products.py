@@ -1,15 +1,14 @@
 """The three products of an output head, for one chunk of its rows at a time."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .. import _native
+from .._engine.arrays import TorchPlace
 
 #: Rows of the weight's gradient whose float32 sum stays in a CPU's cache.
 _TILE = 2048
@@ -20,18 +19,6 @@ def take(array: Tensor, shape: Sequence[int], rows: Tensor) -> Tensor:
     return array[rows] if len(shape) == 1 else array[rows // shape[1], rows % shape[1]]
 
 
-def _scratch(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    if device.type != "cpu":
-        return torch.empty(shape, dtype=dtype, device=device)
-    # NumPy asks for huge pages, which are much quicker to fault in.
-    memory = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
-    return (
-        torch.from_numpy(memory[-memory.ctypes.data % 64 :][: len(memory) - 64])
-        .view(dtype)
-        .view(shape)
-    )
-
-
 class Projection:
     """hidden @ weight.T + bias, into one buffer that every chunk shares."""
 
@@ -40,7 +27,7 @@ class Projection:
         self._hidden: Tensor = hidden.detach()
         self.weight: Tensor = weight.detach().to(dtype)
         self._bias = None if bias is None else bias.detach().to(dtype)
-        self._buffer = _scratch((max(most_rows, 1), len(weight)), dtype, weight.device)
+        self._buffer = TorchPlace(weight).empty((max(most_rows, 1), len(weight)), dtype)
 
     def inputs(self, rows: Tensor) -> Tensor:
         return take(self._hidden, self._hidden.shape[:-1], rows).to(self.weight.dtype)
@@ -84,7 +71,7 @@ class GradientSums:
         ):
             self.weight = weight.new_empty(weight.shape)
         elif needed[1]:
-            self.weight = _scratch(weight.shape, torch.float32, weight.device)
+            self.weight = TorchPlace(weight).empty(weight.shape, torch.float32)
         self._empty = True
         self._scale: Tensor | None = None
 
