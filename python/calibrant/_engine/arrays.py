@@ -235,7 +235,7 @@ def precision_of(values: Iterable[Array], otherwise: str) -> str:
 def is_narrow(value: Array) -> bool:
     """Whether it holds floats of 32 bits or fewer, as an array or as a list of scalars."""
     if isinstance(value, list | tuple):
-        value = next((each for each in value if each is not None), None)
+        value = first_row(value)
     return precision_of([value], "") == "float32"
 
 
