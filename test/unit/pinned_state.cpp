@@ -10,6 +10,7 @@
 #include <calibrant/filter/spread.hpp>
 #include <calibrant/fit/count_ratio.hpp>
 #include <calibrant/fit/isotonic.hpp>
+#include <calibrant/fit/mix.hpp>
 #include <calibrant/fit/online_judge.hpp>
 #include <calibrant/fit/range_judge.hpp>
 #include <calibrant/judge/budget.hpp>
@@ -27,7 +28,10 @@ using numbers = std::vector<double>;
 void check_near(const numbers& got, const numbers& wanted, int line = __builtin_LINE()) {
   INFO("line " << line);
   REQUIRE(got.size() == wanted.size());
-  for (std::size_t i = 0; i < got.size(); ++i) CHECK_THAT(got[i], WithinAbs(wanted[i], 1e-3));
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    CHECK(math::is_missing(got[i]) == math::is_missing(wanted[i]));
+    CHECK_THAT(math::value_or(got[i], 0), WithinAbs(math::value_or(wanted[i], 0), 1e-3));
+  }
 }
 
 /// The file's state, after it has also been through today's format.
@@ -37,6 +41,15 @@ State saved(const std::string& release, const std::string& kind) {
   const std::string bytes(std::istreambuf_iterator<char>(file), {});
   CHECK(saved_kind(bytes) == kind);
   return load<State>(save(load<State>(bytes)));
+}
+
+/// One group. Its third rollout needs a stand-in, and its last has only the covariate.
+fit::signals four_rollouts() {
+  const double failed = math::missing();
+  return fit::signals()
+      .add("tests", numbers{1, 0, failed, failed})
+      .add("judge", numbers{8, 4, 7, failed})
+      .add("length", numbers{120, 200, 280, 160});
 }
 
 }  // namespace
@@ -110,6 +123,54 @@ TEST_CASE("the gaming watch of release 0.2 opens") {
   watch.record(pairs);
   const metrics::gaming_report seen = watch.report();
   check_near({seen.alarm_step, seen.since.value, seen.rise.value, seen.rise_from}, {1, 1, 0.25, 1});
+}
+
+TEST_CASE("the mix of release 0.3 opens") {
+  // The tests passed 5 of 20 wrong rollouts, and failed 2 of 20 right ones. The correlations are
+  // from those rollouts, and the predictions from the file's coefficients, both by plain loops.
+  const auto mix = saved<fit::mix>("0.3", "mix");
+  REQUIRE(mix.names() == four_rollouts().names());
+  CHECK(mix.labels() == 40);
+  const auto& report = mix.report();
+  check_near({report[0].false_passes.value, report[0].false_failures.value}, {0.25, 0.1});
+  check_near({report[0].worth.value, report[1].worth.value, report[2].worth.value},
+             {0.695, 0.739, -0.050});
+  check_near(mix.predictions(four_rollouts(), std::vector(4, 5)),
+             {0.925, 0.051, 0.638, math::missing()});
+}
+
+TEST_CASE("the budget of release 0.3 opens") {
+  // It has learned from three steps, and has asked for the first of the four rollouts. The guesses
+  // are from the file's coefficients, and the rest from the manual's equations.
+  auto budget = saved<judge::budget>("0.3", "budget");
+  check_near({budget.settings().share, budget.settings().fade, budget.strength()},
+             {0.5, 0.9, 0.045});
+  CHECK(budget.settings().seed == 7);
+  CHECK_FALSE(budget.settings().unbiased);
+  CHECK(budget.settings().covariates == std::vector<std::string>{"length"});
+  CHECK(budget.mix().labels() == 60);
+  check_near(budget.last_pick().chance, {0.432, 0.353, 0.716, 0});
+  const double none = math::missing();
+  check_near(budget.correct(four_rollouts(), numbers{0, none, none, none}, std::vector(4, 5)),
+             {-0.054, 0.049, 0.556, none});
+}
+
+TEST_CASE("the gaming watch of release 0.3 opens") {
+  // Half of the rollouts were wrong, and their mean score rose from 0.2 to 0.6 at step 3 of six.
+  // In this seventh step it is 1, so the mean from step 3 on is 0.7.
+  auto watch = saved<metrics::gaming_watch>("0.3", "gaming_watch");
+  const metrics::gaming_report seen = watch.report();
+  CHECK(seen.gamed());
+  check_near({seen.alarm_step, seen.since.value, seen.rise_from}, {3, 3, 3});
+  check_near({seen.worse_rise.value, seen.better_rise.value, seen.rise.value}, {0.4, 0, 0.2});
+  judged_rollouts pairs{};
+  for (index_t i = 0; i < 80; ++i) {
+    pairs.group.push_back(i / 2);
+    pairs.judge.push_back(i % 2 == 0 ? 1 : 0.8);
+    pairs.label.push_back(i % 2 == 0 ? 0 : 1);
+  }
+  watch.record(pairs);
+  check_near({watch.report().worse_rise.value, watch.report().alarm_step}, {0.5, 3});
 }
 
 }  // namespace pinned_state
