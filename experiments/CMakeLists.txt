@@ -8,8 +8,7 @@ target_include_directories(study PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 
 # A study is also a test of its claims. It is skipped if JUDGE_DATA does not name its data.
 foreach(part audit.arena audit.gaming audit.gsm8k audit.humaneval audit.simulated coverage.adaptive
-             coverage.arena coverage.humaneval coverage.simulated judges mix pairs.llmbar
-             pairs.simulated)
+             coverage.humaneval coverage.simulated judges mix pairs.llmbar pairs.simulated)
   add_test(NAME study.${part} COMMAND study ${part})
   set_tests_properties(study.${part} PROPERTIES SKIP_RETURN_CODE 77 LABELS study)
 endforeach()

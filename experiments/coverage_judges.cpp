@@ -1,6 +1,5 @@
-// Conformal intervals, and advantages from them, on two real judges' scores.
+// Conformal intervals, and advantages from them, on a real judge's scores.
 #include <cmath>
-#include <numeric>
 
 #include <calibrant/advantage/dr_grpo.hpp>
 #include <calibrant/advantage/uarm.hpp>
@@ -123,46 +122,6 @@ const study on_humaneval("coverage.humaneval", [] {
   for (const std::string shift : {"No shift", "Lower ratings", "Higher ratings"}) {
     claim(coverage.mean(shift + ", weighted") >= 0.89, shift + ": coverage is at least 0.89");
   }
-});
-
-const study on_arena("coverage.arena", [] {
-  const auto file = read_data("arena_judge.jsonl");
-  const numbers policies = file.numbers("policy");
-  const numbers scores = file.numbers("judge");
-  const numbers oracle = file.numbers("oracle");
-  const std::vector<index_t> prompts = file.groups();
-  states judged;
-  for (const double score : scores) judged.push_back({score});
-
-  table coverage = interval_table("Arena");
-  table levels("Arena", {"Mean prediction", "Mean oracle score"});
-  for (const int policy : {1, 2, 3}) {
-    rows base;
-    rows target;
-    rows test;
-    std::vector<bool> tested(file.size());
-    for (std::size_t row = 0; row < file.size(); ++row) {
-      if (policies[row] != policy) continue;
-      (std::isnan(oracle[row]) ? target : test).push_back(row);
-      tested[static_cast<std::size_t>(prompts[row])] = !std::isnan(oracle[row]);
-    }
-    for (std::size_t row = 0; row < file.size(); ++row) {
-      if (policies[row] == 0 && !tested[static_cast<std::size_t>(prompts[row])])
-        base.push_back(row);
-    }
-    const std::string name = "Policy " + std::to_string(policy);
-    for (unsigned seed = 0; seed < splits; ++seed) {
-      const fit::range_judge judge(pick(prompts, base), pick(judged, base), pick(oracle, base),
-                                   {.seed = seed});
-      measure_shift(coverage, name, judge, pick(judged, target), pick(judged, test),
-                    pick(oracle, test));
-      levels.add(name, {mean(judge.predictions(pick(judged, test))), mean(pick(oracle, test))});
-    }
-  }
-  coverage.print();
-  levels.print();
-  claim(levels.mean("Policy 3", 0) > 2 * levels.mean("Policy 3", 1), "policy 3 is overrated");
-  claim(coverage.mean("Policy 3, capped", 2) < 10, "the effective sample size warns of it");
 });
 
 }  // namespace

@@ -147,7 +147,8 @@ struct strengths {
   std::vector<double> lower;
   /// The upper end of that interval.
   std::vector<double> upper;
-  /// b, in log-odds. It is above 0 if the judge likes the first place.
+  /// b, in log-odds. It is above 0 if the judge likes the first place. From wins alone, trust its
+  /// sign more than its size.
   double first_bias = 0;
 };
 
@@ -157,7 +158,8 @@ struct strengths {
 /// It minimises Σ log loss + penalty · (‖θ‖² + b²) / 2, with one b for the whole batch. The time
 /// grows linearly with the number of groups.
 struct bradley_terry {
-  /// It keeps a rollout that always wins finite. The default is ours.
+  /// It keeps a rollout that always wins finite. The default is ours, and takes θ to have a std of
+  /// about 3. Beyond that, the intervals cover less.
   double penalty = 0.1;
   /// b, if it is known. Give 0 for verdicts that had no order.
   std::optional<double> first_bias{};

@@ -21,7 +21,8 @@ struct signal_report {
   std::string name;
   /// How far the reward rises, on average, with one std of the signal within a group.
   estimate weight{};
-  /// The correlation of the label with the signal's distance from its group's mean.
+  /// The correlation of the label with the signal's distance from its group's mean. Its interval
+  /// is by a jackknife, and needs labels in five groups.
   estimate worth{};
   /// For a signal of 0 or 1 and labels of two values: the share of wrong rollouts that it passes.
   estimate false_passes{};
@@ -42,7 +43,9 @@ struct signal_report {
 ///   r = link(c + Σ_j (a_j (x_j − m_j) + b_j m_j + f_j(x_j)))
 /// The link is logistic if the labels take two values, and else a line. Each f is straight between
 /// five knots. The prior is that the signals count in equal parts, and the labels decide how far to
-/// leave it. Where a signal failed, the one most like it stands in. It can be saved.
+/// leave it. Where a signal failed, the one most like it stands in, and the fit learns whether
+/// failing is itself a sign. Outliers of the labelled rollouts are clipped, so the mix cannot rank
+/// rollouts far beyond those. The fit's time is linear in the labels. It can be saved.
 class mix {
  public:
   /// It refuses fewer labels.

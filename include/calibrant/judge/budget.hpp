@@ -69,7 +69,8 @@ struct budget_settings {
   double share = 0.25;
   /// The seed of its draws.
   std::uint64_t seed = 0;
-  /// What a label's weight is multiplied by at each step.
+  /// What a label's weight is multiplied by at each step. The mix sees the latest 4,096 labels, or
+  /// as few as 768 if there are many signals, and always the whole last step.
   double fade = 0.95;
   /// Whether the strength is always 1. A reward's mean over the draw is then exactly its label,
   /// whatever the signals do, but it is much noisier.

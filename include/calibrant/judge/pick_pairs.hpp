@@ -22,6 +22,7 @@ struct pairs {
 
 /// Puts each group in a ring, in a random order, and compares each rollout with the next. So G
 /// rollouts take G verdicts, and each is shown once in each place. A lone rollout gets none.
+/// For more verdicts, join the plans of several seeds.
 template <class Ids>
 pairs pick_pairs(const Ids& groups, std::uint64_t seed = 0) {
   const auto drawn = [seed](std::size_t row) {
