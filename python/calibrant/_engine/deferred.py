@@ -29,6 +29,18 @@ class deferred:
 
     Entering gives a function that checks all of the block's calls again, as is needed after each
     replay of a CUDA graph that captured them.
+
+    Do not `yield` in the block. Reading `diagnostics` or `counts`, a function of yours,
+    `head_loss`, and any change to a fit or to running state check all calls so far. These wait for
+    their own work: a list or a NumPy array, a head's choice of rows, `Gmpo` on advantages by token,
+    a fit's first use with given settings, a `Sum` of rewards and intervals, and a size that only
+    `offsets` can tell. Until its diagnostics are read, a result keeps its block's reports in
+    memory.
+
+    For a CUDA graph, run the calls once on the stream that will capture them. Capture them within
+    `with deferred() as check`, replay once before the block ends, and call `check()` after each
+    later replay. Keep any fit alive and unchanged, with one choice of settings in a capture, and do
+    not call `release_scratch()`.
     """
 
     @outside_graphs

@@ -82,6 +82,10 @@ def head_loss(
     Without a KL term or an entropy bonus, rollouts whose advantages are all 0 cannot contribute.
     They are skipped, and the diagnostics that leave them out then have names such as
     `active_entropy`. With `skip=False` none is, and the result has `stats` too.
+
+    A loss that couples a rollout's tokens, such as GSPO, computes the logits twice for a rollout
+    that is longer than a chunk. On a GPU the head waits once, to learn which rows count, but a
+    `Custom` loss waits at each chunk.
     """
     from .fused_loss import fused_loss
 

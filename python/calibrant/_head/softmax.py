@@ -36,7 +36,9 @@ STATE_WORDS = {"token_stats": _native.state_words, "divergence": _native.diverge
 class TopK(NamedTuple):
     """A teacher's likeliest `tokens` at each position, and their `logprobs`.
 
-    Both have the rows' shape and one more dimension. A negative id is padding.
+    Both have the rows' shape and one more dimension. A negative id is padding, and so is a finite
+    log-prob below -9000, a server's placeholder. The student's remaining probability is summed
+    directly, and the teacher's is floored at 1e-7. Both choices are ours.
     """
 
     tokens: Array

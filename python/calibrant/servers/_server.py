@@ -24,6 +24,11 @@ class Server:
     The fields of `extra_body` join each request.
 
     No message or repr shows `api_key`. A copy or a pickle holds it, so that a worker can use it.
+
+    One request holds `batch_size` rollouts, and asks for the `top_k` likeliest tokens. A retry
+    waits as `Retry-After` asks, for at most `timeout`. Requests follow `HTTPS_PROXY`, `HTTP_PROXY`
+    and `NO_PROXY`, but go straight to this machine's own servers. With llama.cpp as the teacher, a
+    character that takes several tokens is missing.
     """
 
     #: Until its settings are known to be sound.

@@ -60,6 +60,11 @@ class Audit:
     Give it to `shadow`, or to a `CalibrantTrainer`. A judge or a verifier is the name of a reward
     function, or a function like one that training does not use. Once it has started, nothing that
     fails in it stops the training.
+
+    Logged estimates have a `_lower` and an `_upper` end. Those under no function's name are of the
+    reward that is trained on. `mix/zeroed` is the share of advantages that the mix would make 0,
+    `ranking_lead` a candidate's lead by the labels, and `errors` the share of steps in which a part
+    of the audit failed.
     """
 
     #: One judge, to audit in the place of the reward that is trained on, or a list of further ones.

@@ -26,6 +26,12 @@ class Teacher:
     With a `tokenizer` that is not the student's, the two are aligned on their text. `end_token` is
     how this teacher ends a reply, by default as its tokenizer does. A pass rate that the dataset
     lacks comes from `samples` replies, as judged by `verifier` or else by the reward functions.
+
+    Failed grades are left out, and the checkpoint keeps the estimate. A model is prepared as TRL's
+    reference model is, and must have the same weights on all ranks. A tokenizer that only adds
+    tokens gets the student's ids. With any other, the teacher renders the prompt by its own
+    template, and special tokens but the last, and broken characters, are missing. The log has the
+    share of rollouts that it could not score as `teacher_failures`.
     """
 
     def __init__(

@@ -62,6 +62,9 @@ class CalibrantTrainer(Watched, FusedTrainer):
 
     An `objective` takes the place of the config's `loss_type`. Diagnostics are logged under
     `calibrant/`, and so is the `audit`, which a method that draws labels gets by default.
+
+    Evaluation runs the method too, but GRPO stands in for one that has a teacher or lacks a column.
+    A run that resumes between two generations reaches the same weights as an unbroken one.
     """
 
     def __init__(
