@@ -48,7 +48,9 @@ class pipeline {
     });
   }
 
-  /// Waits for the work, and returns the advantages as a new array like the batch's own.
+  /// Waits for the work, and returns the advantages as a new array like the batch's own: with the
+  /// library, shape and storage order of its first column by rollout, token or turn. It holds
+  /// double if the token columns do, or if there are none and another column does, and else float.
   template <back_end Backend, detail::any_batch Batch, class... Names, class... Views>
   [[nodiscard]] auto operator()(Backend& on, const Batch& data,
                                 const detail::binding<Names, Views>&... outputs) const {

@@ -45,9 +45,19 @@ def names_in(cell):
     return sorted(re.findall(r"`(\w+)`", cell))
 
 
+def reads(row):
+    """The columns that the stage needs, and the optional ones, which stand in parentheses."""
+    needed, _, optional = row["Reads"].partition("(")
+    return names_in(needed), names_in(optional)
+
+
 def gives(row):
     """What the stage gives for each of SIGNALS, and None where it does not take that one."""
-    return [row[f"On {kind}"] if row[f"On {kind}"] in SIGNALS else None for kind in SIGNALS]
+    taken = SIGNALS if row["Takes"] == "any" else row["Takes"].split(", ")
+    assert set(taken) <= set(SIGNALS), row["place"]
+    given = taken if row["Gives"] == "the same" else row["Gives"].split(", ")
+    by_kind = dict(zip(taken, given * len(taken) if len(given) == 1 else given, strict=True))
+    return [by_kind.get(kind) for kind in SIGNALS]
 
 
 def declared_keywords():
@@ -67,7 +77,7 @@ def cpp_checks():
     require_all(declared_keywords(), columns, "columns.md")
     lines = [""]
     for row in columns:
-        said = f'"{row["One value for each"]}", "{row.get("Accepts", "")}"'
+        said = f'"{row["Per"]}", "{row.get("Accepts", "")}"'
         lines += [row["place"], f"expect_column({row['name']}, {said});"]
     for row in stages:
         stage = row["name"] + ARGUMENTS.get(row["name"], "")
@@ -78,6 +88,6 @@ def cpp_checks():
         else:
             said = " ".join(kind or "-" for kind in gives(row))
             lines += [row["place"], f'expect_joins<{stage}>("{said}");']
-        needs, optional = (" ".join(names_in(row[k])) for k in ("Needs", "Also reads, if given"))
+        needs, optional = map(" ".join, reads(row))
         lines += [row["place"], f'expect_reads<{stage}>("{needs}", "{optional}");']
     return "\n".join([*lines, ""])

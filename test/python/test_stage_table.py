@@ -1,7 +1,7 @@
 """Runs every cell of the manual's table of stages. test/manual/tables.hpp holds it to the C++."""
 
 import pytest
-from tables import SIGNALS, gives, names_in, rows
+from tables import SIGNALS, gives, reads, rows
 
 import calibrant
 from calibrant import advantage, calibrate, fit, reward
@@ -37,7 +37,7 @@ SETTINGS = {
     "Spread": lambda: {"threshold": 0},
     "VerifierVeto": lambda: {"passing_reward": 0.5},
 }
-EXTENTS = {row["name"]: row["One value for each"] for row in rows("columns.md")}
+EXTENTS = {row["name"]: row["Per"] for row in rows("columns.md")}
 POINTS = (calibrate.Midpoint, calibrate.LowerBound, calibrate.UpperBound)
 MISFIT = "needs (one value a|plain rewards)|needs? (the column )?token_rewards"
 
@@ -48,7 +48,7 @@ def stage_of(row):
     if title == "ReliabilityProduct":
         return calibrate.ReliabilityProduct(calibrate.Expertise()), ["teacher_pass_rate"]
     stage = getattr(getattr(calibrant, module), title)(**SETTINGS.get(title, dict)())
-    return stage, names_in(row["Needs"]) + ["option_probabilities"] * (title == "JudgeReply")
+    return stage, reads(row)[0] + ["option_probabilities"] * (title == "JudgeReply")
 
 
 def column(name):

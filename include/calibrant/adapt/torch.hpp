@@ -87,6 +87,7 @@ inline dimensions torch_dimensions(c10::IntArrayRef sizes) {
 /// `column::reward = torch_input<float>(rewards)`. For a CUDA tensor, Space is `device_memory`.
 /// The tensor must outlive the work on the view. Throws `error` unless it is dense, has one to
 /// three dimensions, holds T, and lies on the CPU or on the current GPU as Space says.
+/// T is an arithmetic type, `at::Half` or `at::BFloat16`.
 template <class T, class Space = host_memory, std::convertible_to<const at::TensorBase&> Tensor>
 view<const detail::torch_element<T>, Space> torch_input(Tensor&& tensor) {
   using element = detail::torch_element<T>;

@@ -128,6 +128,7 @@ namespace backend {
 
 /// Works on one stream of the current device, and owns the scratch memory of its calls: a warm call
 /// allocates nothing. It must outlive any graph that captured a call. Throws `cuda_error`.
+/// Scratch memory keeps its old blocks when it grows. Eight results can be held with no allocation.
 class cuda {
  public:
   /// Its arrays lie in device memory.

@@ -13,7 +13,7 @@ namespace calibrant::inline CALIBRANT_RELEASE::calibrate {
 /// On a signal that is not by token, the token factors give their mean over the row. A group factor
 /// compares `column::reward` with the signal as it arrives, so the factors' order does not matter.
 /// `trust()` makes a stage that gives each token's t itself. Published for tokens (TRAC: Wu et al.,
-/// ACL 2026).
+/// ACL 2026). The token factors' mean over a row with no token is 1.
 template <class... Factors>
 class reliability_product : public detail::product_stage<detail::verifier_column, Factors...> {
  public:

@@ -9,7 +9,7 @@ namespace calibrant::inline CALIBRANT_RELEASE {
 /// An estimator for intervals. It has
 ///   double advantage(interval own, const interval_group& group, columns...)
 /// whose result is finite. It sees the range mapped to [0, 1], and a plain reward as a point.
-/// summary.hpp applies to it too.
+/// summary.hpp applies to it too. With a `group_estimator`'s form as well, it takes both signals.
 template <class Policy>
 concept interval_estimator = detail::estimates<Policy, interval>;
 

@@ -2,7 +2,7 @@
 // that reads `column::token_advantages` also takes each rollout's `advantage`. It may have:
 //   Real loss_term(Real... columns)       `token_loss` then gets its `rollout_average` first
 //   static constexpr usual_aggregation    in place of `token_mean`
-//   static constexpr bool scales_with_advantage    so that a head skips rollouts with none
+//   static constexpr bool scales_with_advantage    so that a head skips rollouts whose A is 0
 //   static constexpr bool stops_gradient           if a factor of the value counts as constant
 // Law: unless it stops a gradient, the slopes are the derivative of the rollout's summed loss by
 // the first of its `reads`. A `note::output` is another slope.

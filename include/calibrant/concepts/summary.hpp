@@ -7,7 +7,7 @@
 // A calibrator, finisher or estimator that has
 //   Plan batch_plan(const Summary& batch, notes...)      with `using plan_reports = notes<...>`
 // gets that plan before its columns. The batch's Summary is the `moments` of the signal, or merges
-//   Summary batch_terms(value, columns...)       for each rollout, in a calibrator
+//   Summary batch_terms(value, columns...)       for each rollout, where the signal is by rollout
 //   Summary batch_terms(const Group& group)      for each group, in an estimator
 // For tokens, `Scan batch_scan()` makes it the moments of that backward scan's outputs.
 //

@@ -1,4 +1,6 @@
 // The two 16-bit float formats, as storage only: all arithmetic on them happens in float.
+// Cast a raw `__nv_bfloat16*` or `__half*` to a pointer to these. A token column of either is first
+// widened into scratch memory.
 #pragma once
 
 #include <cstdint>

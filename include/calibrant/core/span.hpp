@@ -131,7 +131,8 @@ CALIBRANT_HOST_DEVICE inline double median(span_of<double> values) {
 }  // namespace math
 
 /// Groups places by their keys. For each key it calls `visit(span_of<const index_t> places)`, with
-/// the places in ascending order. `order` is scratch, as long as `keys`.
+/// the places in ascending order. `order` is scratch, as long as `keys`. Whole numbers are exact as
+/// keys up to 2^53.
 template <class Visit>
 CALIBRANT_HOST_DEVICE void for_each_subgroup(span_of<const double> keys, span_of<index_t> order,
                                              const Visit& visit) {

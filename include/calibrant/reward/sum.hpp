@@ -50,7 +50,7 @@ class weighted
 /// The sum of the estimators' advantages. It starts a pipeline, since each has its own source.
 ///   A = Σ_k A_k
 /// Beside tokens or turns, a rollout's advantage goes to each of them. A rollout that is missing in
-/// any term is missing in the sum.
+/// any term is missing in the sum, though the other terms' baselines still count it.
 template <class... Estimators>
 class sum : public detail::sum_stage<detail::role::estimator, detail::sequence_for<Estimators>...> {
  public:

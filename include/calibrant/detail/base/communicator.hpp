@@ -1,4 +1,6 @@
 // The other ranks, as a call sees them within `across`.
+// The back end carries them, because only two loops look beyond one row: the one that gathers a
+// group, and the one that merges summaries. Joining the ranks there serves every policy.
 #pragma once
 
 #include <cstddef>

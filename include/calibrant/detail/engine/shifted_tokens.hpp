@@ -8,6 +8,7 @@
 //
 // Rollouts that dip at the same places count once. Where a template makes all do so, a copy still
 // shows in the dips' values, of which each counts once.
+// It takes about 50 tokens to be sure of a shifted copy, and several hundred for unlike models.
 #pragma once
 
 #include <calibrant/core/moments.hpp>

@@ -1,5 +1,5 @@
 // Which rows of a batch go through the head, and which of them together. Python's head follows
-// the same plans.
+// the same plans, in a loop of its own that drives PyTorch's products, streams and collectives.
 #pragma once
 
 #include <algorithm>

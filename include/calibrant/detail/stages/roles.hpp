@@ -1,4 +1,5 @@
 // Finds a policy's one role, and refuses any member that would go unused in it.
+// A function of nearly the right form would otherwise be skipped in silence.
 #pragma once
 
 #include <calibrant/detail/stages/group_stages.hpp>

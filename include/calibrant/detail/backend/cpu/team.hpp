@@ -1,4 +1,6 @@
 // A team on the CPU: the vector lanes of one core.
+// One wrapper for each instruction set gives AVX2 and AVX-512 at -O2 with no flag. A vector library
+// would burden every user's build.
 #pragma once
 
 #include <calibrant/core/isa.hpp>

@@ -1,5 +1,7 @@
 // The fast path for the usual block, which is whole, unmasked and contiguous in every column. An
 // input may also repeat one value along its row, as a rollout's advantage does.
+// It assumes that no value is missing, and checks that by one reduction before it writes. If the
+// check fails, the general loop takes the block again. Both give the same bits.
 #pragma once
 
 #include <calibrant/detail/backend/cpu/token_count.hpp>

@@ -1,5 +1,7 @@
 // The GPU's sort. CUB's merge sort has a race in CUDA 13.0, and its radix sort would take a pass
 // for each byte of these wide keys.
+// Like the GPU's other algorithms it is our own, which fixes their order of summation, and lets
+// them run on a mock of the runtime.
 #pragma once
 
 #include <utility>
