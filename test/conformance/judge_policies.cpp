@@ -59,4 +59,11 @@ CONFORMS(pipeline(advantage::siblings{}), reference::tree(rows, false), NODES)
 CONFORMS(pipeline(advantage::siblings{advantage::grpo{}, {.backup = {.use_mean = true}}}), reference::tree(rows, true), NODES)
 // clang-format on
 
+CASE("a line on log-odds refuses a reward that is no probability") {
+  const batch data(column::reward = rig.put<double>({1, nan, 1.5}));
+  expect_error("the reward, rollout 2: is outside 0 to 1", [&] {
+    pipeline(calibrate::log_odds_line{})(rig.on, data, rig.blank<double>({3})).get();
+  });
+}
+
 }  // namespace conformance::judge_policies_cases

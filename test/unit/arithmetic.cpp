@@ -183,3 +183,13 @@ TEST_CASE("sorting, quantiles and subgroups of spans agree with a sorted copy") 
   }
   CHECK(std::isnan(math::median({})));
 }
+
+TEST_CASE("a missing value sorts last, and counts in no quantile") {
+  for (index_t place = 0; place < 5; ++place) {
+    std::vector<double> values{3, 1, 8, 0};
+    values.insert(values.begin() + place, math::missing());
+    CHECK(math::median({std::vector(values).data(), 5}) == 2);
+    math::sort(span_of<double>(values.data(), 5));
+    CHECK(std::vector(values.begin(), values.end() - 1) == std::vector<double>{0, 1, 3, 8});
+  }
+}

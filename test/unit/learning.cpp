@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <calibrant/fit/bradley_terry.hpp>
 #include <calibrant/fit/distil.hpp>
 #include <calibrant/fit/isotonic.hpp>
 #include <calibrant/fit/online_judge.hpp>
@@ -122,4 +123,12 @@ TEST_CASE("distillation weighs each verdict by its confidence") {
   CHECK_THAT(model(states)[0], WithinAbs(0.75, 1e-9));
   CHECK_THROWS_WITH(fit::distil(states, states, numbers{1, 2, 1}),
                     StartsWith("confidence, rollout 1"));
+}
+
+TEST_CASE("one verdict gives the root of its equation, and none gives missing rewards") {
+  const std::vector first{0}, second{1}, groups{4, 4};
+  const fit::bradley_terry unordered{.first_bias = 0};
+  const double strength = unordered(first, second, numbers{1}, groups).reward[0];
+  CHECK_THAT(1 / (1 + std::exp(2 * strength)), WithinAbs(0.1 * strength, 1e-9));
+  CHECK(std::isnan(fit::bradley_terry{}(first, second, numbers{missing}, groups).reward[0]));
 }

@@ -31,7 +31,8 @@ TEST_CASE("every cut, every changed bit and any addition is refused") {
       CHECK_THROWS_AS(load<filter::spread_state>(changed), error);
     }
   }
-  CHECK_THROWS_WITH(saved_kind(whole + '\n'), StartsWith("the saved state is damaged"));
+  CHECK_THROWS_WITH(saved_kind(whole + '\n'),
+                    StartsWith("the saved state ends after 92 of these 93"));
   CHECK_THROWS_WITH(saved_kind("{}"), "this is not state saved by Calibrant");
   CHECK_THROWS_WITH(saved_kind(std::string(whole).replace(8, 1, "\2")),
                     StartsWith("the saved state has format version 2, newer"));

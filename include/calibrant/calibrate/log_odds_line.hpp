@@ -1,7 +1,7 @@
 // Corrects a judge's probabilities by a line on their log-odds.
 #pragma once
 
-#include <calibrant/core/domain.hpp>
+#include <calibrant/concepts/arguments.hpp>
 
 namespace calibrant::inline CALIBRANT_RELEASE {
 namespace detail {
@@ -22,6 +22,9 @@ namespace calibrate {
 ///   p ← σ(slope · log(p / (1 − p)) + intercept)
 /// `fit::online_recalibration` fits it.
 struct log_odds_line {
+  using reports =
+      notes<note::refusal<"the reward",
+                          "is outside 0 to 1, but a line on log-odds takes only probabilities">>;
   static constexpr bool nonlinear = true;
 
   /// Below 1 it makes the judge less sure.
@@ -37,9 +40,15 @@ struct log_odds_line {
     check_setting("log_odds_line::margin", margin, detail::margin_domain);
   }
 
-  /// NaN, which a pipeline reports, for a number that is not a probability.
+  /// For one number, outside a pipeline. It is NaN unless that is a probability.
   [[nodiscard]] CALIBRANT_HOST_DEVICE double calibrate(double probability) const {
-    if (probability < 0 || probability > 1) return math::missing();
+    bool outside = false;
+    return calibrate(probability, outside);
+  }
+
+  CALIBRANT_HOST_DEVICE double calibrate(double probability, bool& outside) const {
+    outside = probability < 0 || probability > 1;
+    if (outside) return math::missing();
     return math::sigmoid(slope * detail::log_odds(probability, margin) + intercept);
   }
 };

@@ -69,6 +69,17 @@ CALIBRANT_INLINE void exchange(T& one, T& other) {
   other = kept;
 }
 
+/// NaN is neither below nor above a number, so `<` alone would leave the numbers out of order too.
+struct ascending {
+  template <class T>
+  CALIBRANT_HOST_DEVICE bool operator()(const T& one, const T& other) const {
+    if constexpr (std::is_floating_point_v<T>) {
+      if (math::is_missing(other)) return !math::is_missing(one);
+    }
+    return one < other;
+  }
+};
+
 }  // namespace detail
 
 namespace math {
@@ -91,16 +102,21 @@ CALIBRANT_HOST_DEVICE void sort(span_of<T> values, const Less& less) {
   }
 }
 
-/// Sorts from the least to the greatest.
+/// Sorts from the least to the greatest, with missing values last.
 template <class T>
 CALIBRANT_HOST_DEVICE void sort(span_of<T> values) {
-  sort(values, [](const T& one, const T& other) { return one < other; });
+  sort(values, detail::ascending{});
 }
 
-/// The value below which this share of `values` lies, interpolated as NumPy does, or NaN if there
-/// are none. It reorders them, in time that is linear on average.
+/// The value below which this share of `values` lies, as in NumPy's `nanquantile`. Missing values
+/// are left out, and with no others it is NaN. It reorders them, in time that is linear on average.
 CALIBRANT_HOST_DEVICE inline double quantile(span_of<double> values, double share) {
-  if (values.size() == 0) return missing();
+  index_t present = 0;
+  for (double& value : values) {
+    if (!is_missing(value)) detail::exchange(values[present++], value);
+  }
+  if (present == 0 || is_missing(share)) return missing();
+  values = {values.begin(), present};
   const double place = clamp(share, 0.0, 1.0) * static_cast<double>(values.size() - 1);
   const auto rank = static_cast<index_t>(place);
   // Hoare's selection: each round partitions the stretch that holds the rank.

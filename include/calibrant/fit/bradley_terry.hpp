@@ -199,7 +199,8 @@ struct bradley_terry {
     const auto loss = [&](std::size_t k, double margin) {
       return detail::log_loss(margin + first_bias.value_or(0), pairs[k].first_wins);
     };
-    const Eigen::VectorXd theta = problem.minimise(loss);
+    // Eigen asserts that the vectors of a sparse product are not empty.
+    const Eigen::VectorXd theta = pairs.empty() ? problem.anchor : problem.minimise(loss);
 
     const Eigen::VectorXd margins = problem.design * theta;
     std::vector<double> curvatures(pairs.size());

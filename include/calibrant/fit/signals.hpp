@@ -13,7 +13,13 @@ namespace detail {
 inline std::string listed(const std::vector<std::string>& names) {
   std::string all;
   for (const std::string& name : names) all += (all.empty() ? "'" : ", '") + name + "'";
-  return all;
+  return names.empty() ? "none" : all;
+}
+
+[[noreturn]] inline void refuse_signal(const std::string& name, std::size_t row, std::size_t place,
+                                       const std::string& cause) {
+  throw data_error(message("the signal '", name, "', rollout ", row), cause, "signals",
+                   static_cast<index_t>(row), static_cast<index_t>(place));
 }
 
 }  // namespace detail
@@ -33,9 +39,8 @@ class signals {
     if (!names_.empty()) detail::check_count(place.c_str(), read.size(), "the first", rollouts());
     for (std::size_t row = 0; row < read.size(); ++row) {
       if (!(std::abs(read[row]) > detail::moderate_or_missing.highest)) continue;
-      throw data_error(detail::message(place, ", rollout ", row),
-                       detail::message("is not ", detail::moderate_or_missing.description),
-                       "signals", static_cast<index_t>(row), std::ssize(names_));
+      detail::refuse_signal(name, row, names_.size(),
+                            detail::message("is not ", detail::moderate_or_missing.description));
     }
     names_.push_back(name);
     columns_.push_back(std::move(read));

@@ -146,7 +146,7 @@ class budget {
   }
   /// That pick's guess at each label.
   [[nodiscard]] const std::vector<double>& guesses() const { return guesses_; }
-  /// The mix so far. Before any label it predicts 0.
+  /// The mix so far. It has no signals before the first pick, and predicts 0 before any label.
   [[nodiscard]] const fit::mix& mix() const { return mix_; }
 
   /// κ for the next correction. It is 1 until there are ten labels. After that it lies between 0
@@ -222,8 +222,10 @@ class budget {
     for (std::size_t k = 0; k < signals.size(); ++k) {
       // One of the two may have passed through float32.
       if (math::is_missing(signals[k]) != math::is_missing(signals_[k]) ||
-          std::abs(signals[k] - signals_[k]) > 0x1p-22 * std::abs(signals[k]))
-        detail::refuse("score", k / width(), "is not the score that the last pick saw");
+          std::abs(signals[k] - signals_[k]) > 0x1p-22 * std::abs(signals[k])) {
+        detail::refuse_signal(mix_.report_[k % width()].name, k / width(), k % width(),
+                              "is not the score that the last pick saw");
+      }
     }
   }
 

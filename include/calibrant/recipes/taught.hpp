@@ -22,29 +22,32 @@ struct veto_settings {
   calibrate::sharp_confidence confidence{};
   /// The source of the teacher's token reward r.
   reward::teacher_logprob teacher{};
-  /// The estimator for the verifier's reward.
-  advantage::grpo grpo{};
 };
 
 /// The base's advantage G, plus the token reward of a teacher that is all but certain:
 ///   A_it = G_i + β · c_it · r_it
 /// In a rollout that has passed, a negative r counts as 0. The recipe is ours.
 template <class Base>
-auto veto(const Base& base, const veto_settings& settings) {
+auto veto(const Base& base, const veto_settings& settings = {}) {
   return pipeline(settings.teacher, settings.passing,
                   calibrate::reliability_product(settings.confidence),
                   advantage::reshaped(base, {.beta = settings.beta}));
 }
 
-/// The same, with the settings' GRPO as its base.
+/// The same, with GRPO as its base.
 inline auto veto(const veto_settings& settings = {}) {
-  return veto(settings.grpo, settings);
+  return veto(advantage::grpo{}, settings);
 }
 
-/// RLSD: GRPO, and then `advantage::reweighted`. Published (Yang et al., arXiv 2604.03128).
-template <class Base = advantage::grpo>
-auto rlsd(const advantage::reweighted& weights = {}, const Base& base = {}) {
+/// The base, and then `advantage::reweighted`.
+template <class Base>
+auto rlsd(const Base& base, const advantage::reweighted& weights = {}) {
   return pipeline(base, weights);
+}
+
+/// RLSD as published (Yang et al., arXiv 2604.03128), with GRPO as its base.
+inline auto rlsd(const advantage::reweighted& weights = {}) {
+  return rlsd(advantage::grpo{}, weights);
 }
 
 }  // namespace calibrant::inline CALIBRANT_RELEASE::recipes

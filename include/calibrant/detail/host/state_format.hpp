@@ -172,10 +172,14 @@ inline std::string_view unseal_state(std::string_view bytes) {
   if (bytes.size() < size) {
     fail("the saved state is truncated: it has ", bytes.size(), " of its ", size, " bytes");
   }
-  const std::string_view covered = bytes.substr(0, bytes.size() - word_bytes);
-  if (version == 0 || bytes.size() > size ||
+  const std::string_view covered = bytes.substr(0, size - word_bytes);
+  if (version == 0 || size < header + word_bytes ||
       state_reader(bytes.substr(covered.size())).word() != checksum(covered)) {
     fail("the saved state is damaged: its checksum does not match");
+  }
+  if (bytes.size() > size) {
+    fail("the saved state ends after ", size, " of these ", bytes.size(),
+         " bytes; if another state follows it, load each by itself");
   }
   return covered.substr(header);
 }
