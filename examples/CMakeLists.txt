@@ -20,7 +20,6 @@ endfunction()
 
 calibrant_example(first_pipeline.cpp)
 light_tests(example.first_pipeline NEEDS first_pipeline)
-calibrant_example(own_policy.cpp)
 calibrant_example(own_scan.cpp)
 calibrant_example(trusted_judge.cpp)
 calibrant_example(range_loop.cpp Eigen3::Eigen)

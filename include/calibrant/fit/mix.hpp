@@ -53,7 +53,7 @@ class mix {
 
   /// Labels are NaN where there is none. Give the signals of the labelled rollouts' whole groups.
   /// `covariates` names the signals that are no rewards, such as a length: the prior gives them no
-  /// weight. It takes a `fit::signals`, or one array.
+  /// weight. It takes a `fit::signals` or one array, and `groups` has an id for each rollout.
   template <class Signals, class Labels, class Groups>
   mix(const Signals& given, const Labels& labels, const Groups& groups,
       const std::vector<std::string>& covariates = {}) {

@@ -21,7 +21,8 @@ namespace column {
 CALIBRANT_COLUMN(support, detail::per_listed_token, {});
 /// The same set, given as the least logit in it, after the temperature.
 CALIBRANT_COLUMN(support_threshold, per_token, detail::anything);
-/// Each row's own temperature, in the place of the setting.
+/// Each row's own temperature, in the place of the setting. For one a rollout, give its tokens a
+/// stride of 0, as in `view(first, {rollouts, tokens}, {1, 0})`.
 CALIBRANT_COLUMN(temperature, per_token, detail::anything);
 /// The same, for a teacher's logits.
 CALIBRANT_COLUMN(teacher_temperature, per_token, detail::anything);
