@@ -14,7 +14,13 @@ import calibrant
 
 
 def backbone(name: str) -> Any:
-    return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    """Refuses a model whose logits are not its head's, since training calls the head itself."""
+    model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    tokens = torch.tensor([[1, 2]])
+    plain = model.get_output_embeddings()(model.base_model(tokens).last_hidden_state)
+    if not torch.allclose(plain, model(tokens).logits):
+        raise ValueError(f"{name} scales or caps its logits, which these examples do not")
+    return model
 
 
 def padded(rows: Sequence[list[int]]) -> torch.Tensor:
@@ -49,6 +55,7 @@ class Adapter:
         return self.model.base_model(padded(rows), use_cache=False).last_hidden_state
 
     def descend(self, loss: torch.Tensor) -> None:
+        self.model.set_adapter(self.name)  # only the active adapter's weights get gradients
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.weights, 1.0)
         self.optimiser.step()
@@ -77,14 +84,16 @@ class Adapter:
             logits = torch.cat([logits, read.logits], 1)
             drawn = torch.cat([drawn, logits[:, -1].softmax(-1).multinomial(1)], 1)
         stretches = [own[: own.index(end) + 1] if end in own else own for own in drawn.tolist()]
+        # A row that ended early has read on past its end, so its cache is of no use.
+        caches = [cache if len(own) == drawn.shape[1] else None for own in stretches]
         return [
-            Node(parent.tokens + own, logits[row, : len(own)], cache, row)
+            Node(parent.tokens + own, logits[row, : len(own)], caches[row], row)
             for row, own in enumerate(stretches)
         ]
 
     def reinforce(self, rows: Sequence[list[int]], advantages: Any, mask: torch.Tensor) -> None:
         """One update. `mask` has the shape of the padded rows, and marks the tokens to train."""
-        head = self.model.get_output_embeddings()  # also pass any softcap or scale that it has
+        head = self.model.get_output_embeddings()
         step = calibrant.head_loss(
             # Position t predicts token t + 1. What wraps round is the prompt's, and is masked.
             self.hidden(rows).roll(1, 1),

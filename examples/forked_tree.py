@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from adapters import Adapter, Node, backbone, padded
+from sample_rollouts import positive
 from transformers import AutoTokenizer
 from word_problems import MODEL, TOKENS, correct, problem
 
@@ -72,7 +73,7 @@ def train(policy: Adapter, search: tree.Search, nodes: dict[int, Node]) -> list[
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--steps", type=int, default=4, help="each on one prompt's tree")
+    parser.add_argument("--steps", type=positive, default=4, help="each on one prompt's tree")
     given = parser.parse_args(arguments)
 
     torch.manual_seed(0)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from adapters import Adapter, Node, backbone, padded
+from sample_rollouts import positive
 from transformers import AutoTokenizer
 from word_problems import MODEL, ask
 
@@ -24,7 +25,8 @@ def option_logits(judge: Adapter, tokenizer: Any, texts: list[str]) -> torch.Ten
     rows = tokenizer([QUESTION.format(text) for text in texts]).input_ids
     options = [only for (only,) in tokenizer(OPTIONS, add_special_tokens=False).input_ids]
     last = judge.hidden(rows)[range(len(rows)), [len(row) - 1 for row in rows]]
-    return last @ judge.model.get_output_embeddings().weight[options].T
+    head = judge.model.get_output_embeddings()
+    return last @ head.weight[options].T + (0 if head.bias is None else head.bias[options])
 
 
 def score_then_learn(
@@ -58,7 +60,7 @@ def step(
             trained.append([0] * len(prompt) + [1] * len(answer))
             reply = tokenizer.decode(answer, skip_special_tokens=True)
             texts.append(f"{had} + {more} ={reply}")
-            verified.append(float(reply.strip() == str(had + more)))
+            verified.append(float(reply.split()[:1] == [str(had + more)]))
     right = torch.tensor(verified)
     frozen = score_frozen(judge, tokenizer, texts)
     learning = score_then_learn(judge, tokenizer, texts, right)
@@ -77,14 +79,16 @@ def report(scores: dict[str, torch.Tensor]) -> None:
     for name, said in judges.items():
         found = metrics.audit(said.ravel(), right.ravel(), GROUP, same_scale=True)
         for measure in ("ece", "brier", "group_auroc"):
-            print(name, measure, "{:.3f} ({:.3f} to {:.3f})".format(*getattr(found, measure)))
+            value = getattr(found, measure)
+            form = "{:.3f} ({:.3f} to {:.3f})" if value.known else "needs more steps"
+            print(name, measure, form.format(*value))
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--steps", type=int, default=24)
-    parser.add_argument("--prompts", type=int, default=4, help="in a step, each with 4 rollouts")
+    parser.add_argument("--steps", type=positive, default=24)
+    parser.add_argument("--prompts", type=positive, default=4, help="in a step, of 4 rollouts each")
     parser.add_argument("--separate", action="store_true", help="gives the judge its own model")
     given = parser.parse_args(arguments)
 

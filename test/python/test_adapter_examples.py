@@ -7,7 +7,7 @@ import pytest
 import tiny
 import torch
 import two_adapters
-from adapters import Adapter
+from adapters import Adapter, Node, backbone
 
 from calibrant import advantage, tree
 
@@ -83,6 +83,14 @@ def test_each_node_has_the_logits_of_a_fresh_pass(grown):
     assert pruned and not pruned & set(parents)
 
 
+def test_a_node_that_ended_early_can_be_forked(grown):
+    policy, _, nodes = grown
+    ended = min((nodes[each] for each in range(len(nodes) - 1)), key=lambda node: len(node.logits))
+    pair = [ended, *policy.branch(ended, 1, 2, end=-1)]
+    wanted = fresh_logits(policy.model, pair, 1, 0)
+    torch.testing.assert_close(pair[1].logits, wanted, atol=2e-5, rtol=0)
+
+
 def test_each_node_is_trained_once_with_its_own_advantage(grown):
     policy, search, nodes = grown
     columns, losses = search.columns(), []
@@ -118,8 +126,39 @@ def test_the_tree_example_counts_the_tokens_that_it_reads(folder, monkeypatch, c
     assert total["to sample each leaf apart"] - total["with only the prompt shared"] == 8 * prompts
 
 
+@pytest.mark.parametrize("model", [{"family": "Granite", "logits_scaling": 8}], indirect=True)
+def test_scaled_logits_are_refused(folder):
+    with pytest.raises(ValueError, match="scales or caps its logits"):
+        backbone(folder)
+
+
 @pytest.mark.parametrize("model", [{}], indirect=True)
+def test_an_adapter_learns_though_another_ran_after_it(model):
+    policy, judge = Adapter(model, "policy"), Adapter(model, "judge")
+    loss = policy.hidden([PROMPT]).sum()
+    judge.hidden([PROMPT])
+    policy.descend(loss)
+    assert policy.weights[-1].any() and not judge.weights[-1].any()  # both started at 0
+
+
+@pytest.mark.parametrize("model", [{}], indirect=True)
+def test_a_sum_is_right_whatever_line_follows_it(model, tokenizer):
+    tokenizer.add_tokens(["\n"])
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    policy, judge = Adapter(model, "policy"), Adapter(model, "judge")
+    replies = tokenizer(["59", "59\n21", "590", "."]).input_ids
+    policy.branch = lambda parent, *_: [Node(parent.tokens + reply) for reply in replies]
+    assert two_adapters.step(policy, judge, tokenizer, [(34, 25)])["reward"].tolist() == [
+        1,
+        1,
+        0,
+        0,
+    ]
+
+
+@pytest.mark.parametrize("model", [{"family": "Phi"}], indirect=True)
 def test_the_judge_scores_before_it_learns_and_leaves_the_policy_alone(model, tokenizer):
+    model.lm_head.bias.data.normal_()
     texts, right = ["1+1=2", "1+11=3"], torch.tensor([1.0, 0.0])
     options = tokenizer.convert_tokens_to_ids(two_adapters.OPTIONS)
     rows = [tokenizer.encode(two_adapters.QUESTION.format(text)) for text in texts]
