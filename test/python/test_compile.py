@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 import calibrant
 from calibrant import DataError, advantage, calibrate, judge, objective, pipeline, recipes, reward
-from calibrant._engine import graph
+from calibrant._engine import forms
 
 whole = functools.partial(torch.compile, fullgraph=True, backend="aot_eager")
 
@@ -160,9 +160,9 @@ def test_settings_that_change_need_no_new_graph_and_functions_do(monkeypatch):
     def times(factor):
         return objective.Custom(lambda now, old, gain: factor * now)
 
-    if graph._TELLS_CLOSURES_APART:
+    if forms._TELLS_CLOSURES_APART:
         assert [compiled(times(factor), 2).item() for factor in (3, 5)] == [-3, -5]
-    monkeypatch.setattr(graph, "_TELLS_CLOSURES_APART", False)
+    monkeypatch.setattr(forms, "_TELLS_CLOSURES_APART", False)
     torch.compiler.reset()
     with pytest.raises(Unsupported, match=r"a closure, .* needs PyTorch 2.16"):
         compiled(times(3), 2)
