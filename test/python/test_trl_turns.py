@@ -15,7 +15,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 from trl.chat_template_utils import qwen3_chat_template
 
-from calibrant import advantage, pipeline, reward
+from calibrant import advantage, calibrate, pipeline, reward
 from calibrant.trl import CalibrantTrainer, Composed, Rlsd, Turns, Veto
 
 #: Each episode looks up these numbers, and then answers.
@@ -230,6 +230,12 @@ def check_on_two_ranks(folder, rank):
         ("needs reward", lambda: Turns(progress=found), {"reward_weights": [0]}),
         ("scale_rewards is 'batch'", lambda: Turns(found), {"scale_rewards": "batch"}),
         ("scale_rewards is 'batch'", lambda: Veto(tiny.model()), {"scale_rewards": "batch"}),
+        ("needs `passing_reward`", lambda: Veto(tiny.model()), {"reward_weights": [2]}),
+        (
+            "needs `passing_reward`",
+            lambda: pipeline(reward.GivenTokens(), calibrate.VerifierVeto()),
+            {"reward_weights": [0.5]},
+        ),
         ("entropy_scale is 0", lambda: Veto(tiny.model(), entropy_scale=0), {}),
         ("lambda is 2", lambda: Rlsd(tiny.model(), lam=2), {}),
         ("decay_steps is 0", lambda: Rlsd(tiny.model(), decay_steps=0), {}),

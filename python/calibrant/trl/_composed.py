@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 import torch
 
-from .. import advantage
+from .. import advantage, calibrate
 from .._engine.pipeline import Pipeline
 from .._engine.ragged import BY_TURN
 from .._engine.result import Result
 from ..servers import Judge
-from ._methods import USUAL_AGGREGATION, Grpo, Method
+from ._methods import USUAL_AGGREGATION, Grpo, Method, check_veto
 from ._rehearsal import learners, leaves, rehearsed
 from ._rlpr import Rlpr
 from ._step import Step
@@ -96,6 +96,9 @@ class Composed(Method):
                 raise ValueError(
                     f"scale_rewards is 'none', but {stage} scales them; use advantage.DrGrpo()"
                 )
+            is_summed = trainer._summed and "reward" not in self._functions
+            if isinstance(stage, calibrate.VerifierVeto) and is_summed:
+                check_veto(trainer, stage.passing_reward)
         if "ref_policy_logprobs" in self._reads - self._functions.keys() and trainer.beta == 0:
             raise ValueError(
                 "the pipeline reads ref_policy_logprobs, which TRL has only if beta is above 0"

@@ -12,6 +12,7 @@ from .. import advantage, calibrate, recipes, reward
 from .._engine.ranks import gathered_items
 from .._engine.result import Result, chained
 from ..fit import RangeJudge
+from ..servers import Judge
 from ._step import Step, of_all_ranks
 from ._teacher import Teacher
 
@@ -109,6 +110,21 @@ def stock_estimator(step: Step) -> Result:
     return result
 
 
+def check_veto(trainer: Any, passing_reward: float | None) -> None:
+    """In a sum, even a reward of 1 may be no pass. A lone function's are checked as they come."""
+    functions = zip(trainer.reward_funcs, trainer.reward_weights.tolist(), strict=True)
+    is_plain = [
+        weight == 1 and not isinstance(function, torch.nn.Module | Judge)
+        for function, weight in functions
+        if weight != 0
+    ]
+    if passing_reward is None and is_plain != [True]:
+        raise ValueError(
+            "the reward is a weighted sum or a model's score, so the veto needs `passing_reward` "
+            "to tell which rollouts have passed"
+        )
+
+
 class Grpo(Method):
     """The stock trainer's advantages, except that a rollout whose reward failed is left out."""
 
@@ -158,7 +174,7 @@ class Veto(Taught):
 
     #: The weight of the teacher's term.
     beta: float = 1 / 3
-    #: The least sum of the reward functions that passes. It is needed unless that is 0 or 1.
+    #: The least sum of the reward functions that passes. Only one function of 0 and 1 needs none.
     passing_reward: float | None = None
     #: The teacher's entropy at which trust has fallen to 1/e.
     entropy_scale: float = 0.1
@@ -169,6 +185,9 @@ class Veto(Taught):
     def _check(self) -> None:
         nothing = dict.fromkeys(["logprobs", "teacher_logprobs", "teacher_entropy"], [[0.0]] * 2)
         self._recipe([0, 1], 2, **nothing)
+
+    def _start(self, trainer: Any) -> None:
+        check_veto(trainer, self.passing_reward)
 
     def _recipe(self, *leading: Any, **named: Any) -> Result:
         return recipes.veto(
