@@ -37,7 +37,7 @@ from ._head.softmax import TopK
 from ._head.token_stats import token_stats
 from ._pickles import name_publicly as _name_publicly
 
-#: The release, such as "0.2.0".
+#: The release, such as "0.3.0".
 __version__: str = _native.version
 
 __all__ = [

@@ -10,6 +10,7 @@ from . import _native
 from ._engine.arrays import Array, Groups, in_numpy, numbered
 from ._engine.errors import require
 from ._engine.ranks import gathered, joined_ranks, jointly
+from ._engine.settings import with_settings
 from ._engine.state import Stateful
 
 
@@ -29,7 +30,7 @@ class Estimate(NamedTuple):
         return not math.isnan(self.value)
 
 
-_UNKNOWN = Estimate(math.nan, math.nan, math.nan)
+UNKNOWN = Estimate(math.nan, math.nan, math.nan)
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,11 @@ class GamingReport:
     #: better ones (gamed), scores rise (lenient) or fall (harsh), or they tell less (noisy).
     change: Literal["none", "gamed", "lenient", "harsh", "noisy"] = "none"
     #: The rise of the worse rollouts' scores. For labels of 0 and 1, they are the wrong ones.
-    worse_rise: Estimate = _UNKNOWN
+    worse_rise: Estimate = UNKNOWN
     #: That of the better rollouts' scores.
-    better_rise: Estimate = _UNKNOWN
+    better_rise: Estimate = UNKNOWN
     #: That of the mean label: what the policy has truly gained.
-    reward_rise: Estimate = _UNKNOWN
+    reward_rise: Estimate = UNKNOWN
 
     @property
     def alarm(self) -> bool:
@@ -83,9 +84,9 @@ class AuditPart:
     #: Their true mean reward.
     true_reward: Estimate
     #: For a span of steps, the mean score of the rollouts whose label is at most the run's mean.
-    worse_score: Estimate = _UNKNOWN
+    worse_score: Estimate = UNKNOWN
     #: That of the others.
-    better_score: Estimate = _UNKNOWN
+    better_score: Estimate = UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -144,9 +145,9 @@ class AuditReport:
     #: How many more, on new prompts, would narrow `true_reward` to the wanted precision.
     labels_needed: Estimate
     #: The share of wrong rollouts that pass, where scores and labels each have two values.
-    false_passes: Estimate = _UNKNOWN
+    false_passes: Estimate = UNKNOWN
     #: The share of right ones that fail, for the same.
-    false_failures: Estimate = _UNKNOWN
+    false_failures: Estimate = UNKNOWN
     #: Whether the ranges of scores and labels differ, and `same_scale` was not given.
     scale_unclear: bool = False
     #: Why an estimate is unknown, as a sentence under its name, or under "labels" for all of them.
@@ -156,9 +157,10 @@ class AuditReport:
         vars(self).update({"reasons": {}} | state)  # a report of release 0.2 has none
 
 
-def _adopted(value: Any) -> Any:
+def adopted(value: Any) -> Any:
+    """The extension's findings in Python's own types."""
     if isinstance(value, list):
-        return list(map(_adopted, value))
+        return list(map(adopted, value))
     if isinstance(value, _native.Estimate):
         return Estimate(value.estimate, value.lower, value.upper)
     for native, kind in (
@@ -167,7 +169,7 @@ def _adopted(value: Any) -> Any:
         (_native.Part, AuditPart),
     ):
         if isinstance(value, native):
-            return kind(*(_adopted(getattr(value, each.name)) for each in fields(kind)))
+            return kind(*(adopted(getattr(value, each.name)) for each in fields(kind)))
     return value
 
 
@@ -197,6 +199,7 @@ def _judged(groups: Groups, **columns: Array) -> Any:
 
 
 @jointly
+@with_settings
 def audit(
     judge: Array,
     label: Array,
@@ -214,7 +217,7 @@ def audit(
     half-width of `true_reward` that `labels_needed` aims at, as a share of the labels' range.
     """
     given = _judged(groups, judge=judge, label=label, step=step, length=length, chance=chance)
-    return _adopted(_native.audit(given, precision, same_scale))
+    return adopted(_native.audit(given, precision, same_scale))
 
 
 @jointly
@@ -232,7 +235,7 @@ def ranking_lead(
         _judged(groups, judge=scores, label=label, step=step, length=None, chance=chance)
         for scores in (judge, other)
     )
-    return _adopted(_native.ranking_lead(one, two))
+    return adopted(_native.ranking_lead(one, two))
 
 
 class GamingWatch(Stateful):
@@ -263,4 +266,4 @@ class GamingWatch(Stateful):
     @property
     def report(self) -> GamingReport:
         """What it has found so far."""
-        return _adopted(self._native.report())
+        return adopted(self._native.report())

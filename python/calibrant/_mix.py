@@ -1,29 +1,42 @@
 """The mix of signals, fitted once or by a label budget as training runs."""
 
-import operator
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sized
+from os import PathLike
+from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from . import _native
-from ._audit import Estimate, flat, group_ids
+from . import _missing_scores, _native
+from ._audit import UNKNOWN, Estimate, adopted, flat, group_ids
 from ._engine.arrays import Array, Groups, like, place_of
 from ._engine.errors import require
+from ._engine.ragged import is_nested
 from ._engine.ranks import gathered, joined_ranks, jointly, own_rank
 from ._engine.result import Result
-from ._engine.state import Configured, Stateful, rehearsing
+from ._engine.settings import with_settings
+from ._engine.state import Configured, Stateful, bytes_in, rehearsing
 
 #: One value a rollout under each name, in a mapping or a data frame. One array is named "judge".
 Signals: TypeAlias = Mapping[str, Array] | Array
+
+
+def _named(signals: Any) -> dict[str, Array]:
+    if isinstance(signals, Mapping):
+        return dict(signals)
+    # Arrow and Hugging Face have `column_names`, and pandas and Polars `columns`.
+    names = getattr(signals, "column_names", getattr(signals, "columns", None))
+    if names is None and (is_nested(signals) or getattr(signals, "ndim", 1) > 1):
+        raise ValueError("several signals need names; give a dictionary or a data frame")
+    return {"judge": signals} if names is None else {name: signals[name] for name in names}
 
 
 class _Batch:
     """The signals and groups of all ranks, and where this rank's rollouts lie among them."""
 
     def __init__(self, signals: Signals, groups: Groups) -> None:
-        is_table = isinstance(signals, Mapping) or hasattr(signals, "columns")
-        named = dict(signals) if is_table else {"judge": signals}
+        named = _named(signals)
         if not named or not all(isinstance(name, str) for name in named):
             raise ValueError("signals must hold at least one array, and each under a string")
         own = {name: flat(f"the signal {name!r}", values) for name, values in named.items()}
@@ -36,7 +49,7 @@ class _Batch:
         start = sum(len(part[first]) for part in parts[: own_rank()])
         self.own = slice(start, start + self.count)
         self.signals = [(name, np.concatenate([each[name] for each in parts])) for name in parts[0]]
-        if groups is not None and not isinstance(groups, int | np.integer):
+        if isinstance(groups, Sized):
             self.check("groups", groups)
         self.groups: Any = None if groups is None else group_ids(groups, len(self.signals[0][1]))
         #: Results are arrays of its kind.
@@ -63,7 +76,10 @@ class _Batch:
 
 
 def _names(covariates: Collection[str]) -> list[str]:
-    return [covariates] if isinstance(covariates, str) else sorted(covariates)
+    names = [covariates] if isinstance(covariates, str) else covariates
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"covariates is {covariates!r}; expected a list of signals' names")
+    return sorted(names)
 
 
 def _weights(mix: Any) -> dict[str, float]:
@@ -93,6 +109,7 @@ class Mix(Stateful):
     """
 
     _kind = _native.Mix
+    _missing: Mapping[str, tuple[str, ...]] = MappingProxyType({})
 
     @jointly
     def __init__(
@@ -111,6 +128,44 @@ class Mix(Stateful):
         made.load_state_dict(state)
         return made
 
+    def state_dict(self) -> dict[str, bytes]:
+        """What a checkpoint must hold."""
+        return {"state": _missing_scores.joined(self._missing, self._native.save())}
+
+    def load_state_dict(self, state: Mapping[str, bytes]) -> None:
+        """Raises ValueError, and changes nothing, if the state is damaged or of another kind."""
+        missing, own = _missing_scores.split(bytes_in(state))
+        super().load_state_dict({"state": own})
+        self._missing = missing
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Mix":
+        """The mix in a file of `save`, or of `calibrant audit --save-mix`."""
+        return cls.from_state_dict({"state": Path(path).read_bytes()})
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes a file for `load`, the trainers and the command."""
+        Path(path).write_bytes(self.state_dict()["state"])
+
+    @property
+    def missing(self) -> Mapping[str, tuple[str, ...]]:
+        """By signal, the scores that mean that it failed, as texts. A prediction takes them as NaN.
+
+        An audit saves its `--missing` here. To name your own, fit with NaN in their place, and then
+        set this, as to {"judge": [-1]}. Python alone opens the state of a mix that has any.
+        """
+        return MappingProxyType(self._missing)
+
+    @missing.setter
+    def missing(self, scores: Mapping[str, Collection[float | str]]) -> None:
+        for name, own in scores.items():
+            if name not in self.names or isinstance(own, str) or not isinstance(own, Collection):
+                raise ValueError(
+                    f"missing has {name!r}: {own!r}; expected a list of scores under any of "
+                    f"{', '.join(self.names)}"
+                )
+        self._missing = {name: tuple(map(str, own)) for name, own in scores.items() if len(own)}
+
     def predictions(self, signals: Signals, groups: Groups) -> Array:
         """The rewards, on the labels' scale. They are NaN where only covariates are there."""
         return self(signals, groups).reward
@@ -120,7 +175,16 @@ class Mix(Stateful):
         """`predictions`, as the `reward` of a result."""
         require(groups=groups)
         batch = _Batch(signals, groups)
-        return batch.result(self._native.predictions(batch.signals, batch.groups))
+        scores = [(name, self._without_failures(name, own)) for name, own in batch.signals]
+        return batch.result(self._native.predictions(scores, batch.groups))
+
+    def _without_failures(self, name: str, scores: Any) -> Any:
+        if not (failures := _missing_scores.numbers_in(self._missing.get(name, ()))):
+            return scores
+        # A trainer keeps its rewards in float32, which rounds a score such as -0.1.
+        with np.errstate(over="ignore"):
+            rounded = np.array(failures, np.float32)
+        return np.where(np.isin(scores, [*failures, *rounded]), np.nan, scores)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -135,16 +199,12 @@ class Mix(Stateful):
     @property
     def report(self) -> dict[str, SignalReport]:
         """By the signals' names. The mix of a budget knows only the weights."""
-        return {
-            name: SignalReport(*(Estimate(each.estimate, each.lower, each.upper) for each in found))
-            for name, *found in self._native.report()
-        }
+        return {name: SignalReport(*adopted(found)) for name, *found in self._native.report()}
 
     @property
     def worth(self) -> Estimate:
         """As a signal's, for the mix on groups that it was not fitted on."""
-        found = self._native.worth()
-        return Estimate(found.estimate, found.lower, found.upper)
+        return adopted(self._native.worth())
 
     def __repr__(self) -> str:
         def column(title: str, found: list[Estimate]) -> list[str]:
@@ -155,9 +215,9 @@ class Mix(Stateful):
             ]
             return [each.rjust(max(map(len, [title, *cells]))) for each in (title, *cells)]
 
-        rows, unknown = self.report, Estimate(np.nan, np.nan, np.nan)
+        rows = self.report
         if self.worth.known:
-            rows["the mix, out of fold"] = SignalReport(unknown, self.worth, unknown, unknown)
+            rows["the mix, out of fold"] = SignalReport(UNKNOWN, self.worth, UNKNOWN, UNKNOWN)
         width = max(map(len, ["signal", *rows]))
         columns = [[name.ljust(width) for name in ("signal", *rows)]]
         for title, *found in zip(SignalReport._fields, *rows.values(), strict=True):
@@ -181,6 +241,7 @@ class Budget(Configured):
     #: Each rollout's guess at the last `pick`, from the labels of earlier steps.
     guess: Array = None
 
+    @with_settings
     def __init__(
         self,
         *,
@@ -190,11 +251,7 @@ class Budget(Configured):
         unbiased: bool = False,
         covariates: Collection[str] = (),
     ) -> None:
-        if not 0 <= operator.index(seed) < 2**64:
-            raise ValueError(f"seed is {seed}; expected a whole number from 0 to 2**64 - 1")
-        self._native = self._kind.start(
-            share, operator.index(seed), fade, bool(unbiased), _names(covariates)
-        )
+        self._native = self._kind.start(share, seed, fade, unbiased, _names(covariates))
         #: Each rollout's chance at the last `pick`. An audit of these labels needs it.
         self.chance: Array = None
 

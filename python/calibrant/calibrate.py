@@ -15,6 +15,7 @@ from ._engine.combinators import ReliabilityProduct as ReliabilityProduct
 from ._engine.publish import publish
 from ._engine.ranks import jointly
 from ._engine.result import Result, chained
+from ._engine.settings import with_settings
 from ._engine.stages import NativeStage
 from ._engine.state import Configured, Stateful
 from .fit import CalibrationSet, MonotoneCurve
@@ -256,6 +257,7 @@ class AdaptiveLevel(Configured):
 
     _kind = _native.AdaptiveLevel
 
+    @with_settings
     def __init__(self, target: float = 0.1, *, rate: float = 0.02) -> None:
         self._native = self._kind(target, rate)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from . import _native
 from ._engine.publish import publish
 from ._engine.result import Result
+from ._engine.settings import with_settings
 from ._engine.stages import NativeStage
 from ._engine.state import Stateful
 
@@ -33,6 +34,7 @@ class SpreadSchedule(Stateful):
 
     _kind = _native.SpreadState
 
+    @with_settings
     def __init__(
         self,
         *,

@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _native as _typed
 from ._engine.arrays import Array, choice, in_numpy, like, numbered, place_of
+from ._engine.settings import with_settings
 from ._engine.state import Stateful, native_of
 from ._mix import Mix as Mix
 from ._mix import SignalReport as SignalReport
@@ -45,6 +46,7 @@ class LinearModel(_Function):
 
     _kind = _native.LinearModel
 
+    @with_settings
     def __init__(self, coefficients: Sequence[float], intercept: float = 0.0) -> None:
         self._native = self._kind.logistic(list(map(float, coefficients)), intercept)
 
@@ -66,6 +68,7 @@ class MonotoneCurve(_Function):
     _kind = _native.MonotoneCurve
 
 
+@with_settings
 def ridge(
     state: Array, reward: Array, weight: Array = None, *, penalty: float = 1.0
 ) -> LinearModel:
@@ -74,6 +77,7 @@ def ridge(
     return LinearModel._of(_native.ridge(*data, penalty))
 
 
+@with_settings
 def logistic(
     state: Array,
     reward: Array,
@@ -88,6 +92,7 @@ def logistic(
     return LinearModel._of(_native.logistic(*data, penalty, lowest, highest))
 
 
+@with_settings
 def distil(state: Array, verdict: Array, confidence: Array, *, penalty: float = 1.0) -> LinearModel:
     """A cheap stand-in for a judge, in which each verdict weighs as much as its confidence."""
     return LinearModel._of(
@@ -95,11 +100,13 @@ def distil(state: Array, verdict: Array, confidence: Array, *, penalty: float = 
     )
 
 
+@with_settings
 def logistic_ratio(source: Array, target: Array, *, penalty: float = 1.0) -> LinearModel:
     """The density ratio of target to source states, from a classifier."""
     return LinearModel._of(_native.logistic_ratio(*_numbers(source=source, target=target), penalty))
 
 
+@with_settings
 def count_ratio(source: Array, target: Array, *, smoothing: float = _SMOOTHING) -> RatioTable:
     """The density ratio of target to source states, from smoothed counts of discrete ones."""
     return RatioTable._of(_native.count_ratio(*_numbers(source=source, target=target), smoothing))
@@ -127,6 +134,7 @@ class Strengths(NamedTuple):
     first_bias: float
 
 
+@with_settings
 def bradley_terry(
     first: Array,
     second: Array,
@@ -154,6 +162,7 @@ def bradley_terry(
     return Strengths(reward, standard_error, lower, upper, bias)
 
 
+@with_settings
 def split_by_prompt(groups: Array, share: float = 0.5, seed: int = 0) -> Array:
     """A NumPy mask of the rollouts of a random share of the prompts."""
     return np.array(
@@ -166,6 +175,7 @@ class CalibrationSet(Stateful):
 
     _kind = _native.CalibrationSet
 
+    @with_settings
     def __init__(
         self,
         prediction: Array,
@@ -182,6 +192,7 @@ class CalibrationSet(Stateful):
         )
 
     @classmethod
+    @with_settings
     def from_scores(
         cls,
         score: Array,
@@ -199,6 +210,7 @@ class CalibrationSet(Stateful):
         )
 
     @classmethod
+    @with_settings
     def from_intervals(
         cls, lower: Array, upper: Array, reward: Array, *, lowest: float = 0.0, highest: float = 1.0
     ) -> "CalibrationSet":
@@ -213,6 +225,7 @@ class CalibrationSet(Stateful):
         """Takes each rollout's density ratio, in the order in which they were first given."""
         self._native = self._native.reweighed(*_numbers(weight=weight))
 
+    @with_settings
     def cutoff(
         self,
         weight: float = 1.0,
@@ -230,6 +243,7 @@ class RangeJudge(Stateful):
 
     _kind = _native.RangeJudge
 
+    @with_settings
     def __init__(
         self,
         groups: Array,
@@ -292,6 +306,7 @@ class OnlineRecalibration(_Learner):
 
     _kind = _native.OnlineRecalibration
 
+    @with_settings
     def __init__(self, *, window: int = 8192, anchor: float = 1e-3, margin: float = 1e-4) -> None:
         self._native = self._kind.start(window, anchor, margin)
 
@@ -309,6 +324,7 @@ class OnlineProbe(_Learner):
 
     _kind = _native.OnlineProbe
 
+    @with_settings
     def __init__(
         self, start: LinearModel | int, *, window: int = 8192, anchor: float = 1e-3
     ) -> None:

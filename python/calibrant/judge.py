@@ -8,6 +8,7 @@ from ._engine.arrays import Array, Groups, choice, in_numpy, numbered
 from ._engine.call import run
 from ._engine.columns import Columns
 from ._engine.ranks import jointly
+from ._engine.settings import with_settings
 from ._mix import Budget as Budget
 
 
@@ -43,16 +44,16 @@ def pick_labels(groups: Groups, *, seed: int, per_group: int = 2, episodes: Arra
     return picked != 0
 
 
+@with_settings
 def pick_pairs(groups: Array, *, seed: int = 0) -> Pairs:
     """G comparisons for a group of G, in a ring that shows each rollout once in each place.
 
     `groups` must be one id for each rollout. `fit.bradley_terry` takes the verdicts.
     """
-    if not 0 <= seed < 2**64:
-        raise ValueError(f"seed is {seed}; expected a whole number from 0 to 2**64 - 1")
     return Pairs(*_native.pick_pairs(in_numpy("groups", numbered(groups), "int64"), seed))
 
 
+@with_settings
 def cut_windows(done: Array, length: int = 32, *, time_major: bool = False) -> Windows:
     """Cuts rows into windows of at most `length` steps, which end where `done` is 1.
 
@@ -71,6 +72,7 @@ class Curriculum:
         self._easing = choice("easing", easing, ("linear", "cosine"))
         self(0)  # checks the knots
 
+    @with_settings
     def __call__(self, progress: float) -> float:
         """Level before the first knot and after the last."""
         return _native.curriculum(self._knots, self._easing, progress)

@@ -1,12 +1,14 @@
 """Tree search on the host. `advantage.siblings` gives its nodes their advantages."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from . import _native
 from ._engine.arrays import Array, in_numpy, numbered
 from ._engine.deferred import check_so_far
+from ._engine.settings import with_settings
 
 #: The prompt, which is the parent of the top-level nodes.
 TOP = -1
@@ -48,6 +50,7 @@ class Search:
     A copy or a pickle goes on from the same tree, by itself.
     """
 
+    @with_settings
     def __init__(
         self,
         *,
@@ -85,24 +88,26 @@ class Search:
     def expand(self, parent: int, children: Sequence[Verdict]) -> range:
         """Adds children to a node, prunes them, and returns their numbers."""
         check_so_far()
-        first = self._change("expand", parent, [tuple(map(float, child)) for child in children])
+        verdicts = [tuple(map(float, Verdict(*child))) for child in children]
+        first = self._change("expand", operator.index(parent), verdicts)
         return range(first, first + len(children))
 
     def finish(self, node: int, reward: float | None) -> None:
         """Ends a rollout at this leaf."""
         check_so_far()
-        self._change("finish", node, math.nan if reward is None else float(reward))
+        self._change("finish", operator.index(node), math.nan if reward is None else float(reward))
 
+    @with_settings
     def select(self, count: int = 1) -> list[int]:
         """Up to `count` open nodes, best first; none once the search is over."""
         return self._native.select(count)
 
     def pruned(self, node: int) -> bool:
         """Whether the gate closed this node as it was added."""
-        return self._native.pruned(node)
+        return self._native.pruned(operator.index(node))
 
-    def columns(self) -> dict[str, Array]:
-        """`parent`, `value` and `reward`, as `advantage.siblings` takes them."""
+    def columns(self) -> dict[str, Any]:
+        """The lists `parent`, `value` and `reward`, by node, as `advantage.siblings` takes them."""
         return {
             "parent": self._native.parents(),
             "value": self._native.values(),

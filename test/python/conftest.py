@@ -46,7 +46,7 @@ def saved_mix(tmp_path):
         "grade": truth * 2 + rng.integers(0, 3, 80),
     }
     mix = calibrant.fit.Mix(signals, truth, 4)
-    (path := tmp_path / "saved.mix").write_bytes(mix.state_dict()["state"])
+    mix.save(path := tmp_path / "saved.mix")
     return mix, path
 
 

@@ -159,7 +159,7 @@ def test_a_gamed_signal_opens_the_verdict_and_stays_out_of_the_mix(table, audite
     saved, table = tmp_path / "mix", table.drop(columns="length")
     said = audited(table, "--judge", "tests", "--judge", "judge", "--save-mix", saved)
     assert said.startswith("The judge has been gamed since step 30.")
-    assert fit.Mix.from_state_dict({"state": saved.read_bytes()}).names == ("tests",)
+    assert fit.Mix.load(saved).names == ("tests",)
     with pytest.raises(ValueError, match="every signal has been gamed"):
         audited(table, "--save-mix", saved)
 

@@ -162,10 +162,20 @@ def test_a_saved_mix_scores_each_episode_by_its_last_line(advantages, saved_mix)
     advantages.refuses("line 3, grade: is not a number within", "rloo", lines, "--mix", path)
 
 
+def test_a_mixs_missing_scores_are_those_of_the_file_and_not_of_their_sum(advantages, saved_mix):
+    mix, path = saved_mix
+    rewards = mix.predictions({"reward": [1, 0, 1], "grade": [None, 4, None]}, 3)
+    mix.missing = {"grade": [4, "ERROR"]}
+    mix.save(path)
+    parts = [(1, 4, 0), (0, 2, 2), (1, "ERROR", 1)]
+    lines = [{"group": 0, "reward": reward, "a": a, "b": b} for reward, a, b in parts]
+    near(advantages("dr_grpo", lines, "--mix", path, "--field=grade=a+b"), rewards - rewards.mean())
+
+
 @pytest.mark.parametrize("name", ["group", "step", "episode", "label"])
 def test_a_signal_may_not_have_the_name_of_a_field_with_a_meaning(advantages, tmp_path, name):
     mix = fit.Mix({name: [0, 1] * 5}, [0, 1] * 5, 2)
-    (path := tmp_path / "mix").write_bytes(mix.state_dict()["state"])
+    mix.save(path := tmp_path / "mix")
     lines = [{"group": 0, name: 0}, {"group": 0, name: 1}]
     advantages.refuses(f"the field {name} has a meaning", "grpo", lines, "--mix", path)
 

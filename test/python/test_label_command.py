@@ -194,8 +194,13 @@ def test_the_advised_command_reads_the_file_as_the_audit_did(walk, rows, capfd):
     signals, labels, groups, _ = columns_of(rows, sheet)
     signals["tests"] = np.where(np.arange(800) % 50, signals["tests"], np.nan)
     rewards = fit.Mix(signals, labels, groups).predictions(signals, groups).reshape(-1, 4)
-    out = run(capfd, *shlex.split(advised.replace("=grpo", "=dr_grpo")))
-    near(out.field(), (rewards - rewards.mean(1, keepdims=True)).ravel())
+    advised = shlex.split(advised.replace("=grpo", "=dr_grpo"))
+    # The mix remembers the score that means failure, and such a file too may be overwritten.
+    walk.audit(*flags, *judges, "--save-mix", walk.folder / "my mix", a=sheet)
+    for words in (advised, [word for word in advised if word != "--missing=-1"]):
+        near(run(capfd, *words).field(), (rewards - rewards.mean(1, keepdims=True)).ravel())
+    raw = {f"scores.{name}": [line["scores"][name] for line in lines] for name in signals}
+    near(fit.Mix.load(walk.folder / "my mix").predictions(raw, groups), rewards.ravel())
 
 
 def test_a_mix_of_noise_is_not_judged_on_the_labels_that_it_learned(walk, rows):
@@ -218,8 +223,7 @@ def test_a_trl_logs_reward_functions_are_the_mixs_names(walk, rows):
     log.to_parquet(file := walk.folder / "log.parquet")
     walk.file = file
     walk.audit("--save-mix", walk.folder / "mix", a=walk.draw("a.csv"))
-    mix = fit.Mix.from_state_dict({"state": (walk.folder / "mix").read_bytes()})
-    assert mix.names == ("run_tests", "Judge-7B")
+    assert fit.Mix.load(walk.folder / "mix").names == ("run_tests", "Judge-7B")
 
 
 def test_verdicts_on_pairs_become_signals(capfd, tmp_path):

@@ -24,6 +24,7 @@ from calibrant import (
     recipes,
     reward,
     servers,
+    tree,
 )
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -416,3 +417,29 @@ def test_every_column_of_a_loss_must_be_in_line(column):
 def test_a_trust_is_known_in_its_function_too():
     with pytest.raises(TypeError, match="undoes a trust"):
         pipeline(calibrate.reliability_product, calibrate.TokenMean(), advantage.Grpo())
+
+
+@pytest.mark.parametrize(
+    ("call", "name", "wrong"),
+    [
+        (judge.Budget, "share", "0.5"),
+        (judge.Budget, "unbiased", "no"),
+        (judge.Budget, "covariates", [1]),
+        (calibrate.AdaptiveLevel, "rate", None),
+        (filter.SpreadSchedule, "ignored_steps", 1.5),
+        (fit.OnlineRecalibration, "window", -1),
+        (tree.Search, "use_mean", 2),
+        (functools.partial(fit.bradley_terry, [0], [1], [1], [0, 0]), "first_bias", "0"),
+        (functools.partial(judge.pick_pairs, [0, 0]), "seed", 2**64),
+        (functools.partial(advantage.gae, [[1]], values=[[0]]), "time_major", "no"),
+        (reward.Rubric, "weights", {0: 1, 1: 3}),
+    ],
+)
+def test_a_setting_of_the_wrong_type_is_refused_by_its_name(call, name, wrong):
+    with pytest.raises((TypeError, ValueError), match=f"^{name} (is|must)"):
+        call(**{name: wrong})
+
+
+def test_numpys_scalars_are_settings():
+    windows = judge.cut_windows([[0], [0], [0]], np.int64(2), time_major=np.True_)
+    assert windows.turn_end.tolist() == [2, 3]

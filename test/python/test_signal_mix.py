@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy.special import expit
 
@@ -191,6 +192,7 @@ def test_it_takes_a_data_frame_and_pandas_missing_values():
     frame = pd.DataFrame(signals).astype({"passed": "boolean"})
     mix = fit.Mix(frame, pd.Series(first(100, truth)).astype("boolean"), GROUP)
     assert (mix.predictions(frame, GROUP) == wanted).all()
+    assert (mix.predictions(pa.Table.from_pandas(frame), GROUP) == wanted).all()
     assert fit.Mix(frame["weak"], truth, GROUP).names == ("judge",)
 
 
@@ -208,8 +210,34 @@ def test_it_is_saved_and_pickled():
         assert str(restored) == str(mix)
     with pytest.raises(ValueError, match="is a budget, not a mix"):
         fit.Mix.from_state_dict(calibrant.judge.Budget().state_dict())
-    with pytest.raises(ValueError, match="not the state_dict"):
-        fit.Mix.from_state_dict(mix.state_dict()["state"])
+    for wrong in (mix.state_dict()["state"], {"state": "mix.bin"}):
+        with pytest.raises(ValueError, match="not the state_dict"):
+            fit.Mix.from_state_dict(wrong)
+
+
+def test_a_score_that_means_failure_is_remembered(tmp_path):
+    _, signals, _, truth = world(rollouts=80)
+    mix, plain = fit.Mix(signals, truth, GROUP), fit.Mix(signals, truth, GROUP)
+    mix.missing = {"weak": [-0.1, "ERROR"]}
+    mix.save(tmp_path / "mix")
+    strong = [-0.1, 0, 1]
+    wanted = plain.predictions({"strong": strong, "weak": [None, 2, None]}, 3)
+    for restored in (fit.Mix.load(tmp_path / "mix"), pickle.loads(pickle.dumps(mix))):
+        assert restored.missing == {"weak": ("-0.1", "ERROR")}
+        weak = [-0.1, 2, float(np.float32(-0.1))]
+        assert (restored.predictions({"strong": strong, "weak": weak}, 3) == wanted).all()
+    content = (tmp_path / "mix").read_bytes()
+    with pytest.raises(ValueError, match="is a mix_with_missing_scores, not a mix"):  # as C++ says
+        calibrant._native.Mix.load(content)
+    for size in range(len(content)):
+        flipped = content[:size] + bytes([content[size] ^ 1]) + content[size + 1 :]
+        for damaged in (content[:size], flipped):
+            with pytest.raises(ValueError):
+                plain.load_state_dict({"state": damaged})
+    assert not plain.missing
+    for wrong in ({"other": [-1]}, {"weak": -1}, {"weak": "ERROR"}):
+        with pytest.raises(ValueError, match="expected a list of scores under any of strong, weak"):
+            mix.missing = wrong
 
 
 def test_refusals():
@@ -221,6 +249,7 @@ def test_refusals():
         "alone in its group": lambda: fit.Mix(signals, truth, 1),
         "label has 79 rollouts": lambda: fit.Mix(signals, truth[1:], GROUP),
         "groups has 2 rollouts": lambda: fit.Mix(signals, truth, [0, 1]),
+        "several signals need names": lambda: fit.Mix(np.ones((80, 2)), truth, GROUP),
         "'size' is none of": lambda: fit.Mix(signals, truth, GROUP, covariates=["size"]),
         "not a covariate": lambda: fit.Mix(signals, truth, GROUP, covariates=signals),
         "'other' is unknown": lambda: mix.predictions(signals | {"other": truth}, GROUP),

@@ -81,7 +81,7 @@ def test_where_a_signal_fails_the_others_stand_in(tmp_path):
 def test_a_saved_mix_reads_its_functions_and_the_others_are_added(tmp_path):
     known = {each.__name__: each(TEXTS * 4) for each in (hundreds, useless)}
     mix = fit.Mix(known, tiny.share_of_a(TEXTS * 4), 4)
-    (tmp_path / "mix").write_bytes(mix.state_dict()["state"])
+    mix.save(tmp_path / "mix")
     for saved in (mix, tmp_path / "mix"):
         given = tiny.arguments(tmp_path, reward_weights=[2, 1, 0], scale_rewards="none")
         functions = [tidy, useless, hundreds]

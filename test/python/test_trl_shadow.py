@@ -340,7 +340,7 @@ def test_the_example_goes_from_shadow_to_audit_to_mix(tmp_path, monkeypatch):
     command = ["calibrant", "audit", "watched/audit.jsonl", "--save-mix", "mix.bin"]
     subprocess.run([sys.executable, "-m", *command], check=True)
     main(["mixed", "--mix", "mix.bin", "--model", "model", "--steps", "1", "--prompts", "4"])
-    mix = fit.Mix.from_state_dict({"state": (tmp_path / "mix.bin").read_bytes()})
+    mix = fit.Mix.load(tmp_path / "mix.bin")
     assert max(mix.weights, key=mix.weights.get) == "last_digit"
     rows = rows_of(tmp_path / "mixed")
     signals = {name: [row["signals"][name] for row in rows] for name in mix.names}

@@ -132,7 +132,7 @@ def run(words: Sequence[str]) -> None:
     for flag in paths:
         if flag not in recipe.flags:
             raise ValueError(f"the recipe {given.recipe} does not take {flag}")
-    mix = saved_mix(paths["--mix"]) if "--mix" in paths else None
+    mix, failures = saved_mix(paths["--mix"]) if "--mix" in paths else (None, [])
     reads = recipe.reads if mix is None else (*mix.names, "label")
     fields = list(dict.fromkeys(["group", *reads, "episode", "id"]))
     wanted = fields if mix is None else [*fields, *SOURCES]
@@ -144,7 +144,7 @@ def run(words: Sequence[str]) -> None:
     ids: dict[str, list[Any]] = {}
 
     def read(*files: str, strict: bool = False) -> Rollouts:
-        reader = Reader(files, wanted, mapping, strict=strict, missing=given.missing)
+        reader = Reader(files, wanted, mapping, strict=strict, missing=given.missing + failures)
         rollouts, numbers = Rollouts([*fields, "step", "label"]), list[int]()
         for rows in reader if mix is None else as_rollouts(reader):
             rollouts.add(rows if mix is None else with_signals(rows, mix.names))

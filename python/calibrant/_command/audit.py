@@ -27,7 +27,10 @@ _PAGE = (
     b'<!doctype html>\n<meta charset="utf-8">\n<meta name="generator" content="calibrant audit">\n'
 )
 #: How the files start that each flag may overwrite. docs/reference/saved-state.md has a mix's head.
-_OURS = {"--html": re.escape(_PAGE), "--save-mix": rb"(?s)CALIBRNT.{16}\x03\x00{7}mix"}
+_OURS = {
+    "--html": re.escape(_PAGE),
+    "--save-mix": rb"(?s)CALIBRNT.{16}(\x03\x00{7}mix|\x17\x00{7}mix_with_missing_scores)",
+}
 
 
 def _parser() -> Parser:

@@ -1,7 +1,6 @@
 """A mix of a file's signals: learned by an audit, and loaded in the place of the reward."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,9 +41,10 @@ def learned_mix(judged: Judged, covariates: Sequence[str]) -> tuple[fit.Mix, Any
     return whole, rewards
 
 
-def saved_mix(path: str) -> fit.Mix:
+def saved_mix(path: str) -> tuple[fit.Mix, list[str]]:
+    """The mix, and the scores that mean failure, which the reader then finds as in the audit."""
     try:
-        mix = fit.Mix.from_state_dict({"state": Path(path).read_bytes()})
+        mix = fit.Mix.load(path)
     except OSError as fault:
         raise ValueError(f"cannot read {path}: {fault.strerror}") from None
     except ValueError as fault:
@@ -55,7 +55,9 @@ def saved_mix(path: str) -> fit.Mix:
                 f"--mix {path}: the field {name} has a meaning of its own here, so it cannot be a "
                 "signal; fit the mix with another name for it"
             )
-    return mix
+    failures = [text for texts in mix.missing.values() for text in texts]
+    mix.missing = {}  # since a sum of sound scores may equal one of them
+    return mix, failures
 
 
 def mixed_rewards(mix: fit.Mix, rollouts: Rollouts, groups: Any, episodes: Any = None) -> Any:

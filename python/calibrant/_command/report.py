@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import fit, metrics
+from .files.fields import is_score
 from .findings import MIX, Answer, Findings, answers, change_of, method_for, span, verdict
 from .judged_file import FIELDS, Judged, JudgedFiles
 from .mixed import learned_mix
@@ -226,6 +227,8 @@ class Report:
             if any(each.enough_labels for each in audits):
                 self.notes.append(f"no mix was learned: {fault}")
             return None
+        read = [name for name in mix.names if is_score(name) and name not in self._files.computed]
+        mix.missing = dict.fromkeys(read, self._given.missing)
         self._found[MIX] = self._findings(judged, MIX)
         return mix
 

@@ -8,6 +8,7 @@ from .columns import Columns, check_one_episode
 from .ragged import padded, trimmed
 from .registry import COLUMNS, METHODS
 from .result import Result
+from .settings import switch
 
 
 def call(name: str, arguments: Mapping[str, Any], also: tuple[str, ...] = ()) -> Result:
@@ -30,7 +31,7 @@ def call(name: str, arguments: Mapping[str, Any], also: tuple[str, ...] = ()) ->
             check_one_episode(columns)
     columns, turns = padded(columns)
     batch = Columns(columns)
-    if settings.pop("time_major", False):
+    if switch("time_major", settings.pop("time_major", False)):
         batch.transpose()
     result, outputs = batch.cross(
         method, batch.columns, batch.shape(method.kind), batch.real, method.outputs + also, settings

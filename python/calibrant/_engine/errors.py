@@ -1,8 +1,7 @@
 """The errors for bad data."""
 
 import copy
-from dataclasses import fields
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Fault = TypeVar("Fault", bound=Exception)
 
@@ -44,13 +43,6 @@ def require(**columns: object) -> None:
     for name, column in columns.items():
         if column is None:
             raise TypeError(f"{name} is needed, but is None")
-
-
-def check_switches(settings: Any) -> None:
-    """Of a dataclass. The extension would take any number but 0 for True."""
-    for each in fields(settings):
-        if each.type is bool and (value := getattr(settings, each.name)) not in (False, True):
-            raise ValueError(f"{each.name} is {value!r}; expected True or False")
 
 
 def reworded(fault: Fault, message: str) -> Fault:

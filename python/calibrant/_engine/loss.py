@@ -15,10 +15,11 @@ from .arrays import NUMPY, Array, Place, choice, is_tensor, number, place_of, pr
 from .call import run
 from .deferred import open_block
 from .entry import compiling
-from .errors import DataError, check_switches, require, reworded
+from .errors import DataError, require, reworded
 from .ranks import agree_on, alone, gathered, joined_ranks, jointly, ranks_hold
 from .result import Loss as Loss
 from .result import Numbers, amend, reporting
+from .settings import check_switches
 
 Aggregation: TypeAlias = Literal["token_mean", "rollout_mean", "constant"]
 KlEstimator: TypeAlias = Literal["k1", "k2", "k3", "ratio_k3"]

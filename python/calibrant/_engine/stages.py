@@ -12,10 +12,10 @@ from .. import _native
 from .alone import call
 from .arrays import choice
 from .entry import outside_graphs
-from .errors import check_switches
 from .registry import METHODS, SIGNAL_COLUMNS, Kind, Method
 from .result import Result
 from .run import Run, Signal, misfit
+from .settings import check_switches
 from .state import Stateful, native_of
 
 _METHOD_OF = {name.title().replace("_", ""): method for name, method in METHODS.items()}
@@ -203,6 +203,12 @@ class NativeStage(Stage):
         return signal
 
 
+def _listed(weights: Any) -> list[float]:
+    if isinstance(weights, Mapping):
+        raise TypeError("weights must be a list, in the order of the columns")
+    return list(map(float, weights))
+
+
 @functools.cache
 def _conversions_of(stage: type[NativeStage]) -> list[tuple[str, str, Callable[[Any], Any]]]:
     """For each setting that is no plain number: its name, the extension's, and what converts it."""
@@ -211,7 +217,7 @@ def _conversions_of(stage: type[NativeStage]) -> list[tuple[str, str, Callable[[
         if get_origin(kind) is Literal:
             found.append((name, name, functools.partial(choice, name, choices=get_args(kind))))
         elif get_origin(kind) is Sequence:
-            found.append((name, "fitted", lambda weights: list(map(float, weights))))
+            found.append((name, "fitted", _listed))
         elif isinstance(kind, type) and issubclass(kind, Stateful):
             found.append((name, "fitted", functools.partial(native_of, name, kind=kind)))
         elif type(None) in get_args(kind):

@@ -68,9 +68,7 @@ class Stateful:
 
     def load_state_dict(self, state: Mapping[str, bytes]) -> None:
         """Raises ValueError, and changes nothing, if the state is damaged or of another kind."""
-        if not isinstance(state, Mapping) or "state" not in state:
-            raise ValueError("this is not the state_dict of a calibrant object")
-        loaded = self._kind.load(state["state"])
+        loaded = self._kind.load(bytes_in(state))
         self._check_loaded(loaded)
         self._native = loaded
 
@@ -106,6 +104,13 @@ class Configured(Stateful):
                 f"this {type(self).__name__} has the settings {own}, but the saved one has "
                 f"{saved}; make it with those or with none, or start afresh"
             )
+
+
+def bytes_in(state: object) -> bytes:
+    content = state.get("state") if isinstance(state, Mapping) else None
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise ValueError("this is not the state_dict of a calibrant object")
+    return bytes(content)
 
 
 def native_of(name: str, given: object, kind: type[Stateful]) -> Any:

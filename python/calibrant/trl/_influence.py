@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._audit import Estimate
+from .._audit import UNKNOWN, Estimate
 
 #: An advantage below this share of the batch's largest counts as 0.
 _NEGLIGIBLE = 1e-3
@@ -128,7 +128,7 @@ def drift(first: Any, latest: Any) -> Estimate:
     """The rise from the first groups' means to the latest ones', with Welch's 95% interval."""
     first, latest = (each[~np.isnan(each)] for each in (first, latest))
     if (least := min(len(first), len(latest))) < _LEAST_GROUPS:
-        return Estimate(math.nan, math.nan, math.nan)
+        return UNKNOWN
     rise = float(latest.mean() - first.mean())
     error = math.sqrt(sum(each.var(ddof=1) / len(each) for each in (first, latest)))
     # At least Student's quantile, for the fewest degrees of freedom that Welch's rule can give.

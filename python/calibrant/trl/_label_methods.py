@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -158,11 +157,7 @@ class Mixed(Method):
     _mixes = True
 
     def __init__(self, mix: fit.Mix | str | PathLike[str]) -> None:
-        self._mix = (
-            mix
-            if isinstance(mix, fit.Mix)
-            else fit.Mix.from_state_dict({"state": Path(mix).read_bytes()})
-        )
+        self._mix = mix if isinstance(mix, fit.Mix) else fit.Mix.load(mix)
         self._reads = self._mix.names
 
     def _start(self, trainer: Any) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,7 @@ from .._engine.arrays import in_numpy
 from .._engine.result import Result
 from ._fields import Batch
 
-
-@functools.cache
-def _saved(path: str) -> fit.Mix:
-    return fit.Mix.from_state_dict({"state": Path(path).read_bytes()})
+_saved = functools.cache(fit.Mix.load)
 
 
 def fields_of_mix(settings: Mapping[str, Any]) -> list[str]:
