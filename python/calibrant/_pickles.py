@@ -24,6 +24,7 @@ _EXPORTED = {
     "objective": ["Loss", "Objective"],
     "recipes": ["calibrated_distillation"],
     "reward": ["Sum", "Weighted"],
+    "servers": ["Judge", "Server", "ServerError", "TeacherScores"],
 }
 #: The modules that are gone, but that the pickles of releases 0.1 and 0.2 name.
 _FORMER_HOMES = (

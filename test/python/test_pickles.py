@@ -1,8 +1,10 @@
 """The objects of earlier releases open whole, and new pickles name only public modules."""
 
+import dataclasses
 import math
 import pickle
 import pickletools
+import re
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +22,13 @@ TAUGHT = {
 }
 
 
+def objects(release):
+    return pickle.loads((PINNED / release / "state/objects.pickle").read_bytes())
+
+
 @pytest.fixture(params=["as 0.2 stored them", "stored again"])
 def kept(request):
-    stored = pickle.loads((PINNED / "0.2/state/objects.pickle").read_bytes())
+    stored = objects("0.2")
     return stored if request.param == "as 0.2 stored them" else pickle.loads(pickle.dumps(stored))
 
 
@@ -104,8 +110,49 @@ def test_functions(kept):
     ]
 
 
+def test_the_results_of_0_3():
+    kept = objects("0.3")
+    result, report, fault = kept["result"], kept["report"], kept["error"]
+    assert [row.tolist() for row in result.advantages] == [[1, 0.5, 0], [-1, -0.5], [0]]
+    assert result.missing.tolist() == [False, False, True]
+    assert (report.false_passes.value, report.false_failures.value) == (0.25, 0)
+    assert (report.gaming.change, "length_slope" in report.reasons) == ("none", True)
+    assert (kept["signal"].false_passes.value, kept["pairs"].first.size) == (0.25, 2)
+    # Each rollout won when it came first.
+    np.testing.assert_allclose(kept["strengths"].reward, [0, 0], atol=1e-9)
+    assert kept["strengths"].first_bias > 0
+    assert (type(fault), fault.column, fault.row) == (calibrant.DataError, "reward", 1)
+
+
+def test_the_stages_and_settings_of_0_3():
+    kept = objects("0.3")
+    # One of each class, and so none can lose its name or a setting.
+    for stage in kept["stages"]:
+        assert type(stage)(**vars(stage)) == dataclasses.replace(stage) == stage
+    assert advantage.Reweighted(lam=0.25) in kept["stages"]
+    assert kept["objective"] == objective.Ppo(sampler_level="geometric", continuous_actions=True)
+    # Its level has run out, so that it asks for the whole range.
+    assert pipeline(kept["adapted"])(reward=[0.5]).upper == [1]
+    signals = {"tests": [1, 0, None, None], "judge": [8, 4, 7, -1], "length": [120, 200, 280, 160]}
+    mixed = kept["pipeline"](signals=signals, groups=4).advantages
+    np.testing.assert_allclose(mixed, [0.387, -0.487, 0.1, 0], atol=1e-3)
+
+
+def test_the_search_and_the_judge_of_0_3():
+    kept = objects("0.3")
+    search, asking = kept["search"], kept["judge"]
+    wanted = {"parent": [-1, -1, 1], "value": [0.5, 0.75, 0.25], "reward": [math.nan] * 2 + [1]}
+    np.testing.assert_equal(search.columns(), wanted)
+    assert search.select(2) == [0]
+    assert (asking.__name__, asking._pairs, asking._values.tolist()) == ("taste", True, [0, 1])
+    endpoint = asking._server._client.endpoint
+    assert repr(asking._server) == "Server('http://localhost:8000', 'vllm')"
+    assert (endpoint.key.text, endpoint.extra_body, endpoint.retries) == ("none", {"user": "a"}, 1)
+
+
 def test_a_new_pickle_names_no_private_module(kept):
     more = [calibrant.DataError("a"), metrics.GamingWatch(), calibrate.AdaptiveLevel()]
+    more += objects("0.3").values()
     words = {str(word) for _, word, _ in pickletools.genops(pickle.dumps([kept, more]))}
     assert "calibrant.reward" in words
-    assert not [word for word in words if word.startswith("calibrant._")]
+    assert not [word for word in words if re.match(r"calibrant.*\._", word)]

@@ -86,6 +86,44 @@ def test_the_objects_of_0_2(how):
     near([seen.alarm_step, seen.since.value, seen.rise.value, seen.rise_from], [1, 1, 0.25, 1])
 
 
+#: One group. Its third rollout needs a stand-in, and its last has only the covariate.
+FOUR = {"tests": [1, 0, None, None], "judge": [8, 4, 7, None], "length": [120, 200, 280, 160]}
+
+
+def check_the_budget_of_0_3(budget):
+    near([budget.strength, *budget.chance], [0.045, 0.432, 0.353, 0.716, 0])
+    corrected = budget.correct(FOUR, [0, None, None, None], groups=[5] * 4)
+    near(corrected.reward, [-0.054, 0.049, 0.556, math.nan])
+
+
+@pytest.mark.parametrize("how", ["pickle", "state files"])
+def test_the_objects_of_0_3(how):
+    """test/unit/pinned_state.cpp says where their values come from."""
+    blank = {
+        "mix": fit.Mix([0, 1] * 5, [0, 1] * 5, 2),
+        "budget": judge.Budget(),
+        "gaming_watch": metrics.GamingWatch(),
+    }
+    mix, budget, watch = opened("0.3", how, blank)
+    near(mix.predictions(FOUR, 4), [0.925, 0.051, 0.638, math.nan])
+    near([each.worth.value for each in mix.report.values()], [0.695, 0.739, -0.05])
+    check_the_budget_of_0_3(budget)
+    seen = watch.report
+    assert seen.gamed
+    near([seen.alarm_step, seen.worse_rise.value, seen.better_rise.value], [3, 0.4, 0])
+
+
+def test_the_mix_that_the_audit_of_0_3_saved():
+    """Of 100 wrong rollouts the tests passed 20, and of 100 right ones they failed 10."""
+    mix = fit.Mix.load(stored("0.3", "audited.mix"))
+    assert mix.missing == dict.fromkeys(["tests", "judge"], ("-1", "ERROR"))
+    tests = mix.report["tests"]
+    near([tests.false_passes.value, tests.false_failures.value], [0.2, 0.1])
+    # As a mix gave them that Python had fitted on those rollouts, with None for each failure.
+    rewards = mix.predictions({"tests": [1, 0, 1, -1], "judge": [8, 3, -1, -1]}, 4)
+    near(rewards, [0.998, 0.002, 0.885, math.nan])
+
+
 def restore(method, release):
     """Loads the method's checkpoint, and gives what the checkpoint holds."""
     saved = torch.load(stored(release, f"{type(method).__name__}.pt"), weights_only=True)["state"]
@@ -113,6 +151,12 @@ def test_the_checkpoints_of_0_2():
         before = method.state_dict().get(key)
         saved = restore(method, "0.2")
         assert before != saved[key] == method.state_dict()[key]
+
+
+def test_a_pipelines_checkpoint_of_0_3():
+    budget = judge.Budget()
+    restore(trl.Composed(pipeline(reward.Outcome(), budget, advantage.DrGrpo())), "0.3")
+    check_the_budget_of_0_3(budget)
 
 
 def trainer(folder, steps, method, reward_funcs):
@@ -147,6 +191,7 @@ def trainer(folder, steps, method, reward_funcs):
     [
         # The saved budget guesses 0.25, and the saved audit holds the 6 labels of three steps.
         ("0.2", "ActiveLabels", 8, 0),
+        ("0.3", "ActiveLabels", 8, 0),
         # It saved no guess, so the four rewards are 0.5 where a label came, and 0 elsewhere.
         ("0.1", "LabelBudget", 2, 12**-0.5),
     ],

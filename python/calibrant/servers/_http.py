@@ -61,9 +61,6 @@ class Endpoint:
         self.key.check()
         self._pool()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pools": {}}
-
     def request(self, path: str, body: Any = None, *, final: frozenset[int] = frozenset()) -> Any:
         """The parsed reply. A status in `final` is not tried again."""
         for attempt in range(self.retries + 1):

@@ -59,9 +59,6 @@ class Judge:
     what seems to be one, unless `single_tokens` says that there is none.
     """
 
-    #: Older pickles lack it.
-    _pairs = False
-
     def __init__(
         self,
         server: Server,

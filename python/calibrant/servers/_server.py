@@ -64,6 +64,8 @@ class Server:
         for name, (value, lowest) in least.items():
             if operator.index(value) < lowest:
                 raise ValueError(f"{name} is {value}; expected {lowest} or more")
+        if not isinstance(extra_body, Mapping | None):
+            raise TypeError("extra_body must be a dictionary of the request's further fields")
         if not timeout > 0:
             raise ValueError(f"timeout is {timeout}; expected seconds above 0")
         root, api = _root_and_api(url, kind)
@@ -73,6 +75,20 @@ class Server:
         self._dialect = DIALECTS[kind](endpoint, api, model, top_k)
         self._batch_size = batch_size if self._dialect.batches else 1
         self._shown = f"Server({root!r}, {kind!r})"
+        self._settings: dict[str, Any] = {
+            "url": url,
+            "kind": kind,
+            "model": model,
+            "extra_body": fields,
+        }
+        self._settings |= {name: value for name, (value, _) in least.items()} | {"timeout": timeout}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only its arguments, so that a copy has its own connections, and a pickle stays good."""
+        return self._settings | {"api_key": self._client.endpoint.key.text}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Server.__init__(self, **state)
 
     def __repr__(self) -> str:
         return self._shown
