@@ -5,7 +5,7 @@
 /// The first of the release's three numbers.
 #define CALIBRANT_VERSION_MAJOR 0
 /// The second of the release's three numbers.
-#define CALIBRANT_VERSION_MINOR 2
+#define CALIBRANT_VERSION_MINOR 3
 /// The third of the release's three numbers.
 #define CALIBRANT_VERSION_PATCH 0
 

@@ -43,7 +43,7 @@ case $how in
     grep 'lower than the required C++ standard (20)' <<<"$said" || { echo "$said" && exit 1; }
     conan create library --no-remote -s compiler.cppstd=20
     rm -r library/include
-    conan install --requires 'calibrant/[>=0.2]' --no-remote -s compiler.cppstd=20 \
+    conan install --requires 'calibrant/[>=0.3]' --no-remote -s compiler.cppstd=20 \
       -g CMakeDeps -g CMakeToolchain --output-folder dependencies
     options=(--toolchain "$scratch/dependencies/conan_toolchain.cmake" -DCMAKE_BUILD_TYPE=Release)
     ;;
