@@ -152,7 +152,7 @@ def recipe_pairs(b: Batch) -> dict[str, Pair]:
     mask, gains = b.mask, b.other + 0.1
     parts = torch.stack([b.reward, b.judge], 1)
     scores = (0.2 * torch.rand(1000)).sort().values
-    errors = fit.CalibrationSet.from_scores(scores, normalizer="none")
+    errors = fit.CalibrationSet.from_scores(scores)
     return {
         "range_grpo": Pair(
             lambda: recipes.range_grpo(b.judge, GROUP, calibration=errors).advantages,

@@ -183,7 +183,7 @@ class CalibrationSet(Stateful):
         *,
         lowest: float = 0.0,
         highest: float = 1.0,
-        normalizer: Normalizer = "binomial",
+        normalizer: Normalizer = "none",
         floor: float = _FLOOR,
     ) -> None:
         self._native = self._kind.fit(
@@ -199,7 +199,7 @@ class CalibrationSet(Stateful):
         *,
         lowest: float = 0.0,
         highest: float = 1.0,
-        normalizer: Normalizer = "binomial",
+        normalizer: Normalizer = "none",
         floor: float = _FLOOR,
     ) -> "CalibrationSet":
         """From conformal scores of your own."""
@@ -254,7 +254,7 @@ class RangeJudge(Stateful):
         ratio: Literal["logistic", "counts"] = "logistic",
         lowest: float = 0.0,
         highest: float = 1.0,
-        normalizer: Normalizer = "binomial",
+        normalizer: Normalizer = "none",
         floor: float = _FLOOR,
         scorer_share: float = 0.5,
         penalty: float = 1.0,

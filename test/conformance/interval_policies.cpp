@@ -16,7 +16,8 @@ using namespace reference;
 
 fit::calibration_set weighed_set() {
   fit::calibration_set set(column_of(calibration_rows(), &rollout::prediction),
-                           column_of(calibration_rows(), &rollout::label));
+                           column_of(calibration_rows(), &rollout::label),
+                           {.normalizer = fit::normalizer::binomial});
   set.reweigh(column_of(calibration_rows(), &rollout::weight));
   return set;
 }

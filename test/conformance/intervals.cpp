@@ -188,7 +188,8 @@ CASE("a reward that lies exactly on a bound is covered") {
 
 CASE("labels become points after they have measured the intervals") {
   // The cutoff is 0.1 / ψ(0.5) = 0.2, and ψ is 0.3 at 0.1 and its floor at 1.
-  const fit::calibration_set set(numbers(9, 0.5), numbers(9, 0.6));
+  const fit::calibration_set set(numbers(9, 0.5), numbers(9, 0.6),
+                                 {.normalizer = fit::normalizer::binomial});
   const intervals got = predict(rig, set, {}, {0.1, 1.2, 0.5, 0.5, nan, nan}, numbers(6, 1),
                                 column::label = rig.put<double>({nan, nan, 0.45, 0, 1, nan}));
   expect_near(got.lower, {0.04, 0.99, 0.45, 0, 1, nan});

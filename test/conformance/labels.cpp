@@ -88,9 +88,9 @@ CASE("intervals report the coverage to expect after a cap, and the size of what 
   const diagnostics stats = stages(rig.on, data, rig.blank<double>({4})).get();
   // The cutoff is the second score, which a third equals. They weigh 3 of 10, beside the query.
   expect_near({stats["expected_coverage"]}, {(3.0 / 12 + 3.0 / 15) / 2});
-  // Each unlabelled interval is 2 · 0.2 · √(0.2 · 0.8) wide.
+  // Each unlabelled interval is 2 · 0.2 wide.
   expect_near({stats["labelled_advantage"], stats["unlabelled_advantage"]},
-              {0.5, 0.6 / 2 / (1 + 0.32 / 0.2)});
+              {0.5, 0.6 / 2 / (1 + 0.8 / 0.2)});
 }
 
 }  // namespace conformance::labels_cases

@@ -33,7 +33,8 @@ inline auto product() {
 
 inline auto on_points(test_rig& rig) {
   const rollouts& rows = calibration_rows();
-  fit::calibration_set set(column_of(rows, &rollout::prediction), column_of(rows, &rollout::label));
+  fit::calibration_set set(column_of(rows, &rollout::prediction), column_of(rows, &rollout::label),
+                           {.normalizer = fit::normalizer::binomial});
   set.reweigh(column_of(rows, &rollout::weight));
   return calibrate::conformal(rig.on, set, {.alpha = 0.4});
 }

@@ -193,7 +193,7 @@ def test_misuse_is_refused_and_changes_nothing():
 def test_the_level_follows_gibbs_and_candes_and_may_ask_for_the_whole_range():
     level, scores = (
         calibrate.AdaptiveLevel(0.1, rate=0.05),
-        fit.CalibrationSet.from_scores(np.arange(1, 100) / 500),
+        fit.CalibrationSet.from_scores(np.arange(1, 100) / 1000),
     )
 
     def run(labels):

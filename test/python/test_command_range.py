@@ -31,9 +31,9 @@ def test_weights_are_not_capped(advantages):
     fit = with_errors(advantages, 0.05, -0.1, 0.1, 0.15, weights=[1, 0.5, 0.5, 2])
     lines = [{"group": 0, "prediction": 0.1}, {"group": 0, "prediction": 0.5, "weight": 4}]
     printed = advantages.printed("range", lines, *fit, "--set", "alpha=0.2")
-    near(printed.field("lower"), [0.01, 0])
-    near(printed.field("upper"), [0.19, 1])
-    pair = (0.1 - 0.5) / (1 + 1.18 / 0.2) / 2
+    near(printed.field("lower"), [0, 0])
+    near(printed.field("upper"), [0.25, 1])
+    pair = (0.125 - 0.5) / (1 + 1.25 / 0.2) / 2
     near(printed.field(), [pair, -pair])
     assert "some intervals are the whole range" in printed.err
 

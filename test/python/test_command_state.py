@@ -55,7 +55,7 @@ def test_the_file_has_the_documented_format(advantages, state):
 @pytest.mark.parametrize("form", ["state", "prediction"])
 def test_a_saved_calibrator_gives_the_same_bits(advantages, state, form):
     calibration, lines = judged_states(200, 1), unlabelled(judged_states(16, 2, shift=0.3))
-    settings = ["highest=2", "normalizer=none"]
+    settings = ["highest=2", "normalizer=binomial"]
     if form == "state":
         settings += ["scorer=ridge", "penalty=0.5", "seed=3"]
     for line in [*calibration, *lines] * (form == "prediction"):
@@ -66,7 +66,7 @@ def test_a_saved_calibrator_gives_the_same_bits(advantages, state, form):
     wanted = advantages("range", lines[8:], *fit)
     assert advantages("range", lines[8:], "--state", state) == wanted
     assert advantages("range", lines[8:], "--state", state, *same) == wanted
-    for words, other in [("highest=2", "highest=1"), ("normalizer=none", "normalizer=binomial")]:
+    for words, other in [("highest=2", "highest=1"), ("normalizer=binomial", "normalizer=none")]:
         advantages.refuses(
             f"was fitted with {words}", "range", lines, "--state", state, "--set", other
         )

@@ -124,7 +124,7 @@ def test_intervals(array):
     array.check(advantage.pairwise(lower[1:], upper[1:], 2, squared=True).advantages, [-0.04, 0.04])
     array.check(advantage.uarm(array([0, 1]), array([0, 1]), 2).advantages, [-0.999998, 0.999998])
     array.check(reward.judge_interval(lower, upper, label=[1, None, None]).reward, [1, 0.4, 0.8])
-    scores = fit.CalibrationSet([0.5] * 3, [0.55, 0.4, 0.65])
+    scores = fit.CalibrationSet([0.5] * 3, [0.55, 0.4, 0.65], normalizer="binomial")
     scores.reweigh([1, 1, 2])
     assert (scores.cutoff(alpha=0.2), scores.cutoff(4, alpha=0.2)) == (pytest.approx(0.3), inf)
     array.check(

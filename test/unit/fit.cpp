@@ -170,6 +170,8 @@ TEST_CASE("bad input to a fit is named") {
                     StartsWith("reward, rollout 1: is outside the reward range"));
   CHECK_THROWS_WITH(fit::calibration_set(two, two, {.range = {1, 1}}),
                     StartsWith("the reward range is 1 to 1"));
+  CHECK_THROWS_WITH(fit::calibration_set(two, two, {.floor = 0.1}),
+                    "score_scale::floor needs normalizer::binomial");
   CHECK_THROWS_WITH(set.reweigh(numbers{1, -1}), StartsWith("weight, rollout 1: is out of range"));
   CHECK_THROWS_WITH(set.reweigh(numbers{nan_value, 1}), StartsWith("weight, rollout 0: is NaN"));
   CHECK_THROWS_WITH(set.reweigh(numbers{0, 0}), "the calibration weights are all zero");

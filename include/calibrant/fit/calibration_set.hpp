@@ -13,7 +13,8 @@ namespace calibrant::inline CALIBRANT_RELEASE::fit {
 
 /// ψ, which divides an error to give a score. v is the prediction, mapped to [0, 1].
 enum class normalizer {
-  /// max(floor, √(v(1 − v))). The floor is published; the form is ours.
+  /// max(floor, √(v(1 − v))), which narrows intervals near the range's ends. The floor is
+  /// published; the form is ours.
   binomial,
   /// 1.
   none,
@@ -25,8 +26,8 @@ enum class normalizer {
 struct score_scale {
   /// Where the rewards lie.
   reward_range range{};
-  /// The form of ψ.
-  fit::normalizer normalizer = normalizer::binomial;
+  /// The form of ψ. With 1, Range-GRPO trained best on both of our tasks.
+  fit::normalizer normalizer = normalizer::none;
   /// The least ψ of `normalizer::binomial`.
   double floor = 0.05;
 
@@ -64,7 +65,7 @@ class calibration_set {
             errors(detail::read_numbers("prediction", predictions, accepts::finite_or_missing),
                    detail::read_numbers("reward", rewards, accepts::finite_or_missing), scale)) {}
 
-  /// From conformal scores of your own, which are 0 or above.
+  /// From conformal scores of your own, which are 0 or above. They are errors over the scale's ψ.
   template <class Scores>
   static calibration_set from_scores(const Scores& scores, const score_scale& scale = {}) {
     return {scale, detail::read_numbers("score", scores, accepts::non_negative)};
@@ -124,6 +125,9 @@ class calibration_set {
   calibration_set(const score_scale& scale, const std::vector<double>& scores)
       : scale_(scale), given_(scores.size()) {
     scale.validate();
+    if (scale.normalizer != normalizer::binomial && scale.floor != score_scale{}.floor) {
+      detail::fail("score_scale::floor needs normalizer::binomial");
+    }
     std::vector<std::pair<double, std::size_t>> ranked;
     for (std::size_t row = 0; row < scores.size(); ++row) {
       if (!math::is_missing(scores[row])) ranked.emplace_back(scores[row], row);
