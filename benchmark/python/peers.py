@@ -20,7 +20,7 @@ import numpy as np
 import torch
 
 import calibrant
-from calibrant import advantage, objective
+from calibrant import advantage
 
 Job = Callable[[], object]
 ROWS, TOKENS, HIDDEN_SIZE, VOCABULARY = 8192, 4096, 896, heads.VOCABULARY
@@ -113,22 +113,6 @@ def measure_estimators() -> None:
         "verl": lambda: verl.compute_gae_advantage_return(rewards, values, mask, 0.99, 0.95),
     }
     compare(f"Whitened GAE, {ROWS} x {TOKENS}", jobs)
-    old, gains = values + 0.3 * rewards.round(), torch.randn(ROWS, 1)
-    flags = mask.bool()
-
-    def by_pytorch() -> object:
-        moved = values.detach().requires_grad_()
-        ratio = (moved - old).exp()
-        losses = -torch.minimum(ratio * gains, ratio.clamp(0.8, 1.2) * gains)
-        return torch.autograd.grad((losses * flags).sum(), moved)[0]
-
-    def ppo() -> object:
-        loss = objective.Ppo()(values, old_logprobs=old, advantages=gains, mask=flags, divisor=1)
-        return loss.gradient
-
-    compare(
-        f"PPO's loss and gradient, {ROWS} x {TOKENS}", {"calibrant": ppo, "PyTorch": by_pytorch}
-    )
     few, pairs = np.arange(8.0), np.arange(8) // 4
     taken = min(timeit.repeat(lambda: advantage.grpo(few, pairs), number=2000, repeat=7)) / 2000
     print(f"| GRPO on 8 NumPy rewards | calibrant | {1e3 * taken:.3f} | | |")
