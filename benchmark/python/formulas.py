@@ -87,10 +87,10 @@ def trac(mask: Tensor, *columns: Tensor) -> Tensor:
     return (grpo(columns[3])[:, None] + 0.1 * trust * gain) * mask
 
 
-def veto(mask: Tensor, own: Tensor, teacher: Tensor, entropy: Tensor, verdict: Tensor) -> Tensor:
+def veto(mask: Tensor, own: Tensor, teacher: Tensor, verdict: Tensor) -> Tensor:
     gain = (teacher - own).clamp(-5, 5)
     gain = torch.where(verdict[:, None] == 1, gain.clamp(min=0), gain)
-    return (grpo(verdict)[:, None] + gain * (-10 * entropy).exp() / 3) * mask
+    return (grpo(verdict)[:, None] + gain / 3) * mask
 
 
 def rlsd(mask: Tensor, own: Tensor, teacher: Tensor, verdict: Tensor) -> Tensor:
@@ -130,9 +130,9 @@ def teacher_pairs(b: Batch) -> dict[str, Pair]:
         "TRAC as a pipeline": Pair(lambda: parts(groups=GROUP, **given).advantages, trac, columns),
         "trac": Pair(lambda: recipes.trac(groups=GROUP, **given).advantages, trac, columns),
         "veto": Pair(
-            lambda: recipes.veto(b.reward, GROUP, teacher_entropy=b.entropy, **scored).advantages,
+            lambda: recipes.veto(b.reward, GROUP, **scored).advantages,
             veto,
-            columns[:5],
+            (*columns[:3], b.reward),
         ),
         "rlsd": Pair(
             lambda: recipes.rlsd(b.reward, GROUP, **scored).advantages,

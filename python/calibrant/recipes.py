@@ -4,7 +4,6 @@ Their columns and settings are those of the stages that they are made of.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from . import advantage
 from . import reward as sources
@@ -15,7 +14,7 @@ from ._engine.combinators import BETA
 from ._engine.ranks import jointly
 from ._engine.result import Result, chained
 from .advantage import Grpo, Pairwise, Reweighted
-from .calibrate import Conformal, SharpConfidence, VerifierVeto
+from .calibrate import Conformal, VerifierVeto
 from .fit import CalibrationSet
 from .reward import ReferenceProbability, TeacherLogprob
 
@@ -63,7 +62,12 @@ def trac(
     With `divide_by_std=False` the base is Dr. GRPO. Any `base_advantages`, one a rollout, replace
     the base's.
     """
-    return call("trac", _with_entropy(locals().copy()))
+    arguments = locals().copy()
+    if confidence == (teacher_entropy is None):
+        raise TypeError("give either teacher_entropy or confidence=False")
+    if not confidence:  # an entropy of 0 is full confidence
+        arguments["teacher_entropy"] = zeros_like(logprobs)
+    return call("trac", arguments)
 
 
 @jointly
@@ -73,24 +77,21 @@ def veto(
     *,
     logprobs: Array,
     teacher_logprobs: Array,
-    teacher_entropy: Array = None,
     mask: Array = None,
     offsets: Array = None,
     episodes: Array = None,
     beta: float = 1 / 3,
     passing_reward: float | None = VerifierVeto.passing_reward,
-    confidence: bool = True,
-    entropy_scale: float = SharpConfidence.entropy_scale,
     divide_by_std: bool = True,
     epsilon: float = Grpo.epsilon,
     clip: float = TeacherLogprob.clip,
 ) -> Result:
     """GRPO plus `beta` times `reward.teacher_logprob`, which may not blame a rollout that passed.
 
-    The trust is `calibrate.VerifierVeto`, and then `SharpConfidence`. The recipe is ours.
-    `confidence` and `divide_by_std` are as for `trac`.
+    That rule is `calibrate.VerifierVeto`, and the recipe is ours. With `divide_by_std=False` the
+    base is Dr. GRPO.
     """
-    return call("veto", VerifierVeto._converted(_with_entropy(locals().copy())))
+    return call("veto", VerifierVeto._converted(locals().copy()))
 
 
 @jointly
@@ -221,14 +222,6 @@ def gdpo(
     return _whitened(
         advantage.decoupled(reward_parts, groups, weights=weights, episodes=episodes), mask, offsets
     )
-
-
-def _with_entropy(arguments: dict[str, Any]) -> dict[str, Any]:
-    if arguments["confidence"] == (arguments["teacher_entropy"] is None):
-        raise TypeError("give either teacher_entropy or confidence=False")
-    if not arguments["confidence"]:  # an entropy of 0 is full confidence
-        arguments["teacher_entropy"] = zeros_like(arguments["logprobs"])
-    return arguments
 
 
 def _whitened(estimated: Result, mask: Array, offsets: Array, by_token: Array = None) -> Result:

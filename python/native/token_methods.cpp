@@ -107,7 +107,7 @@ const methods token_methods{
     whole("pay_turns", MADE(pipeline(reward::weighted(1, pipeline(reward::given_turns{}, advantage::onto_tokens{}))))),
     whole("reshaped", MADE(pipeline(advantage::reshaped(as_given{}, {w["beta"]})))),
     whole("trac", MADE(recipes::trac(base_of(w), teacher_of(w), w["beta"]))),
-    whole("veto", MADE(recipes::veto(base_of(w), {w["beta"], {w["passing_reward"]}, {w["entropy_scale"]}, {w["clip"]}}))),
+    whole("veto", MADE(recipes::veto(base_of(w), {w["beta"], {w["passing_reward"]}, {w["clip"]}}))),
     whole("rlsd", MADE(recipes::rlsd(base_of(w), {w["lam"], w["clip"]}))),
     whole("calibrated_distillation", MADE(distillation_weights(w))),
     whole("rlpr", MADE(recipes::rlpr({reference_of(w), {w["threshold"]}, {w["epsilon"]}}))),

@@ -23,14 +23,15 @@ double linear(double entropy) {
   return std::max(1 - entropy / std::log(50), 0.0);
 }
 
-/// The teacher's rewards under the veto, times exp(−H / 0.25).
-table vetoed_and_sharp(const rollouts& rows, double passing) {
+/// The teacher's rewards under the veto, times exp(−sharpness · H).
+table vetoed(const rollouts& rows, double passing, double sharpness) {
   const table given = teacher_rewards(rows, 2);
   return each_token(rows, [&](const rollout& row, std::size_t t) {
     const double reward = given[static_cast<std::size_t>(&row - rows.data())][t];
-    const bool vetoed = row.reward >= passing && reward < 0;
+    const bool overruled = row.reward >= passing && reward < 0;
     if (std::isnan(row.reward)) return row.reward;
-    return (vetoed ? 0 : reward) * std::exp(-4 * row.teacher_entropy[t]);
+    return (overruled ? 0 : reward) *
+           (sharpness == 0 ? 1 : std::exp(-sharpness * row.teacher_entropy[t]));
   });
 }
 
@@ -55,9 +56,9 @@ table rlsd(const rollouts& rows) {
 CONFORMS(recipes::trac({.beta = 0.3}), trac(rows, 0.3))
 CONFORMS(pipeline(teacher, linear_trust()), trusted(rows, teacher_rewards(rows, 2), linear))
 CONFORMS(pipeline(teacher, advantage::reshaped(advantage::rloo{})), reshaped(rows, rewards(rows), rloo(rows, rewards(rows)), teacher_rewards(rows, 2), 0.1))
-CONFORMS(recipes::veto({.passing = {1}, .confidence = {0.25}, .teacher = teacher}), reshaped(rows, rewards(rows), grpo(rows, rewards(rows)), vetoed_and_sharp(rows, 1), 1.0 / 3))
+CONFORMS(recipes::veto({.passing = {1}, .teacher = teacher}), reshaped(rows, rewards(rows), grpo(rows, rewards(rows)), vetoed(rows, 1, 0), 1.0 / 3))
 CONFORMS(recipes::rlsd({.lambda = 0.75, .clip = 0.5}), rlsd(rows))
-CONFORMS(pipeline(teacher, sharp_trust(), calibrate::verifier_veto{-0.25}), vetoed_and_sharp(rows, -0.25))
+CONFORMS(pipeline(teacher, sharp_trust(), calibrate::verifier_veto{-0.25}), vetoed(rows, -0.25, 4))
 // clang-format on
 
 }  // namespace conformance::teacher_policies_cases

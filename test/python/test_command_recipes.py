@@ -194,7 +194,7 @@ def test_turns_in_one_line_or_several(advantages):
 
 
 def test_a_verifier_that_overrules_the_teacher(advantages):
-    scores = {"logprobs": [-1], "teacher_logprobs": [-4], "teacher_entropy": [0]}
+    scores = {"logprobs": [-1], "teacher_logprobs": [-4]}
     lines, lead = [scores | line for line in rewarded(3, 2)], 0.5**0.5
     near(advantages("veto", lines, "--set", "passing_reward=3"), [[lead], [-lead - 1]], 1e-5)
     near(advantages("rlsd", lines), [[0.9 * lead], [-1.1 * lead]], 1e-5)

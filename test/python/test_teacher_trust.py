@@ -30,8 +30,8 @@ def test_sharp_confidence(array, scale, wanted):
 def test_the_recipes(array):
     scores = {"logprobs": array([[-1, -1]] * 3), "teacher_logprobs": array([[-3, -0.9]] * 3)}
     given = {"reward": [1, 0, None], "groups": 3, "divide_by_std": False, **scores}
-    result = recipes.veto(teacher_entropy=array([[0, 0.1]] * 3), beta=0.5, **given)
-    praise = 0.05 / exp(1)
+    result = recipes.veto(beta=0.5, **given)
+    praise = 0.05
     array.check(result.advantages, [[0.5, 0.5 + praise], [-1.5, praise - 0.5], [0, 0]])
     assert result.missing.tolist() == [False, False, True]
     weights = [[0.8, exp(0.1)], [1.2, exp(-0.1)], [0, 0]]

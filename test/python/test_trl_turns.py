@@ -236,7 +236,7 @@ def check_on_two_ranks(folder, rank):
             lambda: pipeline(reward.GivenTokens(), calibrate.VerifierVeto()),
             {"reward_weights": [0.5]},
         ),
-        ("entropy_scale is 0", lambda: Veto(tiny.model(), entropy_scale=0), {}),
+        ("clip is 0", lambda: Veto(tiny.model(), clip=0), {}),
         ("lambda is 2", lambda: Rlsd(tiny.model(), lam=2), {}),
         ("decay_steps is 0", lambda: Rlsd(tiny.model(), decay_steps=0), {}),
     ],
@@ -261,15 +261,14 @@ def test_the_veto_and_rlsd_equal_their_formulas(tmp_path):
         trainer.state.global_step = step
         return tiny.one_generation(tiny.writing(trainer, texts))[1]
 
-    vetoed = advantages(Veto(teacher, entropy_scale=2))
+    vetoed = advantages(Veto(teacher))
     shared = advantages(Rlsd(teacher, lam=1, decay_steps=4), step=1)["advantages"]
     rollouts = zip(
         tiny.unpadded(vetoed, "prompt"), tiny.unpadded(vetoed, "completion"), strict=True
     )
     for row, (pair, lead) in enumerate(zip(rollouts, leads, strict=True)):
-        taught, entropy = tiny.logprobs_after(teacher, *pair)
-        gap = taught - tiny.logprobs_after(tiny.model(), *pair)[0]
-        hint = gap.clamp(0 if lead > 0 else -5, 5) * (-entropy / 2).exp() / 3
+        gap = tiny.logprobs_after(teacher, *pair)[0] - tiny.logprobs_after(tiny.model(), *pair)[0]
+        hint = gap.clamp(0 if lead > 0 else -5, 5) / 3
         weight = (math.copysign(1, lead) * gap).exp().clamp(0.8, 1.2)
         np.testing.assert_allclose(vetoed["advantages"][row, : len(gap)], lead + hint, atol=1e-5)
         np.testing.assert_allclose(shared[row, : len(gap)], lead * (1 + 3 * weight) / 4, atol=1e-5)

@@ -320,7 +320,7 @@ def test_every_algorithm_setting_is_classed():
 def test_a_verifier_that_overrules_the_teacher():
     def advantages(name, **settings):
         scores = {"old_log_probs": [[-1, -1]] * 2, "teacher_logprobs": [[-4, -1]] * 2}
-        data = small_batch([1, 0], **scores, teacher_entropy=[[0, 0]] * 2)
+        data = small_batch([1, 0], **scores)
         return through_verl(name, data, norm_adv_by_std_in_grpo=False, calibrant=settings)[0]
 
     np.testing.assert_allclose(advantages("calibrant_veto"), [[0.5, 0.5], [-1.5, -0.5]], 1e-6)

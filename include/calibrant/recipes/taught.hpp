@@ -1,11 +1,9 @@
-// The recipes in which the verifier overrules a teacher. Neither needs the teacher's pass rate.
+// The recipes in which the verifier overrules a teacher. Both need only its log-probs.
 #pragma once
 
 #include <calibrant/advantage/grpo.hpp>
 #include <calibrant/advantage/reshaped.hpp>
 #include <calibrant/advantage/reweighted.hpp>
-#include <calibrant/calibrate/confidence.hpp>
-#include <calibrant/calibrate/reliability_product.hpp>
 #include <calibrant/calibrate/verifier_veto.hpp>
 #include <calibrant/pipeline.hpp>
 #include <calibrant/reward/teacher_logprob.hpp>
@@ -18,19 +16,17 @@ struct veto_settings {
   double beta = 1.0 / 3;
   /// Says which rollouts have passed.
   calibrate::verifier_veto passing{};
-  /// The teacher's confidence c.
-  calibrate::sharp_confidence confidence{};
   /// The source of the teacher's token reward r.
   reward::teacher_logprob teacher{};
 };
 
-/// The base's advantage G, plus the token reward of a teacher that is all but certain:
-///   A_it = G_i + β · c_it · r_it
-/// In a rollout that has passed, a negative r counts as 0. The recipe is ours.
+/// The base's advantage G, plus a teacher's token reward:
+///   A_it = G_i + β · r_it
+/// In a rollout that has passed, a negative r counts as 0. The recipe is ours. It has no factor for
+/// confidence, which would silence a teacher that is useful but never sure.
 template <class Base>
 auto veto(const Base& base, const veto_settings& settings = {}) {
   return pipeline(settings.teacher, settings.passing,
-                  calibrate::reliability_product(settings.confidence),
                   advantage::reshaped(base, {.beta = settings.beta}));
 }
 

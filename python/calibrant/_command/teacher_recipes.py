@@ -65,8 +65,9 @@ def _trac(job: Job) -> Answer:
     return Answer(result, tokens["offsets"])
 
 
-def _overruled(recipe: Callable[..., Result], summary: str, *lists: str, **meanings: str) -> Recipe:
+def _overruled(recipe: Callable[..., Result], summary: str, **meanings: str) -> Recipe:
     """For a recipe in which the verifier overrules the teacher."""
+    lists = "logprobs", "teacher_logprobs"
 
     def compute(job: Job) -> Answer:
         tokens = job.rollouts.side_by_side(*lists)
@@ -142,17 +143,14 @@ TRAC = Recipe(
 )
 VETO = _overruled(
     recipes.veto,
-    "GRPO plus a sure teacher's token reward, which may not blame a rollout that passed",
-    *("logprobs", "teacher_logprobs", "teacher_entropy"),
+    "GRPO plus a teacher's token reward, which may not blame a rollout that passed",
     beta="the weight of the teacher's term",
     passing_reward="the least reward that passes; it is needed unless rewards are 0 or 1",
-    entropy_scale="the teacher's entropy at which trust has fallen to 1/e",
     clip="the largest size of a token's reward",
 )
 RLSD = _overruled(
     recipes.rlsd,
     "GRPO, which a teacher shares out among the tokens",
-    *("logprobs", "teacher_logprobs"),
     lam="the share of the advantage that the teacher reweights",
     clip="how far the teacher's weight may lie from 1",
 )

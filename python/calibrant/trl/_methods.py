@@ -176,14 +176,12 @@ class Veto(Taught):
     beta: float = 1 / 3
     #: The least sum of the reward functions that passes. Only one function of 0 and 1 needs none.
     passing_reward: float | None = None
-    #: The teacher's entropy at which trust has fallen to 1/e.
-    entropy_scale: float = 0.1
     #: The largest size of a token's reward.
     clip: float = 5.0
     _honours: ClassVar = dict(OwnRewards._honours)
 
     def _check(self) -> None:
-        nothing = dict.fromkeys(["logprobs", "teacher_logprobs", "teacher_entropy"], [[0.0]] * 2)
+        nothing = dict.fromkeys(["logprobs", "teacher_logprobs"], [[0.0]] * 2)
         self._recipe([0, 1], 2, **nothing)
 
     def _start(self, trainer: Any) -> None:
@@ -194,13 +192,13 @@ class Veto(Taught):
             *leading,
             beta=self.beta,
             passing_reward=self.passing_reward,
-            entropy_scale=self.entropy_scale,
             clip=self.clip,
             epsilon=_EPSILON,
             **named,
         )
 
     def _taught(self, step: Step, **scores: Any) -> Result:
+        del scores["teacher_entropy"]
         scales = step.trainer.scale_rewards != "none"
         return self._recipe(
             step.reward, step.group_size, mask=step.mask, divide_by_std=scales, **scores

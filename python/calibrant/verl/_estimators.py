@@ -67,12 +67,11 @@ def _trac(batch: Batch, *, confidence: bool = True, **settings: Any) -> Result:
     )
 
 
-def _overruled(recipe: Callable[..., Result], *, reads_entropy: bool) -> Callable[..., Result]:
+def _overruled(recipe: Callable[..., Result]) -> Callable[..., Result]:
     def estimate(
         batch: Batch, *, allow_different_temperatures: bool = False, **settings: Any
     ) -> Result:
-        needs_entropy = reads_entropy and settings.get("confidence", True)
-        columns, temperatures = teacher_columns(batch, needs_entropy=needs_entropy)
+        columns, temperatures = teacher_columns(batch, needs_entropy=False)
         # This stage refuses temperatures that differ.
         reward.TeacherLogprob(
             **temperatures, allow_different_temperatures=allow_different_temperatures
@@ -134,8 +133,8 @@ ESTIMATORS: dict[str, Any] = {
     ),
     "gdpo": _gdpo,
     "trac": _trac,
-    "veto": _overruled(recipes.veto, reads_entropy=True),
-    "rlsd": _overruled(recipes.rlsd, reads_entropy=False),
+    "veto": _overruled(recipes.veto),
+    "rlsd": _overruled(recipes.rlsd),
     "turns": turns,
     "rubric": _rubric,
     "rlpr": _rlpr,
