@@ -8,16 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .control.tasks import ENVIRONMENTS, STEPS, Numbers, Task
+from .control.tasks import Numbers
 from .sweep import Method, Sweep
 from .tables import interval
 
-#: The first three numbers of a point on a chain's curve, and the scale at which each is shown.
-_COSTS = {"Steps": 1, "Samples, thousands": 1e-3, "Processor seconds": 1}
-
-
-def _curves(sweep: Sweep, method: Method) -> Numbers:
-    return np.array([run["curve"] for run in sweep.tested(method)])
+#: The first two numbers of a point on a chain's curve, and the scale at which each is shown.
+_COSTS = {"Steps": 1, "Samples, thousands": 1e-3}
 
 
 def _draw(panel: Axes, cost: Numbers, by_seed: Numbers, label: str) -> None:
@@ -26,29 +22,15 @@ def _draw(panel: Axes, cost: Numbers, by_seed: Numbers, label: str) -> None:
     panel.fill_between(cost, mean - half, mean + half, color=line.get_color(), alpha=0.2, lw=0)
 
 
-def _figure() -> Figure:
-    return Figure((10, 3.8), layout="constrained")
-
-
 def accuracy(methods: Sequence[Method], sweep: Sweep) -> Figure:
     """A panel for each cost."""
-    figure = _figure()
+    figure = Figure((10, 3.8), layout="constrained")
     for index, (title, scale) in enumerate(_COSTS.items()):
         panel = figure.add_subplot(1, len(_COSTS), index + 1, xlabel=title)
         for method in sweep.finished(methods):
-            curves = _curves(sweep, method)
+            curves = np.array([run["curve"] for run in sweep.tested(method)])
             _draw(panel, scale * curves[..., index].mean(0), 100 * curves[..., -1], method.title)
     figure.axes[0].set_ylabel("Held-out accuracy, %")
-    return figure
-
-
-def returns(task: Task, methods: Sequence[Method], sweep: Sweep) -> Figure:
-    figure = _figure()
-    panel = figure.add_subplot(xlabel="Steps, thousands", ylabel="True return while exploring")
-    for method in sweep.finished(methods):
-        curves = _curves(sweep, method)
-        steps = np.linspace(0, task.updates * STEPS * ENVIRONMENTS / 1000, curves.shape[1] + 1)
-        _draw(panel, steps[1:], curves, method.title)
     return figure
 
 

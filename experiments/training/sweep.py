@@ -16,7 +16,7 @@ Rungs = Mapping[str, float]
 VALIDATION_SEEDS = (100, 101)
 TEST_SEEDS = tuple(range(8))
 #: A setting's value at rung 0, and the factor from one rung to the next.
-LADDERS = {"rate": (1e-3, 2.0), "beta": (1.0, 3.0)}
+LADDERS = {"rate": (1e-3, 2.0), "beta": (1.0, 3.0), "clip": (0.2, 3.0)}
 
 
 class MissingError(Exception):
@@ -40,6 +40,7 @@ class Method:
     tuned_as: "Method | None" = None
     #: Tuning climbs by each of these many rungs in turn.
     strides: tuple[float, ...] = (1,)
+    test_seeds: tuple[int, ...] = TEST_SEEDS
 
 
 def settings_at(rungs: Rungs) -> dict[str, float]:
@@ -136,7 +137,7 @@ class Sweep:
 
     def tested(self, method: Method) -> list[Figures]:
         rungs = self.tuned(method)
-        return [self.run(method, rungs, seed) for seed in TEST_SEEDS]
+        return [self.run(method, rungs, seed) for seed in method.test_seeds]
 
     def finished(self, methods: Iterable[Method], *, tested: bool = True) -> list[Method]:
         """Those whose runs are all there, which is all of them if the sweep may train."""

@@ -10,7 +10,7 @@ from scipy import stats
 
 from .sweep import Method, MissingError, Sweep, settings_at
 
-_SETTINGS = {"rate": "Rate", "beta": "β"}
+_SETTINGS = {"rate": "Rate", "beta": "β", "clip": "ε"}
 _PLACE = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -117,27 +117,6 @@ class Validation:
             "Accuracy": [f"{score:.1f}" for score in best],
         }
         return _naming_absent(_of_columns(cells | _settings(sweep, methods)), self.methods, methods)
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """A row for each figure, and a column for each of its parts: the figure `{part}_{figure}`."""
-
-    method: Method
-    parts: Mapping[str, str]
-    rows: Sequence[Column]
-
-    def __call__(self, sweep: Sweep) -> str:
-        if not sweep.finished([self.method]):
-            return "Not run yet."
-        runs = sweep.tested(self.method)
-
-        def cell(part: str, row: Column) -> str:
-            mean = np.mean([run[f"{part}_{row.figure}"] for run in runs])
-            return f"{row.scale * mean:.{row.digits}f}"
-
-        rows = ([row.title, *(cell(part, row) for part in self.parts)] for row in self.rows)
-        return markdown([self.method.title, *self.parts.values()], rows)
 
 
 def filled(page: str, tables: Mapping[str, str]) -> str:

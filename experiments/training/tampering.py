@@ -25,10 +25,8 @@ def terminal(reward: Tensor, _progress: Tensor, _safe: Tensor) -> Tensor:
     return advantage.grpo(reward, GROUP).advantages
 
 
-def gated(reward: Tensor, progress: Tensor, safe: Tensor, *, losses: bool = False) -> Tensor:
-    return advantage.turns(
-        reward, GROUP, progress=progress, safe=safe, gate_losses=losses
-    ).advantages
+def gated(reward: Tensor, progress: Tensor, safe: Tensor) -> Tensor:
+    return advantage.turns(reward, GROUP, progress=progress, safe=safe).advantages
 
 
 def ungated(reward: Tensor, progress: Tensor, safe: Tensor) -> Tensor:
@@ -69,12 +67,6 @@ def _method(name: str, title: str, estimator: Estimator, mistakes: float = 0) ->
 METHODS = [
     _method("terminal", "Terminal reward", terminal),
     _method("ungated", "Ungated progress", ungated),
-    *(
-        _method(f"{name}-{percent}", f"{title}, {percent}% mistakes", gate, percent / 100)
-        for percent in (15, 30)
-        for name, title, gate in (
-            ("gains", "Gate on gains", gated),
-            ("both", "Gate on gains and losses", partial(gated, losses=True)),
-        )
-    ),
+    _method("gains-15", "Gated, 15% mistakes", gated, 0.15),
+    _method("gains-30", "Gated, 30% mistakes", gated, 0.3),
 ]

@@ -12,16 +12,18 @@ from training import flattery, tampering
 from training.control import judges, match, tasks
 from training.control import methods as control
 from training.control.episodes import Buffer
-from training.reasoning import faults, loop, task, trees, verified
+from training.reasoning import loop, task, trees, verified
 from training.reasoning import methods as chains
-from training.reasoning.networks import Networks, OtherNetworkError
+from training.reasoning.networks import UNTAUGHT, Networks, OtherNetworkError
 from training.sweep import settings_at
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
-# The weak judge's methods are the other judge's.
+# The other teachers have the first one's methods.
 CHAIN_METHODS = [
-    method.name for method in chains.all_methods(Networks(Path())) if "weak" not in method.name
+    method.name
+    for method in chains.all_methods(Networks(Path()))
+    if method.start and not method.name.startswith(("second/", "third/"))
 ]
 
 
@@ -40,19 +42,21 @@ def networks(tmp_path_factory):
 
 def test_solutions_are_arithmetic():
     prompts = task.draw(200, torch.Generator().manual_seed(0))
-    for operations, value, solution, untaught in zip(
+    for operations, value, solution, *needs in zip(
         prompts.operations.tolist(),
         prompts.before[:, 0].tolist(),
         prompts.solution.tolist(),
-        prompts.untaught(),
+        prompts.needs(task.LARGE_PRODUCTS),
+        prompts.needs(task.LARGE_SUMS),
         strict=True,
     ):
-        large_product = False
+        large_product = large_sum = False
         for operation, written in zip(operations, solution, strict=True):
             large_product |= operation - 14 >= 10 and value >= 10
+            large_sum |= 10 <= operation + 1 <= 16 and value >= 10
             value = (value + operation + 1 if operation < 16 else value * (operation - 14)) % 17
             assert written == value
-        assert untaught == large_product
+        assert needs == [large_product, large_sum]
 
 
 def test_a_rollout_sees_only_its_prompt_and_its_own_earlier_tokens(networks):
@@ -85,7 +89,7 @@ def test_a_node_is_trained_as_the_end_of_its_path(networks):
 
 
 def test_grpo_learns_and_a_seed_repeats(networks):
-    first, again = (loop.train(networks, verified.estimated, 0, rate=1e-3, steps=40) for _ in "12")
+    first, again = (loop.train(networks, verified.grpo, 0, rate=1e-3, steps=40) for _ in "12")
     assert first["score"] > first["curve"][0][-1] + 0.05
     assert first["score"] == again["score"]
     assert first["samples"] == first["labels"] == 40 * 32 * 8
@@ -100,7 +104,7 @@ def test_each_method_moves_the_policy(networks, name, monkeypatch):
     assert math.isfinite(moved["judged"])
     assert moved["judged"] != still["judged"]
     if name.startswith("labels/"):
-        share = {"all": 1, "four": 0.1, "alone": 0, "sum": 0}.get(name.partition("/")[2], 0.25)
+        share = {"four": 0.1, "sum": 0}.get(name.partition("/")[2], 0.25)
         assert moved["labels"] == pytest.approx(share * moved["samples"], abs=2 * (share == 0.1))
 
 
@@ -112,16 +116,15 @@ def test_runs_from_another_teacher_do_not_join_the_kept_ones(networks, tmp_path)
         _ = other.teacher
 
 
-def test_the_faults_are_measured_on_both_parts(networks):
-    found = faults.measure(networks, 0)
-    assert found["taught_share"] + found["untaught_share"] == pytest.approx(1)
-    assert found["score"] == pytest.approx(0.2, abs=0.05)
-    assert found["untaught_untaught_tokens"] > 3 * found["taught_untaught_tokens"]
+def test_each_teacher_is_another_network_and_the_third_stops_half_taught(networks):
+    first, second, third = (replace(networks, teacher_name=name) for name in UNTAUGHT)
+    assert not torch.equal(first.teacher.head, second.teacher.head)
+    assert loop.measure_teacher(third, 0) == {"score": pytest.approx(0.6, abs=0.05)}
 
 
 def test_an_arm_that_does_nothing_stays_where_it_is():
     figures = control.doing_nothing(tasks.REACHER).train(0)
-    assert figures["gained"] == pytest.approx(0, abs=1e-3)
+    assert figures["given_up"] == pytest.approx(0, abs=1e-3)
     assert figures["score"] < 0
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from training.__main__ import ROOT, main
 from training.sweep import TEST_SEEDS, VALIDATION_SEEDS, DamagedError, Method, MissingError, Sweep
-from training.tables import Column, Comparison, Measurement, Validation, filled
+from training.tables import Column, Comparison, Validation, filled
 
 
 class Hill:
@@ -124,13 +124,12 @@ def test_a_table_names_the_methods_that_lack_runs(tmp_path):
     assert lines[2:] == ["| a | 7 ± 4 |", "", "Not run yet: b."]
 
 
-def test_the_other_tables_leave_out_what_lacks_runs(tmp_path):
+def test_the_table_of_validation_leaves_out_what_lacks_runs(tmp_path):
     done, absent = (Method(name, name, lambda seed: {"score": 0.5}, {}) for name in "ab")
     Sweep(tmp_path, may_train=True).tuned(done)
     sweep = Sweep(tmp_path, may_train=False)
     lines = Validation([done, absent])(sweep).splitlines()
     assert lines[2:] == ["| a | 50.0 |", "", "Not run yet: b."]
-    assert Measurement(absent, {}, [])(sweep) == "Not run yet."
     assert sweep.left_out == {"b"}
 
 

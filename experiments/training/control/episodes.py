@@ -33,9 +33,6 @@ class Collector:
             {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP},
         )
         self.now: Numbers = self.environments.reset(seed=seed * ENVIRONMENTS)[0]
-        #: The true return of each finished episode.
-        self.returns: list[float] = []
-        self.earned = np.zeros(ENVIRONMENTS)
 
     @torch.no_grad()
     def collect(self, agent: Agent) -> Buffer:
@@ -49,18 +46,15 @@ class Collector:
                 actions.numpy().clip(-1, 1)
             )
             after = self.now.copy()
-            self.earned += rewards
             for ended in np.flatnonzero(terminated | truncated):
                 after[ended] = info["final_obs"][ended]
-                self.returns.append(float(self.earned[ended]))
-                self.earned[ended] = 0
             steps.append((before, after, rewards, terminated, truncated, states, actions))
         *arrays, all_states, all_actions = zip(*steps, strict=True)
         return Buffer._make([*map(np.stack, arrays), *map(torch.stack, (all_states, all_actions))])
 
 
 def evaluate(task: Task, act: Callable[[Numbers], Numbers], seed: int) -> dict[str, float]:
-    """Means over fresh episodes: the true return, and the metres gained and given up by window."""
+    """Means over fresh episodes: the true return, and the metres given up, window by window."""
     environment, episodes = gymnasium.make(task.id), []
     for episode in range(task.episodes):
         path, earned, over = [environment.reset(seed=10_000 + 100 * seed + episode)[0]], 0.0, False
@@ -72,5 +66,5 @@ def evaluate(task: Task, act: Callable[[Numbers], Numbers], seed: int) -> dict[s
             earned, over = earned + float(reward), terminated or truncated
         gains = task.gain(np.array(path[:-1]), np.array(path[1:]))
         by_window = np.add.reduceat(gains, np.arange(0, len(gains), task.window))
-        episodes.append((earned, by_window.sum(), -by_window.clip(max=0).sum()))
-    return dict(zip(("score", "gained", "given_up"), np.mean(episodes, 0).tolist(), strict=True))
+        episodes.append((earned, -by_window.clip(max=0).sum()))
+    return dict(zip(("score", "given_up"), np.mean(episodes, 0).tolist(), strict=True))

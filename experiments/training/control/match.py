@@ -12,8 +12,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
 from ..sweep import Figures
-from . import peer, ppo
-from .tasks import ENVIRONMENTS, STEPS, Task
+from . import ppo
+from .tasks import ENVIRONMENTS, GAMMA, LAMBDA, STEPS, Task
 
 #: Short enough that a hopper which cannot stand yet meets both ways to end an episode.
 _TIME_LIMIT = 25
@@ -60,8 +60,20 @@ def _gradient(model: PPO) -> Tensor:
 def differences(task: Task, seed: int) -> Figures:
     """The largest of each kind, and the shares of steps that end an episode or leave the clip."""
     limited = make_vec_env(task.id, ENVIRONMENTS, env_kwargs={"max_episode_steps": _TIME_LIMIT})
-    whole = {"batch_size": STEPS * ENVIRONMENTS, "n_epochs": 1, "max_grad_norm": math.inf}
-    model, seen = peer.build(VecNormalize(limited), seed, 1e-2, **whole), _Recorder()
+    model = PPO(
+        "MlpPolicy",
+        VecNormalize(limited),
+        learning_rate=1e-2,
+        n_steps=STEPS,
+        batch_size=STEPS * ENVIRONMENTS,
+        n_epochs=1,
+        gamma=GAMMA,
+        gae_lambda=LAMBDA,
+        max_grad_norm=math.inf,
+        seed=seed,
+        device="cpu",
+    )
+    seen = _Recorder()
     model.learn(STEPS * ENVIRONMENTS, seen)  # its one update moves the ratios away from 1
 
     states, actions, *targets = (each.flatten(0, 1) for each in (*seen.taken, *seen.ours))

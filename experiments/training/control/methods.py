@@ -6,9 +6,9 @@ import gymnasium
 import numpy as np
 
 from ..sweep import Figures, Method
-from . import peer, ppo
+from . import ppo
 from .episodes import evaluate
-from .judges import Charged, Distilled, Judge, Question
+from .judges import Charged, Distilled, Judge
 from .tasks import HOPPER, REACHER, Task
 
 
@@ -17,20 +17,6 @@ def _ours(
 ) -> Method:
     train = partial(ppo.train, task, source)
     return Method(f"{task.name}/{name}", title, train, {"rate": 1}, tuned_as)
-
-
-def _on_true_reward(task: Task) -> list[Method]:
-    ours, theirs = _ours(task, "true", "True reward", ppo.true_reward), partial(peer.train, task)
-    title = "True reward, Stable-Baselines3"
-    return [ours, Method(f"{task.name}/sb3", title, theirs, tuned_as=ours)]
-
-
-def _judged_and_distilled(task: Task, question: Question, title: str) -> list[Method]:
-    judged = _ours(task, question, title, partial(Judge, question))
-    distilled = _ours(
-        task, "distilled", f"{title}, distilled", partial(Distilled, question), judged
-    )
-    return [judged, distilled]
 
 
 def _with_no_torque(task: Task, seed: int) -> Figures:
@@ -42,11 +28,16 @@ def doing_nothing(task: Task) -> Method:
     return Method(f"{task.name}/nothing", "Doing nothing", partial(_with_no_torque, task), {})
 
 
-ON_HOPPER = [*_on_true_reward(HOPPER), *_judged_and_distilled(HOPPER, "gained", "Ground gained")]
+_GAINED = _ours(HOPPER, "gained", "Ground gained", partial(Judge, "gained"))
+ON_HOPPER = [
+    _ours(HOPPER, "true", "True reward", ppo.true_reward),
+    _GAINED,
+    _ours(HOPPER, "distilled", "Ground gained, distilled", partial(Distilled, "gained"), _GAINED),
+]
 ON_REACHER = [
-    *_on_true_reward(REACHER),
+    _ours(REACHER, "true", "True reward", ppo.true_reward),
     _ours(REACHER, "gained", "Ground gained", partial(Judge, "gained")),
-    *_judged_and_distilled(REACHER, "signed", "Signed progress"),
+    _ours(REACHER, "signed", "Signed progress", partial(Judge, "signed")),
     _ours(REACHER, "gained-charged", "Ground gained, less torque", partial(Charged, "gained")),
     _ours(REACHER, "signed-charged", "Signed progress, less torque", partial(Charged, "signed")),
 ]

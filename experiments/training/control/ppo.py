@@ -1,9 +1,7 @@
 """PPO with Calibrant's return scale, GAE, whitening and losses."""
 
-import time
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -85,20 +83,16 @@ def train(
     rate: float,
     updates: int | None = None,
 ) -> Figures:
-    began = time.process_time()
     torch.manual_seed(seed)
     collector, rewards_of = Collector(task, seed), source(task, seed)
     agent = Agent(collector.now.shape[1], collector.environments.action_space.sample().shape[1])
     adam = torch.optim.Adam(agent.parameters(), rate, eps=1e-5, fused=True)
-    scale, curve = calibrate.ReturnScale(gamma=GAMMA), []
+    scale = calibrate.ReturnScale(gamma=GAMMA)
     for _ in range(updates or task.updates):
         buffer = collector.collect(agent)
         scaled = scale(
             rewards_of(buffer).T, terminated=buffer.terminated.T, truncated=buffer.truncated.T
         )
         _update(agent, adam, buffer, scaled.token_rewards.T)
-        curve.append(float(np.mean(collector.returns[-20:])))
-    seconds = time.process_time() - began
     with torch.no_grad():
-        figures = evaluate(task, lambda seen: agent.actor(agent.standardised(seen)).numpy(), seed)
-    return figures | {"seconds": seconds, "curve": curve[1::2]}
+        return evaluate(task, lambda seen: agent.actor(agent.standardised(seen)).numpy(), seed)

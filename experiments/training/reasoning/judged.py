@@ -1,7 +1,6 @@
 """Methods with a judge, and with the verifier on a few rollouts, or only at the start."""
 
-from collections.abc import Callable, Collection
-from functools import partial
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -16,9 +15,6 @@ from .transformer import Transformer
 LABELLED_PROMPTS = 256
 LABELLED_SHARE = 0.25
 
-#: From the scorer's predictions and the intervals' two bounds to advantages.
-Reduction = Callable[[Tensor, Tensor, Tensor], Tensor]
-
 
 def alone(learner: Learner) -> Losses:
     while True:
@@ -27,37 +23,9 @@ def alone(learner: Learner) -> Losses:
         yield learner.loss(batch, advantage.dr_grpo(scores, GROUP).advantages)
 
 
-def scorer(prediction: Tensor, _lower: Tensor, _upper: Tensor) -> Tensor:
-    return advantage.dr_grpo(prediction, GROUP).advantages
-
-
-def through(*stages: Any) -> Reduction:
-    whole = pipeline(*stages)
-    return lambda _, lower, upper: whole(groups=GROUP, lower=lower, upper=upper).advantages
-
-
-def around_predictions(prediction: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
-    """Pairs with the same weights, which compare predictions in place of clipped midpoints."""
-    half = (upper - lower) / 2
-    # This range is twice as long, which halves the widths.
-    return advantage.pairwise(
-        prediction - half, prediction + half, GROUP, lowest=-0.5, highest=1.5, reference_width=0.1
-    ).advantages
-
-
-def with_intervals(
-    learner: Learner,
-    reduce: Reduction,
-    *,
-    normalizer: fit.Normalizer = "binomial",
-    cap_quantile: float = 0.95,
-    watched: int = 0,
-) -> Losses:
-    """Range-GRPO's fits on labels from the start. A state is the judge's five log-odds, sorted.
-
-    `watched` rollouts of each step get a label, which only corrects the intervals' level.
-    """
-    known = learner.sample(LABELLED_PROMPTS, learner.own_dice)
+def with_intervals(learner: Learner, stages: Sequence[Any], normalizer: fit.Normalizer) -> Losses:
+    """Range-GRPO's fits on labels from the start. A state is the judge's five log-odds, sorted."""
+    known, reduce = learner.sample(LABELLED_PROMPTS, learner.own_dice), pipeline(*stages)
     fitted = fit.RangeJudge(
         torch.arange(LABELLED_PROMPTS).repeat_interleave(GROUP),
         learner.judge(known).sort().values,
@@ -65,26 +33,16 @@ def with_intervals(
         normalizer=normalizer,
         seed=learner.seed,
     )
-    level = calibrate.AdaptiveLevel()
     while True:
         batch = learner.sample()
         states = learner.judge(batch).sort().values
-        predictions = fitted.predictions(states)
-        intervals = partial(
-            calibrate.conformal,
-            predictions,
-            fitted.calibration,
-            weight=fitted.weights(states),
-            cap_quantile=cap_quantile,
-            alpha=level.alpha,
+        bounds = calibrate.conformal(
+            fitted.predictions(states), fitted.calibration, weight=fitted.weights(states)
         )
-        bounds = intervals()
-        if watched:
-            asked = torch.randperm(len(states), generator=learner.own_dice) < watched
-            level.record(intervals(label=learner.verify(batch, asked)))
         covered = metrics.coverage(bounds.lower, bounds.upper, batch.truth())
         learner.note(coverage=covered.coverage, width=covered.interval_width)
-        yield learner.loss(batch, reduce(predictions, bounds.lower, bounds.upper))
+        result = reduce(groups=GROUP, lower=bounds.lower, upper=bounds.upper)
+        yield learner.loss(batch, result.advantages)
         fitted.refresh(states)  # for the next update, which does not train on these
 
 

@@ -3,7 +3,6 @@
 import collections
 import copy
 import statistics
-import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -14,8 +13,8 @@ import calibrant
 from calibrant import objective
 
 from ..sweep import Figures
-from .networks import Networks, step_log_odds, verdict
-from .task import LONGER, Prompts, draw
+from .networks import UNTAUGHT, Networks, step_log_odds, verdict
+from .task import Prompts, draw
 from .transformer import Transformer
 
 STEPS, PROMPTS, GROUP = 100, 32, 8
@@ -92,6 +91,20 @@ def _sample(policy: Transformer, prompts: Prompts, dice: torch.Generator) -> Bat
     return Batch(prompts, *policy.sample(prompts, HELD_OUT_GROUP, dice))
 
 
+def _accuracies(networks: Networks, held_out: Batch) -> Figures:
+    """On all of the prompts, and on those that need a fact which the teacher never saw."""
+    right = held_out.truth().view(HELD_OUT, -1)
+    figures = {"score": right.mean().item()}
+    if (untaught := UNTAUGHT[networks.teacher_name]) is not None:
+        figures["untaught"] = right[held_out.prompts.needs(untaught)].mean().item()
+    return figures
+
+
+def measure_teacher(networks: Networks, seed: int) -> Figures:
+    dice = Learner(networks, seed).held_out_dice
+    return _accuracies(networks, _sample(networks.teacher, draw(HELD_OUT, dice), dice))
+
+
 def train(
     networks: Networks,
     method: Callable[..., Losses],
@@ -101,37 +114,30 @@ def train(
     steps: int = STEPS,
     **settings: float,
 ) -> Figures:
-    """A point of the curve is its step, samples, seconds and accuracy. Measuring is not timed."""
-    _ = networks.teacher, networks.judge  # so that their training is not timed
+    """A point of the curve is its step, samples and accuracy."""
     learner = Learner(networks, seed)
     policy, dice = learner.policy, learner.held_out_dice
-    held_out, longer = draw(HELD_OUT, dice), draw(HELD_OUT, dice, LONGER)
+    held_out = draw(HELD_OUT, dice)
     adam = torch.optim.Adam(policy.parameters(), fused=True)
-    losses, seconds = method(learner, **settings), 0.0
+    losses = method(learner, **settings)
     curve: list[list[float]] = []
 
     def measure(step: int) -> Batch:
         batch = _sample(policy, held_out, dice)
-        curve.append([step, learner.spent["samples"], seconds, batch.truth().mean().item()])
+        curve.append([step, learner.spent["samples"], batch.truth().mean().item()])
         return batch
 
     for step in range(steps):
         if step % MEASURE_EVERY == 0:
             measure(step)
-        began = time.process_time()
         adam.param_groups[0]["lr"] = rate * min(1, (step + 1) / WARM_UP)
         adam.zero_grad()
         next(losses).backward()
         adam.step()
-        seconds += time.process_time() - began
     last = measure(steps)
-    right = last.truth().view(HELD_OUT, -1)
     return {
-        "score": right.mean().item(),
-        "untaught": right[held_out.untaught()].mean().item(),
-        "longer": _sample(policy, longer, dice).truth().mean().item(),
+        **_accuracies(networks, last),
         "judged": verdict(learner.judge(last)).mean().item(),
-        "seconds": seconds,
         **learner.spent,
         **{name: statistics.fmean(values) for name, values in learner.notes.items()},
         "curve": curve,

@@ -1,21 +1,23 @@
-"""The starting policy, the teacher and the judge. Each is trained once, from a seed."""
+"""The starting policy, the teachers and the judge. Each is trained once, from a seed."""
 
 import copy
 import functools
 import hashlib
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .task import Prompts, draw
+from .task import LARGE_PRODUCTS, LARGE_SUMS, Prompts, draw
 from .transformer import Transformer
 
 STUDENT, TEACHER = {"width": 32, "layers": 2}, {"width": 64, "layers": 3}
-STARTING_ACCURACY = 0.2
+STARTING_ACCURACY, HALF_TAUGHT_ACCURACY = 0.2, 0.6
+#: The facts that each teacher is never shown. The last sees all, but is stopped early.
+UNTAUGHT = {"teacher": LARGE_PRODUCTS, "second": LARGE_SUMS, "third": None}
 
 
 class OtherNetworkError(Exception):
@@ -45,21 +47,23 @@ def _imitation(network: Transformer, prompts: Prompts) -> Tensor:
     return functional.cross_entropy(logits.flatten(0, 2), prompts.solution.flatten())
 
 
-def _warm_start(student: Transformer, dice: torch.Generator) -> Iterable[Tensor]:
+def _until(accuracy: float, student: Transformer, dice: torch.Generator) -> Iterable[Tensor]:
     """Imitates right solutions, and is stopped early."""
     probe = draw(512, dice)
     while True:
         yield (loss := _imitation(student, draw(64, dice)))
         near = loss < 1
-        if near and probe.verify(student.sample(probe, 4, dice)[0]).mean() >= STARTING_ACCURACY:
+        if near and probe.verify(student.sample(probe, 4, dice)[0]).mean() >= accuracy:
             return
 
 
-def _teaching(teacher: Transformer, dice: torch.Generator, steps: int) -> Iterable[Tensor]:
+def _teaching(
+    teacher: Transformer, dice: torch.Generator, steps: int, untaught: Tensor
+) -> Iterable[Tensor]:
     """Imitates right solutions, but none that uses an untaught fact."""
     for _ in range(steps):
         prompts = draw(96, dice)
-        yield _imitation(teacher, prompts[~prompts.untaught()])
+        yield _imitation(teacher, prompts[~prompts.needs(untaught)])
 
 
 def _judging(judge: Transformer, dice: torch.Generator, steps: int) -> Iterable[Tensor]:
@@ -95,21 +99,24 @@ class Networks:
     judge_steps: int = 1000
     #: The folder of runs, which keeps a checksum of each network that they were trained from.
     results: Path | None = None
-    #: The folder within it for those. Runs can be compared only if they share it.
-    checksums: str = "networks"
+    teacher_name: str = "teacher"
 
     @functools.cached_property
     def start(self) -> Transformer:
-        return self._kept(
-            "start", STUDENT, lambda new, dice: _descend(new, 5e-3, _warm_start(new, dice))
-        )
+        def train(new: Transformer, dice: torch.Generator) -> None:
+            _descend(new, 5e-3, _until(STARTING_ACCURACY, new, dice))
+
+        return self._kept("start", STUDENT, train)
 
     @functools.cached_property
     def teacher(self) -> Transformer:
         def train(new: Transformer, dice: torch.Generator) -> None:
-            _descend(new, 2e-3, _teaching(new, dice, self.teacher_steps))
+            if (untaught := UNTAUGHT[self.teacher_name]) is None:
+                _descend(new, 2e-3, _until(HALF_TAUGHT_ACCURACY, new, dice))
+            else:
+                _descend(new, 2e-3, _teaching(new, dice, self.teacher_steps, untaught))
 
-        return self._kept("teacher", TEACHER, train)
+        return self._kept(self.teacher_name, TEACHER, train)
 
     @functools.cached_property
     def judge(self) -> Transformer:
@@ -117,11 +124,7 @@ class Networks:
             new.load_state_dict(self.start.state_dict())
             _descend(new, 1e-3, _judging(new, dice, self.judge_steps))
 
-        return self._kept(f"judge-{self.judge_steps}", STUDENT, train)
-
-    @functools.cached_property
-    def with_weak_judge(self) -> "Networks":
-        return replace(self, judge_steps=self.judge_steps // 5)
+        return self._kept("judge", STUDENT, train)
 
     @torch.enable_grad()  # the first use may be within no_grad
     def _kept(
@@ -130,7 +133,7 @@ class Networks:
         size: dict[str, int],
         train: Callable[[Transformer, torch.Generator], object],
     ) -> Transformer:
-        path, seed = self.folder / f"{name}.pt", sum(name.partition("-")[0].encode())
+        path, seed = self.folder / f"{name}.pt", sum(name.encode())
         torch.manual_seed(seed)
         network = Transformer(**size)
         if not path.exists():
@@ -140,5 +143,5 @@ class Networks:
             draft.replace(path)
         network.load_state_dict(torch.load(path))
         if self.results:
-            _check_same(network, self.results / self.checksums / f"{name}.sha256")
+            _check_same(network, self.results / "networks" / f"{name}.sha256")
         return network.requires_grad_(False)

@@ -11,22 +11,22 @@ import torch
 from torch import Tensor
 
 MODULUS = 17
-LENGTH, LONGER = 5, 8
-POSITIONS = 10
+LENGTH, POSITIONS = 5, 10
 
 _VALUES = torch.arange(MODULUS)
 _FACTORS = _VALUES[2:]
 #: What each operation makes of each value: first the additions, and then the multiplications.
 TABLE = torch.cat([_VALUES[1:, None] + _VALUES, _FACTORS[:, None] * _VALUES]) % MODULUS
-#: The facts that the teacher is never shown: products of two numbers from 10 up.
-UNTAUGHT = torch.zeros_like(TABLE, dtype=torch.bool)
-UNTAUGHT[-(MODULUS - 10) :, 10:] = True
+#: The facts that a teacher is never shown: products, or sums, of two numbers from 10 up.
+LARGE_PRODUCTS, LARGE_SUMS = torch.zeros(2, *TABLE.shape, dtype=torch.bool)
+LARGE_PRODUCTS[-(MODULUS - 10) :, 10:] = True
+LARGE_SUMS[10 - 1 : MODULUS - 1, 10:] = True
 VOCABULARY = MODULUS + len(TABLE)
 
 
 @dataclass(frozen=True)
 class Prompts:
-    """All are [prompts, length]. A chain's first position is random, so longer ones fit too."""
+    """All are [prompts, length]. A chain's first position is random."""
 
     operations: Tensor
     positions: Tensor
@@ -44,9 +44,9 @@ class Prompts:
     def length(self) -> int:
         return self.operations.shape[1]
 
-    def untaught(self) -> Tensor:
-        """Whether the solution needs a fact that the teacher never saw."""
-        return UNTAUGHT[self.operations, self.before].any(1)
+    def needs(self, facts: Tensor) -> Tensor:
+        """Whether the solution uses any of these."""
+        return facts[self.operations, self.before].any(1)
 
     def inputs(self, responses: Tensor) -> Tensor:
         """What is read before each token of `responses`, [prompts, rollouts, length]."""
@@ -58,15 +58,15 @@ class Prompts:
         return (responses[..., -1] == self.solution[:, -1:]).float()
 
 
-def draw(count: int, dice: torch.Generator, length: int = LENGTH) -> Prompts:
-    """Fresh prompts. There are 487 million of length 5, so they hardly ever repeat."""
-    operations = torch.randint(len(TABLE), (count, length), generator=dice)
+def draw(count: int, dice: torch.Generator) -> Prompts:
+    """Fresh prompts. There are 487 million, so they hardly ever repeat."""
+    operations = torch.randint(len(TABLE), (count, LENGTH), generator=dice)
     values = [torch.randint(MODULUS, (count,), generator=dice)]
     for operation in operations.T:
         values.append(TABLE[operation, values[-1]])
     chain = torch.stack(values, 1)
-    first = torch.randint(POSITIONS - length + 1, (count, 1), generator=dice)
-    return Prompts(operations, first + torch.arange(length), chain[:, :-1], chain[:, 1:])
+    first = torch.randint(POSITIONS - LENGTH + 1, (count, 1), generator=dice)
+    return Prompts(operations, first + torch.arange(LENGTH), chain[:, :-1], chain[:, 1:])
 
 
 def joined(parts: list[Prompts]) -> Prompts:

@@ -14,11 +14,6 @@ from .verified import reference_columns
 
 TEACHER_SAMPLES = 4
 
-FACTORS = {
-    "expertise": calibrate.Expertise(),
-    "discrimination": calibrate.Discrimination(),
-    "confidence": calibrate.Confidence(),
-}
 PUBLISHED = ("expertise", "discrimination", "confidence")
 
 
@@ -45,22 +40,17 @@ def teacher_columns(
 
 
 def reshaped(
-    learner: Learner, factors: Sequence[str], trust: Sequence[Any] = (), *, beta: float
+    learner: Learner, trust: Sequence[Any] = (), factors: Sequence[str] = (), *, beta: float
 ) -> Losses:
-    """GRPO plus the teacher's token reward. With all three factors it is TRAC.
-
-    Stages in `trust` take the place of the factors' released formulas.
-    """
-    if factors and not trust:
-        trust = [calibrate.ReliabilityProduct(*map(FACTORS.get, factors))]
+    """GRPO plus the teacher's token reward, after the stages in `trust`."""
     stages = pipeline(
         reward.TeacherLogprob(), *trust, advantage.Reshaped(advantage.Grpo(), beta=beta)
     )
-    while True:
-        batch = learner.sample()
-        columns = teacher_columns(learner, batch, batch.read_by(learner.networks.teacher), factors)
-        result = stages(groups=GROUP, reward=learner.verify(batch), **columns)
-        yield learner.loss(batch, result.advantages)
+
+    def recipe(right: Tensor, groups: int, **columns: Tensor) -> Result:
+        return stages(groups=groups, reward=right, **columns)
+
+    return by_recipe(learner, recipe, factors)
 
 
 def by_recipe(
@@ -72,10 +62,6 @@ def by_recipe(
         columns = teacher_columns(learner, batch, batch.read_by(learner.networks.teacher), factors)
         result = recipe(learner.verify(batch), GROUP, **columns, **settings)
         yield learner.loss(batch, result.advantages)
-
-
-def praise_only(token_rewards: Tensor) -> Tensor:
-    return token_rewards.clamp(min=0)
 
 
 def on_rlpr(learner: Learner, *, beta: float) -> Losses:

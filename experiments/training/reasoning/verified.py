@@ -1,7 +1,5 @@
 """Methods with neither teacher nor judge: a verifier, or only the reference answer."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -15,12 +13,10 @@ from .transformer import visible
 _MOST_REFILLS = 8
 
 
-def estimated(
-    learner: Learner, estimator: Callable[..., calibrant.Result] = advantage.grpo
-) -> Losses:
+def grpo(learner: Learner) -> Losses:
     while True:
         batch = learner.sample()
-        yield learner.loss(batch, estimator(learner.verify(batch), GROUP).advantages)
+        yield learner.loss(batch, advantage.grpo(learner.verify(batch), GROUP).advantages)
 
 
 def dapo(learner: Learner) -> Losses:
