@@ -181,7 +181,7 @@ def test_a_teacher_and_rlpr_are_audited_against_the_verifier(table, audited):
         "baseline_logprobs": [[np.log(0.1)]] * 1280,
     }
     teacher, rlpr = audited(part.assign(**lists), "--json")["judges"]
-    assert (teacher["method"], teacher["same_scale"], rlpr["same_scale"]) == ("trac", False, False)
+    assert (teacher["method"], teacher["same_scale"], rlpr["same_scale"]) == ("veto", False, False)
     for found in (teacher, rlpr):
         assert found["judge_mean"]["value"] == pytest.approx(scores.mean() / 2)
 

@@ -284,8 +284,8 @@ def _advice(found: Findings) -> _Advice:
         step = "Find why it fails on them. If the rollout is at fault, give it the lowest score."
         return _Advice("active_labels", "care", finding, step)
     if found.computed and found.judge == "teacher":
-        step = "Use TRAC, which adds the teacher's reward as far as it is trusted."
-        return _Advice("trac", "use", "follows the verifier", step)
+        step = "Use the veto, which adds the teacher's reward but blames no rollout that passed."
+        return _Advice("veto", "use", "follows the verifier", step)
     if not audit.group_auroc.lower >= _RANKS_WELL:
         finding = "is not known to rank a group well enough to train on alone"
         return _Advice("active_labels", "care", finding, budget)

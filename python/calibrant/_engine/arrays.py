@@ -38,7 +38,10 @@ def in_numpy(name: str, value: Array, dtype: str) -> Any:
         if array.dtype.kind == "O" and dtype != "int64":
             array = np.asarray(value, np.float64)  # only so does pandas turn its NA into NaN
     except (TypeError, ValueError) as fault:
-        raise ValueError(f"{name} is not an array of numbers with rows of one length") from fault
+        raise ValueError(
+            f"{name} is not an array of numbers with rows of one length. Rows of tokens that "
+            "differ need padding and a `mask`, or joining and `offsets`"
+        ) from fault
     if array.dtype.kind not in ("biu" if dtype == "int64" and array.size else "biufV"):
         wanted = "integers" if dtype == "int64" else "real numbers"
         raise TypeError(f"{name} holds {array.dtype}; expected {wanted}")
