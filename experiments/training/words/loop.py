@@ -93,6 +93,5 @@ def train(gpt2: Gpt2, fit: Fit, seed: int, *, rate: float, epochs: int = EPOCHS)
         logits = learner(held_out)
     return {
         "score": accuracy(held_out, logits),
-        "reward": held_out.rewards.gather(1, logits.argmax(1, keepdim=True)).mean().item(),
         **{name: statistics.fmean(each[name] for each in notes) for name in notes[0]},
     }
