@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from scipy.special import expit
 
@@ -192,8 +191,11 @@ def test_it_takes_a_data_frame_and_pandas_missing_values():
     frame = pd.DataFrame(signals).astype({"passed": "boolean"})
     mix = fit.Mix(frame, pd.Series(first(100, truth)).astype("boolean"), GROUP)
     assert (mix.predictions(frame, GROUP) == wanted).all()
-    assert (mix.predictions(pa.Table.from_pandas(frame), GROUP) == wanted).all()
     assert fit.Mix(frame["weak"], truth, GROUP).names == ("judge",)
+
+    import pyarrow as pa  # here, since `./run gpu` collects this file without it
+
+    assert (mix.predictions(pa.Table.from_pandas(frame), GROUP) == wanted).all()
 
 
 def test_a_worth_of_zero_is_printed_without_its_rounding_error():
