@@ -111,6 +111,15 @@ TEST_CASE("the rows of an Eigen matrix of rewards are the groups, in either orde
   CHECK(is_exactly(centred(on, batch(column::reward = by_rows(rewards.cast<double>()))),
                    by_rows(expected.cast<double>())));
 
+  // Eigen 3.4 misreports the memory of these views.
+  const Eigen::MatrixXf table{{9, 9, 9, 9, 9, 9}, {3, 0, 0, 1, 2, 6}};
+  const auto folded = table.row(1).reshaped<Eigen::RowMajor>(2, 3);
+  CHECK(centred(on, batch(column::reward = folded)) == expected);
+  CHECK(centred(on, batch(column::reward = folded.array())).matrix() == expected);
+  STATIC_REQUIRE(!adapter<decltype(table.reshaped(4, 3))>::owns);  // needs no copy
+  const auto backwards = rewards(Eigen::seqN(1, 2, -1), Eigen::seqN(0, 3));
+  CHECK(centred(on, batch(column::reward = backwards)) == expected.colwise().reverse());
+
   // Whatever is flat, or has a row for each rollout, counts prompt by prompt.
   Eigen::VectorXf flat(6);
   centred(on, data, flat).get();

@@ -57,9 +57,11 @@ TEST_CASE("xtensor containers, adaptors and views are viewed in place") {
   STATIC_REQUIRE(adapter<decltype(by_row)>::owns);
 }
 
-TEST_CASE("an xarray of too many dimensions is refused") {
+TEST_CASE("an xarray of too many dimensions, or of none, is refused") {
   const auto deep = xt::xarray<float>::from_shape({1, 2, 3, 4});
   CHECK_THROWS_WITH(as_view(deep), "a view has at most three dimensions");
+  const xt::xarray<float> unsized;
+  CHECK_THROWS_WITH(as_view(unsized), StartsWith("an xarray has no shape"));
 }
 
 TEST_CASE("xtensor's expressions are evaluated, and a result is like the batch's arrays") {

@@ -27,8 +27,23 @@ concept eigen_dense = requires(const Array& array) {
   array.rowwise();
 };
 
+/// Two kinds of view claim direct access in Eigen 3.4, but must be evaluated, as must their
+/// transposes and arrays. `m(seq(0, last, 2), all)` has no `data`, and a strided vector that is
+/// `reshaped` reports a wrong outer stride.
 template <class Array>
-concept eigen_in_memory = eigen_dense<Array> &&(Array::Flags& Eigen::DirectAccessBit) != 0;
+inline constexpr bool eigen_shows_memory = requires(Array& array) {
+  array.data();
+};
+template <class Array, int Rows, int Columns, int Order>
+inline constexpr bool eigen_shows_memory<Eigen::Reshaped<Array, Rows, Columns, Order>> =
+    Array::InnerStrideAtCompileTime == 1;
+template <template <class...> class Wrapper, class Array>
+inline constexpr bool eigen_shows_memory<Wrapper<Array>> =
+    eigen_shows_memory<std::remove_const_t<Array>>;
+
+template <class Array>
+concept eigen_in_memory = eigen_dense<Array> && eigen_shows_memory<Array> &&
+                          (Array::Flags& Eigen::DirectAccessBit) != 0;
 
 template <class Array>
 using eigen_traits = Eigen::internal::traits<Array>;

@@ -94,6 +94,8 @@ struct adapter<Array> {
   static constexpr bool owns = !detail::xtensor_borrows<Array>;
 
   static auto view_of(auto& array) {
+    if (array.dimension() == 0)
+      detail::fail("an xarray has no shape; give it one, since the library never resizes it");
     dimensions shape;
     dimensions strides;
     for (std::size_t axis = 0; axis < array.dimension(); ++axis) {
