@@ -24,12 +24,11 @@ class head {
 
  public:
   /// A head with a bias. Throws `error` if the shapes disagree.
-  template <class Hidden, class Weight, detail::adaptable Bias>
+  template <class Hidden, class Weight, detail::known_array Bias>
   head(Product product, Hidden&& hidden, Weight&& weight, Bias&& bias,
        const head_settings& settings = {})
-      : parts_{product, detail::as_input(std::forward<Hidden>(hidden)),
-               detail::as_input(std::forward<Weight>(weight)),
-               detail::as_input(std::forward<Bias>(bias)), settings} {
+      : parts_{product, viewed(std::forward<Hidden>(hidden)), viewed(std::forward<Weight>(weight)),
+               viewed(std::forward<Bias>(bias)), settings} {
     parts_.validate();
   }
 
@@ -95,6 +94,17 @@ class head {
   template <class, class, class>
   friend class head;
 
+  template <class Array>
+  static view<const T, Space> viewed(Array&& array) {
+    const auto given = detail::as_input(std::forward<Array>(array));
+    constexpr bool alike = std::is_same_v<decltype(given), const view<const T, Space>>;
+    static_assert(alike,
+                  "calibrant: a head's hidden states, weight and bias must have one element type "
+                  "and one memory space");
+    if constexpr (alike) return given;
+    return {};
+  }
+
   template <class OtherProduct, class U>
   static const auto& parts_of(const head<OtherProduct, U, Space>& teacher) {
     return teacher.parts_;
@@ -117,7 +127,7 @@ head(Product, Hidden&&, Weight&&, head_settings = {})
     -> head<Product, detail::element_of<detail::view_of<Hidden>>,
             typename detail::view_of<Hidden>::space>;
 
-template <class Product, class Hidden, class Weight, detail::adaptable Bias>
+template <class Product, class Hidden, class Weight, detail::known_array Bias>
 head(Product, Hidden&&, Weight&&, Bias&&, head_settings = {})
     -> head<Product, detail::element_of<detail::view_of<Hidden>>,
             typename detail::view_of<Hidden>::space>;

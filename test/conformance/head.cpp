@@ -174,24 +174,24 @@ CASE("a head's chunk stays with the back end, for the next call") {
   expect(kept.capacity() == 0, "the chunk cannot be released");
 }
 
-CASE("a head's divergence from a padded head of another size, with its temperatures by token") {
+CASE("a head's divergence from a padded head of another size, with its temperatures by rollout") {
   placed<float> given(rig);
   const numbers taught = reference::drawn(4, vocabulary, 0.25);
   numbers padded = taught;
   padded.push_back(-99);
   const head teacher(plain_product{}, rig.put<float>(numbers(9, 1), {3, 3, 1}),
                      rig.put<float>(padded, {vocabulary + 1, 1}));
-  const numbers temperatures{2, nan, 1, 0.5, 3, 2, 1, 1, 0.75};
+  const numbers temperatures{2, 0.5, 0.75};
   const auto values = rig.blank<float>({3, 3});
   given.make(3).divergence(
       rig.on, {divergence_kind::jsd, 0.25}, teacher, values, column::mask = given.mask,
-      column::teacher_temperature = rig.put<float>(temperatures, {3, 3}),
+      column::teacher_temperature = rig.put<float>(temperatures),
       column::divergence_gradient = rig.put<float>(numbers(9, 1), {3, 3}),
       output::hidden_gradient = given.of_hidden, output::weight_gradient = given.of_weight,
       output::bias_gradient = given.of_bias);
   const auto wanted = [&](std::size_t row) {
     return reference::divergence(given.probabilities(row),
-                                 reference::probabilities(taught, {temperatures[row]}), 0.25);
+                                 reference::probabilities(taught, {temperatures[row / 3]}), 0.25);
   };
   const numbers got = rig.get(values);
   expect_near({got[0], got[1], got[8]}, {wanted(0), 0, wanted(8)});

@@ -122,7 +122,7 @@ CASE("a cap does not hide a logit of +inf") {
   }
 }
 
-CASE("each row takes its own temperature, and a masked row's is not read") {
+CASE("each row or rollout takes its own temperature, and a masked row's is not read") {
   const numbers row = reference::drawn(1, 300, 0.25);
   numbers rows;
   for (int i = 0; i < 3; ++i) rows.insert(rows.end(), row.begin(), row.end());
@@ -144,6 +144,13 @@ CASE("each row takes its own temperature, and a masked row's is not read") {
   const numbers got = rig.get(gradient);
   expect_near({got[7], got[308], got[608]},
               {(1 - cold) / 0.5, 0, -reference::probabilities(row, {2})[8] / 2});
+
+  const auto by_token = rig.blank<float>({2, 2});
+  stats(rig.on, rig.put<float>({0, 1, 0, 1, 0, 1, 0, 1}, {2, 2, 2}),
+        rig.put<std::int64_t>({0, 0, 0, 0}, {2, 2}),
+        column::temperature = rig.put<double>({1, 0.5}), output::logprobs = by_token)
+      .get();
+  expect_near(rig.get(by_token), {-1.313262, -1.313262, -2.126928, -2.126928}, promised);
 
   expect_error("temperature, row 1: is NaN", [&] { stats(rig.on, logits, tokens, own).get(); });
   expect_error("temperature: differs",

@@ -37,7 +37,7 @@ void misuse(backend::cpu& on, arrays& my) {
 #elif MISUSE == 3   // a head must hold float
   head(eigen_product{}, my.doubles, my.doubles).stats(on, my.ids, output::logprobs = my.flat);
 #elif MISUSE == 4   // is an expression
-  head(eigen_product{}, my.floats, 2 * my.floats).stats(on, my.ids, output::logprobs = my.flat);
+  const head model(eigen_product{}, my.floats, my.floats, 2 * my.flat);
 #elif MISUSE == 5   // is an expression
   grpo(on, rewards, my.floats.rowwise().reverse()).get();
 #elif MISUSE == 6   // a view of a temporary container would dangle
@@ -72,6 +72,8 @@ void misuse(backend::cpu& on, arrays& my) {
   grpo(on, my.floats, my.floats).get();
 #elif MISUSE == 20  // a call takes its arrays in a batch
   static_cast<void>(grpo(on, my.floats));
+#elif MISUSE == 21  // must have one element type
+  const head model(eigen_product{}, my.floats, my.doubles);
 #else
   stats(on, my.doubles.cast<float>(), my.ids, output::logprobs = my.flat).get();
 #endif

@@ -65,6 +65,9 @@ concept has_family = requires {
 };
 
 template <class Array>
+concept known_array = adaptable<Array> || has_family<Array>;
+
+template <class Array>
 concept packs_bits = requires(std::remove_cvref_t<Array> bits) {
   bits.flip();
 };
@@ -80,7 +83,7 @@ constexpr void refuse_view() {
   static_assert(adaptable<Array> || !packs_bits<Array>,
                 "calibrant: a std::vector<bool> packs its bits; use a std::vector<std::uint8_t>");
   static_assert(
-      adaptable<Array> || has_family<Array> || packs_bits<Array>,
+      known_array<Array> || packs_bits<Array>,
       "calibrant: this is no array that the library knows; pass a contiguous container, "
       "a view, or a dense array of a library whose header in calibrant/adapt/ you include");
 }

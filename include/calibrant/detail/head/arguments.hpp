@@ -31,9 +31,7 @@ class head_arguments : public arguments_in<Space, Bindings...> {
   template <class Product, class T>
   explicit head_arguments(const head_parts<Product, T, Space>& head, const Bindings&... named)
       : base{{named...}} {
-    this->each([&]<class Name>(Name, const auto& bound) {
-      this->template check<Name>(head, bound.shape());
-    });
+    (check<typename Bindings::name>(head, this->template spread<Bindings>(head.row_shape())), ...);
     check_footprints({footprint("hidden", head.hidden), footprint("weight", head.weight),
                       footprint("bias", head.bias),
                       footprint(Bindings::name::text, named.array)...});

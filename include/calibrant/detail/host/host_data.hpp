@@ -64,7 +64,7 @@ std::vector<double> read_numbers(const char* name, const Array& array, const dom
 
 template <class Array>
 std::vector<index_t> read_ids(const char* name, const Array& array) {
-  static_assert(adaptable<Array> || has_family<Array>,
+  static_assert(known_array<Array>,
                 "calibrant: this call takes an array with each rollout's id, and no group size, "
                 "fixed_groups or group_index");
   static_assert(std::is_integral_v<element_of<decltype(host_input(array))>>,

@@ -21,8 +21,8 @@ namespace column {
 CALIBRANT_COLUMN(support, detail::per_listed_token, {});
 /// The same set, given as the least logit in it, after the temperature.
 CALIBRANT_COLUMN(support_threshold, per_token, detail::anything);
-/// Each row's own temperature, in the place of the setting. For one a rollout, give its tokens a
-/// stride of 0, as in `view(first, {rollouts, tokens}, {1, 0})`.
+/// Each row's own temperature, in the place of the setting. If the rows are [rollouts, tokens], it
+/// may be one for each rollout.
 CALIBRANT_COLUMN(temperature, per_token, detail::anything);
 /// The same, for a teacher's logits.
 CALIBRANT_COLUMN(teacher_temperature, per_token, detail::anything);
@@ -116,6 +116,19 @@ struct arguments_in : named_arguments<Bindings...> {
       return view<Otherwise, Space>(absent{});
     }
   }
+
+  /// An argument's shape, after a temperature for each rollout is spread over that one's tokens.
+  template <class Binding>
+  const dimensions& spread([[maybe_unused]] const dimensions& rows) {
+    using bound = typename Binding::view_type;
+    view<typename bound::element_type, typename bound::space>& array =
+        static_cast<Binding&>(*this).array;
+    if constexpr (contains<typename Binding::name, temperature_columns>) {
+      if (rows.rank() == 2 && array.shape() == dimensions{rows[0]})
+        array = {array.data(), rows, {array.strides()[0], 0}};
+    }
+    return array.shape();
+  }
 };
 
 /// The first argument fixes the rows: [N] or [B, T], before the vocabulary if it is the logits.
@@ -139,7 +152,7 @@ class logit_arguments : public arguments_in<Space, Bindings...> {
     (check_logit_argument_type<typename Bindings::name, element_of<typename Bindings::view_type>,
                                state>(),
      ...);
-    this->each([this]<class Name>(Name, const auto& array) { this->check<Name>(array.shape()); });
+    (check<typename Bindings::name>(this->template spread<Bindings>(row_shape_)), ...);
     check_footprints({footprint_of(named)...});
   }
 
