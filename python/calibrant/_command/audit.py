@@ -12,6 +12,7 @@ from .judged_file import JudgedFiles
 from .report import Report
 from .sheet import Sheets
 from .terminal import Once, Parser, abridged, print_lines, printable
+from .views import as_object, sections_of
 
 _ABOUT = """Audits judges against labels on a random part of the rollouts, and learns their mix.
 
@@ -77,7 +78,7 @@ def _lines(report: Report) -> Iterator[str]:
     yield "What to do next"
     yield from (line for each in report.next_steps for line in _wrapped(each, "  - "))
     yield from (line for each in report.summary for line in _wrapped(each))
-    for section in report.sections():
+    for section in sections_of(report):
         if section.table or section.answers or section.cases:
             yield from ("", f"== {section.title}")
         table = [[printable(cell[:60]) for cell in row] for row in section.table]
@@ -127,4 +128,4 @@ def run(words: Sequence[str]) -> None:
             outputs.enter_context(replacing(given.html, _PAGE + page_of(report).encode()))
         if given.save_mix and report.mix:
             outputs.enter_context(replacing(given.save_mix, report.mix.state_dict()["state"]))
-        print_lines([json.dumps(report.as_object())] if given.json else _lines(report))
+        print_lines([json.dumps(as_object(report))] if given.json else _lines(report))

@@ -12,9 +12,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from .disagreements import Case
 from .findings import Findings, change_of
-from .report import Case, Report, Section
+from .report import Report
 from .terminal import abridged, printable
+from .views import Section, sections_of
 
 _HEAD = """<meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -190,6 +192,6 @@ def page_of(report: Report) -> str:
         "</ul>",
         *(f'<p class="note">{_text(line)}</p>' for line in report.summary),
         "</header>",
-        *(part for section in report.sections() for part in _section(section)),
+        *(part for section in sections_of(report) for part in _section(section)),
     ]
     return "\n".join(parts) + "\n"
