@@ -149,6 +149,8 @@ def test_a_sheet_that_would_give_wrong_labels_is_refused(walk, rows):
         "line 2: its key is not that of its row": sheet.assign(key=np.roll(sheet.key, 1)),
         "line 2, label: is the text 'maybe'": sheet.assign(label=["maybe", *sheet.label[1:]]),
         "line 2, label: is 11": sheet.assign(label=[11, *sheet.label[1:]]),
+        "no fair sample": sheet.assign(label=sheet.label.where(sheet.row % 4 > 0)),
+        "may be no fair": sheet.assign(label=sheet.label.where(sheet.row < 400)).sort_values("row"),
         "two labels": pd.concat([sheet, sheet[:1].assign(label=0.5)]),
     }.items():
         with pytest.raises(ValueError, match=words):
@@ -177,6 +179,26 @@ def test_the_saved_mix_is_the_librarys_and_gives_advantages_that_join_back(walk,
         with pytest.raises(ValueError, match=words):
             walk.audit("--save-mix", target, a=labels)
     assert saved.read_bytes() == earlier
+
+
+def test_an_episode_counts_by_its_last_line_all_the_way(walk, rows, capfd):
+    rows = [row | {"signals": {"mbpp+": row["signals"]["tests"]}} for row in rows]
+    lines = [
+        row | {"group": k // 4 % 10, "episode": k % 4} | change
+        for k, row in enumerate(rows)
+        for change in ({"completion": "Let me look", "signals": {"mbpp+": 0}}, {})
+    ]
+    write_lines(walk.file, lines)
+    with pytest.raises(ValueError, match="an episode has several steps"):
+        walk.draw("a.csv")
+    assert len(walk.draw("b.csv", "--field=step=none")) == 40
+    flag, saved = "--field=group=step+group", walk.folder / "mix.bin"
+    sheet = walk.draw("a.csv", flag)
+    assert walk.audit(flag, "--save-mix", saved, a=sheet)["rollouts"] == 800
+    signals, labels, groups, _ = columns_of(rows, sheet.assign(row=sheet.row // 2))
+    rewards = fit.Mix(signals, labels, groups).predictions(signals, groups).reshape(-1, 4)
+    out = run(capfd, "advantages", walk.file, flag, "--recipe", "dr_grpo", "--mix", saved)
+    near(out.field(), (rewards - rewards.mean(1, keepdims=True)).repeat(2))
 
 
 def test_the_advised_command_reads_the_file_as_the_audit_did(walk, rows, capfd):

@@ -111,6 +111,10 @@ class JudgedFiles:
         self._wanted = list(dict.fromkeys([*FIELDS, *named, *[by or ""] * bool(by)]))
         self._mapping = parse_mapping(given.field, list(dict.fromkeys([*FIELDS, *named])))
         self._judges, self.covariates = judges, covariates
+        self._unread = ["reward", "chance"] if sheets.entries else []
+        if self._mapping.get("step") == "none":
+            del self._mapping["step"]
+            self._unread.append("step")
         #: The number of each id so far.
         self._groups: dict[int | str, int] = {}
         self._episodes: dict[int | str, int] = {}
@@ -145,15 +149,14 @@ class JudgedFiles:
 
     def _read(self, rows: Rows) -> Judged:
         numbers = ("step",) if self._judges is None else NUMBERS
-        unread = ("reward", "chance") if self.sheets.entries else ()
-        present = [name for name in numbers if has(rows, name) and name not in unread]
-        read = Rollouts(["group", *present, *["episode"] * ("episode" in rows.moved)], [rows])
+        present = [name for name in numbers if has(rows, name) and name not in self._unread]
+        read = Rollouts(["group", *present, *["episode"] * has(rows, "episode")], [rows])
         columns = {name: read.numbers(name) for name in present}
         columns["group"] = read.ids("group", self._groups)
         columns["row"] = np.asarray(rows.numbers)
         columns["place"] = len(self._places) + np.arange(len(read))
         columns["episode"] = -1 - columns["row"]
-        if "episode" in rows.moved:
+        if has(rows, "episode"):
             ids = read.optional_ids("episode", self._episodes)
             columns["episode"] = np.where(ids < 0, columns["episode"], ids)
         if self.sheets.entries:
@@ -241,6 +244,11 @@ class JudgedFiles:
         if self._episodes:
             keys = np.column_stack([read.columns["group"], read.columns["episode"]])[::-1]
             last = np.sort(len(keys) - 1 - np.unique(keys, axis=0, return_index=True)[1])
+            if len(np.unique(np.column_stack([keys, read.groups[::-1]]), axis=0)) > len(last):
+                raise ValueError(
+                    "an episode has several steps; --field group=step+group parts them, and "
+                    "--field step=none joins them"
+                )
             if len(last) < len(keys):
                 self.notes.append(
                     f"{len(keys)} rows make {len(last)} episodes, and each counts by its last row"

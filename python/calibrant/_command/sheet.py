@@ -100,6 +100,9 @@ class _Entry(NamedTuple):
     drawn_from: int
     fingerprint: str
     label: float
+    #: The sheet, and the number of its group there, which tells its place even after a sort.
+    sheet: str
+    group: float
 
 
 def _label(place: str, value: Any) -> float:
@@ -124,6 +127,7 @@ class Sheets:
             for rows in Reader([path], ["key", "label", "row"], {}, strict=False):
                 self._add(rows)
         self._check_scale()
+        self._check_skipped()
         self.blank = sum(math.isnan(each.label) for each in self.entries.values())
 
     def _add(self, rows: Rows) -> None:
@@ -134,8 +138,8 @@ class Sheets:
                     f"--labels {rows.file}: has no column {name}; expected a sheet that "
                     "`calibrant label` wrote"
                 )
-        columns = batch.texts("key"), batch.values("label"), batch.values("row")
-        for line, key, value, shown in zip(batch.places, *columns, strict=True):
+        columns = batch.texts("key"), *map(batch.values, ("label", "row", "group"))
+        for line, key, value, shown, group in zip(batch.places, *columns, strict=True):
             place, key = f"{rows.file}, {line}", "" if is_missing(key) else str(key).strip()
             if not key and not is_number(shown):
                 continue  # someone's note or sum, below the rollouts
@@ -144,7 +148,8 @@ class Sheets:
             row = int(found[1])
             if is_number(shown) and shown != row:
                 raise ValueError(f"{place}: its key is not that of its row; sort whole rows")
-            entry = _Entry(place, int(found[2]), found[3], _label(place, value))
+            order = group if is_number(group) else math.inf
+            entry = _Entry(place, int(found[2]), found[3], _label(place, value), rows.file, order)
             self._in_words |= isinstance(value, str)
             earlier = self.entries.setdefault(row, entry)
             if earlier.fingerprint != entry.fingerprint:
@@ -163,6 +168,22 @@ class Sheets:
             raise ValueError(
                 f"{beyond[0].place}, label: is {beyond[0].label:g}, but others are yes or no, or "
                 "lie from 0 to 1"
+            )
+
+    def _check_skipped(self) -> None:
+        """A labeller who stops early leaves a fair sample, but not one who skips the hard rows."""
+        filled = [each for each in self.entries.values() if not math.isnan(each.label)]
+        reached = {each.sheet: each.group for each in sorted(filled, key=lambda each: each.group)}
+        skipped = [
+            each
+            for each in self.entries.values()
+            if math.isnan(each.label) and each.group < reached.get(each.sheet, 0)
+        ]
+        if len(skipped) > max(1, len(filled) / 20):
+            raise ValueError(
+                f"{skipped[0].place}, label: is empty, as are {len(skipped) - 1:,} more before the "
+                "last group that is labelled, so the labels may be no fair sample; fill them in, "
+                "or delete those rows if they were left out by chance"
             )
 
     def labels(self, rows: Rows) -> Any:

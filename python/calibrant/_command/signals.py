@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from .. import fit
 from .files.batch import ABSENT, Batch
-from .files.fields import Field, taken_from
+from .files.fields import Field, scores
 from .files.reader import Rows
 from .rollouts import Rollouts
 from .teacher_recipes import rlpr_scores, teacher_scores
@@ -44,13 +45,13 @@ def with_signals(rows: Rows, names: Iterable[str]) -> Rows:
 
     def computed(name: str) -> Field:
         with (read := Rollouts(COMPUTED[name], [rows])).located():
-            scores = teacher_scores(read) if name == "teacher" else rlpr_scores(read)
-        return Field(name, lambda _: scores.tolist())
+            values = teacher_scores(read) if name == "teacher" else rlpr_scores(read)
+        return Field(name, lambda _: values.tolist())
 
     moved, listed = dict(rows.moved), listed_signals(rows)
     for name in names:
         if rows.batch.key(name) in listed and name not in moved:
-            moved[name] = taken_from("signal", f"signals.{name}", rows.batch)
+            moved[name] = Field(name, partial(scores, term=f"signals.{name}"))
         elif is_computed(rows, name):
             moved[name] = computed(name)
     return replace(rows, moved=moved)

@@ -80,7 +80,9 @@ def _columns(findings: Sequence[Findings], *without: str) -> dict[str, list[str]
 def sections_of(report: Report) -> Iterator[Section]:
     found, asked = list(report.found.values()), []
     columns = {"Signal": list(report.found)} | _columns(found, "Labels", "True reward")
-    if said := [comparison(report.best.judge, *each) for each in report.leads.items()]:
+    if said := [
+        comparison(report.best.judge, *each) for each in report.leads.items() if each[1].known
+    ]:
         asked.append(Answer("Which signal is best alone?", said))
     if report.mix:
         weights = {name: each.weight for name, each in report.mix.report.items()}
