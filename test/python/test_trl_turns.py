@@ -164,7 +164,13 @@ def test_a_failed_score_leaves_its_episode_out(tmp_path):
         return [None if each == 4 else each for each in found(**given)]
 
     wanted = [*by_hand(EARNED[:3], [1] * 3), [0] * 4]
-    assert credit(agent(tmp_path, Turns(fails_on_four))) == wanted
+    trainer = agent(tmp_path, Turns(fails_on_four))
+    assert credit(trainer) == wanted
+    logged = trainer._metrics["train"]
+    assert logged["calibrant/rollouts_without_reward"] == [0.25]
+    assert logged["rewards/Turns/mean"] == [2]
+    with pytest.raises(TypeError, match="gave lists"):
+        credit(agent(tmp_path, Turns(lambda completions, **_: [[1]] * len(completions))))
     # A pipeline's column may also be a list for each episode.
     lists = {"turn_rewards": lambda **_: [*EARNED[:3], None]}
     assert credit(agent(tmp_path, Composed(advantage.TurnReturns(), columns=lists))) == wanted

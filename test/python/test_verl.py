@@ -374,6 +374,8 @@ def test_turns_are_runs_of_written_tokens_whatever_was_rejected():
         ("turns", {"gated": True}, "gated"),
         ("rubric", {"weights": [1, 2], "floor": 2}, "floor is 2"),
         ("trac", {"beta": -1}, "beta is -1"),
+        ("grpo", {"mixture": "mix.bin"}, "mixture"),
+        ("rloo", {"label": "truth"}, "label needs algorithm.calibrant.mix"),
     ],
 )
 def test_a_bad_setting_needs_no_rollout_to_be_refused(name, settings, words):

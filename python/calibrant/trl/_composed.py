@@ -221,6 +221,8 @@ class Turns(Composed):
     also get `turn_text`, `turn_index` and `turn_count`. Reward functions give the outcome.
     """
 
+    _mixes = True
+
     def __init__(
         self,
         reward: Callable[..., Any] | None = None,
@@ -244,5 +246,6 @@ class Turns(Composed):
             totals = [
                 row.sum() if len(row) else row.sum() * torch.nan for row in result.turn_rewards
             ]
-            result.reward = torch.stack(totals) + (step.reward if step.trainer._summed else 0)
+            earned = torch.stack(totals).masked_fill(result.missing, torch.nan)
+            result.reward = earned + (step.reward if step.trainer._summed else 0)
         return result

@@ -38,7 +38,7 @@ def _log_reward(step: Step, result: Result, metrics: dict[str, list[float]]) -> 
         metrics[f"rewards/{name}/mean"].append(own.nanmean().item())
         metrics[f"rewards/{name}/std"].append(nanstd(own).item())
         trainer._logs["rewards"][name].extend(own.tolist())
-    if trainer._summed:
+    if trainer._summed or trainer.method._mixes:
         missing = (own if trainer.method._mixes else rewards).isnan()
         metrics["calibrant/rollouts_without_reward"].append(missing.float().mean().item())
     if rewards.isnan().any():

@@ -80,7 +80,8 @@ class CalibrantTrainer(Watched, FusedTrainer):
         self.method = Composed(method) if isinstance(method, Pipeline | Stage) else method or Grpo()
         if not isinstance(self.method, Method):
             raise TypeError(
-                f"the method must be a Method, such as Grpo(), or a pipeline, not {method!r}"
+                "the method must be a Method, such as Grpo() or Mixed(mix), or a pipeline, not "
+                f"{method!r}"
             )
         if not isinstance(audit, Audit | None):
             raise TypeError(f"audit must be an Audit, not {audit!r}")

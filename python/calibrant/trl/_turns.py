@@ -85,6 +85,11 @@ def turn_scores(
     for name, function in functions.items():
         loop = getattr(trainer, "async_loop", None)
         answers = rollouts.ask(function, trainer.state, loop, **more)
+        if any(isinstance(each, list | tuple) for each in answers):
+            raise TypeError(
+                f"the function for {name} gave lists; each of its `completions` is one turn, and "
+                "gets one number"
+            )
         step._log(f"columns/{name}", [float(each) for each in answers if each is not None])
         in_order = iter(answers)
         scores[name] = [[next(in_order) for _ in row] for row in begins]

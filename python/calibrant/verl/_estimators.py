@@ -9,7 +9,7 @@ import torch
 from .. import advantage, recipes, reward
 from .._engine.result import Result, chained
 from ._fields import Batch
-from ._mix import taking_a_mix
+from ._mix import fields_of_mix, taking_a_mix
 from ._settings import OF_A_MIX
 from ._teacher import teacher_columns
 from ._turns import turns
@@ -176,6 +176,7 @@ def check_settings(algorithm: Any, estimator: str) -> None:
     criteria = [[1.0] * max(len(settings.get("weights") or ()), 1)] * 2
     taught = dict.fromkeys(["old_log_probs", "teacher_logprobs", "teacher_entropy"], scores)
     fields: dict[str, Any] = {
+        **dict.fromkeys(OF_A_MIX, dict.fromkeys(fields_of_mix(settings), (0, 0))),
         "trac": taught | {"teacher_pass_rate": [1, 1]},
         "veto": taught,
         "rlsd": taught,
