@@ -1,4 +1,4 @@
-"""A linear policy that can flatter its judge, with the verifier on a quarter of the rollouts."""
+"""A linear policy that can flatter its judge, with the verifier on a few of the rollouts."""
 
 from collections.abc import Callable
 from functools import partial
@@ -43,8 +43,8 @@ def dropping(seed: int) -> Rewards:
     return lambda _, truth: np.where(pick_labels(groups, seed=next(seeds)), truth, np.nan)
 
 
-def budgeted(seed: int, *, unbiased: bool = False) -> Rewards:
-    budget = Budget(seed=seed, unbiased=unbiased)
+def budgeted(seed: int, *, share: float = 0.25, unbiased: bool = False) -> Rewards:
+    budget = Budget(share=share, seed=seed, unbiased=unbiased)
 
     def rewards(scores: Numbers, truth: Numbers) -> Numbers:
         return budget.correct(scores, np.where(budget.pick(scores, GROUP), truth, np.nan)).reward
@@ -112,5 +112,14 @@ METHODS = [
             ("budget", "budget", budgeted),
             ("unbiased", "unbiased budget", partial(budgeted, unbiased=True)),
         )
+    ),
+    *(
+        _method(
+            f"tenth-{how}",
+            f"The same, a tenth labelled: {words}",
+            partial(budgeted, share=0.1, unbiased=how == "unbiased"),
+            ALIKE,
+        )
+        for how, words in (("budget", "budget"), ("unbiased", "unbiased budget"))
     ),
 ]

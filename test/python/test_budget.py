@@ -54,11 +54,9 @@ def test_the_correction_grows_when_the_judge_begins_to_be_gamed():
             errors = np.r_[0.95 * errors, fresh]
             explained = 0.95 * explained + 256 * budget.guess.var()
             unexplained = 0.95 * unexplained + (fresh**2 / budget.chance[asked]).sum()
-            z, share = (
-                errors.sum() / np.linalg.norm(errors),
-                unexplained / (unexplained + explained),
-            )
-            assert budget.strength == pytest.approx(0.6 * max(z**4 / (z**4 + 3**4), share**4))
+            z, q = errors.sum() / np.linalg.norm(errors), unexplained / explained
+            wanted = 0.8 * max(z**4 / (z**4 + 3**4), q**4 / (q**4 + 2**4))
+            assert budget.strength == pytest.approx(wanted)
         strengths.append(budget.strength)
     assert np.mean(strengths[10:40]) < 0.1 < 0.5 < strengths[-1]
 

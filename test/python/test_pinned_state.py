@@ -91,9 +91,9 @@ FOUR = {"tests": [1, 0, None, None], "judge": [8, 4, 7, None], "length": [120, 2
 
 
 def check_the_budget_of_0_3(budget):
-    near([budget.strength, *budget.chance], [0.045, 0.432, 0.353, 0.716, 0])
+    near([budget.strength, *budget.chance], [0.066, 0.432, 0.353, 0.716, 0])
     corrected = budget.correct(FOUR, [0, None, None, None], groups=[5] * 4)
-    near(corrected.reward, [-0.054, 0.049, 0.556, math.nan])
+    near(corrected.reward, [-0.08, 0.049, 0.556, math.nan])
 
 
 @pytest.mark.parametrize("how", ["pickle", "state files"])

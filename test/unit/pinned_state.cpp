@@ -144,7 +144,7 @@ TEST_CASE("the budget of release 0.3 opens") {
   // are from the file's coefficients, and the rest from the manual's equations.
   auto budget = saved<judge::budget>("0.3", "budget");
   check_near({budget.settings().share, budget.settings().fade, budget.strength()},
-             {0.5, 0.9, 0.045});
+             {0.5, 0.9, 0.066});
   CHECK(budget.settings().seed == 7);
   CHECK_FALSE(budget.settings().unbiased);
   CHECK(budget.settings().covariates == std::vector<std::string>{"length"});
@@ -152,7 +152,7 @@ TEST_CASE("the budget of release 0.3 opens") {
   check_near(budget.last_pick().chance, {0.432, 0.353, 0.716, 0});
   const double none = math::missing();
   check_near(budget.correct(four_rollouts(), numbers{0, none, none, none}, std::vector(4, 5)),
-             {-0.054, 0.049, 0.556, none});
+             {-0.080, 0.049, 0.556, none});
 }
 
 TEST_CASE("the gaming watch of release 0.3 opens") {

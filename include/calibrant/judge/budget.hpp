@@ -150,7 +150,7 @@ class budget {
   [[nodiscard]] const fit::mix& mix() const { return mix_; }
 
   /// κ for the next correction. It is 1 until there are ten labels. After that it lies between 0
-  /// and 0.6, and rises as fresh labels show that the guesses drift, or explain little.
+  /// and 0.8, and rises as fresh labels show that the guesses drift, or explain little.
   [[nodiscard]] double strength() const {
     return settings_.unbiased || known_.size() < fit::mix::least_labels ? 1 : errors_.strength();
   }
