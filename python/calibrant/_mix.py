@@ -1,6 +1,7 @@
 """The mix of signals, fitted once or by a label budget as training runs."""
 
 from collections.abc import Collection, Mapping, Sized
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from types import MappingProxyType
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from . import _missing_scores, _native
+from . import _native
 from ._audit import UNKNOWN, Estimate, adopted, flat, group_ids
 from ._engine.arrays import Array, Groups, like, place_of
 from ._engine.errors import require
@@ -130,13 +131,15 @@ class Mix(Stateful):
 
     def state_dict(self) -> dict[str, bytes]:
         """What a checkpoint must hold."""
-        return {"state": _missing_scores.joined(self._missing, self._native.save())}
+        pairs = [(name, text) for name, texts in self._missing.items() for text in texts]
+        return {"state": self._native.save_with(pairs)}
 
     def load_state_dict(self, state: Mapping[str, bytes]) -> None:
         """Raises ValueError, and changes nothing, if the state is damaged or of another kind."""
-        missing, own = _missing_scores.split(bytes_in(state))
-        super().load_state_dict({"state": own})
-        self._missing = missing
+        self._native, pairs = self._kind.load_with(bytes_in(state))
+        self._missing = {
+            name: tuple(text for signal, text in pairs if signal == name) for name in dict(pairs)
+        }
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Mix":
@@ -179,7 +182,11 @@ class Mix(Stateful):
         return batch.result(self._native.predictions(scores, batch.groups))
 
     def _without_failures(self, name: str, scores: Any) -> Any:
-        if not (failures := _missing_scores.numbers_in(self._missing.get(name, ()))):
+        failures = []
+        for text in self._missing.get(name, ()):
+            with suppress(ValueError):  # a text such as ERROR can come only from a file
+                failures.append(float(text))
+        if not failures:
             return scores
         # A trainer keeps its rewards in float32, which rounds a score such as -0.1.
         with np.errstate(over="ignore"):

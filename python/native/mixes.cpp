@@ -15,6 +15,44 @@ fit::signals signals_of(const named_arrays& given) {
   return table;
 }
 
+/// The state of a mix that knows which scores mean failure. It is of a kind of its own, so that a
+/// C++ program refuses it, and cannot take such a score for a real one.
+struct mix_with_missing_scores {
+  struct score {
+    std::string signal;
+    std::string text;
+
+    static void each_member(auto& self, auto& visit) { visit(self.signal, self.text); }
+    void check_loaded() const {}
+  };
+  std::vector<score> scores;
+  /// A saved `fit::mix`.
+  std::string mix;
+
+  static constexpr const char* kind = "mix_with_missing_scores";
+  static void each_member(auto& self, auto& visit) { visit(self.scores, self.mix); }
+  void check_loaded() const {}
+};
+
+/// Pairs of a signal's name and a score.
+using missing_scores = std::vector<std::pair<std::string, std::string>>;
+
+nb::bytes save_with(const fit::mix& mix, const missing_scores& missing) {
+  mix_with_missing_scores both{{}, save(mix)};
+  for (const auto& [signal, text] : missing) both.scores.push_back({signal, text});
+  const std::string bytes = missing.empty() ? both.mix : save(both);
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+std::pair<fit::mix, missing_scores> load_with(const nb::bytes& bytes) {
+  const std::string_view saved(bytes.c_str(), bytes.size());
+  if (saved_kind(saved) != mix_with_missing_scores::kind) return {load<fit::mix>(saved), {}};
+  const auto both = load<mix_with_missing_scores>(saved);
+  missing_scores missing;
+  for (const auto& [signal, text] : both.scores) missing.emplace_back(signal, text);
+  return {load<fit::mix>(both.mix), missing};
+}
+
 void bind_mix(nb::module_& module) {
   bind_state<fit::mix>(module, "Mix")
       .def_ro_static("least_labels", &fit::mix::least_labels)
@@ -25,6 +63,8 @@ void bind_mix(nb::module_& module) {
                       return fit::mix(signals_of(signals), seen(labels), seen(groups), covariates);
                     });
                   })
+      .def("save_with", save_with)
+      .def_static("load_with", load_with)
       .def("predictions",
            [](const fit::mix& mix, const named_arrays& signals, const integers& groups) {
              return to_numpy(
