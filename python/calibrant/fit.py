@@ -30,8 +30,6 @@ def _weights(weight: Array, rows: Array) -> Array:
 def _scale(
     lowest: float, highest: float, normalizer: str, floor: float
 ) -> tuple[float, float, int, float]:
-    if normalizer != "binomial" and floor != _FLOOR:
-        raise TypeError("`floor` needs the binomial normalizer")
     return lowest, highest, choice("normalizer", normalizer, ("binomial", "none", "given")), floor
 
 

@@ -13,6 +13,7 @@ from ._engine.arrays import Array, Groups, place_of, zeros_like
 from ._engine.combinators import BETA
 from ._engine.ranks import jointly
 from ._engine.result import Result, chained
+from ._engine.settings import switch
 from .advantage import Grpo, Pairwise, Reweighted
 from .calibrate import Conformal, VerifierVeto
 from .fit import CalibrationSet
@@ -63,7 +64,7 @@ def trac(
     the base's.
     """
     arguments = locals().copy()
-    if confidence == (teacher_entropy is None):
+    if switch("confidence", confidence) == (teacher_entropy is None):
         raise TypeError("give either teacher_entropy or confidence=False")
     if not confidence:  # an entropy of 0 is full confidence
         arguments["teacher_entropy"] = zeros_like(logprobs)

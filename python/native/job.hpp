@@ -65,7 +65,11 @@ class job {
   __attribute__((noinline)) double operator[](const char* setting) const {
     return asked.settings.at(setting);
   }
-  [[nodiscard]] bool flag(const char* setting) const { return (*this)[setting] != 0; }
+  [[nodiscard]] __attribute__((noinline)) bool flag(const char* setting) const {
+    const double value = (*this)[setting];
+    if (value != 0 && value != 1) detail::fail(setting, " is ", value, "; expected True or False");
+    return value == 1;
+  }
   [[nodiscard]] index_t whole(const char* setting) const {
     check_setting(setting, (*this)[setting], {-0x1p53, 0x1p53, false, "a size below 2^53"});
     return static_cast<index_t>((*this)[setting]);

@@ -88,6 +88,8 @@ def test_other_threads_run_during_a_call():
         ),
         (ValueError, "pooling is 'max'", lambda: recipes.rlpr([[0]], [[0]], 1, pooling="max")),
         (TypeError, "reward holds <U1", lambda: advantage.grpo(["1", "0"], 2)),
+        (TypeError, "reward holds <U4", lambda: advantage.grpo(["7", None], 2)),
+        (TypeError, "reward holds <U4", lambda: advantage.grpo(["yes", None], 2)),
         (TypeError, "reward is a masked array", lambda: advantage.grpo(np.ma.array([1, 0]), 2)),
         (TypeError, "all integers or all strings", lambda: advantage.grpo([1, 0], [1, "1"])),
         (TypeError, "groups holds torch.float32", lambda: advantage.grpo([1, 0], torch.zeros(2))),

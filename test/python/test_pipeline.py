@@ -386,6 +386,7 @@ def test_a_misfit_that_only_the_batch_shows_fails_in_the_call(taught, stages, wo
         (lambda: advantage.Gae(gamma=1.5), "gamma is 1.5"),
         (lambda: advantage.Grpo(keep_lone_reward=nan), "is nan; expected True or False"),
         (lambda: objective.Ppo(continuous_actions=-1), "is -1; expected True or False"),
+        (lambda: advantage.Grpo(keep_lone_reward=2), "is 2; expected True or False"),
         (lambda: advantage.Decoupled([1, nan]), "weight"),
         (lambda: reward.JudgeReply("maybe"), "question is 'maybe'"),
         (lambda: reward.JudgeReply("yes_no", highest=5), "spread only a score"),

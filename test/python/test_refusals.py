@@ -137,7 +137,7 @@ REFUSED = [
     ("`passing_reward`", lambda: calibrate.verifier_veto([[-1], [-1]], [0.7 + 0.2 + 0.1, 0])),
     ("hold no unmasked token", lambda: advantage.onto_tokens([[1, 2]], [[1, 0, 0, 1]], **TURNS)),
     ("need sampler_logprobs", lambda: objective.Ppo(sampler_cap=3)([[-1]], advantages=[1])),
-    ("`floor` needs", lambda: fit.CalibrationSet([0.5], [1], floor=0.4)),
+    ("floor needs normalizer", lambda: fit.CalibrationSet([0.5], [1], floor=0.4)),
     (
         "`smoothing` needs",
         lambda: fit.RangeJudge([0, 0, 1, 1], [[0], [1]] * 2, [0, 1] * 2, smoothing=3),

@@ -35,12 +35,14 @@ def in_numpy(name: str, value: Array, dtype: str) -> Any:
         raise TypeError(f"{name} is a masked array; use NaN for missing values, or a mask")
     try:
         array = np.asarray(value := _with_missing_rows(value) if "float" in dtype else value)
-        if array.dtype.kind == "O" and dtype != "int64":
+        if array.dtype.kind == "O" and str in map(type, array.flat):
+            array = array.astype(str)  # to be refused below, where NumPy would read "7" as 7
+        elif array.dtype.kind == "O" and dtype != "int64":
             array = np.asarray(value, np.float64)  # only so does pandas turn its NA into NaN
     except (TypeError, ValueError) as fault:
         raise ValueError(
-            f"{name} is not an array of numbers with rows of one length. Rows of tokens that "
-            "differ need padding and a `mask`, or joining and `offsets`"
+            f"{name} is not an array of numbers with rows of one length. If its rows are of "
+            "tokens, pad them and give a `mask`, or join them and give `offsets`"
         ) from fault
     if array.dtype.kind not in ("biu" if dtype == "int64" and array.size else "biufV"):
         wanted = "integers" if dtype == "int64" else "real numbers"

@@ -12,7 +12,7 @@ from .entry import Arguments, Returned
 
 
 def switch(name: str, value: Any) -> bool:
-    """Python would take "no" for True, and the extension any number but 0."""
+    """Python would take "no" for True."""
     if value not in (False, True):
         raise ValueError(f"{name} is {value!r}; expected True or False")
     return bool(value)
