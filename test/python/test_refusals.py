@@ -171,6 +171,37 @@ REFUSED = [
             advantage.Grpo(),
         ),
     ),
+    (
+        "masked_is_padding is 'no'; expected True or False",
+        lambda: advantage.discounted_return([[1, 2]], masked_is_padding="no"),
+    ),
+    (
+        "masked_is_padding is 2; expected True or False",
+        lambda: pipeline(advantage.Whiten())(token_rewards=[[1, 2]], masked_is_padding=2),
+    ),
+    (
+        "skip is 'no'; expected True or False",
+        lambda: calibrant.head_loss(
+            torch.zeros(1, 1, 2),
+            torch.zeros(3, 2),
+            tokens=[[0]],
+            objective=objective.Ppo(),
+            advantages=[1],
+            skip="no",
+        ),
+    ),
+    (
+        "pairs is 'no'; expected True or False",
+        lambda: servers.Judge(
+            servers.Server("http://127.0.0.1", "vllm"), ["Yes", "No"], "{completion}", pairs="no"
+        ),
+    ),
+    (
+        "single_tokens is 'no'; expected True or False",
+        lambda: servers.openai_judge(
+            ["Yes", "No"], {"top_logprobs": [{"token": "Yes", "logprob": -0.1}]}, single_tokens="no"
+        ),
+    ),
 ]
 
 

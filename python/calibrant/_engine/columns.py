@@ -10,6 +10,7 @@ from .call import run
 from .ranks import joined_ranks
 from .registry import AXES, EXACT, LAYOUTS, WIDE, Kind, Method, dtype_of
 from .result import Result
+from .settings import switch
 from .whole_groups import on_whole_groups
 
 _NO_REWARDS = {*EXACT, *(name for name, axis in AXES.items() if axis == "token")} - {
@@ -127,7 +128,8 @@ class Columns:
             inputs = dict.fromkeys(method.optional_tokens, zeros_like(inputs[present[0]])) | inputs
         if "needs_groups" in method.traits:
             settings |= self.grouping()
-        if settings.pop("masked_is_padding", False) or self.masked_is_padding:
+        padding = switch("masked_is_padding", settings.pop("masked_is_padding", False))
+        if padding or self.masked_is_padding:
             settings["masked_is_padding"] = True
         if self.rounded_to_float:
             settings["rounded_to_float"] = True

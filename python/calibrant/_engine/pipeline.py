@@ -15,6 +15,7 @@ from .ranks import as_operator, in_step
 from .registry import COLUMNS, SIGNAL_COLUMNS, Kind
 from .result import Result
 from .run import Run, Signal, is_missing
+from .settings import switch
 from .stages import Flow, Stage, library_stage
 from .state import all_or_nothing
 
@@ -81,7 +82,8 @@ class Pipeline:
         call fails, no stage has learned from it.
         """
         with all_or_nothing():
-            return self._call(columns, masked_is_padding=masked_is_padding)
+            padding = switch("masked_is_padding", masked_is_padding)
+            return self._call(columns, masked_is_padding=padding)
 
     @in_step
     def _call(self, columns: dict[str, Array], *, masked_is_padding: bool) -> Result:

@@ -6,6 +6,7 @@ from .._engine.loss import Loss
 from .._engine.objective import Objective
 from .._engine.ranks import jointly
 from .._engine.result import TokenStats
+from .._engine.settings import switch
 from .divergence import listed
 from .softmax import (
     DivergenceKind,
@@ -101,6 +102,7 @@ def head_loss(
         "sampler_logprobs": sampler_logprobs,
         "ref_policy_logprobs": ref_policy_logprobs,
     }
+    skip = switch("skip", skip)
     return fused_loss(
         given, settings, objective, columns, divisor=divisor, skip=skip, chunk_rows=chunk_rows
     )

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._engine.arrays import Array, in_numpy
 from .._engine.ranks import alone, gathered_items, own_rank
+from .._engine.settings import switch
 from ..fit import Strengths, bradley_terry
 from ..judge import pick_pairs
 from ..reward import judge_reply
@@ -80,6 +81,7 @@ class Judge:
         ):
             raise ValueError("options must be a list of two or more, and none may be blank")
         summed(self._options, [])  # refuses one that is given twice
+        pairs, single_tokens = switch("pairs", pairs), switch("single_tokens", single_tokens)
         usual = _usual_places if pairs else _usual_values
         self._values = (
             usual(self._options) if values is None else in_numpy("values", values, "float64")

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _native
 from .._engine.arrays import Array
+from .._engine.settings import switch
 from ._entries import logprob_of, member, optional
 
 #: How byte-level and SentencePiece vocabularies write white space.
@@ -81,7 +82,7 @@ def spans_tokens(text: str, option: str) -> ValueError:
 def read(options: Sequence[str], top: Sequence[tuple[str, float]], single_tokens: bool) -> Array:
     """Refuses a token that may be the start of an option which the list lacks."""
     row = summed(options, top)
-    if single_tokens or (cut := cut_short(options, top, row > 0)) is None:
+    if switch("single_tokens", single_tokens) or (cut := cut_short(options, top, row > 0)) is None:
         return row
     if cut[0].strip().casefold() in _OPENERS and not is_option(options, cut[0]):
         return np.zeros_like(row)
