@@ -199,7 +199,9 @@ REFUSED = [
     (
         "single_tokens is 'no'; expected True or False",
         lambda: servers.openai_judge(
-            ["Yes", "No"], {"top_logprobs": [{"token": "Yes", "logprob": -0.1}]}, single_tokens="no"
+            ["Yes", "No"],
+            {"top_logprobs": [{"token": each, "logprob": -1.0} for each in ("Yes", "No")]},
+            single_tokens="no",
         ),
     ),
 ]
