@@ -238,8 +238,9 @@ class Budget(Configured):
     """Learns a `fit.Mix` as training runs. At each step `pick`, get those labels, and `correct`.
 
     `signals` are as for a mix, or one array of scores. With `unbiased`, a reward's mean
-    over the draw is exactly its label, but it is much noisier. In a pipeline, the budget itself is
-    the stage that corrects the reward so far by the column `label`.
+    over the draw is exactly its label, but it is much noisier. A budget whose guesses fail turns so
+    for good. In a pipeline, the budget itself is the stage that corrects the reward so far by the
+    column `label`.
     """
 
     _kind = _native.Budget

@@ -58,7 +58,32 @@ def test_the_correction_grows_when_the_judge_begins_to_be_gamed():
             wanted = 0.8 * max(z**4 / (z**4 + 3**4), q**4 / (q**4 + 2**4))
             assert budget.strength == pytest.approx(wanted)
         strengths.append(budget.strength)
+    assert strengths[0] == 1  # no guess has been checked
     assert np.mean(strengths[10:40]) < 0.1 < 0.5 < strengths[-1]
+
+
+def strengths_as_passes_hold(budget, chances):
+    """At each step, what a checker passes is right with that step's chance."""
+    rng = np.random.default_rng(0)
+    for chance in chances:
+        scores = rng.integers(0, 2, 256)
+        step(budget, scores, scores * (rng.random(256) < chance))
+        yield budget.strength
+
+
+def test_a_judge_that_was_gamed_is_not_trusted_again():
+    # Where a pass is right with the chance p, it explains p / (2 - p) of the labels' variance.
+    budget = Budget()
+    strengths = list(strengths_as_passes_hold(budget, [0.9] * 20 + [0.3] * 40 + [0.9] * 100))
+    assert max(strengths[10:20]) < 0.5 and set(strengths[60:]) == {1}
+    resumed = Budget()
+    resumed.load_state_dict(budget.state_dict())
+    assert set(strengths_as_passes_hold(resumed, [0.9] * 5)) == {1}
+
+
+@pytest.mark.parametrize("chances", [[0.75] * 200, [0.2] + [0.9] * 60])
+def test_a_fair_judge_or_a_poor_first_fit_keeps_the_partial_correction(chances):
+    assert max(list(strengths_as_passes_hold(Budget(), chances))[1:]) <= 0.8
 
 
 def test_a_signal_that_is_always_right_stays_trusted():

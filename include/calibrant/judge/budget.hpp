@@ -73,7 +73,7 @@ struct budget_settings {
   /// as few as 768 if there are many signals, and always the whole last step.
   double fade = 0.95;
   /// Whether the strength is always 1. A reward's mean over the draw is then exactly its label,
-  /// whatever the signals do, but it is much noisier.
+  /// whatever the signals do, but it is much noisier. A budget whose guesses fail sets it itself.
   bool unbiased = false;
   /// The signals that are no rewards, as for `fit::mix`.
   std::vector<std::string> covariates{};
@@ -104,7 +104,7 @@ class budget {
     settings_.validate();
   }
 
-  /// The settings that it was made with.
+  /// The settings that it was made with, except that it may have turned `unbiased`.
   [[nodiscard]] const budget_settings& settings() const { return settings_; }
 
   /// Asks for the share, rounded up or down at random. A second call draws anew. The first fixes
@@ -149,8 +149,10 @@ class budget {
   /// The mix so far. It has no signals before the first pick, and predicts 0 before any label.
   [[nodiscard]] const fit::mix& mix() const { return mix_; }
 
-  /// κ for the next correction. It is 1 until there are ten labels. After that it lies between 0
-  /// and 0.8, and rises as fresh labels show that the guesses drift, or explain little.
+  /// κ for the next correction. It is 1 until ten labels are known and a guess has been checked.
+  /// After that it lies between 0 and 0.8, and rises as fresh labels show that the guesses drift,
+  /// or explain little. If from the tenth pick on they explain under two fifths of the labels'
+  /// variance, it is 1 for good.
   [[nodiscard]] double strength() const {
     return settings_.unbiased || known_.size() < fit::mix::least_labels ? 1 : errors_.strength();
   }
@@ -251,6 +253,9 @@ class budget {
     if (now.lost > 0) check_answered(lately, " in the last steps");
     lately_ = lately;
     errors_ = errors;
+    // Once the correction has stopped the gaming, the guesses look good again, and to trust them
+    // would bring it back. The first guesses rest on too few labels to be held against the signals.
+    if (draws_ >= 10 && errors_.explain_too_little()) settings_.unbiased = true;
     if (fresh > 0) learn(labels, fresh);
     signals_.clear();
     groups_.clear();

@@ -95,16 +95,20 @@ class guess_errors {
 
   /// Correcting good guesses only adds noise, so it takes one of two signs that they are not good.
   /// The errors' mean lies some three standard errors from 0, as when training changes the labels
-  /// in a way that the signals do not show. Or the guesses explain under a third of the labels'
-  /// variance, as when a policy has found a wrong answer that scores like a right one. The rise is
-  /// steep, since with half a correction such a policy settles there, and the errors stop drifting.
+  /// in a way that the signals do not show. Or the guesses explain little of the labels' variance.
+  /// The rise is steep, since with half a correction a policy that games them settles there, and
+  /// the errors stop drifting. Guesses that have not yet been checked get no trust.
   [[nodiscard]] double strength() const {
-    if (squares_ == 0 || unexplained_ == 0) return 0;
+    if (squares_ == 0 || unexplained_ == 0) return 1;
     const auto rise = [](double value, double midway) {
       return value == 0 ? 0 : 1 / (1 + std::pow(midway / value, 4));
     };
     return 0.8 * std::max(rise(sum_, 3 * std::sqrt(squares_)), rise(unexplained_, 2 * explained_));
   }
+
+  /// Whether the guesses explain under two fifths of the labels' variance, as when a policy has
+  /// found a wrong answer that scores like a right one.
+  [[nodiscard]] bool explain_too_little() const { return unexplained_ > 1.5 * explained_; }
 
   /// How far a label may lie from its guess. For graded labels, that is the mean error of the
   /// guesses on the same side of the mean label, where all errors count as one more.
